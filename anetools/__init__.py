@@ -1,0 +1,1 @@
+"""Disassemble, assemble, compare and run Apple Neural Engine programs."""

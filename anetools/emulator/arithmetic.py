@@ -1,0 +1,58 @@
+"""The M1's rounding. Every tie goes away from zero, which a NumPy cast to float16 does not do.
+
+docs/accuracy.md gives the published measurements behind each rule. float64 holds every intermediate.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from anetools.arrays import Array
+
+INFINITY = 65536.0
+"""The number that the datapath takes an fp16 infinity for, so inf - inf and 0 * inf are both 0."""
+
+_SPARE_BITS = 42  # of float64's 53 significant bits, beyond fp16's 11
+_SMALLEST_NORMAL = 2.0**-14
+_SUBNORMAL_STEP = 2.0**-24
+
+
+def every_fp16() -> Array:
+    """All 65,536 fp16 words, in the order of their bits."""
+    return np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+
+
+@cache
+def _numbers() -> Array:
+    with np.errstate(invalid="ignore"):
+        values = every_fp16().astype(np.float64)
+    return np.nan_to_num(values, nan=INFINITY, posinf=INFINITY, neginf=-INFINITY)
+
+
+def widen(elements: Array) -> Array:
+    """Stored elements as the numbers that the datapath reads. A NaN of either sign is +infinity."""
+    if elements.dtype == np.float16:
+        return np.asarray(_numbers()[elements.view(np.uint16)])
+    return elements.astype(np.float64)
+
+
+def round_half_away(values: Array) -> Array:
+    return np.asarray(np.trunc(values + np.copysign(0.5, values)))
+
+
+def round_11_bits(values: Array) -> Array:
+    """Round to fp16's precision, without limiting the exponent."""
+    bits = np.asarray(values, np.float64).view(np.int64)
+    return np.asarray((bits + (1 << _SPARE_BITS - 1)) & -(1 << _SPARE_BITS)).view(np.float64)
+
+
+def store(values: Array, dtype: str = "float16") -> Array:
+    """Round numbers to a result format. A subnormal is rounded twice, and zero is always +0."""
+    if dtype != "float16":
+        limits = np.iinfo(dtype)
+        return np.asarray(np.clip(round_half_away(values), limits.min, limits.max)).astype(dtype)
+    rounded = round_11_bits(values)
+    tiny = np.abs(rounded) < _SMALLEST_NORMAL
+    rounded[tiny] = round_half_away(rounded[tiny] / _SUBNORMAL_STEP) * _SUBNORMAL_STEP + 0.0
+    with np.errstate(over="ignore"):
+        return rounded.astype(np.float16)

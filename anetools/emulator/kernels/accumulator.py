@@ -1,0 +1,136 @@
+"""Adding products to accumulators exactly, in three ways: the smaller the sums, the faster.
+
+`totals` [outputs, LANES] holds accumulators as float64 counts of grid steps, infinite after an overflow.
+A `panel` [terms, 2, LANES] holds each term's inputs and their drop thresholds. `weights` is flat, with
+the values of `weight_table`. The product of two fp16 numbers has 22 bits, so it is exact in float32.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from anetools.arrays import Array
+from anetools.emulator import arithmetic
+from anetools.emulator.kernels.compiler import inline
+from anetools.emulator.kernels.memory import broadcast, load, save
+from anetools.emulator.kernels.rounding import push_half_away, round_11_bits, store_float64
+from anetools.emulator.kernels.vectors import (
+    Vector,
+    convert,
+    fma,
+    larger,
+    magnitude,
+    smaller,
+    splat,
+    truncate,
+    view,
+    where,
+)
+from anetools.emulator.mac import DROP_BELOW, GRID
+
+TILE = 4
+"""How many outputs `add_small` serves at once."""
+
+INPUT, THRESHOLD = 0, 1
+
+# Limits on a bound for sums of magnitudes. The 1% covers the rounding of the bound and of the products.
+SMALL = 0.99 * 2.0**22
+IN_RANGE = 0.99 * 2.0**31
+
+_RANGE = 2.0**31
+_ANCHOR = np.float32(1.5 * 2**23)  # within 2**22 of it, the float32 numbers are the integers
+_SMALLEST_NORMAL = 2.0**-14
+_EXPONENT_FIELD = 0xFF << 23
+_NEVER_DROPPED = 2.0**DROP_BELOW / _SMALLEST_NORMAL
+_THRESHOLD_OF_ONE = 2.0**DROP_BELOW * GRID
+
+
+@cache
+def weight_table() -> Array:
+    """Each fp16 word as a float32 weight: times GRID, and with its last bit set unless it is zero.
+
+    That bit moves a product under 2**22 away from zero by less than half of its own last place, and by
+    less than half a step. So rounding to nearest sends ties away from zero, and nothing else changes.
+    """
+    scaled = (arithmetic.widen(arithmetic.every_fp16()) * GRID).astype(np.float32)
+    return np.asarray(scaled.view(np.int32) | (scaled != 0)).view(np.float32)
+
+
+@inline
+def drop_threshold(inputs: Vector) -> Vector:
+    """The least magnitude of a weight, times GRID, whose product with each input is not dropped."""
+    size = larger(magnitude(inputs), _SMALLEST_NORMAL)
+    exponent = view(size, np.int32) & _EXPONENT_FIELD
+    reciprocal = view(splat(np.int32(254 << 23)) - exponent, np.float32)
+    return where(size < _NEVER_DROPPED, reciprocal * _THRESHOLD_OF_ONE, 0)
+
+
+@inline
+def _add_product(sums: Vector, inputs: Vector, thresholds: Vector, weight: Vector) -> Vector:
+    return where(magnitude(weight) >= thresholds, fma(inputs, weight, sums), sums)
+
+
+@inline
+def _add_to_total(totals: Array, output: int, sums: Vector) -> None:
+    save(totals, (output, 0), load(totals, (output, 0)) + sums)
+
+
+@inline
+def add_small(
+    totals: Array, output: int, panel: Array, terms: range, weights: Array, at: int, pitch: int
+) -> None:
+    """Add terms to a tile of outputs, whose weights start at `at` and lie `pitch` apart.
+
+    The magnitudes must add up to less than SMALL. A sum that starts at the anchor then stays where only
+    integers exist, and one fused multiply-add both rounds a product and adds it.
+    """
+    first = second = third = fourth = splat(_ANCHOR)
+    for term in terms:
+        inputs, thresholds = load(panel, (term, INPUT, 0)), load(panel, (term, THRESHOLD, 0))
+        first = _add_product(first, inputs, thresholds, broadcast(weights, at + term))
+        second = _add_product(second, inputs, thresholds, broadcast(weights, at + pitch + term))
+        third = _add_product(third, inputs, thresholds, broadcast(weights, at + 2 * pitch + term))
+        fourth = _add_product(fourth, inputs, thresholds, broadcast(weights, at + 3 * pitch + term))
+    _add_to_total(totals, output, convert(first - _ANCHOR, np.float64))
+    _add_to_total(totals, output + 1, convert(second - _ANCHOR, np.float64))
+    _add_to_total(totals, output + 2, convert(third - _ANCHOR, np.float64))
+    _add_to_total(totals, output + 3, convert(fourth - _ANCHOR, np.float64))
+
+
+@inline
+def _products(panel: Array, term: int, weights: Array, at: int) -> Vector:
+    """Numbers that truncate to a term's products, however large."""
+    weight = view(view(broadcast(weights, at + term), np.int32) & ~1, np.float32)
+    kept = magnitude(weight) >= load(panel, (term, THRESHOLD, 0))
+    return where(kept, push_half_away(load(panel, (term, INPUT, 0)) * weight), 0)
+
+
+@inline
+def add_in_range(totals: Array, output: int, panel: Array, terms: range, weights: Array, at: int) -> None:
+    """Add terms that cannot overflow to one output."""
+    sums = splat(np.int32(0))
+    for term in terms:
+        sums = sums + convert(_products(panel, term, weights, at), np.int32)
+    _add_to_total(totals, output, convert(sums, np.float64))
+
+
+@inline
+def saturate(sums: Vector) -> Vector:
+    """Make the sums that have left the range infinite, which no later term can undo."""
+    return where(sums >= _RANGE, np.inf, where(sums < -_RANGE, -np.inf, sums))
+
+
+@inline
+def add_any(totals: Array, output: int, panel: Array, terms: range, weights: Array, at: int) -> None:
+    """Add terms to one output, watching every partial sum for overflow."""
+    sums = load(totals, (output, 0))
+    for term in terms:
+        sums = saturate(sums + convert(truncate(_products(panel, term, weights, at)), np.float64))
+    save(totals, (output, 0), sums)
+
+
+@inline
+def read_out(sums: Vector, scale: Vector, floor: float) -> Vector:
+    """The fp16 words of max(z * scale, floor), from saturated sums that include the bias."""
+    z = larger(smaller(round_11_bits(sums) * (1 / GRID), arithmetic.INFINITY), -arithmetic.INFINITY)
+    return store_float64(larger(z * scale, floor))

@@ -1,0 +1,74 @@
+"""How the kernels are compiled: on first use, once for all array layouts, and cached on disk."""
+
+import platform
+import zlib
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.codegen import get_host_cpu_features
+
+Function = Callable[..., Any]
+
+_CHOSEN_FEATURES = numba.config.CPU_FEATURES
+_FEATURES = (get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES).split(",")
+
+LANES = 64 if "+avx512bw" in _FEATURES else 16
+"""Elements in a vector. LLVM spreads one over several registers; a tile of four still fits the CPU's."""
+
+CONVERTS_FP16 = "+f16c" in _FEATURES or platform.machine().lower() in ("arm64", "aarch64")
+
+# Kernels never allocate, so they can do without reference counts.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINE_OPTIONS = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+
+
+def source(dimensions: int) -> Any:
+    """The type that accepts the words of any fp16 tensor, whatever its strides and flags."""
+    return numba.types.Array(numba.uint16, dimensions, "A", readonly=True)
+
+
+def target(dimensions: int) -> Any:
+    """The type that accepts the words of any writable fp16 tensor."""
+    return numba.types.Array(numba.uint16, dimensions, "A")
+
+
+def dense(dtype: str, dimensions: int) -> Any:
+    """The type of a C-contiguous array."""
+    return numba.types.Array(getattr(numba, dtype), dimensions, "C")
+
+
+PAIR = numba.types.UniTuple(numba.int64, 2)  # type: ignore[no-untyped-call]
+
+
+def inline(function: Function) -> Function:
+    """Compile a function as a part of the kernels that call it."""
+    compiled: Function = numba.njit(**_INLINE_OPTIONS)(function)
+    return compiled
+
+
+def kernel(*argument_types: Any) -> Callable[[Function], Function]:
+    """Compile a function for one signature when it is first called. It runs without the GIL."""
+
+    def decorate(function: Function) -> Function:
+        @cache
+        def compiled() -> Any:
+            # numba names cache files after the function, and would miss a change to the code it inlines.
+            function.__qualname__ = f"{function.__name__}_{_source_checksum():08x}"
+            try:
+                return numba.njit([argument_types], nogil=True, cache=True, **_OPTIONS)(function)
+            except (RuntimeError, OSError):  # no cache folder is writable
+                return numba.njit([argument_types], nogil=True, **_OPTIONS)(function)
+
+        return wraps(function)(lambda *arguments: compiled()(*arguments))
+
+    return decorate
+
+
+@cache
+def _source_checksum() -> int:
+    here = Path(__file__).parent
+    files = [*sorted(here.glob("*.py")), *here.parent.glob("arithmetic.py"), *here.parent.glob("mac.py")]
+    return zlib.crc32(b"".join(file.read_bytes() for file in files))

@@ -1,0 +1,55 @@
+"""A convolution with prepared weights, and the choice of its kernel."""
+
+from functools import cached_property
+
+import numpy as np
+
+from anetools.arrays import Array
+from anetools.emulator.arithmetic import round_half_away
+from anetools.emulator.kernels import dots, panels
+from anetools.emulator.mac import GRID
+
+_LARGEST_BIAS = 2.0**17  # overflows any accumulator, just as a larger one would
+
+
+class Convolution:
+    """Weights [G, O, U, Kh, Kw] with a bias and a scale [G, O], copied for any number of runs.
+
+    The padding is (top, left); the size of the output implies the other two sides.
+    """
+
+    def __init__(
+        self,
+        weights: Array,
+        bias: Array,
+        scale: Array,
+        *,
+        stride: tuple[int, int],
+        padding: tuple[int, int],
+        relu: bool,
+    ) -> None:
+        groups, outputs, self._channels, height, width = weights.shape
+        self._words = np.array(weights.view(np.uint16), order="C").reshape(groups, outputs, -1)
+        self._bias = round_half_away(
+            np.array(bias, np.float64, order="C").clip(-_LARGEST_BIAS, _LARGEST_BIAS) * GRID
+        )
+        self._scale = np.array(scale, np.float64, order="C")
+        self._floor = 0.0 if relu else -np.inf
+        self._geometry = (height, width), stride, padding
+        if not self._bias.shape == self._scale.shape == (groups, outputs):
+            raise ValueError(f"bias {bias.shape} and scale {scale.shape} do not fit weights {weights.shape}")
+
+    @cached_property
+    def _packed(self) -> tuple[Array, Array]:
+        return panels.pack(self._words)
+
+    def __call__(self, x: Array, out: Array) -> Array:
+        """Fill out [G, O, Ho, Wo] from x [G, U, H, W], and give the flat indices that overflowed."""
+        if x.shape[:2] != (len(self._words), self._channels) or out.shape[:2] != self._bias.shape:
+            raise ValueError(f"input {x.shape} and output {out.shape} do not fit the weights")
+        x, out = x.view(np.uint16), out.view(np.uint16)
+        settings = self._bias, self._scale, self._floor, self._geometry
+        few = out.shape[2] * out.shape[3] <= dots.MOST_POSITIONS
+        if few and dots.try_convolve(x, out, self._words, *settings):
+            return np.empty(0, np.int64)
+        return panels.convolve(x, out, self._packed, *settings)

@@ -1,0 +1,217 @@
+"""The general convolution kernel: lanes are output positions, and each weight is broadcast to them.
+
+A job is one vector of positions for a slice of one group's outputs. It gathers a block of terms into a
+panel that stays in the first-level cache, and passes all its weights over it. By Cauchy-Schwarz, the
+norms of a chunk's inputs and weights bound its partial sums, and that picks the way to add it.
+"""
+
+import numba
+import numpy as np
+
+from anetools.arrays import Array
+from anetools.emulator.kernels.accumulator import (
+    IN_RANGE,
+    SMALL,
+    TILE,
+    add_any,
+    add_in_range,
+    add_small,
+    read_out,
+    saturate,
+    weight_table,
+)
+from anetools.emulator.kernels.compiler import LANES, PAIR, dense, inline, kernel, source, target
+from anetools.emulator.kernels.memory import aligned, broadcast, load, save, write
+from anetools.emulator.kernels.threads import QUEUE, THREADS, batches, claim, share
+from anetools.emulator.kernels.vectors import larger, largest_lane, magnitude, splat
+from anetools.emulator.kernels.windows import (
+    CHUNK,
+    COLUMN,
+    INSIDE,
+    ROW,
+    RUN_LANES,
+    Pair,
+    fill_panel,
+    find_runs,
+)
+
+_BLOCK = 4096 // LANES  # terms in a panel of 32 KiB
+_LONGEST_SLICE = 512
+_SHORTEST_SLICE = 64  # with fewer outputs, gathering the same panel again costs too much
+_GATHER_COST = 16  # in outputs served
+
+
+def pack(words: Array) -> tuple[Array, Array]:
+    """From fp16 words [G, O, terms], weights in the order of their use, and norms [G, chunks, tiles]."""
+    groups, outputs, terms = words.shape
+    weights = np.empty((groups, outputs * terms), np.float32)
+    norms = np.zeros((groups, -(-terms // CHUNK), -(-outputs // TILE)), np.float32)
+    _pack(weight_table(), words, weights, norms)
+    return weights, norms
+
+
+@kernel(dense("float32", 1), dense("uint16", 3), dense("float32", 2), dense("float32", 3))
+def _pack(table: Array, words: Array, weights: Array, norms: Array) -> None:
+    groups, outputs, terms = words.shape
+    for group in range(groups):
+        for output in range(outputs):
+            for start in range(0, terms, CHUNK):
+                block = start - start % _BLOCK
+                at = block * outputs + output * min(_BLOCK, terms - block) + start - block
+                squares = np.float32(0)
+                for term in range(min(CHUNK, terms - start)):
+                    weight = table[words[group, output, np.uint64(start + term)]]
+                    weights[group, np.uint64(at + term)] = weight
+                    squares += weight * weight
+                place = group, start // CHUNK, output // TILE
+                norms[place] = max(norms[place], np.sqrt(squares))
+
+
+def convolve(
+    x: Array,
+    out: Array,
+    packed: tuple[Array, Array],
+    bias: Array,
+    scale: Array,
+    floor: float,
+    geometry: tuple[Pair, Pair, Pair],
+) -> Array:
+    """Fill `out`, and give the flat indices that overflowed. The geometry is size, stride and padding."""
+    groups, outputs, height, width = out.shape
+    vectors = groups * -(-height * width // LANES)
+    slices = max(-(-outputs // _LONGEST_SLICE), min(-(-THREADS // vectors), outputs // _SHORTEST_SLICE))
+    tiles = -(-outputs // (slices * TILE))
+    overflowed = np.zeros(out.shape, np.bool_)  # costs no memory until it is written
+
+    def work(queue: Array) -> bool:
+        scratch = (
+            aligned((tiles * TILE, LANES), np.float64),
+            np.empty(tiles),
+            aligned((_BLOCK, 2, LANES), np.float32),
+            np.empty(_BLOCK // CHUNK, np.float32),
+            np.empty((LANES, INSIDE + geometry[0][1]), np.int64),
+        )
+        return bool(_convolve(queue, x, out, overflowed, *packed, bias, scale, floor, *geometry, *scratch))
+
+    terms = packed[0].shape[1] // outputs
+    nanoseconds = 0.7 * vectors * (outputs + _GATHER_COST) * (terms + CHUNK)
+    if any(share(work, vectors * -(-outputs // (tiles * TILE)), nanoseconds)):
+        return np.flatnonzero(overflowed)
+    return np.empty(0, np.int64)
+
+
+@inline
+def _largest_total(totals: Array, first: int, count: int) -> float:
+    largest = splat(0.0)
+    for output in range(first, first + count):
+        largest = larger(largest, magnitude(load(totals, (output, 0))))
+    return float(largest_lane(largest))
+
+
+@inline
+def _add_panel(
+    totals: Array, bounds: Array, panel: Array, input_norms: Array, weights: Array, weight_norms: Array
+) -> None:
+    """Add a panel to every output. `bounds` holds, for each tile, a bound on its totals' magnitudes."""
+    pitch = len(panel)
+    chunks = -(-pitch // CHUNK)
+    for first in range(0, len(totals), TILE):
+        tile, count = first // TILE, min(TILE, len(totals) - first)
+        stop = 0
+        while stop < chunks:
+            # One chunk, and as many more as keep the sums small.
+            start, stop = stop, stop + 1
+            reach = input_norms[start] * weight_norms[start, tile]
+            while stop < chunks and reach + input_norms[stop] * weight_norms[stop, tile] < SMALL:
+                reach += input_norms[stop] * weight_norms[stop, tile]
+                stop += 1
+            terms = range(start * CHUNK, min(stop * CHUNK, pitch))
+
+            # A bound only grows, while real terms cancel, so look at the totals before giving up on it.
+            bounds[tile] += reach
+            if bounds[tile] >= IN_RANGE:
+                bounds[tile] = _largest_total(totals, first, count) + reach
+            if bounds[tile] >= IN_RANGE:
+                for output in range(first, first + count):
+                    add_any(totals, output, panel, terms, weights, output * pitch)
+            elif reach < SMALL and count == TILE:
+                add_small(totals, first, panel, terms, weights, first * pitch, pitch)
+            else:
+                for output in range(first, first + count):
+                    add_in_range(totals, output, panel, terms, weights, output * pitch)
+
+
+@inline
+def _write_results(
+    out: Array, overflowed: Array, totals: Array, runs: Array, bias: Array, scale: Array, floor: float
+) -> bool:
+    """Read totals out into out [O, Ho, Wo], and tell whether any overflowed."""
+    largest = splat(0.0)
+    for output in range(len(totals)):
+        sums = saturate(load(totals, (output, 0)) + broadcast(bias, output))
+        save(totals, (output, 0), sums)
+        largest = larger(largest, magnitude(sums))
+        words = read_out(sums, broadcast(scale, output), floor)
+        for run in range(len(runs)):
+            place = output, runs[run, ROW], runs[run, COLUMN]
+            write(out, place, out.strides[2], runs[run, RUN_LANES], words)
+    if largest_lane(largest) < np.inf:
+        return False
+    for output in range(len(totals)):
+        for run in range(len(runs)):
+            row, column = runs[run, ROW], runs[run, COLUMN]
+            for lane in range(max(0, -column), min(LANES, out.shape[2] - column)):
+                overflowed[output, row, column + lane] = abs(totals[output, lane]) == np.inf
+    return True
+
+
+@kernel(
+    *(QUEUE, source(4), target(4), dense("boolean", 4), dense("float32", 2), dense("float32", 3)),
+    *(dense("float64", 2), dense("float64", 2), numba.float64, PAIR, PAIR, PAIR),
+    *(dense("float64", 2), dense("float64", 1), dense("float32", 3), dense("float32", 1), dense("int64", 2)),
+)
+def _convolve(
+    queue: Array,
+    x: Array,
+    out: Array,
+    overflowed: Array,
+    weights: Array,
+    weight_norms: Array,
+    bias: Array,
+    scale: Array,
+    floor: float,
+    size: Pair,
+    stride: Pair,
+    padding: Pair,
+    all_totals: Array,
+    bounds: Array,
+    panel: Array,
+    input_norms: Array,
+    all_runs: Array,
+) -> bool:
+    outputs, height, width = out.shape[1:]
+    terms = x.shape[1] * size[0] * size[1]
+    vectors, slices = -(-height * width // LANES), -(-outputs // len(all_totals))
+    any_overflowed = False
+    for _ in batches(queue):
+        for job in claim(queue):
+            rest, vector = divmod(job, vectors)
+            group, part = divmod(rest, slices)
+            first = part * len(all_totals)
+            totals = all_totals[: outputs - first]
+            for output in range(len(totals)):
+                save(totals, (output, 0), splat(0.0))
+                bounds[output // TILE] = 0
+            runs = all_runs[
+                : find_runs(all_runs, vector * LANES, (height, width), x.shape[3], stride[1], padding[1])
+            ]
+            for block in range(0, terms, _BLOCK):
+                count = min(_BLOCK, terms - block)
+                fill_panel(panel, input_norms, x[group], runs, block, count, size, stride, padding)
+                own_weights = weights[group, block * outputs + first * count :]
+                own_norms = weight_norms[group, block // CHUNK :, first // TILE :]
+                _add_panel(totals, bounds, panel[:count], input_norms, own_weights, own_norms)
+            own_out, own_flags = out[group, first:], overflowed[group, first:]
+            own_bias, own_scale = bias[group, first:], scale[group, first:]
+            any_overflowed |= _write_results(own_out, own_flags, totals, runs, own_bias, own_scale, floor)
+    return any_overflowed

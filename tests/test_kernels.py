@@ -157,6 +157,16 @@ def test_large_sums_cancel_exactly(layer, peak):
 
 
 @each_layer
+@pytest.mark.parametrize("bias", [0, -2000])
+def test_sums_that_only_just_overflow(layer, bias):
+    x_shape, weights_shape = layer.shapes
+    x, weights = np.ones(x_shape, np.float16), np.ones(weights_shape, np.float16)
+    x *= 33000 / np.prod(weights_shape[2:])
+    assert 2**31 < steps(layer, x, weights)[0].sum(axis=2).max() < 1.01 * 2**31
+    assert layer.check(x, weights, bias)[1].any()
+
+
+@each_layer
 def test_overflow_is_sticky(layer):
     rng = np.random.default_rng(4)
     size = (2**15 / np.sqrt(np.prod(layer.shapes[1][2:]))) ** 0.5

@@ -11,7 +11,7 @@ import numpy as np
 
 from anetools.arrays import Array
 from anetools.emulator import arithmetic
-from anetools.emulator.kernels.compiler import inline
+from anetools.emulator.kernels.compiler import HAS_LANE_MASKS, inline
 from anetools.emulator.kernels.memory import broadcast, load, save
 from anetools.emulator.kernels.rounding import push_half_away, round_11_bits, store_float64
 from anetools.emulator.kernels.vectors import (
@@ -67,7 +67,10 @@ def drop_threshold(inputs: Vector) -> Vector:
 
 @inline
 def _add_product(sums: Vector, inputs: Vector, thresholds: Vector, weight: Vector) -> Vector:
-    return where(magnitude(weight) >= thresholds, fma(inputs, weight, sums), sums)
+    kept = magnitude(weight) >= thresholds
+    if HAS_LANE_MASKS:
+        return where(kept, fma(inputs, weight, sums), sums)
+    return fma(where(kept, inputs, 0), weight, sums)  # a bitwise AND is cheaper than a blend
 
 
 @inline

@@ -1,5 +1,7 @@
 """How the kernels are compiled: on first use, once for all array layouts, and cached on disk."""
 
+# mypy: disable-error-code="no-untyped-call"
+
 import platform
 import zlib
 from collections.abc import Callable
@@ -9,20 +11,23 @@ from typing import Any
 
 import numba
 from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler_lock import global_compiler_lock
 
 Function = Callable[..., Any]
 
-_CHOSEN_FEATURES = numba.config.CPU_FEATURES
+_CHOSEN_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
 _FEATURES = (get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES).split(",")
 
-LANES = 64 if "+avx512bw" in _FEATURES else 16
+HAS_LANE_MASKS = "+avx512bw" in _FEATURES
+
+LANES = 64 if HAS_LANE_MASKS else 16
 """Elements in a vector. LLVM spreads one over several registers; a tile of four still fits the CPU's."""
 
 CONVERTS_FP16 = "+f16c" in _FEATURES or platform.machine().lower() in ("arm64", "aarch64")
 
 # Kernels never allocate, so they can do without reference counts.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INLINE_OPTIONS = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+_INLINE_OPTIONS: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 
 def source(dimensions: int) -> Any:
@@ -40,7 +45,7 @@ def dense(dtype: str, dimensions: int) -> Any:
     return numba.types.Array(getattr(numba, dtype), dimensions, "C")
 
 
-PAIR = numba.types.UniTuple(numba.int64, 2)  # type: ignore[no-untyped-call]
+PAIR = numba.types.UniTuple(numba.int64, 2)
 
 
 def inline(function: Function) -> Function:
@@ -54,7 +59,7 @@ def kernel(*argument_types: Any) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         @cache
-        def compiled() -> Any:
+        def build() -> Any:
             # numba names cache files after the function, and would miss a change to the code it inlines.
             function.__qualname__ = f"{function.__name__}_{_source_checksum():08x}"
             try:
@@ -62,6 +67,8 @@ def kernel(*argument_types: Any) -> Callable[[Function], Function]:
             except (RuntimeError, OSError):  # no cache folder is writable
                 return numba.njit([argument_types], nogil=True, **_OPTIONS)(function)
 
+        # Threads that arrive during the build wait for it; later ones take no lock.
+        compiled = cache(global_compiler_lock(build))
         return wraps(function)(lambda *arguments: compiled()(*arguments))
 
     return decorate

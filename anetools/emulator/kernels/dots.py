@@ -68,10 +68,14 @@ def _dot(window: Array, words: Array) -> tuple[float, float]:
     """The sum of the rounded products, which is valid only if the sum of their magnitudes is in range."""
     sums, reach = splat(np.int32(0)), splat(np.float32(0))
     for term in range(0, len(words), LANES):
-        weights = widen(read(words, term, 2, lanes_between(0, len(words) - term), splat(np.uint16(0))))
+        if term + LANES <= len(words):
+            weights = widen(load(words, term))
+        else:
+            lanes = lanes_between(0, len(words) - term)
+            weights = widen(read(words, term, words.itemsize, lanes, splat(np.uint16(0))))
         products = push_half_away(weights * load(window, (INPUT, term)))
         kept = magnitude(weights) >= load(window, (THRESHOLD, term))
-        sums = where(kept, sums + convert(products, np.int32), sums)
+        sums = sums + convert(where(kept, products, 0), np.int32)
         reach = reach + magnitude(products)
     return float(sum_lanes(sums)), float(sum_lanes(reach))
 

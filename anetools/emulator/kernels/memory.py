@@ -140,9 +140,9 @@ def _is(builder: Any, value: Any, constant: int) -> Any:
     return builder.icmp_signed("==", value, value.type(constant))
 
 
-def _is_whole_vector(builder: Any, step: Any, lanes: Any) -> Any:
-    every_lane = _is(builder, builder.trunc(lanes, ir.IntType(LANES)), -1)
-    return builder.and_(_is(builder, step, _WORD_BYTES), every_lane)
+def _in_every_lane(builder: Any, lanes: Any, condition: Any) -> Any:
+    """Whether a case needs no mask. Most CPUs move masked words one at a time."""
+    return builder.and_(condition, _is(builder, builder.trunc(lanes, ir.IntType(LANES)), -1))
 
 
 @intrinsic
@@ -155,8 +155,14 @@ def read(typing: Any, array: Any, index: Any, step: Any, lanes: Any, others: Any
         mask = _mask(builder, lanes)
         result = cgutils.alloca_once(builder, others.type)
 
-        def whole() -> None:
-            builder.store(builder.load(_vector_at(builder, pointer, others.type), align=1), result)
+        def words_from(first: int) -> Any:
+            start = builder.gep(pointer, [_INT32(first)])
+            return builder.load(_vector_at(builder, start, others.type), align=1)
+
+        def all_alternate() -> None:
+            # The halves overlap by a word, so that nothing after the last lane is read.
+            lanes = [*range(0, LANES, 2), *range(LANES + 1, 2 * LANES, 2)]
+            builder.store(shuffle(builder, words_from(0), words_from(LANES - 1), lanes), result)
 
         def adjacent() -> None:
             builder.store(_masked_load(builder, pointer, mask, others), result)
@@ -175,10 +181,12 @@ def read(typing: Any, array: Any, index: Any, step: Any, lanes: Any, others: Any
         def scattered() -> None:
             builder.store(_copy_lanes(builder, pointer, step, lanes, others, reading=True), result)
 
+        is_adjacent, is_alternate = _is(builder, step, _WORD_BYTES), _is(builder, step, 2 * _WORD_BYTES)
         cases = [
-            (_is_whole_vector(builder, step, lanes), whole),
-            (_is(builder, step, _WORD_BYTES), adjacent),
-            (_is(builder, step, 2 * _WORD_BYTES), alternate),
+            (_in_every_lane(builder, lanes, is_adjacent), lambda: builder.store(words_from(0), result)),
+            (is_adjacent, adjacent),
+            (_in_every_lane(builder, lanes, is_alternate), all_alternate),
+            (is_alternate, alternate),
             (_is(builder, step, 0), repeated),
         ]
         _first_case(builder, cases, scattered)
@@ -200,9 +208,10 @@ def write(typing: Any, array: Any, index: Any, step: Any, lanes: Any, words: Any
             name = f"llvm.masked.store.v{LANES}i16.p0"
             call_llvm(builder, name, ir.VoidType(), words, vector, _INT32(1), _mask(builder, lanes))
 
+        is_adjacent = _is(builder, step, _WORD_BYTES)
         cases = [
-            (_is_whole_vector(builder, step, lanes), lambda: builder.store(words, vector, align=1)),
-            (_is(builder, step, _WORD_BYTES), adjacent),
+            (_in_every_lane(builder, lanes, is_adjacent), lambda: builder.store(words, vector, align=1)),
+            (is_adjacent, adjacent),
         ]
         _first_case(builder, cases, lambda: _copy_lanes(builder, pointer, step, lanes, words, reading=False))
 

@@ -24,7 +24,6 @@ _SUBNORMAL_STEP = 2.0**-24
 _EXTRA_EXPONENT = (127 - 15) << 10  # float32's exponent bias less fp16's, at its place in a word
 _SPARE_BITS_32 = 13  # of float32's significant bits, beyond fp16's 11
 _SPARE_BITS_64 = 42
-_ALMOST_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 
 
 @inline
@@ -48,8 +47,11 @@ widen = _widen_natively if CONVERTS_FP16 else _widen_bitwise
 
 @inline
 def push_half_away(values: Vector) -> Vector:
-    """float32 numbers that truncate to round_half_away(values). A whole half could round up an integer."""
-    return values + copy_sign(splat(_ALMOST_HALF), values)
+    """float32 numbers that truncate to round_half_away(values), for values of at most 22 bits.
+
+    With two bits to spare, rounding the sum never carries it up to the next integer.
+    """
+    return values + copy_sign(splat(np.float32(0.5)), values)
 
 
 @inline

@@ -1,0 +1,132 @@
+"""A generation as data: its framing, its registers, their defaults and what is known to work on it."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from typing import NamedTuple
+
+from anetools.specs.fields import HEADER, Block, Field, Register
+
+CORES = 16
+L2_SIZE = 2 << 20
+TEXT_BAR, CONSTANTS_BAR, SCRATCH_BAR = 0, 1, 3
+
+
+class Traits(NamedTuple):
+    name: str
+    cpusubtype: int
+    chips: str
+    linked: bool = False  # tasks point at each other and name BARs in their header, as on H13
+    first_bar: int = 6  # of the inputs and outputs
+    kernel_segment: bool = False  # the compiler keeps coefficients out of __TEXT
+    modes: frozenset[str] = frozenset()  # what may run beyond the part that all generations share
+    shown: frozenset[str] | None = None  # rules that compiler output confirms; None stands for H13's grades
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_H13_MODES = _names("integers abs ne-depth")
+_LATER_MODES = _names("aligned-layout result-variant reduce-depth wide-bypass wide-masks")
+_SHOWN = _names("mac copy table table-mode transpose add l2 aligned-layout")
+_SHOWN_H14_H16 = _SHOWN | _names(
+    "groups window unity-sum acc-bias multiply subtract pe-constants gain-offset reduction finish column-broadcast"
+    " channel-broadcast result-interleave runtime-weights"
+)
+_SHOWN_H14 = _SHOWN_H14_H16 | _names(
+    "stride bias sum-square row-broadcast depth-broadcast depth kept-source product sparse fused-table"
+)
+_SHOWN_H15 = _SHOWN | {"pe-constants"}
+_SHOWN_H16 = _SHOWN_H14_H16 | _names("post-scale ne-max")
+
+# fmt: off
+KNOWN = {each.name: each for each in (
+    Traits("h13", 4, "M1 family, A14", linked=True, first_bar=4, modes=_H13_MODES),
+    Traits("h14", 5, "M2 family, A15", first_bar=4, modes=_LATER_MODES | {"product", "abs"},
+           shown=_SHOWN_H14),
+    Traits("h15", 6, "M3 family, A16", modes=_LATER_MODES, shown=_SHOWN_H15),
+    Traits("h16", 7, "M4 family, A17 Pro", kernel_segment=True, modes=_LATER_MODES, shown=_SHOWN_H16),
+    Traits("h17", 9, "M5 family, A18", kernel_segment=True, modes=_LATER_MODES,
+           shown=_SHOWN | {"post-scale"}),
+    Traits("h18", 10, "A19", kernel_segment=True, modes=_LATER_MODES, shown=_SHOWN | {"multiply"}),
+)}
+# fmt: on
+_UNDESCRIBED = {1: "h11", 3: "h12"}
+
+
+class Generation:
+    """One generation's register file. Without a register table, its tasks can only be kept as words."""
+
+    def __init__(self, traits: Traits) -> None:
+        self.traits, self.name = traits, traits.name
+        self.described = traits.name in KNOWN
+        blocks: tuple[Block, ...] = ()
+        defaults: Mapping[str, int] = {}
+        moved: Mapping[str, str] = {}
+        if self.described:
+            table = import_module(f"anetools.specs.registers.{traits.name}")
+            blocks, defaults, moved = table.BLOCKS, table.DEFAULTS, table.MOVED
+        self.blocks = {block.name: block for block in blocks}
+        self.registers = {r.address: r for block in blocks for r in block.registers.values()}
+        self.fields = {f"{r.path}.{f.name}": (r, f) for r in self.registers.values() for f in r.fields.values()}
+        # Code names a field by its first path, wherever this generation keeps it.
+        self.fields |= {path: self.fields[here] for path, here in moved.items()}
+        self.defaults = dict.fromkeys(self.registers, 0)
+        for path, value in defaults.items():
+            for each in {path.replace("*", str(core)) for core in range(CORES)}:
+                register, field = self.fields[each]
+                self.defaults[register.address] = field.put(self.defaults[register.address], value)
+        # The last header word exists only when the task announces a dependency.
+        self.header_words = sum(address >= HEADER for address in self.registers) - 1
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def register(self, address: int) -> Register:
+        """The register at an address; one without fields where the table has none."""
+        return self.registers.get(address) or Register(f"reg_{address:05x}", address)
+
+    def field(self, path: str) -> Field:
+        return self.fields[path][1]
+
+    def address(self, path: str) -> int:
+        return self.fields[path][0].address
+
+    def path(self, path: str) -> str:
+        """What this generation calls a field."""
+        register, field = self.fields[path]
+        return f"{register.path}.{field.name}"
+
+
+@cache
+def by_cpusubtype(cpusubtype: int) -> Generation:
+    for traits in KNOWN.values():
+        if traits.cpusubtype == cpusubtype:
+            return Generation(traits)
+    name = _UNDESCRIBED.get(cpusubtype, f"subtype{cpusubtype}")
+    return Generation(Traits(name, cpusubtype, "unknown", linked=cpusubtype < 4, first_bar=4))
+
+
+def by_name(name: str) -> Generation:
+    """Raises KeyError for a name that is no generation."""
+    numbers = {each.name: each.cpusubtype for each in KNOWN.values()} | {n: c for c, n in _UNDESCRIBED.items()}
+    number = name.removeprefix("subtype")
+    if number != name and number.isascii() and number.isdigit() and len(number) <= 10 and int(number) < 1 << 32:
+        return by_cpusubtype(int(number))
+    return by_cpusubtype(numbers[name])
+
+
+class CoreRegisters(NamedTuple):
+    """The addresses that set up one core's coefficient stream."""
+
+    config: int
+    base: int
+    size: int
+
+
+@cache
+def core_registers(generation: Generation) -> tuple[CoreRegisters, ...]:
+    block = generation.blocks["kernel_dma_src"].registers
+    names = ("coeff_dma_cfg", "coeff_base", "coeff_size")
+    return tuple(CoreRegisters(*(block[f"{name}_{core}"].address for name in names)) for core in range(CORES))

@@ -1,0 +1,1 @@
+"""One register table for each generation."""

@@ -1,7 +1,45 @@
-"""The array type that every part shares."""
+"""The array type that every part shares, and the conversion of a user's arrays to the chip's formats."""
 
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from anetools.errors import AneError, AneWarning
 
 Array = NDArray[Any]
+
+
+def convert(array: Array, dtype: str, what: str) -> tuple[Array, int]:
+    """Any real array in a format of the chip, rounded as a host does, and how many values did not fit."""
+    if array.dtype == dtype:
+        return array, 0
+    if array.dtype.kind not in "biuf":
+        raise AneError(f"{what}: found dtype {array.dtype}, expected real numbers")
+    with np.errstate(over="ignore", invalid="ignore"):
+        if dtype == "float16":
+            result = array.astype(np.float16)
+            infinite = np.isinf(result)
+            return result, int(np.isfinite(array[infinite]).sum()) if infinite.any() else 0
+        limits, rounded = np.iinfo(dtype), np.rint(array.astype(np.float64))
+        result = np.clip(np.nan_to_num(rounded), limits.min, limits.max).astype(dtype)
+    return result, int(np.count_nonzero(result != rounded))
+
+
+def chip_array(name: str, values: ArrayLike, dtype: str = "float16") -> Array:
+    """Coefficients in a format of the chip. Integers must fit exactly, and an overflow of fp16 is noted."""
+    given = np.asarray(values)
+    array, misfits = convert(given, dtype, name)
+    if not array.size:
+        raise AneError(f"{name}: found shape {list(array.shape)}, expected no empty axis")
+    if dtype != "float16" and (array != given).any():
+        raise AneError(f"{name}: found {given[array != given][0]}, expected whole numbers that fit {dtype}")
+    if misfits:
+        warnings.warn(f"{name}: {misfits} values overflow float16 and become infinite", AneWarning, stacklevel=2)
+    return array
+
+
+def squeezed(shape: Sequence[int]) -> list[int]:
+    return [extent for extent in shape if extent != 1]

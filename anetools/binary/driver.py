@@ -1,0 +1,108 @@
+"""The Linux driver's .ane file."""
+
+from dataclasses import replace
+
+from anetools.binary import macho
+from anetools.binary.image import Image
+from anetools.binary.rules import Fields, Learner, Observed, Rules, build
+from anetools.binary.stream import Stream, read_stream, stored_stream, walk
+from anetools.errors import AneError, DamagedFile
+from anetools.program import ELEMENT_SIZES, Program, Task, Tensor, align
+from anetools.specs import driver
+from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR, TEXT_BAR, Generation, by_name
+from anetools.specs.hwx import PAGE
+
+
+def looks_like_driver_file(data: bytes) -> bool:
+    """There is no magic number, but the first three sizes are plausible only here."""
+    size, first_task = int.from_bytes(data[:8], "little"), int.from_bytes(data[8:12], "little")
+    tasks = int.from_bytes(data[16:24], "little")
+    return 40 <= first_task <= tasks <= size < 1 << 32
+
+
+def slots(program: Program) -> dict[int, Tensor]:
+    """The BAR that the header gives each tensor: the outputs first, whatever the tasks say."""
+    ordered = sorted(program.tensors, key=lambda tensor: (not tensor.is_output, tensor.bar))
+    return dict(enumerate(ordered, driver.FIRST_SLOT))
+
+
+def lay_out(program: Program, stream: Stream, rules: Rules) -> Image:
+    if len(program.tensors) > driver.BARS - driver.FIRST_SLOT:
+        raise AneError(f"tensors: found {len(program.tensors)}, expected at most 28 in a .ane file")
+    constants = program.constants.get(CONSTANTS_BAR, b"")
+    constants_at = align(len(stream.data), driver.CONSTANTS_ALIGNMENT)
+    size = constants_at + len(constants)
+    tiles, nchw = [0] * driver.BARS, [0] * (6 * driver.BARS)
+    tiles[TEXT_BAR], tiles[SCRATCH_BAR] = -(-size // PAGE), -(-program.scratch // PAGE)
+    for slot, tensor in slots(program).items():
+        tiles[slot] = -(-tensor.size // PAGE)
+        nchw[6 * slot : 6 * slot + 6] = [*tensor.shape, *tensor.strides[1:3]]
+    header = rules.settle("header", payload_offset=driver.PAYLOAD_OFFSETS[0], tiles=tiles, nchw=nchw)
+    if header["payload_offset"] not in driver.PAYLOAD_OFFSETS:
+        raise AneError(f"payload offset: found {header['payload_offset']:#x}, expected 0x1000 or 0x800")
+    header |= {"size": size, "tsk_size": len(stream.data), "krn_size": len(constants)}
+    header |= {"td_size": stream.places[0].size, "src_count": len(program.inputs), "dst_count": len(program.outputs)}
+    header["td_count"] = rules.settle("program", task_count=len(program.tasks))["task_count"]
+    image, start = Image(), header["payload_offset"]
+    image.add(0, build(driver.Header, "header", header), "header")
+    image.add(start, stream.data, "the tasks")
+    image.add(start + constants_at, constants, "the constants")
+    image.extend_to(start + size)
+    return image
+
+
+def read_driver_file(data: bytes) -> Program:
+    header, chip = macho.parse(driver.Header, data, 0, ".ane header"), by_name("h13")
+    start = header["payload_offset"] = len(data) - header["size"]
+    if start not in driver.PAYLOAD_OFFSETS:
+        expected = " or ".join(f"{header['size'] + offset:#x}" for offset in driver.PAYLOAD_OFFSETS)
+        raise DamagedFile(len(data), ".ane payload", f"found the end of the file, expected it at {expected}")
+    constants_at = align(header["tsk_size"], driver.CONSTANTS_ALIGNMENT)
+    if constants_at + header["krn_size"] != header["size"]:
+        problem = (
+            f"found {header['size']:#x}, expected {constants_at + header['krn_size']:#x} for its tasks and constants"
+        )
+        raise DamagedFile(0, ".ane header.size", problem)
+    text = data[start : start + header["tsk_size"]]
+    if header["td_size"] % 4:
+        raise DamagedFile(8, ".ane header.td_size", f"found {header['td_size']:#x}, expected a multiple of 4")
+    found = list(walk(chip, text, 0, header["td_size"], start))
+    tasks, filler = read_stream(chip, text, found, start)
+    constants = {CONSTANTS_BAR: memoryview(data)[start + constants_at :]}
+    scratch = header["tiles"][SCRATCH_BAR] * PAGE
+    program = Program(chip, "ane", _tensors(chip, header, tasks), tasks, constants, scratch, filler)
+    learner = Learner(program.container, Observed({"header": header, "program": {"task_count": header["td_count"]}}))
+    image = lay_out(program, stored_stream(chip, text, found), learner)
+    return replace(program, container=image.leftovers(data, learner.container))
+
+
+def _tensors(chip: Generation, header: Fields, tasks: tuple[Task, ...]) -> tuple[Tensor, ...]:
+    """The header has no names or types, and its order of BARs is wrong in files from the public converter."""
+    outputs, count = header["dst_count"], header["src_count"] + header["dst_count"]
+    if count > driver.BARS - driver.FIRST_SLOT:
+        raise DamagedFile(0x20, ".ane header.src_count", f"found {count} tensors, expected at most 28")
+    bars = range(driver.FIRST_SLOT, driver.FIRST_SLOT + count)
+    written, formats = set(), {}
+    for task in tasks:
+        for selector, enabled, element, port in _PORTS:
+            if task.get(chip, enabled) in (1, 2):
+                bar = task.get(chip, f"header.bases.{selector}")
+                dtype = chip.field(element).kind.codes.get(task.get(chip, element), "float16")
+                formats[bar] = dtype, max(task.get(chip, f"{port}.interleave"), 1)
+                written |= {bar} if selector == "wbase" and bar in bars else set()
+    order = sorted(bars, key=lambda bar: bar not in written) if len(written) == outputs else bars
+    tensors = []
+    for slot, bar in zip(bars, order, strict=True):
+        *shape, plane, row = header["nchw"][6 * slot : 6 * slot + 6]
+        dtype, interleave = formats.get(bar, ("float16", 1))
+        strides = (-(-shape[1] // interleave) * plane, plane, row, ELEMENT_SIZES[dtype])
+        tensors.append(Tensor(f"bar{bar}", tuple(shape), dtype, strides, bar, slot - bars[0] < outputs, interleave))
+    return tuple(sorted(tensors, key=lambda tensor: (tensor.is_output, tensor.bar)))
+
+
+# Each tile DMA's selector, the field that is 1 or 2 when it runs, its element format and its format word.
+_PORTS = (
+    ("rbase0", "l2.src_cfg.type", "common.channel_cfg.in_fmt", "tile_dma_src.src1_fmt"),
+    ("rbase1", "l2.src_cfg.dual_source", "common.channel_cfg.src2_in_fmt", "tile_dma_src.src2_fmt"),
+    ("wbase", "l2.result_cfg.type", "common.channel_cfg.out_fmt", "tile_dma_dst.fmt"),
+)

@@ -1,0 +1,51 @@
+"""A raw H13 dump: the task stream, then any constants."""
+
+from dataclasses import replace
+
+from anetools.binary.hwx_symbols import constant_streams
+from anetools.binary.image import Image
+from anetools.binary.rules import Rules
+from anetools.binary.stream import Stream, read_stream, stored_stream, walk
+from anetools.errors import DamagedFile
+from anetools.program import Program, align
+from anetools.specs import framing
+from anetools.specs.coefficients import STREAM_ALIGNMENT
+from anetools.specs.fields import HEADER
+from anetools.specs.generations import CONSTANTS_BAR, by_name, core_registers
+
+
+def looks_like_raw_stream(data: bytes) -> bool:
+    """Whether a record for a run of known registers follows the first header."""
+    chip = by_name("h13")
+
+    def word(offset: int) -> int:
+        return int.from_bytes(data[offset : offset + 4], "little")
+
+    at = 4 * (chip.header_words + framing.is_extended(chip, word(chip.address("header.flags.tde") - HEADER)))
+    return framing.LINKED_COUNT.get(word(at)) > 1 and framing.LINKED_ADDRESS.get(word(at)) in chip.registers
+
+
+def lay_out(program: Program, stream: Stream, rules: Rules) -> Image:
+    image = Image()
+    image.add(0, stream.data, "the tasks")
+    image.add(align(len(stream.data), STREAM_ALIGNMENT), program.constants.get(CONSTANTS_BAR, b""), "the constants")
+    return image
+
+
+def read_raw_stream(data: bytes) -> Program:
+    chip = by_name("h13")
+    found = list(walk(chip, data))
+    text = data[: max(place.offset + place.size for place, _ in found)]
+    tasks, filler = read_stream(chip, text, found)
+    constants = memoryview(data)[align(len(text), STREAM_ALIGNMENT) :]
+    if len(data) > len(text) and len(data) % STREAM_ALIGNMENT:
+        # Nothing states the file's length, but whole coefficient streams never end here.
+        for index, task in enumerate(tasks):
+            for core, base in constant_streams(chip, task):
+                end = task.words[base] + task.words.get(core_registers(chip)[core].size, 0)
+                if end > len(constants):
+                    problem = f"found {len(constants):#x} bytes before the file ends, expected {end:#x}"
+                    raise DamagedFile(len(data), f"the coefficients of tasks[{index}]", problem)
+    program = Program(chip, "raw", (), tasks, {CONSTANTS_BAR: constants}, filler=filler)
+    image = lay_out(program, stored_stream(chip, text, found), Rules(program.container))
+    return replace(program, container=image.leftovers(data, program.container))

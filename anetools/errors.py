@@ -1,0 +1,36 @@
+"""The errors that bad input raises, and the wording that they share."""
+
+from collections.abc import Iterable
+
+
+class AneError(Exception):
+    """Input that cannot be used. The message says where, what was found and what was expected."""
+
+
+class DamagedFile(AneError):
+    """A binary that breaks its format."""
+
+    def __init__(self, offset: int, structure: str, problem: str) -> None:
+        super().__init__(f"offset {offset:#x}: {structure}: {problem}")
+
+
+class AneWarning(UserWarning):
+    """Something that a user should know of a result, such as a rule that is only inferred."""
+
+
+def printable(text: str) -> str:
+    """Text from a file, with escapes in place of anything that a terminal would act on."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def one_of(found: str, allowed: Iterable[str]) -> str:
+    """Why a name is wrong, with the likeliest correction."""
+    from difflib import get_close_matches
+
+    names = list(allowed)
+    shown = ", ".join(printable(name) for name in names[:24]) + (", ..." if len(names) > 24 else "")
+    close = get_close_matches(found[:100].lower(), names[:1000], n=1)
+    guess = f"; did you mean {close[0]!r}?" if close else ""
+    return f"found {found[:100]!r}, expected one of: {shown or '(none)'}{guess}"

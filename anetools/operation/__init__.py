@@ -1,0 +1,1 @@
+"""What a task means, whatever its generation: Operations, their coefficients and their validity."""

@@ -1,0 +1,156 @@
+"""The two sources and the result: registers to views, and views to registers."""
+
+from typing import NamedTuple
+
+from anetools.operation.model import CHAIN, L2, Shape, View
+from anetools.operation.registers import Registers
+from anetools.specs.generations import Generation
+
+Values = dict[str, float | str]
+"""Field values by path: enums by name, and floats as numbers."""
+
+
+class Port(NamedTuple):
+    """The paths of one port's fields. Strides are in the order of a view's."""
+
+    name: str
+    dtype: str
+    selector: str
+    selector_enable: str
+    dma_base: str
+    dma_strides: tuple[str, ...]
+    dma_format: str
+    l2_base: str
+    l2_strides: tuple[str, ...]
+
+    def base(self, view: View) -> str:
+        return self.dma_base if view.in_dram else self.l2_base
+
+    def strides(self, view: View) -> tuple[str, ...]:
+        return self.dma_strides if view.in_dram else self.l2_strides
+
+    def bar(self, chip: Generation) -> str:
+        """Where the task names this port's BAR."""
+        return self.selector if chip.traits.linked else f"{chip.fields[self.dma_base][0].path}.bar"
+
+
+def _port(name: str, dtype: str, selector: str, enable: str, dma: str) -> Port:
+    return Port(
+        name,
+        f"common.channel_cfg.{dtype}",
+        f"header.bases.{selector}",
+        f"header.bases.{enable}",
+        f"{dma}base.addr",
+        tuple(f"{dma}{axis}_stride.stride" for axis in ("group", "depth", "plane", "row")),
+        f"{dma}fmt",
+        f"l2.{name}_base.addr",
+        tuple(f"l2.{name}_{axis}_stride.stride" for axis in ("group", "depth", "channel", "row")),
+    )
+
+
+PORTS = {
+    port.name: port
+    for port in (
+        _port("src1", "in_fmt", "rbase0", "rbe0", "tile_dma_src.src1_"),
+        _port("src2", "src2_in_fmt", "rbase1", "rbe1", "tile_dma_src.src2_"),
+        _port("result", "out_fmt", "wbase", "wbe", "tile_dma_dst."),
+    )
+}
+FIRST, SECOND, RESULT = PORTS.values()
+SOURCE_ENABLE, RESULT_ENABLE = "tile_dma_src.src1_dma_cfg.en", "tile_dma_dst.dma_cfg.en"
+SOURCE_TYPE, RESULT_TYPE, DUAL_SOURCE = "l2.src_cfg.type", "l2.result_cfg.type", "l2.src_cfg.dual_source"
+
+
+def source_views(r: Registers, shapes: list[Shape]) -> list[tuple[View, View | None]]:
+    """Each source's view, and the copy of it that stays in L2."""
+    kinds = [r.name(SOURCE_TYPE)]
+    if len(shapes) > 1 and DUAL_SOURCE in r.chip.fields:
+        kinds.append("dma" if r[DUAL_SOURCE] else "l2_resident")
+    elif len(shapes) > 1:
+        kinds.append(r.name("l2.src2_cfg.type", ("l2_resident", "dma_kept_in_l2", "dma")))
+    by_dma = [kind.startswith("dma") for kind in kinds]
+    if r.chip.traits.linked:
+        if any(by_dma):  # one bit enables both
+            _note_enable(r, SOURCE_ENABLE, True)
+    elif DUAL_SOURCE not in r.chip.fields:
+        for number, needed in enumerate(by_dma, 1):
+            _note_enable(r, f"tile_dma_src.src{number}_dma_cfg.en", needed)
+    elif by_dma != [False, True]:
+        _note_enable(r, SOURCE_ENABLE, by_dma[0])
+
+    views: list[tuple[View, View | None]] = []
+    for port, kind, shape in zip((FIRST, SECOND), kinds, shapes, strict=False):
+        view = _view(r, port, kind, shape)
+        if kind == "dma_kept_in_l2" and view.interleave > 1:
+            r.refuse(f"{port.dma_format}.interleave", "1 for a tensor that stays in L2")
+        views.append((view, _view(r, port, "l2_resident", shape) if kind == "dma_kept_in_l2" else None))
+    if kinds[0] == "l2_resident" and r[_interleave_copy(r, SOURCE_TYPE)] > 1:
+        r.refuse(_interleave_copy(r, SOURCE_TYPE), "1 for a tensor that stays in L2")
+    return views
+
+
+def result_view(r: Registers, shape: Shape) -> View:
+    kinds = ("l2_resident", "dma", "chained", *(["dma_variant"] if "result-variant" in r.modes else []))
+    kind = r.name(RESULT_TYPE, kinds)
+    _note_enable(r, RESULT_ENABLE, kind.startswith("dma"))
+    if kind == "l2_resident" and r[_interleave_copy(r, RESULT_TYPE)] > 1:
+        r.refuse(_interleave_copy(r, RESULT_TYPE), "1 for a tensor that stays in L2")
+    return _view(r, RESULT, kind, shape)
+
+
+def _interleave_copy(r: Registers, type_path: str) -> str:
+    return f"{r.chip.fields[type_path][0].path}.dma_interleave"
+
+
+def _note_enable(r: Registers, path: str, needed: bool) -> None:
+    if r[path] != needed:
+        expected = "1, since the L2 type asks for DMA" if needed else "0, since the L2 type asks for no DMA"
+        r.faults.append(r.fault(path, expected, "dma-disabled"))
+
+
+def _view(r: Registers, port: Port, kind: str, shape: Shape) -> View:
+    dtype = r.name(port.dtype, None if "integers" in r.modes else ("float16",))
+    if kind == "chained":
+        return View(CHAIN, 0, shape, (0, 0, 0, 0), dtype)
+    if kind == "l2_resident":
+        space, base, paths, interleave = L2, r[port.l2_base], port.l2_strides, 1
+    else:
+        space, base = r.base(port.dma_base, port.selector, port.selector_enable)
+        paths, interleave = port.dma_strides, _interleave(r, port, dtype)
+    view = View(space, base, shape, (0, 0, 0, 0), dtype, interleave)
+    strides = tuple(r[path] if extent > 1 else 0 for path, extent in zip(paths, view.rows, strict=True))
+    if min(strides) < 0:
+        r.refuse(paths[strides.index(min(strides))], "a stride of 0 or more")
+    return View(space, base, shape, strides, dtype, interleave)
+
+
+def _interleave(r: Registers, port: Port, dtype: str) -> int:
+    """Check a DMA's format word, and return its interleave."""
+    word, wide = port.dma_format, dtype == "float16"
+    r.require_written(f"{word}.mem_fmt", "for a DMA that runs")
+    shares_first = port is SECOND and r.chip.traits.linked
+    path = f"{FIRST.dma_format if shares_first else word}.interleave"
+    interleave = r.positive(path, "zero-format")
+    r.require(f"{word}.mem_fmt", r[port.dtype], f"as in {port.dtype}", "format-mismatch")
+    r.require(f"{word}.truncate", 3 * wide, f"for {dtype}")
+    if not (shares_first and r[f"{word}.fmt_mode"] == 0):
+        r.require(f"{word}.fmt_mode", wide, f"for {dtype}")
+    if port is SECOND and max(interleave, r[f"{word}.interleave"]) > 1:
+        r.refuse(path if interleave > 1 else f"{word}.interleave", "1 for source 2")
+    return interleave
+
+
+def encode_view(port: Port, view: View) -> Values:
+    """The H13 fields of a view, other than the L2 type and the DMA enable."""
+    values: Values = {port.dtype: view.dtype, port.base(view): view.base}
+    # Like the compiler, give an axis of extent 1 the span of those inside it.
+    span = max(view.end - view.base + 63 & -64, 64) if view.in_dram else 0
+    for path, extent, stride in zip(port.strides(view), view.rows, view.strides, strict=True):
+        values[path] = stride if extent > 1 else min(span, 1 << 30)
+    if view.in_dram:
+        wide, word = view.dtype == "float16", port.dma_format
+        values |= {port.selector: view.space, port.selector_enable: 1}
+        values |= {f"{word}.mem_fmt": view.dtype, f"{word}.truncate": 3 * wide}
+        if port is not SECOND:
+            values |= {f"{word}.fmt_mode": wide, f"{word}.interleave": view.interleave}
+    return values

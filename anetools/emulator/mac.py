@@ -17,16 +17,19 @@ def exponents(numbers: Array) -> Array:
     return np.asarray(np.frexp(np.maximum(np.abs(numbers), 2.0**-14))[1] - 1)
 
 
+def products(inputs: Array, weights: Array) -> Array:
+    """What each pair of numbers adds to the accumulator, in steps of its grid."""
+    dropped = exponents(inputs) + exponents(weights) < DROP_BELOW
+    return np.where(dropped, 0.0, round_half_away(inputs * weights * GRID))
+
+
 def accumulate(inputs: Array, weights: Array, bias: Array) -> tuple[Array, Array]:
     """The read-out of sums of products, and where the accumulator overflowed.
 
     Inputs are [..., terms, positions], weights [..., outputs, terms] and bias [..., outputs], all as
     numbers. Both results are [..., outputs, positions].
     """
-    a, w = inputs[..., None, :, :], weights[..., None]
-    products = round_half_away(a * w * GRID)
-    products[exponents(a) + exponents(w) < DROP_BELOW] = 0
-    partial = np.cumsum(products, axis=-2)
+    partial = np.cumsum(products(inputs[..., None, :, :], weights[..., None]), axis=-2)
     total = partial[..., -1:, :] + round_half_away(bias * GRID)[..., None, None]
     partial = np.concatenate([partial, total], axis=-2)
 

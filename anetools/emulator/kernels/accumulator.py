@@ -79,9 +79,7 @@ def _add_to_total(totals: Array, output: int, sums: Vector) -> None:
 
 
 @inline
-def add_small(
-    totals: Array, output: int, panel: Array, terms: range, weights: Array, at: int, pitch: int
-) -> None:
+def add_small(totals: Array, output: int, panel: Array, terms: range, weights: Array, at: int, pitch: int) -> None:
     """Add terms to a tile of outputs, whose weights start at `at` and lie `pitch` apart.
 
     The magnitudes must add up to less than SMALL. A sum that starts at the anchor then stays where only

@@ -30,9 +30,7 @@ class Convolution:
     ) -> None:
         groups, outputs, self._channels, height, width = weights.shape
         self._words = np.array(weights.view(np.uint16), order="C").reshape(groups, outputs, -1)
-        self._bias = round_half_away(
-            np.array(bias, np.float64, order="C").clip(-_LARGEST_BIAS, _LARGEST_BIAS) * GRID
-        )
+        self._bias = round_half_away(np.array(bias, np.float64, order="C").clip(-_LARGEST_BIAS, _LARGEST_BIAS) * GRID)
         self._scale = np.array(scale, np.float64, order="C")
         self._floor = 0.0 if relu else -np.inf
         self._geometry = (height, width), stride, padding

@@ -54,9 +54,7 @@ def _gather(window: Array, words: Array, x: Array, top: int, left: int, size: Pa
         for kx in range(size[1]):
             inside = 0 <= top + ky < height and 0 <= left + kx < width
             for channel in range(channels):
-                words[(channel * size[0] + ky) * size[1] + kx] = (
-                    x[channel, top + ky, left + kx] if inside else 0
-                )
+                words[(channel * size[0] + ky) * size[1] + kx] = x[channel, top + ky, left + kx] if inside else 0
     for term in range(0, len(words), LANES):
         inputs = widen(load(words, term))
         save(window, (INPUT, term), inputs * GRID)

@@ -202,9 +202,7 @@ def _convolve(
             for output in range(len(totals)):
                 save(totals, (output, 0), splat(0.0))
                 bounds[output // TILE] = 0
-            runs = all_runs[
-                : find_runs(all_runs, vector * LANES, (height, width), x.shape[3], stride[1], padding[1])
-            ]
+            runs = all_runs[: find_runs(all_runs, vector * LANES, (height, width), x.shape[3], stride[1], padding[1])]
             for block in range(0, terms, _BLOCK):
                 count = min(_BLOCK, terms - block)
                 fill_panel(panel, input_norms, x[group], runs, block, count, size, stride, padding)

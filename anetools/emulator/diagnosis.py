@@ -1,0 +1,43 @@
+"""What a trace says of the MAC: how many products it dropped, and why a sum overflowed."""
+
+from math import prod
+
+import numpy as np
+
+from anetools.arrays import Array
+from anetools.emulator import mac
+from anetools.emulator.arithmetic import every_fp16, widen
+from anetools.emulator.context import TILE
+from anetools.operation.strided import tiles
+
+_LOWEST = -14
+_CLASSES = 32  # one for each exponent, and the last for zero
+
+
+def _histograms(operands: Array, classes: Array) -> Array:
+    """[..., term axes] as [term, class]: how many operands of each term have each exponent."""
+    terms = prod(operands.shape[-3:])
+    counts = np.zeros(terms * _CLASSES, np.int64)
+    for tile in tiles(operands.shape[:-3], max(16 * TILE // terms, 1)):
+        bins = classes[operands[tile].view(np.uint16)].reshape(-1, terms) + np.arange(terms) * _CLASSES
+        counts += np.bincount(bins.reshape(-1), minlength=len(counts))
+    return counts.reshape(terms, _CLASSES)
+
+
+def dropped_products(windows: Array, weights: Array) -> int:
+    """How many products of two non-zero operands the drop rule removes. Both arrays lead with the unit."""
+    numbers = widen(every_fp16())
+    classes = np.where(numbers == 0, _CLASSES - 1, mac.exponents(numbers) - _LOWEST)
+    exponent = np.append(np.arange(_CLASSES - 1) + _LOWEST, np.inf)
+    drops = (exponent[:, None] + exponent < mac.DROP_BELOW).astype(np.int64)
+    pairs = zip(windows, weights, strict=True)
+    return sum(int((_histograms(x, classes) @ drops * _histograms(w, classes)).sum()) for x, w in pairs)
+
+
+def explain_overflow(inputs: Array, weights: Array, bias: float) -> str:
+    terms = mac.products(widen(inputs).reshape(-1), widen(weights).reshape(-1)) / mac.GRID
+    partial = np.cumsum(np.append(terms, bias))
+    outside = (partial < -32768) | (partial >= 32768)
+    at = int(outside.argmax()) if outside.any() else len(terms)
+    step = f"at term {at + 1} of {len(terms)}" if at < len(terms) else "with the bias"
+    return f"the sum reaches {partial[at]:g} {step}, and the Q16.16 accumulator holds only -32768 to just under 32768"

@@ -1,0 +1,1 @@
+"""A program with its constants as named blocks in place of offsets: what YAML shows and ops become."""

@@ -1,0 +1,77 @@
+"""A change of container form: the only step that may renumber BARs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from anetools.errors import AneError, one_of
+from anetools.listing.link import EMPTY_CONSTANTS
+from anetools.operation.inference import with_inferred_tensors
+from anetools.operation.neural import KERNEL_BAR, KERNEL_BAR_ENABLE
+from anetools.operation.ports import PORTS
+from anetools.program import FORMS, Bytes, Container, Program, Task, align
+from anetools.specs import driver
+from anetools.specs.coefficients import STREAM_ALIGNMENT
+from anetools.specs.generations import CONSTANTS_BAR, CORES, Generation
+
+
+def in_form(program: Program, form: str) -> Program:
+    """The same tasks in another container. What only the old one could hold is left behind."""
+    if form not in FORMS:
+        raise AneError(f"format: {one_of(form, FORMS)}")
+    if form == program.form:
+        return program
+    if program.generation != "h13":
+        raise AneError(f"format: found {form}, which holds only h13, expected hwx for {program.generation}")
+    program = with_inferred_tensors(program)
+    count = program.container.overrides.get("program", {}).get("task_count")
+    container = Container(overrides={} if count is None or form == "raw" else {"program": {"task_count": count}})
+    constants, moves = _on_one_bar(program.constants)
+    tensors = program.tensors
+    if form == "ane":
+        ordered = sorted(tensors, key=lambda tensor: (not tensor.is_output, tensor.bar))
+        slots = {tensor.bar: slot for slot, tensor in enumerate(ordered, driver.FIRST_SLOT)}
+        moves |= {bar: (slot, 0) for bar, slot in slots.items() if slot < driver.BARS}
+        tensors = tuple(tensor._replace(bar=slots[tensor.bar]) for tensor in tensors)
+    tasks = tuple(_rebased(program.chip, task, moves) for task in program.tasks)
+    sections = {CONSTANTS_BAR: constants if len(constants) or form == "raw" else EMPTY_CONSTANTS}
+    return replace(program, form=form, tensors=tensors, tasks=tasks, constants=sections, container=container)
+
+
+def with_payload_offset(program: Program, offset: int) -> Program:
+    if program.form != "ane":
+        raise AneError(f"payload offset: found a program in {program.form} form, expected ane")
+    overrides = dict(program.container.overrides)
+    overrides["header"] = {**overrides.get("header", {}), "payload_offset": offset}
+    return replace(program, container=program.container._replace(overrides=overrides))
+
+
+def _on_one_bar(sections: Mapping[int, Bytes]) -> tuple[Bytes, dict[int, tuple[int, int]]]:
+    """The kernel segments appended to __const, and the new BAR and offset of each."""
+    if len(sections) == 1:
+        return sections[CONSTANTS_BAR], {}
+    joined, moves = bytearray(), {}
+    for bar in sorted(sections):
+        joined += bytes(align(len(joined), STREAM_ALIGNMENT) - len(joined))
+        moves[bar] = CONSTANTS_BAR, len(joined)
+        joined += sections[bar]
+    return memoryview(joined).toreadonly(), moves
+
+
+def _rebased(chip: Generation, task: Task, moves: Mapping[int, tuple[int, int]]) -> Task:
+    cores = [core for core in range(CORES) if task.get(chip, f"kernel_dma_src.coeff_dma_cfg_{core}.en")]
+    selectors = [(port.selector, port.selector_enable, [port.dma_base]) for port in PORTS.values()]
+    selectors.append((KERNEL_BAR, KERNEL_BAR_ENABLE, [f"kernel_dma_src.coeff_base_{core}.addr" for core in cores]))
+    words = dict(task.words)
+    for selector, enable, bases in selectors:
+        if task.get(chip, enable) and task.get(chip, selector) in moves:
+            bar, shift = moves[task.get(chip, selector)]
+            for path, value in {
+                selector: bar,
+                **{base: task.get(chip, base) + shift for base in bases if shift},
+            }.items():
+                register, field = chip.fields[path]
+                try:
+                    words[register.address] = field.put(words.get(register.address, 0), value)
+                except ValueError as error:
+                    raise AneError(f"{path}: {error}") from None
+    return task._replace(words=words)

@@ -1,0 +1,144 @@
+"""Programs to and from files, in any form."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from os import PathLike
+from pathlib import Path
+
+from anetools import binary
+from anetools.arrays import Array
+from anetools.binary.ident import MAKER
+from anetools.errors import AneError, AneWarning
+from anetools.files import ArchiveWriter, Outputs, is_foreign_archive, read_bounded
+from anetools.listing.forms import in_form
+from anetools.listing.link import link
+from anetools.listing.model import Listing
+from anetools.program import Bytes, Program
+from anetools.text.encoding import decode, encoding_of
+from anetools.text.writer import yaml_lines
+
+StrPath = str | PathLike[str]
+_SIDECAR_MARK = b"anetools sidecar"
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Put a file's name before any error."""
+    try:
+        yield
+    except AneError as error:
+        error.args = (f"{source}: {error}",)
+        raise
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise AneError(f"{source}: {error.strerror or error}") from None
+
+
+def read_file(path: StrPath) -> bytes:
+    with Path(path).open("rb") as stream:
+        return read_bounded(stream)
+
+
+def parse(data: bytes, folder: Path, allowed: Sequence[Path] = ()) -> Program | Listing:
+    """A binary as a Program, and YAML as a Listing. Array paths count from `folder`."""
+    if encoding_of(data) is None:
+        return binary.read(data)
+    # Only YAML needs these, and they take a tenth of a short command's time.
+    from anetools.text import parser
+    from anetools.text.arrays import ArrayReader
+    from anetools.text.reader import read_listing
+
+    with parser.without_collector():
+        return read_listing(parser.parse(decode(data)), ArrayReader(folder, allowed))
+
+
+def as_program(parsed: Program | Listing) -> Program:
+    if isinstance(parsed, Program):
+        return parsed
+    program = link(parsed)
+    # A patch may land on anything, so only the bytes say what the program is.
+    return binary.read(binary.write(program).tobytes()) if program.container.patches else program
+
+
+def load(source: StrPath | bytes, *, allow_dirs: Iterable[StrPath] = ()) -> Program:
+    """Read an .hwx, a .ane, a raw task stream or YAML, told from the content.
+
+    `source` is a path, or the file's bytes. YAML may name arrays inside its own folder (for bytes, the
+    current one) and inside `allow_dirs`.
+    """
+    allowed = [Path(each) for each in allow_dirs]
+    if isinstance(source, bytes):
+        return as_program(parse(source, Path(), allowed))
+    with naming(source):
+        return as_program(parse(read_file(source), Path(source).parent, allowed))
+
+
+def save(program: Program, path: StrPath, *, format: str | None = None) -> None:
+    """Write a program in its own form, or as `format`: hwx, ane, raw or yaml. A .yaml name implies yaml.
+
+    YAML's large arrays go to an .npz beside it. Nothing is replaced until all is written.
+    """
+    path = Path(path)
+    if format == "yaml" or (format is None and path.suffix.lower() in (".yaml", ".yml")):
+        save_yaml(program, path)
+    else:
+        program = in_form(program, format or program.form)
+        note_misleading_name(path, program.form)
+        save_chunks(binary.write(program).chunks(), path)
+
+
+def note_misleading_name(path: Path, form: str) -> None:
+    """A suffix never changes the form, since that may renumber BARs."""
+    named = {".hwx": "hwx", ".ane": "ane", ".anec": "ane"}.get(path.suffix.lower(), form)
+    if named != form:
+        warnings.warn(
+            f"{path} is written in {form} form; ask for the format {named} to convert it", AneWarning, stacklevel=3
+        )
+
+
+def save_chunks(chunks: Iterable[Bytes], path: Path) -> None:
+    with Outputs() as outputs:
+        outputs.open(path).writelines(chunks)
+
+
+def save_yaml(program: Program, path: Path, everything: bool = False, digest: bool = False) -> None:
+    sidecar_path = (
+        path.with_name(path.name + ".npz") if path.suffix.lower() == ".npz" else path.parent / f"{path.stem}.npz"
+    )
+    with Outputs() as outputs, ExitStack() as stack:
+        archives: list[ArchiveWriter] = []
+
+        def store(name: str, array: Array) -> str:
+            if not archives:
+                if is_foreign_archive(sidecar_path, _SIDECAR_MARK):
+                    raise AneError(
+                        f"{sidecar_path}: not our sidecar, so it is not replaced; choose another name with -o"
+                    )
+                archives.append(stack.enter_context(ArchiveWriter(outputs.open(sidecar_path), _SIDECAR_MARK)))
+            archives[0].add(name, array)
+            return f"{sidecar_path.name}:{name}"
+
+        is_device = path.exists() and not path.is_file()
+        lines = yaml_lines(program, None if is_device else store, everything, digest)
+        outputs.open(path).writelines(f"{line}\n".encode() for line in lines)
+
+
+def may_replace(path: Path, chunks: Sequence[Bytes]) -> bool:
+    """Whether a name that the user did not give may take these bytes: an Apple-compiled file cannot be made again."""
+    if not path.exists():
+        return True
+    old, at = read_file(path), 0
+    for chunk in chunks:
+        if not old.startswith(chunk, at):
+            break
+        at += len(chunk)
+    else:
+        if at == len(old):
+            return True
+    try:
+        program = binary.read(old)
+    except AneError:
+        return False
+    return program.form == "hwx" and (program.container.ident is None or MAKER in program.container.ident)

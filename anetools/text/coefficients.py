@@ -1,0 +1,199 @@
+"""Constant blocks in YAML: a task's coefficients as what they are, and the top-level named blocks."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from math import prod
+
+import numpy as np
+
+from anetools.arrays import Array, squeezed
+from anetools.errors import AneWarning, one_of
+from anetools.listing.model import Constant, Digest, packed, stored_layout
+from anetools.operation.layout import Layout
+from anetools.operation.packing import ARRAYS, Coefficients, needed_arrays
+from anetools.operation.table import CONTROL_FIELDS, HALVES, Table
+from anetools.program import Patch
+from anetools.specs.coefficients import ENTRIES, INDEX_MODE
+from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR
+from anetools.text import arrays
+from anetools.text.arrays import BYTE_KEYS, ArrayReader, Sidecar
+from anetools.text.nodes import Node
+from anetools.text.scalars import field_text, field_value, float_bits, float_text
+
+TABLE_KEYS = (*HALVES, "index_scale", *(field.name for field in CONTROL_FIELDS), "entries", "padding")
+_COEFFICIENT_KEYS = ("table", *ARRAYS)
+_PLACEMENT_KEYS = ("bar", "offset")
+_ENABLED_BY = {
+    "table": "ne.mac_cfg.nonlinear_mode: lut",
+    "palette": "ne.kernel_cfg.palettized_en",
+    "scale": "ne.mac_cfg.post_scale_mode",
+    "bias": "ne.mac_cfg.bias_mode",
+    "weights": "ne.mac_cfg.kernel_mode: weights",
+}
+_UNBOUNDED = {"x_low": 0xFC00, "y_low": 0xFC00, "x_high": 0x7C00, "y_high": 0x7C00}
+
+
+def table_fields(table: Table) -> dict[str, str]:
+    """All but the entries."""
+    control = {
+        f.name: field_text(f, f.get(table.control)) for f in CONTROL_FIELDS if f.kind.codes or table.control & f.mask
+    }
+    fields = (
+        control | {"index_scale": str(table.index_scale)} | {name: float_text(getattr(table, name)) for name in HALVES}
+    )
+    return fields | ({"padding": f'"{table.padding.hex()}"'} if any(table.padding) else {})
+
+
+def read_table(node: Node, reader: ArrayReader) -> Table:
+    fields = node.fields(TABLE_KEYS, ("entries",))
+    entries = reader.read(fields["entries"], "float16").reshape(-1)
+    if len(entries) != ENTRIES:
+        fields["entries"].fail(f"found {len(entries)} entries, expected {ENTRIES}")
+    halves, control = {name: _UNBOUNDED.get(name, 0) for name in HALVES}, INDEX_MODE.put(0, 0)
+    padding = bytes(Table._field_defaults["padding"])
+    for name, each in fields.items():
+        with each.blamed():
+            if name in halves:
+                halves[name] = float_bits(each.text())
+            elif name == "padding":
+                if len(given := bytes.fromhex(each.text())) > len(padding):
+                    each.fail(f"found {len(given)} bytes, expected at most {len(padding)}")
+                padding = given.ljust(len(padding), b"\0")
+            for field in (field for field in CONTROL_FIELDS if field.name == name):
+                control = field.put(control, field_value(field, each.text()))
+    scale = fields["index_scale"].integer(-0x8000, 0x7FFF) if "index_scale" in fields else 0
+    words = tuple(entries.view(np.uint16).tolist())
+    return Table(entries=words, index_scale=scale, control=control, padding=padding, **halves)
+
+
+def placement_fields(constant: Constant, usual_bar: int) -> dict[str, str]:
+    fields = {} if constant.bar == usual_bar else {"bar": str(constant.bar)}
+    fields |= {} if constant.offset is None else {"offset": hex(constant.offset)}
+    offsets = constant.stream_offsets if constant.layout else None
+    return fields | ({} if offsets is None else {"streams": f"[{', '.join(map(hex, offsets))}]"})
+
+
+def coefficient_lines(
+    constant: Constant, name: str, usual_bar: int, indent: str, sidecar: Sidecar | None
+) -> Iterator[str]:
+    """`name` starts the names of its arrays in the sidecar."""
+    yield from (f"{indent}{key}: {text}" for key, text in placement_fields(constant, usual_bar).items())
+    for key, value in constant.contents().items():
+        if isinstance(value, Table):
+            yield f"{indent}table:"
+            yield from (f"{indent}  {field}: {text}" for field, text in table_fields(value).items())
+            rows = (", ".join(map(float_text, value.entries[at : at + 11])) for at in range(0, ENTRIES, 11))
+            yield f"{indent}  entries: [" + f",\n{indent}            ".join(rows) + "]"
+        else:
+            yield f"{indent}{key}:{arrays.array_text(value, f'{name}.{key}', sidecar, indent + '  ')}"
+
+
+def data_text(constant: Constant, sidecar: Sidecar | None) -> str:
+    """A block of plain data, as a flow mapping."""
+    placement = "".join(f"{key}: {text}, " for key, text in placement_fields(constant, CONSTANTS_BAR).items())
+    data, name = constant.contents()["data"], f"constants.{constant.name}"
+    if isinstance(data, Digest):
+        return f"{{{placement}array:{arrays.array_text(data, name, None)}}}"
+    if constant.is_zero:
+        return f"{{{placement}zeros: {constant.size:#x}}}"
+    return f"{{{placement}{arrays.bytes_text(constant.pieces[0].data, name, sidecar, constant.dtype)}}}"
+
+
+class ConstantReader:
+    """A named block of coefficients is packed for each layout that uses it."""
+
+    def __init__(self, named: Mapping[str, Node], reader: ArrayReader, is_digest: bool) -> None:
+        self.named, self.reader, self.is_digest = named, reader, is_digest
+        self.made: dict[tuple[str, Layout | None], Constant] = {}
+
+    def _node(self, user: Node, name: str) -> Node:
+        return self.named[name] if name in self.named else user.fail(f"constant: {one_of(name, self.named)}")
+
+    def data(self, user: Node, name: str) -> Constant:
+        if (name, None) not in self.made:
+            node = self._node(user, name)
+            fields = node.fields((*BYTE_KEYS, *_PLACEMENT_KEYS))
+            constant = Constant(_bar(fields, CONSTANTS_BAR), (), 0, name=name, offset=_offset(fields))
+            if self.is_digest and "array" in fields:
+                constant.digested = {"data": arrays.read_digest(fields["array"])}
+            elif fields.keys() - set(_PLACEMENT_KEYS) == {"zeros"}:
+                constant.size = fields["zeros"].integer(0, 1 << 48)
+            else:
+                data = self.reader.bytes_of(node, fields)
+                constant.pieces, constant.size = (Patch(0, data),), len(data)
+            self.made[name, None] = constant
+        return self.made[name, None]
+
+    def unused(self) -> tuple[Constant, ...]:
+        used, constants = {name for name, _ in self.made}, []
+        for name, node in sorted(self.named.items()):
+            if name not in used and any(key.lower() in _COEFFICIENT_KEYS for key in node.entries()):
+                warnings.warn(
+                    f"constants.{name}: no task uses these coefficients, so they are left out", AneWarning, stacklevel=2
+                )
+            elif name not in used:
+                constants.append(self.data(node, name))
+        return tuple(constants)
+
+    def coefficients(self, node: Node, layout: Layout | None, usual_bar: int) -> Constant | None:
+        """A task's `coefficients`: its own, or the name of a shared block."""
+        if not isinstance(node.value, str):
+            return self._pack(node, layout, usual_bar)
+        shared = self._node(node, node.value)
+        key = (node.value, layout and stored_layout(layout, () if "streams" in shared.entries() else None))
+        if key not in self.made and (constant := self._pack(shared, layout, CONSTANTS_BAR)):
+            constant.name, self.made[key] = node.value, constant
+        return self.made.get(key)
+
+    def _pack(self, node: Node, layout: Layout | None, usual_bar: int) -> Constant | None:
+        fields = node.fields((*_COEFFICIENT_KEYS, *_PLACEMENT_KEYS, "streams"))
+        offsets = fields["streams"].integers(0, 0xFFFFFFFF) if "streams" in fields else None
+        layout = None if layout is None or (layout.aligned and not layout.table) else stored_layout(layout, offsets)
+        needed = needed_arrays(layout) if layout else []
+        for name in _COEFFICIENT_KEYS:
+            if name in needed and name not in fields:
+                node.fail(f"found no {name}, which {_ENABLED_BY[name]} asks for")
+            if name in fields and name not in needed:
+                where = ".".join(map(str, node.path)).replace(".coefficients", "", 1)
+                warnings.warn(
+                    f"{where}: the {name} is left out, since {_ENABLED_BY[name]} is not set", AneWarning, stacklevel=2
+                )
+        if layout is None:
+            return None
+        table = read_table(fields["table"], self.reader) if layout.table else None
+        if self.is_digest:
+            contents = {
+                name: table if name == "table" and table else arrays.read_digest(fields[name]) for name in needed
+            }
+            pieces = tuple(Patch(offset, b"") for offset in offsets or ())
+            return Constant(_bar(fields, usual_bar), pieces, 0, layout, offset=_offset(fields), digested=contents)
+        found = {name: self._array(fields[name], name, layout) for name in needed if name != "table"}
+        with node.blamed():
+            constant = packed(
+                _bar(fields, usual_bar),
+                layout,
+                Coefficients(table, found.get("palette"), found.get("scale"), found.get("bias"), found.get("weights")),
+                offsets,
+            )
+        constant.offset = _offset(fields)
+        return constant
+
+    def _array(self, node: Node, name: str, layout: Layout) -> Array:
+        array = self.reader.read(node, layout.weights if name in ("weights", "palette") else "float16")
+        shapes = layout.shapes(name)
+        for shape in shapes:
+            is_by_channel = array.shape == (shape[0], prod(shape[1:]))
+            if is_by_channel or squeezed(array.shape) == squeezed(shape):
+                return array.reshape(shape)
+        node.fail(f"found shape {list(array.shape)}, expected {list(shapes[0])} for the task's registers")
+
+
+def _bar(fields: Mapping[str, Node], usual: int) -> int:
+    bar = fields["bar"].integer(0, 255) if "bar" in fields else usual
+    if bar != CONSTANTS_BAR and bar <= SCRATCH_BAR and "bar" in fields:
+        fields["bar"].fail(f"found {bar}, expected 1 for __const, or 4 and up for a kernel segment")
+    return bar if bar > SCRATCH_BAR else CONSTANTS_BAR
+
+
+def _offset(fields: Mapping[str, Node]) -> int | None:
+    return fields["offset"].integer(0, 0xFFFFFFFF) if "offset" in fields else None

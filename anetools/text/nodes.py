@@ -1,0 +1,144 @@
+"""A place in a parsed document, which converts its text by the type that the reader expects there."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from anetools.errors import AneError, one_of
+
+Path = tuple[str | int, ...]
+
+_INTEGER = re.compile(r"[-+]?(0x[0-9a-f_]{1,40}|0o[0-7_]{1,60}|0b[01_]{1,140}|[0-9][0-9_]{0,40})", re.ASCII)
+_REAL = re.compile(r"[-+]?(([0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(e[-+]?[0-9]+)?|\.?inf(inity)?|\.?nan)", re.ASCII)
+_OCTAL_OR_DECIMAL = re.compile(r"[-+]?0[0-9_]*[0-9]", re.ASCII)
+_STEP = re.compile(r"\[(-?\d{1,9})\]|\.?([^.\[\]]+)")
+BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_NOTHING = ("", "~", "null")
+
+
+class SourceError(AneError):
+    """Wrong YAML. Whoever has the text turns the path into a line."""
+
+    def __init__(self, path: Path, problem: str) -> None:
+        name = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+        super().__init__(f"{name}: {problem}" if name else problem)
+        self.path = path
+
+
+def split_path(path: str) -> Path:
+    steps = list(_STEP.finditer(path.strip()))
+    if not steps or "".join(step[0] for step in steps) != path.strip():
+        raise AneError(f"found the path {path!r}, expected one like tasks[0].ne.mac_cfg.op_mode")
+    return tuple(step[2] if step[1] is None else int(step[1]) for step in steps)
+
+
+def _unambiguous(text: str) -> str:
+    text = text.strip().lower()
+    if _OCTAL_OR_DECIMAL.fullmatch(text) and text.strip("+-0_"):
+        raise ValueError(
+            f"found {text[:40]}, which YAML reads as octal or as decimal; drop the leading zero, or write 0o or 0x"
+        )
+    return text
+
+
+def to_real(text: str) -> float:
+    """Raises ValueError with the reason."""
+    text = _unambiguous(text)
+    if len(text) <= 400 and _REAL.fullmatch(text):
+        return float(text.replace("_", "").replace(".i", "i").replace(".n", "n"))
+    if _INTEGER.fullmatch(text) and text.strip("_")[-1] not in "xo":
+        return float(int(text.replace("_", ""), 0))
+    hint = "; the decimal mark is a point" if re.fullmatch(r"-?\d+,\d+", text) else ""
+    raise ValueError(f"found {text[:40]!r}, expected a number{hint}")
+
+
+def to_integer(text: str) -> int:
+    plain = _unambiguous(text)
+    try:
+        if _INTEGER.fullmatch(plain):
+            return int(plain.replace("_", ""), 0)
+        if (real := to_real(plain)).is_integer() and abs(real) < 2**53:
+            return int(real)
+    except ValueError:
+        pass
+    raise ValueError(f"found {text[:40]!r}, expected a whole number")
+
+
+class Node:
+    __slots__ = ("path", "value")
+
+    def __init__(self, value: Any, path: Path = ()) -> None:
+        self.value, self.path = value, path
+
+    def fail(self, problem: str) -> NoReturn:
+        raise SourceError(self.path, problem)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Give this place to an error that has none."""
+        try:
+            yield
+        except SourceError:
+            raise
+        except (AneError, ValueError) as error:
+            self.fail(str(error))
+
+    def _expect(self, kind: type, what: str) -> Any:
+        if isinstance(self.value, kind):
+            return self.value
+        if kind is not str and isinstance(self.value, str) and self.value.lower() in _NOTHING:
+            return kind()
+        found = (
+            repr(self.value[:40])
+            if isinstance(self.value, str)
+            else "a list"
+            if isinstance(self.value, list)
+            else "a mapping"
+        )
+        self.fail(f"found {found}, expected {what}")
+
+    def entries(self) -> dict[str, "Node"]:
+        """A mapping whose keys are the user's own names."""
+        return {key: Node(value, (*self.path, key)) for key, value in self._expect(dict, "a mapping").items()}
+
+    def fields(self, allowed: Collection[str], required: Collection[str] = ()) -> dict[str, "Node"]:
+        """A mapping with known keys, in any letter case."""
+        result = {}
+        for key, value in self._expect(dict, "a mapping").items():
+            name = key if key in allowed else key.strip().lower()
+            node = Node(value, (*self.path, name))
+            if name not in allowed:
+                node.fail(f"unknown key: {one_of(key, allowed)}")
+            if name in result:
+                node.fail(f"found the key {key!r} a second time, expected each key once")
+            result[name] = node
+        for name in required:
+            if name not in result:
+                self.fail(f"found no {name!r}, which is required")
+        return result
+
+    def items(self) -> list["Node"]:
+        return [Node(value, (*self.path, at)) for at, value in enumerate(self._expect(list, "a list"))]
+
+    def text(self) -> str:
+        return str(self._expect(str, "text"))
+
+    def choice(self, allowed: Collection[str]) -> str:
+        name = self.text().strip().lower()
+        return name if name in allowed else self.fail(one_of(self.text(), allowed))
+
+    def flag(self) -> bool:
+        return BOOLEANS[self.choice(BOOLEANS)]
+
+    def real(self) -> float:
+        with self.blamed():
+            return to_real(self._expect(str, "a number"))
+
+    def integer(self, low: int = 0, high: int = (1 << 64) - 1) -> int:
+        with self.blamed():
+            value = to_integer(self._expect(str, "a whole number"))
+        return value if low <= value <= high else self.fail(f"found {value}, expected {low} to {high}")
+
+    def integers(self, low: int = 0, high: int = (1 << 64) - 1) -> tuple[int, ...]:
+        return tuple(item.integer(low, high) for item in self.items())

@@ -1,0 +1,127 @@
+"""A convolution's coefficients and options, checked and in the chip's formats."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from anetools._limits import enforce
+from anetools.arrays import Array, chip_array, squeezed
+from anetools.errors import AneError, one_of
+from anetools.lowering.activations import Activation, resolve
+from anetools.operation.layout import Pair
+from anetools.operation.packing import bits_of
+from anetools.operation.table import half
+from anetools.program import ELEMENT_SIZES
+
+
+class FilterOptions(TypedDict, total=False):
+    """The result is activation((sum + bias * 2**bias_shift) * scale * 2**-right_shift)."""
+
+    activation: str | Activation | None
+    scale: ArrayLike | None  # one number, or one for each output channel
+    bias_shift: int
+    right_shift: int
+    input_relu: bool
+    weight_format: str  # float16, int8 or uint8
+    palette_bits: int  # 4 or 8: store each weight as an index among the weights' distinct values
+    sparse: bool  # by default under a stride, as Apple's compiler chooses
+    dtype: str  # of the result
+
+
+class Filter(NamedTuple):
+    weights: Array  # [out, phase row, phase column, in, rows, columns]
+    bias: Array | None
+    scale: Array | float
+    activation: Activation | None
+    palette: Array | None
+    sparse: bool | None
+    bias_shift: int
+    right_shift: int
+    input_relu: bool
+
+
+def known_dtype(name: str, dtype: str) -> str:
+    if dtype not in ELEMENT_SIZES:
+        raise AneError(f"{name}: {one_of(dtype, ELEMENT_SIZES)}")
+    return dtype
+
+
+def chip_number(name: str, value: ArrayLike) -> float:
+    return half(int(bits_of(chip_array(name, value).reshape(1))[0]))
+
+
+def weight_array(values: ArrayLike, axes: Sequence[str], options: FilterOptions) -> Array:
+    """Weights with these axes. A 1x1 kernel's two may be left off."""
+    weights = chip_array("weights", values, known_dtype("weight_format", options.get("weight_format", "float16")))
+    if weights.ndim == 2 and len(axes) == 4:
+        weights = weights[..., None, None]
+    if weights.ndim != len(axes):
+        raise AneError(f"weights: found shape {list(weights.shape)}, expected [{', '.join(axes)}]")
+    return weights
+
+
+def shaped(name: str, values: ArrayLike, shape: Sequence[int]) -> Array:
+    """One number for all, or an array of this shape but for axes of extent 1."""
+    array = chip_array(name, values)
+    if array.size != 1 and squeezed(array.shape) != squeezed(shape):
+        raise AneError(f"{name}: found shape {list(array.shape)}, expected {squeezed(shape) or [1]}")
+    return np.broadcast_to(array.reshape(()), shape) if array.size == 1 else array.reshape(shape)
+
+
+def require_known(options: Mapping[str, object], known: type) -> None:
+    for name in options.keys() - known.__annotations__.keys():
+        raise AneError(f"option: {one_of(name, known.__annotations__)}")
+
+
+def make_filter(weights: Array, bias: ArrayLike | None, options: FilterOptions) -> Filter:
+    require_known(options, FilterOptions)
+    activation, given = resolve(options.get("activation")), options.get("scale")
+    scale = np.asarray(1.0 if given is None else given)
+    scale = scale * activation._before if activation and activation._before != 1 else scale
+    palette, bits = None, options.get("palette_bits", 0)
+    if bits:
+        distinct = np.unique(bits_of(weights))
+        if bits not in (4, 8) or len(distinct) > 1 << bits:
+            raise AneError(
+                f"palette_bits: found {bits} for {len(distinct)} distinct weights, expected 4 (to 16) or 8 (to 256)"
+            )
+        palette = np.pad(distinct, (0, (1 << bits) - len(distinct)), "edge").view(weights.dtype)
+    return Filter(
+        weights,
+        None if bias is None else shaped("bias", bias, weights.shape[:1]),
+        chip_number("scale", scale) if scale.ndim == 0 else shaped("scale", scale, weights.shape[:1]),
+        activation,
+        palette,
+        options.get("sparse"),
+        options.get("bias_shift", 0),
+        options.get("right_shift", 0),
+        options.get("input_relu", False),
+    )
+
+
+def dilated(weights: Array, dilation: Pair) -> Array:
+    """No register holds a dilation: the filter gets zeros between its taps."""
+    if dilation == (1, 1):
+        return weights
+    size = [(extent - 1) * step + 1 for extent, step in zip(weights.shape[2:], dilation, strict=True)]
+    enforce("array_size", weights[..., 0, 0].nbytes * size[0] * size[1], "bytes of dilated weights")
+    spread = np.zeros((*weights.shape[:2], *size), weights.dtype)
+    spread[..., :: dilation[0], :: dilation[1]] = weights
+    return spread
+
+
+def split_into_phases(weights: Array, groups: int, stride: Pair, padding: Pair) -> tuple[Array, Pair]:
+    """A transposed convolution's [in, out / groups, kh, kw] as a plain filter for each phase, and their padding."""
+    inputs, outputs = weights.shape[:2]
+    by_output = weights.reshape(groups, inputs // groups, outputs, *weights.shape[2:]).swapaxes(1, 2)
+    by_output = np.pad(by_output.reshape(groups * outputs, -1, *weights.shape[2:]), [(0, 0), (0, 0), (0, 1), (0, 1)])
+    taps, before = [], []
+    for size, step, pad in zip(weights.shape[2:], stride, padding, strict=True):
+        # Output y * step + phase takes input y + d through tap phase + pad - d * step.
+        before.append(max((size - 1 - pad) // step, 0))
+        tap = np.arange(step)[:, None] + pad - step * np.arange(-before[-1], (step - 1 + pad) // step + 1)
+        taps.append(np.where((tap >= 0) & (tap < size), tap, size))
+    phased = by_output[:, :, taps[0][:, None, :, None], taps[1][None, :, None, :]]
+    return np.moveaxis(phased, 1, 3), (before[0], before[1])

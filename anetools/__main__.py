@@ -1,0 +1,3 @@
+from anetools.cli import main
+
+main()

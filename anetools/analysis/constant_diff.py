@@ -1,0 +1,90 @@
+"""Differences between two constant blocks: tables by entry, and arrays in summary."""
+
+from collections.abc import Hashable, Iterator
+from zlib import crc32
+
+import numpy as np
+
+from anetools.analysis.difference import Difference, changed
+from anetools.arrays import Array
+from anetools.listing.model import Constant, Digest
+from anetools.operation.packing import bits_of
+from anetools.operation.strided import tiles
+from anetools.operation.table import Table
+from anetools.text.coefficients import table_fields
+from anetools.text.scalars import float_text
+
+
+def fingerprint(constant: Constant | None) -> Hashable:
+    """Cheap, and equal for equal blocks."""
+    if constant is None or constant.digested is not None:
+        return constant and tuple(
+            each for each in (constant.digested or {}).values() if isinstance(each, Table | Digest)
+        )
+    return constant.size, *(crc32(piece.data) for piece in constant.pieces)
+
+
+def _same_bytes(old: Constant, new: Constant) -> bool:
+    if old.digested is not None or (old.layout, old.size, len(old.pieces)) != (new.layout, new.size, len(new.pieces)):
+        return False
+    arrays = (
+        (np.frombuffer(a.data, np.uint8), np.frombuffer(b.data, np.uint8))
+        for a, b in zip(old.pieces, new.pieces, strict=True)
+    )
+    return all(
+        len(a) == len(b) and all((a[tile] == b[tile]).all() for tile in tiles(a.shape, 1 << 22)) for a, b in arrays
+    )
+
+
+def constant_differences(path: str, kind: str, old: Constant | None, new: Constant | None) -> Iterator[Difference]:
+    if old and new and _same_bytes(old, new):
+        return
+    before, after = (constant.contents() if constant else {} for constant in (old, new))
+    for name in {**before, **after}:
+        a, b = before.get(name), after.get(name)
+        where = path if name == "data" else f"{path}.{name}"
+        # The weights are compared as values, so a palette only says how they are stored.
+        class_of = "hint" if name == "palette" else kind
+        if isinstance(a, Table) and isinstance(b, Table):
+            yield from changed(f"{where}.", class_of, _table(a), _table(b))
+        elif isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and (a.shape, a.dtype) == (b.shape, b.dtype):
+            if name == "data" and old and old.dtype == "float16" and a.size % 2 == 0:
+                a, b = (np.ascontiguousarray(each).view(np.float16) for each in (a, b))
+            yield from _array_difference(where, class_of, a, b)
+        elif _described(a) != _described(b):
+            yield Difference(where, class_of, _described(a), _described(b))
+
+
+def _table(table: Table) -> dict[str, str]:
+    return table_fields(table) | {f"entries[{at}]": float_text(bits) for at, bits in enumerate(table.entries)}
+
+
+def _described(value: Table | Array | Digest | None) -> str | None:
+    if isinstance(value, Digest):
+        return f"{list(value.shape)} sha256 {value.sha256}"
+    if isinstance(value, Table):
+        return "a table"
+    return None if value is None else f"{value.dtype} {list(value.shape)}"
+
+
+@np.errstate(invalid="ignore")
+def _array_difference(path: str, kind: str, old: Array, new: Array) -> Iterator[Difference]:
+    count, largest, where = 0, -1.0, (0,) * old.ndim
+    for tile in tiles(old.shape, 1 << 20) if old.size else ():
+        a, b = old[tile], new[tile]
+        differs = bits_of(a) != bits_of(b)
+        if differs.any():
+            count += int(np.count_nonzero(differs))
+            change = np.where(differs, np.nan_to_num(np.abs(a.astype(np.float32) - b), nan=np.inf, posinf=np.inf), -1)
+            if change.max() > largest:
+                inner = np.unravel_index(change.argmax(), change.shape)
+                largest, where = (
+                    float(change.max()),
+                    tuple(int(each.start + at) for each, at in zip(tile, inner, strict=True)),
+                )
+    if count:
+        values = (
+            float_text(int(bits_of(each)[where])) if each.itemsize == 2 else str(each[where]) for each in (old, new)
+        )
+        note = f"{count} of {old.size} changed; the largest change is {largest:.4g}, at {list(where)}"
+        yield Difference(path, kind, next(values), next(values), note)

@@ -1,0 +1,153 @@
+"""The rules that do not stop the emulator: what hangs a device, and the limits of Apple's compiler."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from anetools.binary.driver import slots
+from anetools.emulator.arithmetic import widen
+from anetools.operation.buffers import Buffer
+from anetools.operation.decode import SHAPE
+from anetools.operation.faults import Fault
+from anetools.operation.model import CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, View
+from anetools.operation.neural import OUTPUTS
+from anetools.operation.packing import Coefficients
+from anetools.operation.ports import FIRST, PORTS, Port
+from anetools.operation.window import POSITIONS, SIZE
+from anetools.program import ROW_ALIGNMENT, Program, Tensor, align
+from anetools.specs import driver
+from anetools.specs.generations import Generation
+
+_ADDRESS_WINDOW = 7 << 29
+_MOST_EXTENT, _MOST_CHANNELS = 16384, 65536
+_WIDEST_KERNEL, _TALLEST_KERNEL = 13, 29
+_MOST_WEIGHT_BYTES = 16 << 20
+_ACCUMULATOR = 32768
+_WIDEST_TILE = 0x100  # bytes; in compiler output each step of sh_min halves it
+
+
+def program_faults(program: Program) -> Iterator[Fault]:
+    for slot, tensor in slots(program).items() if program.form == "ane" else ():
+        if tensor.is_output and slot != tensor.bar:
+            writers = (
+                at
+                for at, task in enumerate(program.tasks)
+                if task.get(program.chip, "header.bases.wbase") == tensor.bar
+            )
+            expected = f"BAR {slot}, where the driver's library takes the output from"
+            yield Fault("driver-output-bar", "header.bases.wbase", f"BAR {tensor.bar}", expected, next(writers, 0))
+    for tensor in program.tensors:
+        path = f"{'outputs' if tensor.is_output else 'inputs'}.{tensor.name}"
+        if program.chip.traits.linked and tensor.bar >= driver.BARS:
+            yield Fault("bar-slots", f"{path}.bar", str(tensor.bar), f"under {driver.BARS}")
+        for extent, stride in zip(tensor.shape[:3], tensor.strides, strict=False):
+            if extent > 1 and stride % ROW_ALIGNMENT:
+                yield Fault("tensor-layout", f"{path}.strides", str(stride), f"a multiple of {ROW_ALIGNMENT}")
+    total = program.scratch + sum(tensor.size for tensor in program.tensors) + sum(map(len, program.constants.values()))
+    if total > _ADDRESS_WINDOW:
+        yield Fault("address-window", "scratch", f"{total} bytes of buffers", f"at most {_ADDRESS_WINDOW}")
+
+
+def task_faults(program: Program, index: int, operation: Operation, buffers: Mapping[int, Buffer]) -> Iterator[Fault]:
+    chip, engine = program.chip, operation.engine
+    for name, view in operation.ports:
+        tensor = buffers[view.space].tensor if view.space in buffers else None
+        if tensor and program.form != "raw":
+            yield from _row_stride(PORTS[name], view, tensor)
+        if (
+            view.space == L2
+            and name != "result"
+            and view.shape[CHANNEL] > 1
+            and 0 < view.strides[CHANNEL] < view.row_bytes
+        ):
+            yield _l2_stride(PORTS[name], view.strides[CHANNEL], view.row_bytes)
+    yield from _compiler_limits(chip, operation)
+    if not isinstance(engine, Neural):
+        return
+    task, source = program.tasks[index], operation.sources[0].view
+    if chip.traits.linked and not task.get(chip, "common.tile_cfg.tile_height"):
+        yield Fault("zero-tile", "common.tile_cfg.tile_height", "0", "at least 1: an M1 hangs on 0")
+    # The one fault in a staging area that is known to hang: a copy whose row is one tile, with too little room.
+    is_one_tile = source.row_bytes <= _WIDEST_TILE >> task.get(chip, "common.cfg.sh_min")
+    if chip.traits.linked and engine.mode == "copy" and source.in_dram and is_one_tile and source.interleave == 1:
+        stride = task.get(chip, FIRST.l2_strides[CHANNEL])
+        if stride < source.row_bytes:
+            yield _l2_stride(FIRST, stride, source.row_bytes)
+    is_runtime = engine.kernel and engine.kernel.streams and engine.kernel.space not in program.constants
+    if chip.traits.linked and is_runtime and (batch := operation.shape[GROUP] * operation.shape[DEPTH]) > 1:
+        yield Fault("runtime-batch", SHAPE[GROUP], str(batch), "1 with runtime weights")
+    if engine.mode == "copy" and engine.scale == 16 and engine.activation == "none":
+        yield Fault("slice-gain", "ne.post_scale.scale", "16", "1, or inputs of magnitude at most 4094")
+
+
+def _l2_stride(port: Port, stride: int, row: int) -> Fault:
+    return Fault("l2-stride", port.l2_strides[CHANNEL], str(stride), f"at least the row's {align(row, 16)} bytes")
+
+
+def _row_stride(port: Port, view: View, tensor: Tensor) -> Iterator[Fault]:
+    """A view may take rows as channels, skip rows or cut them up. Whole rows must still start where the tensor's do."""
+    _, _, rows, columns = tensor.shape
+    pitch = tensor.strides[2]
+    for axis in (ROW, CHANNEL, DEPTH, GROUP):
+        stride = view.strides[axis]
+        overlaps = 0 < stride < view.row_bytes
+        is_between_rows = pitch and view.shape[COLUMN] == columns and stride % pitch
+        skips_rows = (
+            axis == ROW and view.shape[ROW:] == (rows, columns) and rows > 1 and stride not in (0, *tensor.strides[:3])
+        )
+        if overlaps or is_between_rows or skips_rows:
+            yield Fault(
+                "row-stride",
+                port.dma_strides[axis],
+                str(stride),
+                f"{pitch}, as {tensor.name} has for its width of {columns}",
+            )
+            return
+
+
+def _compiler_limits(chip: Generation, operation: Operation) -> Iterator[Fault]:
+    engine, shape = operation.engine, operation.shape
+    extents = {
+        SHAPE[axis]: (shape[axis], _MOST_CHANNELS if axis == CHANNEL else _MOST_EXTENT)
+        for axis in range(DEPTH, COLUMN + 1)
+    }
+    if isinstance(engine, Neural):
+        extents[OUTPUTS] = engine.outputs, _MOST_CHANNELS
+        extents |= {path: (found, _MOST_EXTENT) for path, found in zip(POSITIONS, engine.window.positions, strict=True)}
+    for path, (found, most) in extents.items():
+        if found > most:
+            yield Fault("extent-limit", chip.path(path), str(found), f"at most {most}")
+    kernel = operation.kernel
+    if not kernel or not kernel.layout.weights or not engine.window:
+        return
+    (height, width), window = engine.window.size, engine.window
+    tallest = min(_TALLEST_KERNEL, shape[ROW] + 2 * window.padding[0])
+    if height > tallest:
+        yield Fault("kernel-limit", SIZE[0], str(height), f"at most {tallest}")
+    if width > _WIDEST_KERNEL and kernel.layout.weights == "float16":
+        yield Fault("kernel-limit", SIZE[1], str(width), f"at most {_WIDEST_KERNEL}")
+    if (size := sum(stream.size for stream in kernel.streams)) > _MOST_WEIGHT_BYTES:
+        yield Fault("weight-limit", "coefficients.weights", f"{size} bytes", f"at most {_MOST_WEIGHT_BYTES}")
+
+
+def numeric_faults(index: int, operation: Operation, coefficients: Coefficients) -> Iterator[Fault]:
+    weights = coefficients.weights
+    if weights is None or weights.dtype != np.float16 or operation.sources[0].view.dtype != "float16":
+        return
+    magnitudes = (weights.view(np.uint16) & 0x7FFF).reshape(len(weights), -1)
+    # Only a channel whose largest weight could do it is summed.
+    suspects = magnitudes[widen(magnitudes.max(axis=1).view(np.float16)) * magnitudes.shape[1] >= _ACCUMULATOR]
+    largest = max((float(widen(row.view(np.float16)).sum()) for row in suspects), default=0)
+    if largest >= _ACCUMULATOR:
+        found = f"weights whose magnitudes add up to {largest:g}"
+        yield Fault("accumulator-range", "coefficients.weights", found, f"under {_ACCUMULATOR}, or small inputs", index)
+    non_zero = np.count_nonzero(magnitudes)
+    subnormal = non_zero - np.count_nonzero(magnitudes >= 0x400)
+    if 2 * subnormal > non_zero:
+        yield Fault(
+            "tiny-weights",
+            "coefficients.weights",
+            f"{subnormal} weights under 2^-14",
+            f"at most half of the {non_zero}",
+            index,
+        )

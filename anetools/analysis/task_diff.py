@@ -1,0 +1,191 @@
+"""Differences between two tasks, each with its class."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from functools import cache
+
+from anetools.analysis.constant_diff import fingerprint
+from anetools.analysis.difference import Difference, changed
+from anetools.listing.link import linked_task
+from anetools.listing.model import Entry, Listing
+from anetools.listing.stream_fields import derived_mask
+from anetools.operation.buffers import Names
+from anetools.operation.canonical import Canonical, canonical
+from anetools.operation.decode import decode
+from anetools.operation.faults import Fault, Refused
+from anetools.operation.model import Operation
+from anetools.operation.summary import action, summarise
+from anetools.program import Task
+from anetools.specs.fields import BINDING, HINT, LINK, UNRULED, Field, Register
+from anetools.text.registers import UNKNOWN_BITS, framing_fields, reference_text
+from anetools.text.scalars import field_text
+
+_FRAMING_LINKS = ("offset", "next_size", "task_size")
+
+
+class Side:
+    """One program of the two. Tasks are decoded only where they differ."""
+
+    def __init__(self, listing: Listing, names: Names) -> None:
+        self.listing, self.chip, self.names = listing, listing.frame.chip, names
+        self.operation, self.form = cache(self._operation), cache(self._form)
+
+    def task(self, index: int) -> Task:
+        """With every block at offset 0, since where a block lies is no part of what a task does."""
+        entry = self.listing.entries[index]
+        references = {path: each._replace(delta=max(each.delta, 0)) for path, each in entry.references.items()}
+        return linked_task(self.chip, entry._replace(references=references), defaultdict(int))
+
+    def decoded(self, task: Task) -> Operation | Fault:
+        try:
+            return decode(self.chip, task)
+        except Refused as refusal:
+            return refusal.fault
+
+    def form_of(self, operation: Operation | Fault) -> Canonical | None:
+        return canonical(operation, self.names) if isinstance(operation, Operation) else None
+
+    def _operation(self, index: int) -> Operation | Fault:
+        return self.decoded(self.task(index))
+
+    def _form(self, index: int) -> Canonical | None:
+        return self.form_of(self.operation(index))
+
+    def summary(self, index: int) -> str:
+        return summarise(self.operation(index), self.names)
+
+    # Keys for alignment, from the strictest.
+
+    def content(self, index: int) -> Hashable:
+        entry = self.listing.entries[index]
+        return hash((*entry.task.words.values(), *entry.task.bars.values(), fingerprint(entry.coefficients)))
+
+    def work(self, index: int) -> Hashable:
+        """What it computes, wherever its operands lie."""
+        form = self.form(index) or {}
+        placed = (".space", ".base", ".strides", ".blocks")
+        return *(item for item in form.items() if not item[0].endswith(placed)), fingerprint(
+            self.listing.entries[index].coefficients
+        )
+
+    def function(self, index: int) -> Hashable:
+        return tuple((self.form(index) or {}).items())
+
+    def action(self, index: int) -> Hashable:
+        operation = self.operation(index)
+        return action(operation, self.names) if isinstance(operation, Operation) else None
+
+
+def function_differences(old: Side, i: int, new: Side, j: int) -> Iterator[Difference]:
+    """By what the tasks do, for when their registers cannot be compared."""
+    before, after = old.form(i), new.form(j)
+    if before is None or after is None:
+        yield Difference(f"tasks[{j}]", "unknown", old.summary(i), new.summary(j))
+    else:
+        yield from changed(f"tasks[{j}].operation.", "functional", before, after)
+
+
+def register_differences(old: Side, i: int, new: Side, j: int, same_form: bool) -> Iterator[Difference]:
+    a, b, path = old.listing.entries[i], new.listing.entries[j], f"tasks[{j}]"
+    judge, found = _Judge(old, i, new, j), []
+    if (a.task[:3], a.references, b.references) != (b.task[:3], {}, {}):
+        for address in sorted(
+            {*a.task.words, *b.task.words}, key=lambda address: (old.chip.register(address).block != "header", address)
+        ):
+            register = old.chip.register(address)
+            if (
+                (a.task.words.get(address), a.references) == (b.task.words.get(address), {})
+                and a.task[1:3] == b.task[1:3]
+                and not b.references
+            ):
+                continue
+            before, after = _fields(old, a, register), _fields(new, b, register)
+            if before is None or after is None:
+                words = (
+                    None if entry.task.words.get(address) is None else hex(entry.task.words[address])
+                    for entry in (a, b)
+                )
+                found.append(
+                    Difference(
+                        f"{path}.{register.path}",
+                        judge.of_register(register),
+                        next(words),
+                        next(words),
+                        "written on one side only",
+                    )
+                )
+                continue
+            for each in changed("", "", before, after):
+                kind = judge.of_field(register, each.path)
+                found.append(Difference(f"{path}.{register.path}.{each.path}", kind, each.old, each.new))
+    # Where the result goes is what a reader wants first.
+    yield from sorted(found, key=lambda each: not each.path.endswith(("wbase", "dst.base_lo.bar")))
+    if (found or old.names != new.names) and not any(each.kind == "functional" for each in found) and judge.differ:
+        yield from function_differences(old, i, new, j)
+    stored = [{k: v for k, v in framing_fields(entry.task).items() if same_form or k != "symbol"} for entry in (a, b)]
+    yield from changed(f"{path}.", "metadata", *stored)
+
+
+def _fields(side: Side, entry: Entry, register: Register) -> dict[str, str] | None:
+    word = entry.task.words.get(register.address)
+    if word is None:
+        return None
+    derived = derived_mask(side.chip, register.address, entry.coefficients is not None) & ~entry.task.pinned.get(
+        register.address, 0
+    )
+    fields = {f.name: "derived" if f.mask & derived else field_text(f, f.get(word)) for f in register.fields.values()}
+    fields |= {
+        f.name: reference_text(entry.references[p])
+        for f in register.fields.values()
+        if (p := f"{register.path}.{f.name}") in entry.references
+    }
+    bar = entry.task.bars.get(register.address)
+    return fields | {UNKNOWN_BITS: hex(word & register.unclaimed)} | ({} if bar is None else {"bar": str(bar)})
+
+
+class _Judge:
+    """A change is functional when the canonical forms differ and making that one change moves either of them."""
+
+    def __init__(self, old: Side, i: int, new: Side, j: int) -> None:
+        self.sides = ((old, i), (new, j))
+
+    @property
+    def differ(self) -> bool:
+        before, after = (side.form(index) for side, index in self.sides)
+        return before != after
+
+    def of_field(self, register: Register, name: str) -> str:
+        field: Field | None = register.fields.get(name)
+        if name == UNKNOWN_BITS or (field and field.role is UNRULED):
+            return "unknown"
+        if field and field.role in (HINT, LINK):
+            return "functional" if field.role is LINK and name in _FRAMING_LINKS else "hint"
+        if field and field.role is not BINDING:
+            return "functional" if self._matters(register.address, field.mask) else "hint"
+        bars = (
+            field.get(side.task(at).words[register.address]) if field else side.task(at).bars.get(register.address, 0)
+            for side, at in self.sides
+        )
+        old_name, new_name = (side.names[bar] for (side, _), bar in zip(self.sides, bars, strict=True))
+        is_selector = not field or field.width > 1
+        if is_selector and old_name == new_name:
+            return "binding"
+        return "functional" if self._matters(register.address, field.mask if field else 0) else "binding"
+
+    def of_register(self, register: Register) -> str:
+        if all(field.role is UNRULED for field in register.fields.values()):
+            return "unknown"
+        return "functional" if self._matters(register.address, 0xFFFFFFFF) else "hint"
+
+    def _matters(self, address: int, mask: int) -> bool:
+        forms = [side.form(index) for side, index in self.sides]
+        if forms[0] == forms[1]:
+            return forms[0] is None  # of two tasks that are not understood, nothing can be ruled out
+        for (side, index), (other, at), form in zip(self.sides, reversed(self.sides), forms, strict=True):
+            task, theirs = side.task(index), other.task(at)
+            default = 0 if side.chip.traits.linked else side.chip.defaults.get(address, 0)
+            word = task.words.get(address, default) & ~mask | theirs.words.get(address, default) & mask
+            bars = {**task.bars, **{a: theirs.bars[a] for a in (address,) if not mask and a in theirs.bars}}
+            if side.form_of(side.decoded(task._replace(words={**task.words, address: word}, bars=bars))) != form:
+                return True
+        return False

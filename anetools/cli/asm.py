@@ -1,0 +1,62 @@
+import sys
+from pathlib import Path
+
+import click
+
+from anetools import binary, storage
+from anetools.cli.common import FILE, allowed_folders, is_standard, load, naming, reads_programs
+from anetools.errors import AneError
+from anetools.listing.forms import in_form, with_payload_offset
+from anetools.program import FORMS
+
+_SUFFIXES = {"hwx": ".hwx", "ane": ".ane", "raw": ".bin"}
+
+
+@click.command("asm")
+@click.argument("program", type=FILE)
+@click.option(
+    "-o", "--output", type=FILE, help="By default PROGRAM's name with the form's suffix; - for standard output."
+)
+@click.option(
+    "--format", "form", type=click.Choice(FORMS, case_sensitive=False), help="By default the program's own form."
+)
+@click.option(
+    "--set", "edits", multiple=True, metavar="PATH=VALUE", help="Change a field, by its path in `ane disasm`."
+)
+@click.option(
+    "--payload-offset", type=click.Choice(("0x1000", "0x800")), help="Of a .ane file; eiln's libane reads 0x800."
+)
+@reads_programs
+def command(
+    program: Path, output: Path | None, form: str | None, edits: tuple[str, ...], payload_offset: str | None
+) -> None:
+    """Assemble YAML, or edit or convert a binary.
+
+    \b
+    Examples:
+      ane asm task.yaml
+      ane asm model.hwx --format ane
+      ane asm model.hwx --set 'tasks[0].ne.mac_cfg.nonlinear_mode=none' -o plain.hwx
+    """
+    loaded = load(program)
+    with naming(program):
+        if edits:
+            from anetools.text.edits import edited
+
+            loaded = edited(loaded, edits, allowed_folders())
+        loaded = in_form(loaded, form or loaded.form)
+        loaded = with_payload_offset(loaded, int(payload_offset, 16)) if payload_offset else loaded
+        chunks = binary.write(loaded).chunks()
+    if is_standard(output or program):
+        if sys.stdout.isatty():
+            raise AneError("found a terminal as standard output, expected a pipe, or a name after -o")
+        sys.stdout.buffer.writelines(chunks)
+        return
+    if output is None:
+        output = program.with_suffix(_SUFFIXES[loaded.form])
+        if not storage.may_replace(output, chunks):
+            raise AneError(
+                f"{output}: found a different file that anetools cannot tell it made; to replace it, name it with -o"
+            )
+    storage.note_misleading_name(output, loaded.form)
+    storage.save_chunks(chunks, output)

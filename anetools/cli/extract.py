@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import click
+
+from anetools.analysis.extraction import extract
+from anetools.cli.common import FILE, is_standard, json_option, load, reads_programs, say_json, say_table
+from anetools.errors import AneError
+from anetools.files import ArchiveWriter, Outputs, is_foreign_archive
+
+_MARK = b"anetools extract"
+
+
+@click.command("extract")
+@click.argument("program", type=FILE)
+@click.option("-o", "--output", type=FILE, help="By default PROGRAM's name with .weights.npz.")
+@json_option
+@reads_programs
+def command(program: Path, output: Path | None, as_json: bool) -> None:
+    """Save weights, biases and tables as an .npz, in logical order.
+
+    \b
+    Example:
+      ane extract model.hwx -o weights.npz
+    """
+    loaded = load(program)
+    if is_standard(output or program):
+        raise AneError("found no name for the .npz, expected one after -o")
+    is_implied, output = output is None, output or program.with_suffix(".weights.npz")
+    if is_implied and is_foreign_archive(output, _MARK):
+        raise AneError(f"{output}: found a file that anetools did not make; to replace it, name it with -o")
+    listed = []
+    with Outputs() as outputs, ArchiveWriter(outputs.open(output), _MARK) as archive:
+        for name, array in extract(loaded):
+            archive.add(name, array)
+            listed.append({"name": name, "dtype": array.dtype.name, "shape": list(array.shape)})
+    if as_json:
+        say_json({"file": str(output), "arrays": listed})
+    else:
+        say_table((f"in {output}", "dtype", "shape"), (list(each.values()) for each in listed))

@@ -1,0 +1,83 @@
+from pathlib import Path
+
+import click
+
+from anetools.binary.ident import MAKER, compiler_version, ident_of
+from anetools.cli.common import FILE, json_option, load, naming, reads_programs, say, say_json, say_table
+from anetools.operation.buffers import names_of
+from anetools.operation.decode import decode_all
+from anetools.operation.inference import with_inferred_tensors
+from anetools.operation.summary import summarise
+from anetools.program import Program, Tensor
+
+
+def _compiler(program: Program) -> str | None:
+    ident = ident_of(program.chip, program.container)
+    if program.form != "hwx":
+        return None
+    return "anetools" if MAKER in ident else compiler_version(ident) and f"zin_ane_compiler v{compiler_version(ident)}"
+
+
+def _tensor(tensor: Tensor) -> dict[str, object]:
+    return {
+        "name": tensor.name,
+        "bar": tensor.bar,
+        "dtype": tensor.dtype,
+        "shape": list(tensor.shape),
+        "strides": list(tensor.strides),
+    }
+
+
+@click.command("info")
+@click.argument("program", type=FILE)
+@json_option
+@reads_programs
+def command(program: Path, as_json: bool) -> None:
+    """Show the generation, the compiler, the tensors and one line a task.
+
+    \b
+    Example:
+      ane info model.hwx
+    """
+    loaded = load(program)
+    with naming(program):
+        loaded = with_inferred_tensors(loaded)
+    names, decoded = names_of(loaded), decode_all(loaded.chip, loaded.tasks)
+    tasks = [
+        {"index": at, "summary": summarise(each, names), "origin": loaded.tasks[at].origin}
+        for at, each in enumerate(decoded)
+    ]
+    head = {
+        "generation": loaded.generation,
+        "chips": loaded.chip.traits.chips,
+        "format": loaded.form,
+        "compiler": _compiler(loaded),
+        "constants": sum(map(len, loaded.constants.values())),
+        "scratch": loaded.scratch,
+    }
+    if as_json:
+        say_json(
+            head
+            | {
+                "inputs": list(map(_tensor, loaded.inputs)),
+                "outputs": list(map(_tensor, loaded.outputs)),
+                "tasks": tasks,
+            }
+        )
+        return
+    for name, value in head.items():
+        say(f"{name + ':':<12}{'not recorded' if value is None else value}{' bytes' * isinstance(value, int)}")
+    say()
+    rows = (("output" if each.is_output else "input", *_tensor(each).values()) for each in loaded.tensors)
+    say_table(
+        ("inferred" if loaded.form == "raw" else "tensor", "name", "BAR", "dtype", "shape", "strides"), rows, right=(2,)
+    )
+    say()
+    if not loaded.chip.described:
+        say(f"The registers of {loaded.generation} are unknown, so its tasks cannot be listed.")
+        return
+    say_table(
+        ("task", "does", "op" * any(each["origin"] for each in tasks)),
+        (list(each.values()) for each in tasks),
+        right=(0,),
+    )

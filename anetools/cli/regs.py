@@ -1,0 +1,51 @@
+import click
+
+from anetools.analysis.manual import describe, find_registers
+from anetools.cli.common import json_option, say, say_json, say_table
+from anetools.specs import generations
+from anetools.text.nodes import Node
+
+
+@click.command("regs")
+@click.argument("register", metavar="[NAME|ADDRESS]", required=False)
+@click.argument("value", required=False)
+@click.option(
+    "-g",
+    "--generation",
+    type=click.Choice(list(generations.KNOWN), case_sensitive=False),
+    default="h13",
+    show_default=True,
+)
+@json_option
+def command(register: str | None, value: str | None, generation: str, as_json: bool) -> None:
+    """Explain a register and decode a value of it. Without a name, list them all.
+
+    \b
+    Examples:
+      ane regs mac_cfg 0x12000c
+      ane regs 0x4904 --generation h16
+    """
+    chip = generations.by_name(generation)
+    word = None if value is None else Node(value, ("VALUE",)).integer(0, 0xFFFFFFFF)
+    found = list(chip.registers.values()) if register is None else find_registers(chip, register)
+    described = [describe(chip, each, word) for each in found]
+    if as_json:
+        say_json({"generation": generation, "registers": described})
+    elif register is None:
+        rows = (
+            (hex(each["address"]), each["path"], " ".join(field["name"] for field in each["fields"]))
+            for each in described
+        )
+        say_table(("address", "register", "fields"), rows)
+    else:
+        columns = ["bits", "name", *["value"] * (word is not None), "kind", "role", "evidence", "default", "values"]
+        for at, each in enumerate(described):
+            say() if at else None
+            say(
+                f"{each['path']} at {each['address']:#x} on {generation}"
+                + ("" if word is None else f" = {word:#010x}"),
+                bold=True,
+            )
+            say_table(columns, ([field[name] for name in columns] for field in each["fields"]), right=(0,))
+            if each.get("unknown_bits"):
+                say(f"unknown bits: {each['unknown_bits']:#x}", "red")

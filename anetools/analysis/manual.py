@@ -64,8 +64,12 @@ def describe(chip: Generation, register: Register, word: int | None = None) -> d
     return described if word is None else described | {"value": word, "unknown_bits": word & register.unclaimed}
 
 
-def manual_lines(chip: Generation) -> Iterator[str]:
+def manual_page(chip: Generation) -> str:
     """A generation's page of the manual, in Markdown."""
+    return "".join(f"{line}\n" for line in _manual_lines(chip))
+
+
+def _manual_lines(chip: Generation) -> Iterator[str]:
     yield f"# {chip.name.upper()} registers ({chip.traits.chips})"
     yield ""
     yield "Generated from `specs/` by `make docs`. [README.md](README.md) explains the columns."

@@ -16,10 +16,12 @@ from anetools.operation.faults import Fault, Refused
 from anetools.operation.model import Operation
 from anetools.operation.summary import action, summarise
 from anetools.program import Task
-from anetools.specs.fields import BINDING, HINT, LINK, UNRULED, Field, Register
+from anetools.specs.fields import BINDING, HEADER, HINT, LINK, UNRULED, Field, Register
+from anetools.specs.generations import Generation
 from anetools.text.registers import UNKNOWN_BITS, framing_fields, reference_text
 from anetools.text.scalars import field_text
 
+DERIVED = "derived"
 _FRAMING_LINKS = ("offset", "next_size", "task_size")
 
 
@@ -88,59 +90,52 @@ def function_differences(old: Side, i: int, new: Side, j: int) -> Iterator[Diffe
 def register_differences(old: Side, i: int, new: Side, j: int, same_form: bool) -> Iterator[Difference]:
     a, b, path = old.listing.entries[i], new.listing.entries[j], f"tasks[{j}]"
     judge, found = _Judge(old, i, new, j), []
-    if (a.task[:3], a.references, b.references) != (b.task[:3], {}, {}):
-        for address in sorted(
-            {*a.task.words, *b.task.words}, key=lambda address: (old.chip.register(address).block != "header", address)
-        ):
-            register = old.chip.register(address)
-            if (
-                (a.task.words.get(address), a.references) == (b.task.words.get(address), {})
-                and a.task[1:3] == b.task[1:3]
-                and not b.references
-            ):
-                continue
-            before, after = _fields(old, a, register), _fields(new, b, register)
-            if before is None or after is None:
-                words = (
-                    None if entry.task.words.get(address) is None else hex(entry.task.words[address])
-                    for entry in (a, b)
-                )
-                found.append(
-                    Difference(
-                        f"{path}.{register.path}",
-                        judge.of_register(register),
-                        next(words),
-                        next(words),
-                        "written on one side only",
-                    )
-                )
-                continue
+    for register in _candidates(old.chip, a, b):
+        before, after = _fields(old.chip, a, register), _fields(new.chip, b, register)
+        if before is None or after is None:
+            word = hex({**a.task.words, **b.task.words}[register.address])
+            was, now = (word, None) if before else (None, word)
+            kind = judge.of_register(register)
+            found.append(Difference(f"{path}.{register.path}", kind, was, now, "written on one side only"))
+        else:
             for each in changed("", "", before, after):
                 kind = judge.of_field(register, each.path)
                 found.append(Difference(f"{path}.{register.path}.{each.path}", kind, each.old, each.new))
     # Where the result goes is what a reader wants first.
     yield from sorted(found, key=lambda each: not each.path.endswith(("wbase", "dst.base_lo.bar")))
+    # The same registers mean something else where the tensors have changed their BARs.
     if (found or old.names != new.names) and not any(each.kind == "functional" for each in found) and judge.differ:
         yield from function_differences(old, i, new, j)
     stored = [{k: v for k, v in framing_fields(entry.task).items() if same_form or k != "symbol"} for entry in (a, b)]
     yield from changed(f"{path}.", "metadata", *stored)
 
 
-def _fields(side: Side, entry: Entry, register: Register) -> dict[str, str] | None:
-    word = entry.task.words.get(register.address)
-    if word is None:
+def _candidates(chip: Generation, a: Entry, b: Entry) -> list[Register]:
+    """The registers that may differ, the header's first."""
+    addresses = {chip.address(path) for path in (*a.references, *b.references)}
+    for before, after in ((a.task.words, b.task.words), (a.task.pinned, b.task.pinned), (a.task.bars, b.task.bars)):
+        if before != after:
+            addresses.update(address for address, _ in before.items() ^ after.items())
+    return [chip.register(address) for address in sorted(addresses, key=lambda address: (address < HEADER, address))]
+
+
+def _fields(chip: Generation, entry: Entry, register: Register) -> dict[str, str] | None:
+    """None where the task does not write it."""
+    task, address = entry.task, register.address
+    if address not in task.words:
         return None
-    derived = derived_mask(side.chip, register.address, entry.coefficients is not None) & ~entry.task.pinned.get(
-        register.address, 0
-    )
-    fields = {f.name: "derived" if f.mask & derived else field_text(f, f.get(word)) for f in register.fields.values()}
-    fields |= {
-        f.name: reference_text(entry.references[p])
-        for f in register.fields.values()
-        if (p := f"{register.path}.{f.name}") in entry.references
-    }
-    bar = entry.task.bars.get(register.address)
-    return fields | {UNKNOWN_BITS: hex(word & register.unclaimed)} | ({} if bar is None else {"bar": str(bar)})
+    word = task.words[address]
+    stated = task.pinned.get(address, 0) | word ^ chip.defaults.get(address, 0)
+    derived = derived_mask(chip, address, entry.coefficients is not None)
+    fields = {}
+    for name, field in register.fields.items():
+        if reference := entry.references.get(f"{register.path}.{name}"):
+            fields[name] = reference_text(reference)
+        else:
+            is_derived = field.mask & derived and not field.mask & stated
+            fields[name] = DERIVED if is_derived else field_text(field, field.get(word))
+    fields[UNKNOWN_BITS] = hex(word & register.unclaimed)
+    return fields | ({"bar": str(task.bars[address])} if address in task.bars else {})
 
 
 class _Judge:

@@ -1,16 +1,19 @@
 """Arguments that name arrays: `x.npy`, `name=x.npy`, an .npz, or a folder of any of them."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from anetools.arrays import Array
 from anetools.errors import AneError, AneWarning, one_of
 from anetools.files import ArrayFile
+from anetools.program import Program
 
 Named = tuple[str | None, Path]
 Arrays = dict[str, Array]
+_OPTIONS = ("--input", "--expect")
 
 
 def split(arguments: Sequence[str], names: Sequence[str], option: str) -> list[Named]:
@@ -44,31 +47,51 @@ def read(given: Sequence[Named], names: Sequence[str], option: str) -> dict[str,
     return arrays
 
 
-def cases_in_folders(given: Sequence[Named]) -> dict[str, list[Named]]:
-    """One case for each file name in the folders. An argument that is a file serves every case."""
-    listed = {
-        path: {
-            each.stem: each
-            for each in sorted(path.iterdir())
-            if each.suffix.lower() in (".npy", ".npz") and each.name[0] != "."
-        }
-        for _, path in given
-        if path.is_dir()
-    }
-    stems = sorted({stem for files in listed.values() for stem in files})
-    for path, files in listed.items():
-        if not files or len(files) < len(stems):
-            raise AneError(
-                f"{path}: found no {next((f'{stem}.npy' for stem in stems if stem not in files), '.npy or .npz')}"
-            )
-    return {stem: [(name, listed[path][stem] if path in listed else path) for name, path in given] for stem in stems}
+class Case(NamedTuple):
+    """One run's arrays. Only one of several has a name."""
+
+    name: str | None
+    inputs: Arrays
+    references: Arrays
 
 
-def unstacked(inputs: Arrays, references: Arrays) -> list[tuple[Arrays, Arrays]]:
-    lengths = {len(array) if array.ndim else 0 for array in (*inputs.values(), *references.values())}
+class Cases:
+    """The runs that `--input` and `--expect` ask for: one, or one for each item of a folder or a stack."""
+
+    def __init__(self, program: Program, inputs: Sequence[str], references: Sequence[str], stack: bool) -> None:
+        self._names = [[each.name for each in side] for side in (program.inputs, program.outputs)]
+        self._given = list(map(split, (inputs, references), self._names, _OPTIONS))
+        self._folders = {path: _files_in(path) for side in self._given for _, path in side if path.is_dir()}
+        self.from_folders = bool(self._folders)
+        self._stems = sorted({stem for files in self._folders.values() for stem in files})
+        for path, files in self._folders.items():
+            if stack or not files:
+                raise AneError(f"{path}: found {'a folder' if stack else 'no array'}, expected a .npy or an .npz")
+            for stem in sorted(set(self._stems).difference(files)):
+                raise AneError(f"{path}: found no {stem}.npy, expected the same names in each folder")
+        self._cases = [] if self._folders else _unstacked(self._read(None)) if stack else [self._read(None)]
+
+    def __len__(self) -> int:
+        return len(self._stems or self._cases)
+
+    def __iter__(self) -> Iterator[Case]:
+        return map(self._read, self._stems) if self._folders else iter(self._cases)
+
+    def _read(self, stem: str | None) -> Case:
+        """An argument that is a file serves every case."""
+        files = {folder: each[stem] for folder, each in self._folders.items() if stem}
+        given = ([(name, files.get(path, path)) for name, path in side] for side in self._given)
+        return Case(stem, *map(read, given, self._names, _OPTIONS))
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    arrays = (each for each in folder.iterdir() if each.suffix.lower() in (".npy", ".npz"))
+    return {each.stem: each for each in arrays if not each.name.startswith(".")}
+
+
+def _unstacked(case: Case) -> list[Case]:
+    lengths = {len(array) if array.ndim else 0 for array in (*case.inputs.values(), *case.references.values())}
     if len(lengths) != 1 or 0 in lengths:
         raise AneError(f"--stack: found first axes of {sorted(lengths)}, expected one length, of at least 1")
-    return [
-        ({n: x[at] for n, x in inputs.items()}, {n: y[at] for n, y in references.items()})
-        for at in range(lengths.pop())
-    ]
+    sides = case.inputs, case.references
+    return [Case(str(at), *({name: x[at] for name, x in side.items()} for side in sides)) for at in range(min(lengths))]

@@ -139,7 +139,8 @@ def _say(reports: Sequence[DiffReport], are_folders: bool, stat: bool, markdown:
         if markdown:
             say_markdown(report)
             continue
-        say(f"{report.old} against {report.new}", bold=True) if are_folders else None
+        if are_folders:
+            say(f"{report.old} against {report.new}", bold=True)
         say_text(report, stat)
     if are_folders:
         differing = sum(bool(report.differences) for report in reports)

@@ -136,4 +136,5 @@ def say_markdown(report: DiffReport) -> None:
     say()
     for line in lines:
         say(f"- {line}")
-    say() if lines else None
+    if lines:
+        say()

@@ -40,7 +40,8 @@ def command(register: str | None, value: str | None, generation: str, as_json: b
     else:
         columns = ["bits", "name", *["value"] * (word is not None), "kind", "role", "evidence", "default", "values"]
         for at, each in enumerate(described):
-            say() if at else None
+            if at:
+                say()
             say(
                 f"{each['path']} at {each['address']:#x} on {generation}"
                 + ("" if word is None else f" = {word:#010x}"),

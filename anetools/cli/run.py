@@ -1,82 +1,28 @@
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
 
 import click
 import numpy as np
 
-from anetools.analysis.comparison import Tolerance, compare, statistics
-from anetools.analysis.tracing import trace
-from anetools.arrays import Array
-from anetools.cli import array_arguments
-from anetools.cli.common import FILE, FINDING, is_standard, json_option, load, naming, reads_programs, say, say_json
-from anetools.cli.run_report import Report, say_report, traced_report
-from anetools.emulator.machine import Machine, Run
+from anetools import storage
+from anetools.analysis.comparison import Tolerance
+from anetools.cli.array_arguments import Case, Cases
+from anetools.cli.common import FILE, FINDING, is_standard, json_option, load, naming, reads_programs
+from anetools.cli.run_cases import CaseRunner, save_arrays
+from anetools.cli.run_report import Report, is_finding, say_reports
+from anetools.emulator.machine import Machine
 from anetools.errors import AneError, AneWarning
-from anetools.files import ArchiveWriter, Outputs, write_npy
+from anetools.files import Outputs
 from anetools.listing.tensors import four_axes
-from anetools.operation.grades import grade_of
 from anetools.operation.inference import with_inferred_tensors
 from anetools.program import Program
 from anetools.text.nodes import Node
 
-T = TypeVar("T")
 _AT_LEAST_0 = click.FloatRange(min=0)
-
-
-@dataclass
-class _Runner:
-    """Runs one case after another, and gathers the rules that they use."""
-
-    machine: Machine
-    arithmetic: str
-    strict: bool
-    show_trace: bool
-    drift: bool
-    stop_on: str | None
-    tolerance: Tolerance | None
-    files: Outputs
-    last: Run | None = None
-
-    def __call__(
-        self, inputs: Mapping[str, Array], expected: Mapping[str, Array], dump: Path | None
-    ) -> tuple[Report, dict[str, Array]]:
-        run = Run(self.machine, inputs, self.arithmetic, self.strict)
-        run.rules |= self.last.rules if self.last else {}
-        self.last, report = run, Report(outputs={})
-        if self.show_trace or self.stop_on or dump:
-            other = (
-                Run(self.machine, inputs, "ideal" if self.arithmetic == "exact" else "exact") if self.drift else None
-            )
-            for each in trace(run, other):
-                if self.show_trace:
-                    report.setdefault("trace", []).append(traced_report(each))
-                if dump:
-                    self.save(dump / f"task_{each.task:04}.npy", {"": each.result}, in_new_folder=True)
-                if self.stop_on and each.infinity:
-                    return report | {"stopped": traced_report(each)}, {}
-        outputs = run.finish()
-        for name, y in outputs.items():
-            report["outputs"][name] = {"dtype": y.dtype.name, "shape": list(y.shape)} | statistics(y)._asdict()
-        for name, reference in expected.items():
-            with Node("", (f"--expect {name}",)).blamed():
-                report.setdefault("expect", {})[name] = compare(outputs[name], reference, self.tolerance)
-        return report, outputs
-
-    def save(self, path: Path, arrays: Mapping[str, Array], in_new_folder: bool = False) -> None:
-        if in_new_folder:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        if path.suffix.lower() == ".npz":
-            with ArchiveWriter(self.files.open(path)) as archive:
-                for name, array in arrays.items():
-                    archive.add(name, array)
-        else:
-            write_npy(self.files.open(path), *arrays.values())
-        self.files.close()
 
 
 def _with_layouts(program: Program, layouts: Sequence[str]) -> Program:
@@ -102,13 +48,32 @@ def _with_layouts(program: Program, layouts: Sequence[str]) -> Program:
     return with_inferred_tensors(program, stated) if stated else program
 
 
-def _with_progress(items: Iterable[T], total: int) -> Iterable[T]:
-    if total < 2 or not sys.stderr.isatty():
-        return items
+def _with_progress(cases: Cases) -> Iterable[Case]:
+    if len(cases) < 2 or not sys.stderr.isatty():
+        return cases
     from rich.console import Console
     from rich.progress import track
 
-    return track(items, "running", total, console=Console(stderr=True), transient=True)
+    return track(cases, "running", len(cases), console=Console(stderr=True), transient=True)
+
+
+def _run_cases(runner: CaseRunner, cases: Cases, output: Path | None, stack: bool) -> list[Report]:
+    reports, results = [], []
+    for case in _with_progress(cases):
+        with nullcontext() if case.name is None else storage.naming(f"case {case.name}"):
+            report, y = runner(case)
+        reports.append(report)
+        if "stopped" in report:
+            return reports
+        if output and cases.from_folders:
+            output.mkdir(parents=True, exist_ok=True)
+            save_arrays(runner.files, output / f"{case.name}{'.npy' if len(y) == 1 else '.npz'}", y)
+        elif output:
+            results.append(y)
+    if output and results:
+        arrays = {name: np.stack([y[name] for y in results]) for name in results[0]} if stack else results[0]
+        save_arrays(runner.files, output, arrays)
+    return reports
 
 
 @click.command("run")
@@ -148,9 +113,18 @@ def command(
     inputs: Sequence[str],
     output: Path | None,
     stack: bool,
+    layouts: Sequence[str],
+    strict: bool,
+    arithmetic: str,
+    show_trace: bool,
+    drift: bool,
     dump: Path | None,
+    stop_on: str | None,
     expect: Sequence[str],
-    **options: Any,
+    atol: float | None,
+    rtol: float | None,
+    ulp: int | None,
+    as_json: bool,
 ) -> None:
     """Execute a program with the M1's arithmetic, and summarise each output.
 
@@ -160,93 +134,26 @@ def command(
       ane run model.hwx --input a=a.npy --input b=b.npy --trace
       ane run model.hwx --input images/ -o results/
     """
-    atol, rtol, ulp = (options[name] for name in ("atol", "rtol", "ulp"))
     tolerance = None if (atol, rtol, ulp) == (None, None, None) else Tolerance(atol or 0, rtol or 0, ulp)
     if tolerance and not expect:
         raise click.UsageError("--atol, --rtol and --ulp need --expect")
     loaded = load(program)
     with naming(program):
-        machine = Machine(_with_layouts(loaded, options["layouts"]))
-    input_names, output_names = (
-        [each.name for each in side] for side in (machine.program.inputs, machine.program.outputs)
-    )
-    given, references = (
-        array_arguments.split(inputs, input_names, "--input"),
-        array_arguments.split(expect, output_names, "--expect"),
-    )
-    folders = array_arguments.cases_in_folders([*given, *references])
-    if folders and stack:
-        raise click.UsageError("--stack takes files, not folders")
-    if output and not folders and (is_standard(output) or (len(output_names) != 1 and output.suffix.lower() != ".npz")):
-        expected = f"{'a .npy or ' * (len(output_names) == 1)}an .npz for: {', '.join(output_names)}"
+        machine = Machine(_with_layouts(loaded, layouts))
+    cases, names = Cases(machine.program, inputs, expect, stack), [each.name for each in machine.program.outputs]
+    if output and (
+        is_standard(output) or not (cases.from_folders or len(names) == 1 or output.suffix.lower() == ".npz")
+    ):
+        expected = f"{'a .npy or ' * (len(names) == 1)}an .npz for: {', '.join(names)}"
         raise AneError(f"-o: found {str(output)!r}, expected {expected}")
 
-    def arrays(named: Sequence[array_arguments.Named]) -> tuple[dict[str, Array], dict[str, Array]]:
-        return array_arguments.read(named[: len(given)], input_names, "--input"), array_arguments.read(
-            named[len(given) :], output_names, "--expect"
-        )
-
-    cases: Iterable[tuple[str | None, tuple[dict[str, Array], dict[str, Array]]]]
-    if folders:
-        cases = _with_progress(((stem, arrays(named)) for stem, named in folders.items()), len(folders))
-    elif stack:
-        items = array_arguments.unstacked(*arrays([*given, *references]))
-        cases = _with_progress(((str(at), item) for at, item in enumerate(items)), len(items))
-    else:
-        cases = [(None, arrays([*given, *references]))]
-
-    reports, results = [], []
     with Outputs() as files:
-        show_trace = options["show_trace"] or options["drift"]
-        runner = _Runner(
-            machine,
-            options["arithmetic"],
-            options["strict"],
-            show_trace,
-            options["drift"],
-            options["stop_on"],
-            tolerance,
-            files,
+        runner = CaseRunner(
+            machine, files, arithmetic, strict, show_trace or drift, drift, bool(stop_on), dump, tolerance
         )
-        for case, (x, reference) in cases:
-            with naming(program if case is None else Path(f"{program}, case {case}")):
-                report, y = runner(x, reference, dump and dump / (case or ""))
-            reports.append(report if case is None else {"case": case} | report)
-            if "stopped" in report:
-                break
-            if output and folders:
-                runner.save(output / f"{case}{'.npy' if len(y) == 1 else '.npz'}", y, in_new_folder=True)
-            elif output:
-                results.append(y)
-        if output and results and "stopped" not in reports[-1]:
-            runner.save(
-                output, {name: np.stack([y[name] for y in results]) for name in output_names} if stack else results[0]
-            )
+        reports = _run_cases(runner, cases, output, stack)
     assert runner.last
-    _conclude(runner.last, reports, options["arithmetic"], options["as_json"])
-
-
-def _conclude(run: Run, reports: list[Report], arithmetic: str, as_json: bool) -> None:
-    chip, grade = run.machine.program.chip, run.grade
-    if message := run.inferred_warning():
+    if message := runner.last.inferred_warning():
         warnings.warn(message, AneWarning, stacklevel=1)
-    weakest_rules = [rule for rule in run.rules if grade_of(chip, rule) is grade and grade]
-    if as_json:
-        head = {
-            "arithmetic": arithmetic,
-            "grade": str(grade),
-            "rules": {rule: str(grade_of(chip, rule)) for rule in run.rules},
-        }
-        say_json(head | ({"cases": reports} if "case" in reports[0] else reports[0]))
-    else:
-        for report in reports:
-            say_report(report)
-        say(
-            f"grade: {grade}"
-            + f" ({', '.join(weakest_rules)})" * bool(weakest_rules)
-            + "; computed in float64" * (arithmetic == "ideal")
-        )
-    failed = any(
-        "stopped" in each or any(result.mismatches for result in each.get("expect", {}).values()) for each in reports
-    )
-    click.get_current_context().exit(FINDING if failed else 0)
+    say_reports(runner.last, reports, arithmetic, as_json)
+    click.get_current_context().exit(FINDING if any(map(is_finding, reports)) else 0)

@@ -4,7 +4,9 @@ from typing import Any
 
 from anetools.analysis.comparison import Comparison, Statistics
 from anetools.analysis.tracing import Traced
-from anetools.cli.common import say, say_table
+from anetools.cli.common import say, say_json, say_table
+from anetools.emulator.machine import Run
+from anetools.operation.grades import grade_of
 
 Report = dict[str, Any]
 
@@ -42,7 +44,7 @@ def _say_trace(trace: list[Report]) -> None:
     say_table(header, rows, right=range(len(header) - 1))
 
 
-def comparison_text(result: Comparison) -> str:
+def _comparison_text(result: Comparison) -> str:
     size = f"largest error {result.max_abs_error:.4g}, {result.max_ulp} ulp"
     return (
         f"{result.mismatches} of {result.elements} elements differ; {size}"
@@ -51,7 +53,7 @@ def comparison_text(result: Comparison) -> str:
     )
 
 
-def say_report(report: Report) -> None:
+def _say_case(report: Report) -> None:
     prefix = f"{report['case']}: " if "case" in report else ""
     if report.get("trace"):
         _say_trace(report["trace"])
@@ -65,6 +67,22 @@ def say_report(report: Report) -> None:
         hint = "; --stop-on inf says why" * (not first)
         say(line + f", {infinite} inf{hint}" * bool(infinite))
     for name, result in report.get("expect", {}).items():
-        say(f"{prefix}{name}: {comparison_text(result)}", "red" if result.mismatches else "green")
+        say(f"{prefix}{name}: {_comparison_text(result)}", "red" if result.mismatches else "green")
         for position, found, expected in result.worst:
             say(f"  at {list(position)}: found {found:.6g}, expected {expected:.6g}")
+
+
+def say_reports(run: Run, reports: list[Report], arithmetic: str, as_json: bool) -> None:
+    grades = {rule: grade_of(run.machine.program.chip, rule) for rule in run.rules}
+    if as_json:
+        head = {"arithmetic": arithmetic, "grade": str(run.grade), "rules": {r: str(g) for r, g in grades.items()}}
+        say_json(head | ({"cases": reports} if "case" in reports[0] else reports[0]))
+        return
+    for report in reports:
+        _say_case(report)
+    weakest = ", ".join(rule for rule, grade in grades.items() if grade and grade is run.grade)
+    say(f"grade: {run.grade}" + f" ({weakest})" * bool(weakest) + "; computed in float64" * (arithmetic == "ideal"))
+
+
+def is_finding(report: Report) -> bool:
+    return "stopped" in report or any(result.mismatches for result in report.get("expect", {}).values())

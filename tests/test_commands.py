@@ -16,7 +16,13 @@ from anetools.cli import ane as group
 from anetools.specs import generations
 
 ANE = Path(sys.executable).with_name("ane")
-TWO_BY_TWO = "inputs: {a: [1, 4], b: [1, 4]}\noutputs: [sum, less]\ntasks:\n- {op: add, inputs: [a, b], output: sum}\n- {op: sub, inputs: [a, b], output: less}\n"
+TWO_BY_TWO = """
+inputs: {a: [1, 4], b: [1, 4]}
+outputs: [sum, less]
+tasks:
+- {op: add, inputs: [a, b], output: sum}
+- {op: sub, inputs: [a, b], output: less}
+"""
 
 
 def report(ane, *arguments, **options):

@@ -9,7 +9,7 @@ from anetools.errors import AneError, one_of
 DEFAULTS = {
     "file_size": 2 << 30,  # bytes of a program, read or written
     "tasks": 50_000,
-    "yaml_size": 256 << 20,  # bytes
+    "yaml_size": 1 << 30,  # bytes: self-contained text holds its weights as base64
     "yaml_depth": 32,
     "yaml_expansion": 2_000_000,  # values that aliases and merge keys add
     "array_size": 2 << 30,  # bytes of one array

@@ -1,13 +1,12 @@
 """The array type that every part shares, and the conversion of a user's arrays to the chip's formats."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from anetools.errors import AneError, AneWarning
+from anetools.errors import AneError, warn
 
 Array = NDArray[Any]
 
@@ -37,7 +36,7 @@ def chip_array(name: str, values: ArrayLike, dtype: str = "float16") -> Array:
     if dtype != "float16" and (array != given).any():
         raise AneError(f"{name}: found {given[array != given][0]}, expected whole numbers that fit {dtype}")
     if misfits:
-        warnings.warn(f"{name}: {misfits} values overflow float16 and become infinite", AneWarning, stacklevel=2)
+        warn(f"{name}: {misfits} values overflow float16 and become infinite")
     return array
 
 

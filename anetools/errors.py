@@ -1,6 +1,8 @@
-"""The errors that bad input raises, and the wording that they share."""
+"""The errors and warnings that bad input raises, and the wording that they share."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 
 
 class AneError(Exception):
@@ -18,6 +20,18 @@ class AneWarning(UserWarning):
     """Something that a user should know of a result, such as a rule that is only inferred."""
 
 
+def issue_warning(problem: str) -> None:
+    warnings.warn(problem, AneWarning, stacklevel=3)
+
+
+warning_handler: ContextVar[Callable[[str], None]] = ContextVar("warning_handler", default=issue_warning)
+"""A caller that knows the file or the line sets this, to add the place to warnings from further down."""
+
+
+def warn(problem: str) -> None:
+    warning_handler.get()(problem)
+
+
 def printable(text: str) -> str:
     """Text from a file, with escapes in place of anything that a terminal would act on."""
     if text.isprintable():
@@ -31,6 +45,8 @@ def one_of(found: str, allowed: Iterable[str]) -> str:
 
     names = list(allowed)
     shown = ", ".join(printable(name) for name in names[:24]) + (", ..." if len(names) > 24 else "")
-    close = get_close_matches(found[:100].lower(), names[:1000], n=1)
+    close = get_close_matches(found[:100].lower(), names[:1000], n=1) or [
+        n for n in names if n.lower() == found.lower()
+    ]
     guess = f"; did you mean {close[0]!r}?" if close else ""
     return f"found {found[:100]!r}, expected one of: {shown or '(none)'}{guess}"

@@ -1,21 +1,21 @@
 """Programs to and from files, in any form."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import accumulate
 from os import PathLike
 from pathlib import Path
 
 from anetools import binary
 from anetools.arrays import Array
 from anetools.binary.ident import MAKER
-from anetools.errors import AneError, AneWarning
-from anetools.files import ArchiveWriter, Outputs, is_foreign_archive, read_bounded
+from anetools.errors import AneError, warn, warning_handler
+from anetools.files import ArchiveWriter, Outputs, is_foreign_archive, is_replaceable, read_bounded
+from anetools.files.encoding import decode, encoding_of
 from anetools.listing.forms import in_form
 from anetools.listing.link import link
 from anetools.listing.model import Listing
 from anetools.program import Bytes, Program
-from anetools.text.encoding import decode, encoding_of
 from anetools.text.writer import yaml_lines
 
 StrPath = str | PathLike[str]
@@ -24,7 +24,9 @@ _SIDECAR_MARK = b"anetools sidecar"
 
 @contextmanager
 def naming(source: object) -> Iterator[None]:
-    """Put a file's name before any error."""
+    """Put a file's name before any error or warning."""
+    outer = warning_handler.get()
+    token = warning_handler.set(lambda problem: outer(f"{source}: {problem}"))
     try:
         yield
     except AneError as error:
@@ -34,6 +36,8 @@ def naming(source: object) -> Iterator[None]:
         raise
     except OSError as error:
         raise AneError(f"{source}: {error.strerror or error}") from None
+    finally:
+        warning_handler.reset(token)
 
 
 def read_file(path: StrPath) -> bytes:
@@ -93,9 +97,7 @@ def note_misleading_name(path: Path, form: str) -> None:
     """A suffix never changes the form, since that may renumber BARs."""
     named = {".hwx": "hwx", ".ane": "ane", ".anec": "ane"}.get(path.suffix.lower(), form)
     if named != form:
-        warnings.warn(
-            f"{path} is written in {form} form; ask for the format {named} to convert it", AneWarning, stacklevel=3
-        )
+        warn(f"{path} is written in {form} form; ask for the format {named} to convert it")
 
 
 def save_chunks(chunks: Iterable[Bytes], path: Path) -> None:
@@ -104,9 +106,8 @@ def save_chunks(chunks: Iterable[Bytes], path: Path) -> None:
 
 
 def save_yaml(program: Program, path: Path, everything: bool = False, digest: bool = False) -> None:
-    sidecar_path = (
-        path.with_name(path.name + ".npz") if path.suffix.lower() == ".npz" else path.parent / f"{path.stem}.npz"
-    )
+    # Any other suffix stays in the name, so that model.v1 and model.v2 do not share a sidecar.
+    sidecar_path = path.parent / f"{path.name.removesuffix('.yaml')}.npz"
     with Outputs() as outputs, ExitStack() as stack:
         archives: list[ArchiveWriter] = []
 
@@ -120,8 +121,7 @@ def save_yaml(program: Program, path: Path, everything: bool = False, digest: bo
             archives[0].add(name, array)
             return f"{sidecar_path.name}:{name}"
 
-        is_device = path.exists() and not path.is_file()
-        lines = yaml_lines(program, None if is_device else store, everything, digest)
+        lines = yaml_lines(program, store if is_replaceable(path) else None, everything, digest)
         outputs.open(path).writelines(f"{line}\n".encode() for line in lines)
 
 
@@ -129,14 +129,13 @@ def may_replace(path: Path, chunks: Sequence[Bytes]) -> bool:
     """Whether a name that the user did not give may take these bytes: an Apple-compiled file cannot be made again."""
     if not path.exists():
         return True
-    old, at = read_file(path), 0
-    for chunk in chunks:
-        if not old.startswith(chunk, at):
-            break
-        at += len(chunk)
-    else:
-        if at == len(old):
-            return True
+    if not path.is_file():
+        return False
+    with naming(path):
+        old = read_file(path)
+    starts = [0, *accumulate(map(len, chunks))]
+    if starts[-1] == len(old) and all(map(old.startswith, chunks, starts)):
+        return True
     try:
         program = binary.read(old)
     except AneError:

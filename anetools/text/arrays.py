@@ -1,6 +1,7 @@
 """Arrays and runs of bytes in YAML: inline, in a file beside it, or as a hash."""
 
 import base64
+import os
 from collections.abc import Callable, Iterable, Mapping
 from math import prod
 from pathlib import Path
@@ -12,9 +13,10 @@ from anetools._limits import enforce
 from anetools.arrays import Array, chip_array
 from anetools.errors import AneError
 from anetools.files import ArrayFile
+from anetools.files.npy import ShapeCheck
 from anetools.listing.model import Digest
 from anetools.program import ELEMENT_SIZES, Bytes
-from anetools.text.nodes import Node, to_real
+from anetools.text.nodes import Node, is_numeral, to_real
 from anetools.text.scalars import float_bits, float_text, quote
 
 Sidecar = Callable[[str, Array], str]
@@ -31,6 +33,11 @@ def _listed(cells: Any) -> str:
     return f"[{', '.join(cells if isinstance(cells[0], str) else map(_listed, cells))}]" if cells else "[]"
 
 
+def shown_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The weights of a 1x1 kernel are a matrix."""
+    return shape[:-2] if len(shape) > 3 and shape[-2:] == (1, 1) else shape
+
+
 def array_text(array: Array | Digest, name: str, sidecar: Sidecar | None, indent: str = "") -> str:
     """What follows the key. With an indent, each row of a matrix has its own line."""
     if isinstance(array, Digest):
@@ -40,7 +47,7 @@ def array_text(array: Array | Digest, name: str, sidecar: Sidecar | None, indent
     if array.size > _MOST_AS_DECIMALS or (array.dtype == np.uint8 and not indent):
         encoded = base64.b64encode(np.ascontiguousarray(array).data).decode()
         return f' {{dtype: {array.dtype}, shape: {list(array.shape)}, base64: "{encoded}"}}'
-    shape = array.shape[:-2] if array.ndim > 3 and array.shape[-2:] == (1, 1) else array.shape
+    shape = shown_shape(array.shape)
     flat = array.reshape(-1)
     cells = list(
         map(float_text, flat.view(np.uint16).tolist()) if array.dtype == np.float16 else map(str, flat.tolist())
@@ -98,40 +105,53 @@ class ArrayReader:
         self._total += size
         enforce("file_size", self._total, "bytes of constants")
 
-    def read(self, node: Node, dtype: str | None = None) -> Array:
+    def foresee(self, blocks: Iterable[Node]) -> None:
+        """Refuse blocks whose stated sizes add up to too much, before the first of them is filled."""
+        total = 0
+        for block in blocks:
+            fields = {key.lower(): each for key, each in block.entries().items()}
+            if "size" in fields:
+                total += fields["size"].integer()
+                end = fields["offset"].integer() + fields["size"].integer() if "offset" in fields else total
+                with fields["size"].blamed():
+                    enforce("file_size", max(total, end), "bytes of constants")
+
+    def read(self, node: Node, dtype: str | None = None, check: ShapeCheck | None = None) -> Array:
         """An array in this format of the chip; without one, as it is stored."""
+
+        def admit(shape: tuple[int, ...]) -> None:
+            if check:
+                check(shape)
+            self._count(prod(shape) * ELEMENT_SIZES[dtype or "float16"])
+
         with node.blamed():
             if is_digest(node):
                 node.fail("found a hash, expected an array; only `ane diff` takes a digest")
-            if isinstance(node.value, dict):
-                array = self._encoded(node)
+            if isinstance(node.value, str) and node.value in self.in_memory:
+                array = self.in_memory[node.value]
             elif isinstance(node.value, str) and names_a_file(node.value):
-                array = self._file(node.value)
+                array = self._file(node.value, admit)
             else:
-                array = _inline(node, dtype)
-            self._count(array.size * min(array.itemsize, 2))
-            return array if dtype is None else chip_array(str(node.path[-1]), array, dtype)
+                array = self._encoded(node) if isinstance(node.value, dict) else _inline(node, dtype)
+                admit(array.shape)
+            return array if dtype is None else chip_array("array", array, dtype)
 
-    def _file(self, reference: str) -> Array:
-        if reference in self.in_memory:
-            return self.in_memory[reference]
+    def _file(self, reference: str, admit: ShapeCheck) -> Array:
         at = reference.lower().rfind(_ARCHIVE)
         name, member = (reference, None) if at < 0 else (reference[: at + 4], reference[at + len(_ARCHIVE) :])
         if name not in self._files:
-            try:
-                path = self.folder / name
-                path = (path if path.exists() else self.folder / name.replace("\\", "/")).resolve()
-                is_file = path.is_file()
-            except (OSError, RuntimeError) as error:
-                raise AneError(f"{name}: {getattr(error, 'strerror', error)}") from None
-            if not any(path.is_relative_to(root) for root in self.roots):
-                raise AneError(
-                    f"found {name!r}, expected a path inside the YAML's folder; allow another with --allow-dir"
-                )
-            if not is_file:
-                raise AneError(f"found no file {name!r} in {self.folder}, expected a .npy or an .npz")
-            self._files[name] = ArrayFile(path)
-        return self._files[name].read(member)
+            self._files[name] = ArrayFile(self._confined(name))
+        return self._files[name].read(member, admit)
+
+    def _confined(self, name: str) -> Path:
+        """The real path, with links followed. A path typed on Windows has backslashes."""
+        path = self.folder / name
+        path = Path(os.path.realpath(path if os.path.exists(path) else self.folder / name.replace("\\", "/")))
+        if not any(path.is_relative_to(root) for root in self.roots):
+            raise AneError(f"found {name!r}, expected a path inside {self.roots[0]}; allow others with --allow-dir")
+        if not os.path.isfile(path):
+            raise AneError(f"found no file {name[:200]!r} in {self.roots[0]}, expected a .npy or an .npz")
+        return path
 
     def _encoded(self, node: Node) -> Array:
         fields = node.fields(("dtype", "shape", "base64"), ("dtype", "shape", "base64"))
@@ -144,17 +164,16 @@ class ArrayReader:
     def bytes_of(self, node: Node, fields: Mapping[str, Node] | None = None) -> Bytes:
         """The bytes that one of BYTE_KEYS gives, among a mapping's `fields`."""
         fields = node.fields(BYTE_KEYS) if fields is None else fields
-        given = [name for name in BYTE_KEYS if name in fields and (name != "size" or "repeat" not in fields)]
-        if len(given) != 1 or given == ["size"] or ("repeat" in fields) > ("size" in fields):
-            node.fail(
-                f"found {', '.join(given) or 'no bytes'}, expected text, hex, zeros, repeat and size, float16 or array"
-            )
+        given = [name for name in BYTE_KEYS if name in fields]
+        if given != ["repeat", "size"] and (len(given) != 1 or given[0] in ("repeat", "size")):
+            found = " and ".join(given) or "no bytes"
+            node.fail(f"found {found}, expected one of: text, hex, zeros, repeat with size, float16, array")
         value = fields[given[0]]
         with value.blamed():
             if given[0] == "text":
                 return value.text().encode()
             if given[0] == "hex":
-                return bytes.fromhex(value.text())
+                return value.hexadecimal()
             if given[0] in ("float16", "array"):
                 array = self.read(value, "uint8" if given[0] == "array" else "float16")
                 return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
@@ -162,16 +181,12 @@ class ArrayReader:
             self._count(size)
             if given[0] == "zeros":
                 return bytes(size)
-            pattern = bytes.fromhex(value.text()) or b"\0"
+            pattern = value.hexadecimal() or b"\0"
             return memoryview(pattern * -(-size // len(pattern)))[:size]
 
 
 def names_a_file(text: str) -> bool:
-    try:
-        to_real(text)
-    except ValueError:
-        return True
-    return False
+    return not is_numeral(text)
 
 
 def _inline(node: Node, dtype: str | None) -> Array:

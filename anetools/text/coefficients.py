@@ -1,13 +1,12 @@
 """Constant blocks in YAML: a task's coefficients as what they are, and the top-level named blocks."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from math import prod
 
 import numpy as np
 
 from anetools.arrays import Array, squeezed
-from anetools.errors import AneWarning, one_of
+from anetools.errors import AneError, one_of
 from anetools.listing.model import Constant, Digest, packed, stored_layout
 from anetools.operation.layout import Layout
 from anetools.operation.packing import ARRAYS, Coefficients, needed_arrays
@@ -56,7 +55,7 @@ def read_table(node: Node, reader: ArrayReader) -> Table:
             if name in halves:
                 halves[name] = float_bits(each.text())
             elif name == "padding":
-                if len(given := bytes.fromhex(each.text())) > len(padding):
+                if len(given := each.hexadecimal()) > len(padding):
                     each.fail(f"found {len(given)} bytes, expected at most {len(padding)}")
                 padding = given.ljust(len(padding), b"\0")
             for field in (field for field in CONTROL_FIELDS if field.name == name):
@@ -104,6 +103,7 @@ class ConstantReader:
 
     def __init__(self, named: Mapping[str, Node], reader: ArrayReader, is_digest: bool) -> None:
         self.named, self.reader, self.is_digest = named, reader, is_digest
+        reader.foresee(named.values())
         self.made: dict[tuple[str, Layout | None], Constant] = {}
 
     def _node(self, user: Node, name: str) -> Node:
@@ -128,9 +128,7 @@ class ConstantReader:
         used, constants = {name for name, _ in self.made}, []
         for name, node in sorted(self.named.items()):
             if name not in used and any(key.lower() in _COEFFICIENT_KEYS for key in node.entries()):
-                warnings.warn(
-                    f"constants.{name}: no task uses these coefficients, so they are left out", AneWarning, stacklevel=2
-                )
+                node.warn("no task uses these coefficients, so they are left out")
             elif name not in used:
                 constants.append(self.data(node, name))
         return tuple(constants)
@@ -154,10 +152,7 @@ class ConstantReader:
             if name in needed and name not in fields:
                 node.fail(f"found no {name}, which {_ENABLED_BY[name]} asks for")
             if name in fields and name not in needed:
-                where = ".".join(map(str, node.path)).replace(".coefficients", "", 1)
-                warnings.warn(
-                    f"{where}: the {name} is left out, since {_ENABLED_BY[name]} is not set", AneWarning, stacklevel=2
-                )
+                fields[name].warn(f"left out, since {_ENABLED_BY[name]} is not set")
         if layout is None:
             return None
         table = read_table(fields["table"], self.reader) if layout.table else None
@@ -179,13 +174,17 @@ class ConstantReader:
         return constant
 
     def _array(self, node: Node, name: str, layout: Layout) -> Array:
-        array = self.reader.read(node, layout.weights if name in ("weights", "palette") else "float16")
         shapes = layout.shapes(name)
-        for shape in shapes:
-            is_by_channel = array.shape == (shape[0], prod(shape[1:]))
-            if is_by_channel or squeezed(array.shape) == squeezed(shape):
-                return array.reshape(shape)
-        node.fail(f"found shape {list(array.shape)}, expected {list(shapes[0])} for the task's registers")
+
+        def full_shape(given: tuple[int, ...]) -> tuple[int, ...]:
+            """Axes of 1 do not matter, and a channel's values may be one flat row."""
+            for shape in shapes:
+                if given == (shape[0], prod(shape[1:])) or squeezed(given) == squeezed(shape):
+                    return shape
+            raise AneError(f"found shape {list(given)}, expected {list(shapes[0])} for the task's registers")
+
+        array = self.reader.read(node, layout.weights if name in ("weights", "palette") else "float16", full_shape)
+        return array.reshape(full_shape(array.shape))
 
 
 def _bar(fields: Mapping[str, Node], usual: int) -> int:

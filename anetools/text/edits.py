@@ -1,105 +1,132 @@
 """`--set PATH=VALUE`: edits to a program's register-level YAML."""
 
-import warnings
 from collections.abc import Sequence
+from contextlib import closing
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from anetools.arrays import Array
-from anetools.errors import AneError, AneWarning
+from anetools.arrays import Array, squeezed
+from anetools.errors import AneError, one_of, warn
 from anetools.listing.link import link, link_pins
 from anetools.listing.model import Entry
 from anetools.program import Program
 from anetools.text import nodes, parser
-from anetools.text.arrays import ArrayReader
+from anetools.text.arrays import ArrayReader, shown_shape
 from anetools.text.nodes import Node, split_path
 from anetools.text.reader import read_listing
 from anetools.text.registers import RegisterReader
-from anetools.text.scalars import float_text
 from anetools.text.writer import yaml_lines
+
+_Change = tuple[nodes.Path, Any]
 
 
 def edited(program: Program, edits: Sequence[str], allowed: Sequence[Path] = ()) -> Program:
     """Coefficients are packed again to suit the new fields. Where that cannot be, the fields change alone."""
-    changes = []
-    for edit in edits:
-        target, equals, value = edit.partition("=")
-        if not equals or not value.strip():
-            raise AneError(f"--set: found {edit!r}, expected PATH=VALUE")
-        changes.append((split_path(target), parser.parse(value).root))
-    arrays: dict[str, Array] = {}
-
-    def keep(name: str, array: Array) -> str:
-        arrays[f"memory.npz:{name}"] = array
-        return f"memory.npz:{name}"
-
-    root = parser.parse("\n".join(yaml_lines(program, keep))).root
+    changes = list(map(_change, edits))
+    tree = _Tree(program, allowed)
     for path, value in changes:
-        _put(root, path, value, arrays)
+        tree.put(path, value)
     try:
-        return link(read_listing(parser.Document(root, "", {}), ArrayReader(Path(), allowed, arrays)))
+        return link(read_listing(parser.Document(tree.root, "", {}), tree.reader()))
     except AneError as error:
-        if not program.tasks or not all(
-            len(path) == 5 and path[0] == "tasks" and path[2] in program.chip.blocks for path, _ in changes
-        ):
+        if not all(_is_register_field(program, path) for path, _ in changes):
             raise
         result = _with_fields(program, changes)
-        warnings.warn(f"{error}; the coefficient bytes are left as they were", AneWarning, stacklevel=2)
+        warn(f"{error}; the coefficient bytes are left as they were")
         return result
 
 
-def _put(root: Any, path: nodes.Path, value: Any, arrays: dict[str, Array]) -> None:
-    tree = root
-    for depth, step in enumerate(path):
-        is_last, node = depth == len(path) - 1, Node(tree, path[: depth + 1])
-        if isinstance(tree, list):
-            index = int(step) if isinstance(step, int) or step.isdigit() else len(tree)
-            if not -len(tree) <= index < len(tree):
-                node.fail(f"found {step!r}, expected an index under {len(tree)}")
-            step = index
-        elif not isinstance(tree, dict) or isinstance(step, int):
-            node.fail(
-                f"found {step!r}, expected a path that ends before it"
-                if isinstance(tree, str)
-                else f"found [{step}], expected a name"
-            )
-        else:
-            step = step if step in tree or depth == 1 else step.lower()
-            tree.setdefault(step, {})
-        if is_last:
-            tree[step] = value
-        elif step == "coefficients" and isinstance(tree[step], str):  # a shared block: this task gets its own
-            tree[step] = _copied(root["constants"][tree[step]])
-            tree[step].pop("offset", None)
-        elif isinstance(tree[step], str) and tree[step] in arrays:
-            tree[step] = _as_lists(arrays[tree[step]])
-        tree = tree[step]
+def _change(edit: str) -> _Change:
+    target, _, value = edit.partition("=")
+    if not value.strip():
+        raise AneError(f"--set: found {edit!r}, expected PATH=VALUE")
+    try:
+        first, *rest = split_path(target)
+        return (str(first).lower(), *rest), parser.parse(value).root
+    except AneError as error:
+        raise AneError(f"--set {target}: {str(error).removeprefix('line 1: ')}") from None
 
 
-def _copied(tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return {key: _copied(value) for key, value in tree.items()}
-    return [_copied(value) for value in tree] if isinstance(tree, list) else tree
+def _index(node: Node, length: int) -> int:
+    """The last step of the node's path, which counts from the end where it is negative."""
+    return Node(str(node.path[-1]), node.path).integer(-length, length - 1)
 
 
-def _as_lists(array: Array) -> Any:
-    if array.ndim > 3 and array.shape[-2:] == (1, 1):
-        array = array[..., 0, 0]
-    if array.ndim > 1:
-        return [_as_lists(row) for row in array]
-    return (
-        [float_text(bits).strip('"') for bits in array.view("u2").tolist()]
-        if array.itemsize == 2
-        else list(map(str, array))
-    )
+class _Tree:
+    """A program as parsed YAML. Its large arrays stay arrays, under names like a sidecar's."""
+
+    def __init__(self, program: Program, allowed: Sequence[Path]) -> None:
+        self.arrays: dict[str, Array] = {}
+        self.allowed = allowed
+        self.root = parser.parse("\n".join(yaml_lines(program, lambda _, array: self._keep(array)))).root
+
+    def reader(self) -> ArrayReader:
+        return ArrayReader(Path(), self.allowed, self.arrays)
+
+    def _keep(self, array: Array) -> str:
+        name = f"memory.npz:{len(self.arrays)}"
+        self.arrays[name] = array
+        return name
+
+    def put(self, path: nodes.Path, value: Any) -> None:
+        tree = self.root
+        for depth in range(1, len(path)):
+            node = Node(tree, path[:depth])
+            key = _key(node)
+            if depth == 2 and path[0] in ("inputs", "outputs") and key not in tree:
+                node.fail(f"tensor: {one_of(str(key), tree)}")
+            inner = tree.setdefault(key, {}) if isinstance(tree, dict) else tree[key]
+            if isinstance(inner, str) and inner in self.arrays:
+                tree[key] = self._keep(self._with_elements(self.arrays[inner], Node(value, path), depth))
+                return
+            if key == "coefficients" and isinstance(inner, str) and inner in self.root.get("constants", ()):
+                tree[key] = deepcopy(self.root["constants"][inner])  # the other tasks keep the shared block
+                tree[key].pop("offset", None)
+            tree = tree[key]
+        tree[_key(Node(tree, path))] = value
+
+    def _with_elements(self, array: Array, change: Node, depth: int) -> Array:
+        """A copy with one element or one row changed. The path's steps from `depth` on are indices."""
+        result = array.copy()
+        part = result.reshape(shown_shape(array.shape))
+        for end in range(depth + 1, len(change.path) + 1):
+            step = Node(None, change.path[:end])
+            if not part.ndim:
+                step.fail("found a step into one value, expected the path to end before it")
+            part = part[_index(step, len(part)), ...]
+        with closing(self.reader()) as reader:
+            values = reader.read(change, array.dtype.name)
+        if squeezed(values.shape) != squeezed(part.shape):
+            change.fail(f"found shape {list(values.shape)}, expected {list(part.shape)}")
+        part[...] = values.reshape(part.shape)
+        return result
 
 
-def _with_fields(program: Program, changes: Sequence[tuple[nodes.Path, Any]]) -> Program:
+def _key(node: Node) -> str | int:
+    """What the last step of the node's path names in its value."""
+    step = node.path[-1]
+    if isinstance(node.value, list):
+        return _index(node, len(node.value))
+    if not isinstance(node.value, dict):
+        node.fail("found a step into one value, expected the path to end before it")
+    if isinstance(step, int):
+        node.fail(f"found an index, expected one of: {', '.join(node.value) or '(none here)'}")
+    is_users_name = len(node.path) == 2 and node.path[0] != "container"
+    return step if is_users_name or step in node.value else step.lower()
+
+
+def _is_register_field(program: Program, path: nodes.Path) -> bool:
+    is_in_task = len(path) == 5 and path[0] == "tasks" and bool(program.tasks)
+    return is_in_task and str(path[2]).lower() in program.chip.blocks
+
+
+def _with_fields(program: Program, changes: Sequence[_Change]) -> Program:
     tasks = list(program.tasks)
     reader = RegisterReader(program.chip)
     for path, value in changes:
-        index, block = int(path[1]), str(path[2])
-        task = reader.stated(Entry(tasks[index]), {block: Node({path[3]: {path[4]: value}}, path[:3])}).task
+        index, block = _index(Node(None, path[:2]), len(tasks)), str(path[2]).lower()
+        task = reader.stated(Entry(tasks[index]), {block: Node({str(path[3]): {str(path[4]): value}}, path[:3])}).task
         tasks[index] = task._replace(pinned=link_pins(program.chip, task))
     return replace(program, tasks=tuple(tasks))

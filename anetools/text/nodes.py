@@ -3,34 +3,56 @@
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from math import isinf
 from typing import Any, NoReturn
 
-from anetools.errors import AneError, one_of
+from anetools.errors import AneError, issue_warning, one_of, warning_handler
 
 Path = tuple[str | int, ...]
 
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-f_]{1,40}|0o[0-7_]{1,60}|0b[01_]{1,140}|[0-9][0-9_]{0,40})", re.ASCII)
 _REAL = re.compile(r"[-+]?(([0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(e[-+]?[0-9]+)?|\.?inf(inity)?|\.?nan)", re.ASCII)
 _OCTAL_OR_DECIMAL = re.compile(r"[-+]?0[0-9_]*[0-9]", re.ASCII)
-_STEP = re.compile(r"\[(-?\d{1,9})\]|\.?([^.\[\]]+)")
+_STEP = re.compile(r'\[(-?\d{1,9})\]|\["([^"]*)"\]|\.?([^.\[\]]+)')
 BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_LONGEST_NUMBER = 400
 _NOTHING = ("", "~", "null")
+_KINDS = {list: "a list", dict: "a mapping"}
+
+Note = tuple[Path, str]
+_notes: ContextVar[list[Note] | None] = ContextVar("notes", default=None)
+
+
+def placed(path: Path, problem: str) -> str:
+    name = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:100]}" for step in path).removeprefix(".")
+    return f"{name}: {problem}" if name else problem
 
 
 class SourceError(AneError):
     """Wrong YAML. Whoever has the text turns the path into a line."""
 
     def __init__(self, path: Path, problem: str) -> None:
-        name = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
-        super().__init__(f"{name}: {problem}" if name else problem)
+        super().__init__(placed(path, problem))
         self.path = path
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[Note]]:
+    """Hold the nodes' warnings back, so that one pass over the text finds all their lines."""
+    notes: list[Note] = []
+    token = _notes.set(notes)
+    try:
+        yield notes
+    finally:
+        _notes.reset(token)
 
 
 def split_path(path: str) -> Path:
     steps = list(_STEP.finditer(path.strip()))
     if not steps or "".join(step[0] for step in steps) != path.strip():
         raise AneError(f"found the path {path!r}, expected one like tasks[0].ne.mac_cfg.op_mode")
-    return tuple(step[2] if step[1] is None else int(step[1]) for step in steps)
+    return tuple(step[3] or step[2] if step[1] is None else int(step[1]) for step in steps)
 
 
 def _unambiguous(text: str) -> str:
@@ -42,11 +64,20 @@ def _unambiguous(text: str) -> str:
     return text
 
 
+def is_numeral(text: str) -> bool:
+    """Whether it is meant as a number, which may yet be refused."""
+    text = text.strip().lower()
+    return len(text) <= _LONGEST_NUMBER and bool(_REAL.fullmatch(text) or _INTEGER.fullmatch(text))
+
+
 def to_real(text: str) -> float:
     """Raises ValueError with the reason."""
     text = _unambiguous(text)
-    if len(text) <= 400 and _REAL.fullmatch(text):
-        return float(text.replace("_", "").replace(".i", "i").replace(".n", "n"))
+    if len(text) <= _LONGEST_NUMBER and _REAL.fullmatch(text):
+        value = float(text.replace("_", "").replace(".i", "i").replace(".n", "n"))
+        if isinf(value) and "inf" not in text:
+            raise ValueError(f"found {text[:40]}, expected a number within a float's range, or .inf")
+        return value
     if _INTEGER.fullmatch(text) and text.strip("_")[-1] not in "xo":
         return float(int(text.replace("_", ""), 0))
     hint = "; the decimal mark is a point" if re.fullmatch(r"-?\d+,\d+", text) else ""
@@ -74,28 +105,31 @@ class Node:
     def fail(self, problem: str) -> NoReturn:
         raise SourceError(self.path, problem)
 
+    def warn(self, problem: str) -> None:
+        if (notes := _notes.get()) is None:
+            issue_warning(placed(self.path, problem))
+        else:
+            notes.append((self.path, problem))
+
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Give this place to an error that has none."""
+        """Give this place to an error or a warning that has none."""
+        token = warning_handler.set(self.warn)
         try:
             yield
         except SourceError:
             raise
         except (AneError, ValueError) as error:
             self.fail(str(error))
+        finally:
+            warning_handler.reset(token)
 
     def _expect(self, kind: type, what: str) -> Any:
         if isinstance(self.value, kind):
             return self.value
         if kind is not str and isinstance(self.value, str) and self.value.lower() in _NOTHING:
             return kind()
-        found = (
-            repr(self.value[:40])
-            if isinstance(self.value, str)
-            else "a list"
-            if isinstance(self.value, list)
-            else "a mapping"
-        )
+        found = _KINDS.get(type(self.value)) or repr(self.value[:40])
         self.fail(f"found {found}, expected {what}")
 
     def entries(self) -> dict[str, "Node"]:
@@ -130,6 +164,12 @@ class Node:
 
     def flag(self) -> bool:
         return BOOLEANS[self.choice(BOOLEANS)]
+
+    def hexadecimal(self) -> bytes:
+        try:
+            return bytes.fromhex(self.text())
+        except ValueError:
+            self.fail(f"found {self.text()[:40]!r}, expected pairs of hexadecimal digits")
 
     def real(self) -> float:
         with self.blamed():

@@ -5,7 +5,8 @@ false). PyYAML's own constructor is also several times slower, and has no bounds
 """
 
 import gc
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -21,8 +22,8 @@ from yaml import (
 )
 
 from anetools._limits import enforce, limit
-from anetools.errors import AneError
-from anetools.text.nodes import Path
+from anetools.errors import AneError, one_of
+from anetools.text.nodes import Path, placed
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _PLAIN_TAGS = {
@@ -30,6 +31,9 @@ _PLAIN_TAGS = {
     "!",
     *(f"tag:yaml.org,2002:{name}" for name in ["str", "int", "float", "bool", "null", "map", "seq", "merge"]),
 }
+_FIRST_TASK = re.compile(r"^tasks:.*\n(?:[ \r]*(?:#.*)?\n)*+( *-)\s", re.MULTILINE | re.IGNORECASE)
+_TOP_LEVEL_KEY = re.compile(r"\n[^\s#-]")
+_INDENTING_TAB = re.compile(r"[ -]*\t")
 
 
 class Document(NamedTuple):
@@ -51,17 +55,12 @@ def without_collector() -> Iterator[None]:
 
 
 def parse(text: str) -> Document:
+    _count_tasks(text)
     builder = _Builder(text)
     try:
         return Document(builder.document(), text, builder.item_lines)
     except yaml.MarkedYAMLError as error:
-        number = error.problem_mark.line if error.problem_mark else 0
-        lines = text.split("\n", number + 1)
-        has_tab = number < len(lines) and lines[number].lstrip(" -").startswith("\t") or "tab" in str(error.problem)
-        problem = "found a tab, expected spaces: YAML does not indent with tabs" if has_tab else error.problem
-        raise AneError(
-            f"line {number + 1}: {problem}" + (f" ({error.context})" if error.context and not has_tab else "")
-        ) from None
+        raise AneError(_syntax_problem(text, error)) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         raise AneError(f"line {line}: found a control character, expected printable text") from None
@@ -69,8 +68,32 @@ def parse(text: str) -> Document:
         raise AneError(f"found text that cannot be read as YAML: {error}") from None
 
 
+def _count_tasks(text: str) -> None:
+    """Parsing up to the limit would take many seconds, so the dashes of a block list are counted first."""
+    if text.count("\n") > limit("tasks") and (first := _FIRST_TASK.search(text)):
+        following = _TOP_LEVEL_KEY.search(text, first.end())
+        count = text.count(f"\n{first[1]}", first.start(), following.start() if following else None)
+        line = text.count("\n", 0, first.start()) + 1
+        enforce("tasks", count, f"line {line}: tasks")
+
+
+def _syntax_problem(text: str, error: yaml.MarkedYAMLError) -> str:
+    number = error.problem_mark.line if error.problem_mark else 0
+    line = "".join(text.split("\n", number + 1)[number : number + 1])
+    if _INDENTING_TAB.match(line) or "tab character" in str(error.problem):
+        return f"line {number + 1}: found a tab, expected spaces: YAML does not indent with tabs"
+    if "\xa0" in line:
+        return f"line {number + 1}: found a no-break space, expected an ordinary one"
+    start = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
+    return f"line {number + 1}: {error.problem}" + (f" ({error.context}{start})" if error.context else "")
+
+
 def _line(event: Event) -> int:
     return event.start_mark.line + 1 if event.start_mark else 0
+
+
+def _where(event: Event, path: Path, problem: str) -> str:
+    return f"line {_line(event)}: {placed(path, problem)}"
 
 
 class _Builder:
@@ -84,7 +107,7 @@ class _Builder:
         self.next()
         if isinstance(self.next(), yaml.StreamEndEvent):
             return ""
-        root = self.node(self.next(), 0)
+        root = self.node(self.next(), ())
         self.next()
         if not isinstance(event := self.next(), yaml.StreamEndEvent):
             following = self.next()
@@ -92,61 +115,76 @@ class _Builder:
                 raise AneError(f"line {_line(event)}: found a second document, expected one")
         return root
 
-    def node(self, event: Any, depth: int) -> Any:
+    def node(self, event: Any, path: Path) -> Any:
         kind = type(event)
         if kind is AliasEvent:
-            if event.anchor not in self.anchors:
-                raise AneError(
-                    f"line {_line(event)}: found the alias *{event.anchor}, expected a finished anchor before it"
-                )
-            value, size = self.anchors[event.anchor]
-            self.expansion += size
-            enforce("yaml_expansion", self.expansion, f"line {_line(event)}: values that aliases repeat")
-            return value
+            return self.alias(event, path)
         if event.tag not in _PLAIN_TAGS:
-            raise AneError(f"line {_line(event)}: found the tag {event.tag}, expected plain YAML")
-        if depth > self.deepest:
-            enforce("yaml_depth", depth, f"line {_line(event)}: levels of nesting")
-        if kind is ScalarEvent:
-            value = event.value
-        elif kind is SequenceStartEvent:
-            value, get = [], self.next
-            while type(item := get()) is not SequenceEndEvent:
-                is_plain = type(item) is ScalarEvent and item.anchor is None and item.tag is None
-                value.append(item.value if is_plain else self.node(item, depth + 1))
-        else:
-            value = self.mapping(depth + 1)
-            if depth == 2:
+            raise AneError(_where(event, path, f"found the tag {event.tag}, expected plain YAML"))
+        if len(path) > self.deepest:
+            enforce("yaml_depth", len(path), f"line {_line(event)}: levels of nesting")
+        if kind is MappingStartEvent:
+            value: Any = self.mapping(path)
+            if len(path) == 2:
                 self.item_lines[id(value)] = _line(event)
+        else:
+            value = self.sequence(path) if kind is SequenceStartEvent else event.value
         if event.anchor is not None:
             self.anchors[event.anchor] = value, _size(value, self.deepest)
         return value
 
-    def mapping(self, depth: int) -> dict[str, Any]:
+    def alias(self, event: Any, path: Path) -> Any:
+        if event.anchor not in self.anchors:
+            raise AneError(_where(event, path, f"alias: {one_of(event.anchor, self.anchors)}"))
+        value, size = self.anchors[event.anchor]
+        self.expansion += size
+        if self.expansion > limit("yaml_expansion"):
+            enforce("yaml_expansion", self.expansion, _where(event, path, "values that aliases repeat"))
+        return value
+
+    def sequence(self, path: Path) -> list[Any]:
+        result: list[Any] = []
+        get, is_tasks = self.next, len(path) == 1 and str(path[0]).lower() == "tasks"
+        while type(item := get()) is not SequenceEndEvent:
+            is_plain = type(item) is ScalarEvent and item.anchor is None and item.tag is None
+            result.append(item.value if is_plain else self.node(item, (*path, len(result))))
+            if is_tasks:
+                enforce("tasks", len(result), f"line {_line(item)}: tasks")
+        return result
+
+    def mapping(self, path: Path) -> dict[str, Any]:
         result: dict[str, Any] = {}
-        merged: list[Any] = []
         get = self.next
+        merged = None
         while type(event := get()) is not MappingEndEvent:
-            key = event.value if type(event) is ScalarEvent and event.anchor is None else self.node(event, depth)
+            key = event.value if type(event) is ScalarEvent and event.anchor is None else self.key(event, path)
+            if key in result:
+                problem = f"found the key {key[:100]!r} a second time, expected each key once"
+                raise AneError(_where(event, (*path, key), problem))
             item = get()
             is_plain = type(item) is ScalarEvent and item.anchor is None and item.tag is None
-            value = item.value if is_plain else self.node(item, depth)
-            if type(key) is not str or key in result:
-                problem = (
-                    f"the key {key[:100]!r} a second time, expected each key once"
-                    if type(key) is str
-                    else "a key that is not text"
-                )
-                raise AneError(f"line {_line(event)}: found {problem}")
+            value = item.value if is_plain else self.node(item, path + (key,))
             if key == "<<" and not getattr(event, "style", None):
-                merged += value if isinstance(value, list) else [value]
-                if not all(isinstance(each, dict) for each in merged):
-                    raise AneError(f"line {_line(event)}: <<: expected a mapping or a list of mappings to merge")
+                merged = _merge(merged or {}, value, event, path)
             else:
                 result[key] = value
-        for each in merged:
-            result = each | result
-        return result
+        return merged | result if merged else result
+
+    def key(self, event: Any, path: Path) -> str:
+        key = self.node(event, (*path, "?"))
+        if not isinstance(key, str):
+            raise AneError(_where(event, path, "found a list or a mapping as a key, expected text"))
+        return key
+
+
+def _merge(merged: dict[str, Any], value: Any, event: Event, path: Path) -> dict[str, Any]:
+    """Of several mappings, the first that has a key gives it."""
+    for mapping in value if isinstance(value, list) else [value]:
+        if not isinstance(mapping, dict):
+            raise AneError(_where(event, path, "found no mapping after <<, expected one or a list of them"))
+        for key, each in mapping.items():
+            merged.setdefault(key, each)
+    return merged
 
 
 def _size(value: Any, levels: int) -> int:
@@ -158,32 +196,27 @@ def _size(value: Any, levels: int) -> int:
     return 1 + sum(_size(each, levels - 1) for each in (value.values() if isinstance(value, dict) else value))
 
 
-def line_of(text: str, path: Path) -> int:
-    """The line of the deepest part of a path that the text spells out. Only errors pay for this."""
+def lines_of(text: str, paths: Sequence[Path]) -> list[int]:
+    """The line of the deepest part of each path that the text spells out. Only errors and warnings pay for this."""
+    folded = [tuple(str(step).lower() for step in path) for path in paths]
+    wanted = {path[:length] for path in folded for length in range(len(path) + 1)}
     get = _Loader(text).get_event
 
-    def skip(event: Event) -> None:
-        depth = isinstance(event, MappingStartEvent | SequenceStartEvent)
-        levels = int(depth)
-        while levels:
-            event = get()
-            levels += isinstance(event, MappingStartEvent | SequenceStartEvent)
-            levels -= isinstance(event, MappingEndEvent | SequenceEndEvent)
-
-    get(), get()
-    node = get()
-    line = _line(node) if node else 1
-    for step in path:
-        if not isinstance(node, MappingStartEvent | SequenceStartEvent):
-            break
-        is_mapping, index = isinstance(node, MappingStartEvent), 0
-        while not isinstance(event := get(), MappingEndEvent | SequenceEndEvent):
-            node = get() if is_mapping else event
-            if str(getattr(event, "value", "")).lower() == str(step).lower() if is_mapping else index == step:
-                line = _line(event)
-                break
-            skip(node)
+    def walk(start: Event, path: tuple[str, ...]) -> None:
+        if not isinstance(start, MappingStartEvent | SequenceStartEvent):
+            return
+        is_mapping, index = isinstance(start, MappingStartEvent), 0
+        while wanted and not isinstance(event := get(), MappingEndEvent | SequenceEndEvent):
+            inner = (*path, getattr(event, "value", "").lower() if is_mapping else str(index))
+            if inner in wanted:
+                wanted.remove(inner)
+                found[inner] = _line(event)
+            walk(get() if is_mapping else event, inner)
             index += 1
-        else:
-            break
-    return line
+
+    get(), get()  # the starts of the stream and of the document
+    root = get()
+    found: dict[tuple[str, ...], int] = {(): _line(root) if root else 1}
+    wanted.discard(())
+    walk(root, ())
+    return [next(found[path[:n]] for n in range(len(path), -1, -1) if path[:n] in found) for path in folded]

@@ -1,12 +1,10 @@
 """A parsed document to a Listing."""
 
-import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from anetools._limits import enforce
 from anetools.binary.ident import style_of
-from anetools.errors import AneError, one_of
+from anetools.errors import AneError, one_of, warn
 from anetools.listing.model import Entry, Listing
 from anetools.listing.stream_fields import home_bar
 from anetools.listing.tensors import complete
@@ -19,37 +17,48 @@ from anetools.specs.generations import CONSTANTS_BAR, Generation
 from anetools.text.arrays import ArrayReader
 from anetools.text.coefficients import ConstantReader
 from anetools.text.container import read_container
-from anetools.text.nodes import Node, SourceError
-from anetools.text.parser import Document, line_of
+from anetools.text.nodes import Node, Path, SourceError, collected_warnings, placed
+from anetools.text.parser import Document, lines_of
 from anetools.text.registers import FRAMING_KEYS, RegisterReader
 from anetools.text.tensors import read_tensors
 from anetools.text.writer import FORMAT_VERSION
 
 _KEYS = ("ane", "digest", "generation", "format", "inputs", "outputs", "scratch", "tasks", "constants", "container")
+_USERS_OWN = ("x-", ".")  # how the keys start that only hold anchors
 
 
 def read_listing(document: Document, arrays: ArrayReader) -> Listing:
     try:
-        return _read(document, arrays)
+        with collected_warnings() as notes:
+            listing = _read(document, arrays)
     except SourceError as error:
-        raise AneError(f"line {line_of(document.text, error.path)}: {error}" if document.text else str(error)) from None
+        raise AneError(f"{_line_prefixes(document, [error.path])[0]}{error}") from None
     finally:
         arrays.close()
+    for prefix, note in zip(_line_prefixes(document, [path for path, _ in notes]), notes, strict=True):
+        warn(prefix + placed(*note))
+    return listing
 
 
-def _read(document: Document, arrays: ArrayReader) -> Listing:
-    root = Node(document.root)
+def _line_prefixes(document: Document, paths: Sequence[Path]) -> list[str]:
+    """A tree that `--set` made has no text."""
+    return [f"line {n}: " for n in lines_of(document.text, paths)] if document.text and paths else [""] * len(paths)
+
+
+def _top_level(root: Node) -> dict[str, Node]:
     if not isinstance(root.value, dict):
         root.fail("found no mapping, expected a program: YAML with `tasks`, an .hwx, a .ane or an H13 task stream")
     # Ahead of the other keys, which a newer format may have changed.
     for version in (node for key, node in root.entries().items() if key.lower() == "ane"):
-        if version.integer(1) > FORMAT_VERSION:
-            version.fail(
-                f"found format version {version.text()}, expected at most {FORMAT_VERSION}: upgrade anetools to read it"
-            )
-    # Keys that start with "x-" or "." are the user's own, to hold anchors.
-    root = Node({key: value for key, value in root.value.items() if not key.startswith(("x-", "."))})
-    fields = root.fields(_KEYS, ("tasks",))
+        if (number := version.integer(1)) > FORMAT_VERSION:
+            version.fail(f"found format version {number}, expected at most {FORMAT_VERSION}: upgrade anetools")
+    ours = {key: value for key, value in root.value.items() if not key.lower().startswith(_USERS_OWN)}
+    return Node(ours).fields(_KEYS, ("tasks",))
+
+
+def _read(document: Document, arrays: ArrayReader) -> Listing:
+    root = Node(document.root)
+    fields = _top_level(root)
     chip = _generation(fields["generation"]) if "generation" in fields else generations.by_name("h13")
     form = fields["format"].choice(FORMS) if "format" in fields else "hwx"
     is_digest = "digest" in fields and fields["digest"].flag()
@@ -63,8 +72,6 @@ def _read(document: Document, arrays: ArrayReader) -> Listing:
     ]
     constants = ConstantReader(fields["constants"].entries() if "constants" in fields else {}, arrays, is_digest)
     tasks = fields["tasks"].items()
-    with fields["tasks"].blamed():
-        enforce("tasks", len(tasks), "tasks")
     if not tasks:
         fields["tasks"].fail("found no task, expected at least one")
 
@@ -101,15 +108,13 @@ def _generation(node: Node) -> Generation:
 
 
 def _words(tasks: Sequence[Node]) -> tuple[Patch, ...]:
-    data = b""
+    """The task stream of a generation whose registers are unknown."""
+    parts = []
     for task in tasks:
         fields = task.fields(("words", "bytes"), ("words",))
-        words = fields["words"].integers(0, 0xFFFFFFFF)
-        with task.blamed():
-            data += struct.pack(f"<{len(words)}I", *words) + bytes.fromhex(
-                fields["bytes"].text() if "bytes" in fields else ""
-            )
-    return (Patch(0, data),)
+        parts += [word.to_bytes(4, "little") for word in fields["words"].integers(0, 0xFFFFFFFF)]
+        parts += [fields["bytes"].hexadecimal()] if "bytes" in fields else []
+    return (Patch(0, b"".join(parts)),)
 
 
 class TaskReader:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from anetools.analysis.cost_counts import TaskCost
 from anetools.analysis.cost_rates import KERNEL_MEMORY
@@ -19,6 +20,14 @@ class Pattern:
     name: str
     tasks: tuple[int, ...]
     message: str
+
+
+def task_list(tasks: Sequence[int], most_runs: int = 12) -> str:
+    """Such as `tasks 0-3, 7`."""
+    runs = [[task for _, task in run] for _, run in groupby(enumerate(tasks), lambda pair: pair[1] - pair[0])]
+    shown = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:most_runs]]
+    rest = f" and {sum(map(len, runs[most_runs:]))} more" if len(runs) > most_runs else ""
+    return f"{'tasks' if len(tasks) > 1 else 'task'} {', '.join(shown)}{rest}"
 
 
 def find_patterns(

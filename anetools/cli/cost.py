@@ -1,17 +1,15 @@
-from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import groupby
 from pathlib import Path
 
 import click
 
 from anetools.analysis.cost_counts import Counts
+from anetools.analysis.cost_patterns import task_list
 from anetools.analysis.cost_rates import GENERATION, PLATFORMS
 from anetools.analysis.costs import Cost, cost
 from anetools.cli.common import FILE, json_option, load, naming, reads_programs, say, say_json, say_table
 
 _COLUMNS = ("multiply-adds", "cores", "kernel DMA", "tile DMA", "L2", "padding", "op/byte", "est. us")
-_MOST_RUNS = 12
 
 
 def _as_json(counts: Counts) -> dict[str, object]:
@@ -28,14 +26,6 @@ def _cells(counts: Counts) -> list[str]:
     intensity = "-" if counts.operations_per_byte is None else f"{counts.operations_per_byte:,.1f}"
     exact = [f"{number:,}" for number in (counts.multiply_adds, counts.cores, *sizes)]
     return [*exact, intensity, _microseconds(counts.seconds), counts.bound]
-
-
-def _task_list(tasks: Sequence[int]) -> str:
-    """Such as `tasks 0-3, 7`."""
-    runs = [[task for _, task in run] for _, run in groupby(enumerate(tasks), lambda pair: pair[1] - pair[0])]
-    shown = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:_MOST_RUNS]]
-    rest = f" and {sum(map(len, runs[_MOST_RUNS:]))} more" if len(runs) > _MOST_RUNS else ""
-    return f"{'tasks' if len(tasks) > 1 else 'task'} {', '.join(shown)}{rest}"
 
 
 def _notes(total: Cost, generation: str) -> list[str]:
@@ -55,7 +45,7 @@ def _say_report(total: Cost) -> None:
     say_table(header, [*rows, ("total", *_cells(total), "")], right=range(len(_COLUMNS) + 1))
     say()
     for pattern in total.patterns:
-        say(f"{_task_list(pattern.tasks)}: {pattern.message} [{pattern.name}]", "yellow")
+        say(f"{task_list(pattern.tasks)}: {pattern.message} [{pattern.name}]", "yellow")
     if total.patterns:
         say()
     terms = " + ".join(f"{name} {_microseconds(seconds)}" for name, seconds in total.times.items() if seconds)

@@ -5,6 +5,7 @@ from construct import Array, Int32ul, Int64ul, Struct
 BARS = 32
 FIRST_SLOT = 4  # the driver's library expects the outputs from here on, then the inputs
 PAYLOAD_OFFSETS = (0x1000, 0x800)  # as published files have it; as eiln's libane reads it
+SHAPES_OFFSET = 0xA8  # of `nchw`
 CONSTANTS_ALIGNMENT = 16  # the driver itself points BAR 1 at this boundary after the tasks
 
 Header = Struct(

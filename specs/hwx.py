@@ -27,6 +27,7 @@ Header = Struct(
     "flags" / Int32ul,
     "reserved" / Int32ul,
 )
+USUAL_HEADER = {"cputype": 0x80, "filetype": 2, "flags": 0x200000, "reserved": 0}
 
 # Opens every load command. Offsets stored in a command count from its start.
 Command = Struct("cmd" / Int32ul, "cmdsize" / Int32ul)

@@ -33,6 +33,8 @@ def write(program: Program) -> Image:
             raise AneError(f"generation: found {program.generation}, expected h13, the only one in {program.form} form")
         if program.constants.keys() - {CONSTANTS_BAR}:
             raise AneError(f"constants: found a kernel segment, expected only BAR 1 in {program.form} form")
+        if program.tasks and program.tasks[0].offset:
+            raise AneError(f"tasks[0].offset: found {program.tasks[0].offset:#x}, expected 0 in {program.form} form")
     rules = Rules(program.container)
     image = _LAYOUTS[program.form](program, write_stream(program), rules)
     rules.finish()

@@ -12,6 +12,14 @@ from anetools.specs import driver
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR, TEXT_BAR, Generation, by_name
 from anetools.specs.hwx import PAGE
 
+# Each tile DMA's selector, the field that is 1 or 2 when it runs, its element format and its format word.
+_PORTS = (
+    ("rbase0", "l2.src_cfg.type", "common.channel_cfg.in_fmt", "tile_dma_src.src1_fmt"),
+    ("rbase1", "l2.src_cfg.dual_source", "common.channel_cfg.src2_in_fmt", "tile_dma_src.src2_fmt"),
+    ("wbase", "l2.result_cfg.type", "common.channel_cfg.out_fmt", "tile_dma_dst.fmt"),
+)
+_MOST_TENSORS = driver.BARS - driver.FIRST_SLOT
+
 
 def looks_like_driver_file(data: bytes) -> bool:
     """There is no magic number, but the first three sizes are plausible only here."""
@@ -26,15 +34,23 @@ def slots(program: Program) -> dict[int, Tensor]:
     return dict(enumerate(ordered, driver.FIRST_SLOT))
 
 
+def _batch_stride(channels: int, interleave: int, plane: int) -> int:
+    return -(-channels // max(interleave, 1)) * plane
+
+
 def lay_out(program: Program, stream: Stream, rules: Rules) -> Image:
-    if len(program.tensors) > driver.BARS - driver.FIRST_SLOT:
-        raise AneError(f"tensors: found {len(program.tensors)}, expected at most 28 in a .ane file")
+    if len(program.tensors) > _MOST_TENSORS:
+        raise AneError(f"tensors: found {len(program.tensors)}, expected at most {_MOST_TENSORS} in a .ane file")
     constants = program.constants.get(CONSTANTS_BAR, b"")
     constants_at = align(len(stream.data), driver.CONSTANTS_ALIGNMENT)
     size = constants_at + len(constants)
     tiles, nchw = [0] * driver.BARS, [0] * (6 * driver.BARS)
     tiles[TEXT_BAR], tiles[SCRATCH_BAR] = -(-size // PAGE), -(-program.scratch // PAGE)
     for slot, tensor in slots(program).items():
+        packed = _batch_stride(tensor.shape[1], tensor.interleave, tensor.strides[1])
+        if tensor.shape[0] > 1 and tensor.strides[0] != packed:
+            found = f"found a batch stride of {tensor.strides[0]:#x} for {tensor.name!r}"
+            raise AneError(f"tensors: {found}, expected {packed:#x}, since a .ane file cannot state one")
         tiles[slot] = -(-tensor.size // PAGE)
         nchw[6 * slot : 6 * slot + 6] = [*tensor.shape, *tensor.strides[1:3]]
     header = rules.settle("header", payload_offset=driver.PAYLOAD_OFFSETS[0], tiles=tiles, nchw=nchw)
@@ -79,8 +95,8 @@ def read_driver_file(data: bytes) -> Program:
 def _tensors(chip: Generation, header: Fields, tasks: tuple[Task, ...]) -> tuple[Tensor, ...]:
     """The header has no names or types, and its order of BARs is wrong in files from the public converter."""
     outputs, count = header["dst_count"], header["src_count"] + header["dst_count"]
-    if count > driver.BARS - driver.FIRST_SLOT:
-        raise DamagedFile(0x20, ".ane header.src_count", f"found {count} tensors, expected at most 28")
+    if count > _MOST_TENSORS:
+        raise DamagedFile(0x20, ".ane header.src_count", f"found {count} tensors, expected at most {_MOST_TENSORS}")
     bars = range(driver.FIRST_SLOT, driver.FIRST_SLOT + count)
     written, formats = set(), {}
     for task in tasks:
@@ -89,20 +105,18 @@ def _tensors(chip: Generation, header: Fields, tasks: tuple[Task, ...]) -> tuple
                 bar = task.get(chip, f"header.bases.{selector}")
                 dtype = chip.field(element).kind.codes.get(task.get(chip, element), "float16")
                 formats[bar] = dtype, max(task.get(chip, f"{port}.interleave"), 1)
-                written |= {bar} if selector == "wbase" and bar in bars else set()
+                if selector == "wbase" and bar in bars:
+                    written.add(bar)
     order = sorted(bars, key=lambda bar: bar not in written) if len(written) == outputs else bars
     tensors = []
     for slot, bar in zip(bars, order, strict=True):
         *shape, plane, row = header["nchw"][6 * slot : 6 * slot + 6]
         dtype, interleave = formats.get(bar, ("float16", 1))
-        strides = (-(-shape[1] // interleave) * plane, plane, row, ELEMENT_SIZES[dtype])
+        strides = (_batch_stride(shape[1], interleave, plane), plane, row, ELEMENT_SIZES[dtype])
+        if max(shape) >> 32 or strides[0] >> 64:
+            problem = (
+                f"found the shape {shape} with planes of {plane:#x} bytes, expected 32-bit extents and a 64-bit size"
+            )
+            raise DamagedFile(driver.SHAPES_OFFSET + 6 * 8 * slot, f".ane header.nchw of slot {slot}", problem)
         tensors.append(Tensor(f"bar{bar}", tuple(shape), dtype, strides, bar, slot - bars[0] < outputs, interleave))
     return tuple(sorted(tensors, key=lambda tensor: (tensor.is_output, tensor.bar)))
-
-
-# Each tile DMA's selector, the field that is 1 or 2 when it runs, its element format and its format word.
-_PORTS = (
-    ("rbase0", "l2.src_cfg.type", "common.channel_cfg.in_fmt", "tile_dma_src.src1_fmt"),
-    ("rbase1", "l2.src_cfg.dual_source", "common.channel_cfg.src2_in_fmt", "tile_dma_src.src2_fmt"),
-    ("wbase", "l2.result_cfg.type", "common.channel_cfg.out_fmt", "tile_dma_dst.fmt"),
-)

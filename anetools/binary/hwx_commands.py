@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from anetools.binary.image import Image
-from anetools.binary.rules import Fields, Rules, build, zero_fields
+from anetools.binary.rules import Fields, Rules, build, decode, zero_fields
 from anetools.binary.stream import Stream
 from anetools.errors import AneError
 from anetools.program import Program, Tensor, align
@@ -39,9 +39,16 @@ def _thread(key: str, flavor: int, count: int, state: bytes, strings: Sequence[t
     )
 
 
+def tensor_name(symbol: bytes) -> str:
+    return decode(symbol).removesuffix("@output")
+
+
 def symbol_name(tensor: Tensor, style: hwx.Style, rules: Rules) -> bytes:
-    rule = tensor.name + (style.output_suffix if tensor.is_output else "")
-    return bytes(rules.settle(f"binding {tensor.bar}", symbol=rule.encode())["symbol"])
+    rule = (tensor.name + (style.output_suffix if tensor.is_output else "")).encode()
+    stated: bytes = rules.settle(f"binding {tensor.bar}", symbol=rule)["symbol"]
+    # A stated spelling belongs to the name that it was read as, and gives way when the tensor is renamed.
+    suffix = f"#{tensor.bar}"
+    return stated if tensor.name.replace(suffix, "") == tensor_name(stated).replace(suffix, "") else rule
 
 
 def window(tensor: Tensor, symbol: bytes, address: int, style: hwx.Style, rules: Rules) -> Body:
@@ -56,8 +63,8 @@ def window(tensor: Tensor, symbol: bytes, address: int, style: hwx.Style, rules:
 
 def binding(tensor: Tensor, symbol: bytes, procedure: bytes, style: hwx.Style, rules: Rules) -> Body:
     key = f"binding {tensor.bar}"
-    full_name = tensor.name + ("@output" if tensor.is_output else "")
-    head = rules.settle(key, count=style.binding_words, tensor=full_name.encode())
+    full_name = symbol.removesuffix(b"@output") + (b"@output" if tensor.is_output else b"")
+    head = rules.settle(key, count=style.binding_words, tensor=full_name)
     fields = rules.settle(key, procedure_offset=STATE_OFFSET + 4 * head["count"])
     fields |= rules.settle(key, tensor_offset=fields["procedure_offset"] + len(procedure) + 1)
     used = tensor.strides[0]
@@ -106,7 +113,8 @@ def descriptor(
         rule["entry"] = addresses[TEXT_BAR] + (first.offset if first else 0)
         rule |= {"first_task_size": first.size // 4 - 1 if first else 0, "unknown_824": 0xFFFF}
     else:
-        rule |= {"entry": addresses[TEXT_BAR], "text_words": len(stream.data) // 4, "unknown_820": 4}
+        end = stream.end + 4 * rules.settle(key, padding_words=0)["padding_words"]
+        rule |= {"entry": addresses[TEXT_BAR], "text_words": min(end, len(stream.data)) // 4, "unknown_820": 4}
         rule |= {"unknown_838": (1 << 64) - 1, "unknown_844": 0xFFFF}
 
     listed = [(hwx.UNKNOWN_TAG, _TAG_7_PAYLOAD)] if chip.traits.kernel_segment else []

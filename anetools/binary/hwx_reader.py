@@ -7,10 +7,11 @@ from itertools import pairwise
 
 from construct import Struct
 
-from anetools.binary import hwx_symbols, macho
-from anetools.binary.hwx_commands import BODY_OFFSET, STATE_OFFSET
+from anetools.binary import hwx_procedures, hwx_relocations, hwx_symbols, macho
+from anetools.binary.hwx_commands import BODY_OFFSET, STATE_OFFSET, tensor_name
 from anetools.binary.hwx_writer import lay_out
 from anetools.binary.ident import own_ident
+from anetools.binary.kernel_dma import core_streams
 from anetools.binary.macho import Command, Section, Segment
 from anetools.binary.rules import Fields, Learner, Observed, Relocations, Symbol, decode
 from anetools.binary.stream import Stream, read_stream, stored_stream, walk
@@ -67,7 +68,7 @@ class _Reader:
 
         text, constants = self._claim_text(bars[CONSTANTS_BAR] if bars else None)
         tensors = sorted(self._claim_tensors(procedure, bar_at), key=lambda t: (t.is_output, t.bar))
-        buffers, scratch = self._claim_buffers(bar_at, bars[SCRATCH_BAR] if bars else 0)
+        kernels, scratch = self._claim_buffers(bar_at, bars[SCRATCH_BAR] if bars else 0)
         self._claim_foreign_segments()
         foreign = [command for command in self.commands if command.offset not in self.keys]
         for index, command in enumerate(foreign):
@@ -82,9 +83,15 @@ class _Reader:
             sections=tuple(self.foreign),
             commands=tuple(ForeignCommand(each.cmd, each.data[BODY_OFFSET:]) for each in foreign),
         )
-        buffers[CONSTANTS_BAR] = _content(constants)
-        tasks = tuple(self._with_symbols(tasks, symbols, constants.fields["addr"]))
+        sections = [section.fields for segment in self.segments.values() for section in segment.sections]
+        hwx_procedures.note_quoted_sections(container.commands, sections)
+        stored = kernels | {CONSTANTS_BAR: constants}
+        numbers = {id(fields): number for number, fields in enumerate(sections, 1)}
+        homes = {bar: (numbers[id(each.fields)], each.fields["addr"]) for bar, each in stored.items()}
+        tasks = tuple(self._with_symbols(tasks, symbols, homes))
+        buffers = {bar: _content(section) for bar, section in stored.items()}
         result = Program(self.chip, "hwx", tuple(tensors), tasks, buffers, scratch, filler, container)
+        self.fields["relocated"] = hwx_relocations.registers_of(result, stream, text.relocations)
         order = [self.keys[command.offset] for command in self.commands]
         learner = Learner(container, Observed(self.fields, order, symbols, self.relocations))
         image = lay_out(result, stream, learner)
@@ -148,7 +155,7 @@ class _Reader:
             self._claim(command.offset, f"binding {bar}", found)
             self._claim(offset, f"name {bar}", window)
             self._claim_segment(segment, f"window {bar}", self.segments[segment].sections[0])
-            name = decode(found["symbol"]).removesuffix("@output")
+            name = tensor_name(found["symbol"])
             while name in names:
                 name += f"#{bar}"
             names.add(name)
@@ -157,7 +164,7 @@ class _Reader:
                 name, tuple(found["shape"]), dtype, tuple(found["strides"]), bar, is_output, found["interleave"]
             )
 
-    def _claim_buffers(self, bar_at: dict[int, int], scratch_address: int) -> tuple[dict[int, Bytes], int]:
+    def _claim_buffers(self, bar_at: dict[int, int], scratch_address: int) -> tuple[dict[int, Section], int]:
         """The kernel segments by BAR, and the size of scratch."""
         kernels, scratch = {}, 0
         for offset, segment in self._unclaimed():
@@ -168,7 +175,7 @@ class _Reader:
             first = segment.sections[0]
             if _is_buffer(segment, stored=True) and first.fields["addr"] in bar_at:
                 bar = bar_at.pop(first.fields["addr"])
-                kernels[bar] = _content(first)
+                kernels[bar] = first
                 self._claim_segment(offset, f"kernel {bar}", first)
             elif (
                 _is_buffer(segment, stored=False)
@@ -191,6 +198,8 @@ class _Reader:
         """Note the few numbers that differ between compilers and would otherwise make many symbols foreign."""
         by_name = {symbol.name: symbol for symbol in symbols}
         table = self.fields["symtab"]
+        strings = self.data[table["stroff"] : table["stroff"] + table["strsize"]]
+        table["string_padding"] = max(len(strings) - len(strings.rstrip(b"\0")) - 1, 0)
         table["catalog"] = next(
             (n for n, name in enumerate(hwx_symbols.CATALOG) if name not in by_name), len(hwx.TYPES)
         )
@@ -206,22 +215,29 @@ class _Reader:
     def _tasks(self, section: Section, program: Fields) -> tuple[Stream, tuple[Task, ...], tuple[Patch, ...]]:
         text, base, chip = bytes(_content(section)), section.fields["offset"], self.chip
         start = program.get("entry", 0) - section.fields["addr"]
+        start = start if 0 <= start < len(text) else 0
+        if start % 4:
+            raise DamagedFile(base + start, "tasks[0]", "found an entry point inside a word, expected a multiple of 4")
         size = 4 * program["first_task_size"] + 4 if "first_task_size" in program else None
-        own = text[: 4 * program["text_words"]] if program.get("text_words") else text
-        found = list(walk(chip, own, start if 0 <= start < len(text) else 0, size, base)) if chip.described else []
+        own = text[: start + 4 * program["text_words"]] if program.get("text_words") else text
+        found = list(walk(chip, own, start, size, base)) if chip.described else []
         tasks, filler = read_stream(chip, text, found, base)
-        return stored_stream(chip, text, found), tasks, filler
+        stream = stored_stream(chip, text, found)
+        program["padding_words"] = max(len(own) - stream.end, 0) // 4
+        return stream, tasks, filler
 
-    def _with_symbols(self, tasks: tuple[Task, ...], symbols: list[Symbol], address: int) -> Iterator[Task]:
+    def _with_symbols(
+        self, tasks: tuple[Task, ...], symbols: list[Symbol], homes: dict[int, tuple[int, int]]
+    ) -> Iterator[Task]:
         """Give each task the name of its coefficient symbols, which open the table in task order."""
         at = 0
         for task in tasks:
-            cores = hwx_symbols.constant_streams(self.chip, task) if at < len(symbols) else []
-            if cores and symbols[at].type == hwx.DEFINED_SYMBOL:
-                name = re.sub(f"_ne_{cores[0][0]}\\Z", "_ne_{core}", decode(symbols[at].name))
+            is_candidate = at < len(symbols) and symbols[at].type == hwx.DEFINED_SYMBOL
+            if is_candidate and (streams := core_streams(self.chip, task)[1]):
+                name = re.sub(f"_ne_{streams[0].core}\\Z", "_ne_{core}", decode(symbols[at].name))
                 named = task._replace(symbol=name)
-                made = list(hwx_symbols.coefficient_symbols(self.chip, named, symbols[at].section, address))
-                if made == symbols[at : at + len(made)]:
+                made = list(hwx_symbols.coefficient_symbols(self.chip, named, homes))
+                if made and made == symbols[at : at + len(made)]:
                     task, at = named, at + len(made)
             yield task
 

@@ -1,46 +1,30 @@
-"""The symbols and relocations of an .hwx file."""
+"""The symbols of an .hwx file."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from anetools.binary import records
 from anetools.binary.hwx_segments import Section
-from anetools.binary.rules import Relocations, Rules, Symbol
-from anetools.binary.stream import Stream
+from anetools.binary.kernel_dma import core_streams
+from anetools.binary.rules import Rules, Symbol
 from anetools.program import Program, Task, Tensor
 from anetools.specs import hwx
-from anetools.specs.generations import CONSTANTS_BAR, Generation, core_registers
+from anetools.specs.generations import Generation
 
 CATALOG = [f"{name}:t{hwx.TYPE_NUMBERS[name]}={definition}".encode() for name, definition in hwx.TYPES.items()]
 _COEFFICIENT_DESC = 2
 
 
-def constant_streams(chip: Generation, task: Task) -> list[tuple[int, int]]:
-    """The cores that read __const, each with the address of its base register. Only H13's rule is known."""
-    if not chip.traits.linked or task.get(chip, "header.kernel_bases.kbase0") != CONSTANTS_BAR:
-        return []
-    words, enable = task.words, chip.field("kernel_dma_src.coeff_dma_cfg_0.en").mask
-    cores = enumerate(core_registers(chip))
-    return [(core, at.base) for core, at in cores if words.get(at.config, 0) & enable and at.base in words]
-
-
-def coefficient_symbols(chip: Generation, task: Task, section: int, address: int) -> Iterator[Symbol]:
+def coefficient_symbols(chip: Generation, task: Task, homes: Mapping[int, tuple[int, int]]) -> Iterator[Symbol]:
+    """`homes` gives the section number and the address of each BAR. Files confirm this only for H13's __const."""
     if task.symbol is None:
         return
+    bar, streams = core_streams(chip, task)
+    if bar is None or bar not in homes:
+        return
+    section, address = homes[bar]
     before, per_core, after = task.symbol.encode().partition(b"{core}")
-    for core, base in constant_streams(chip, task)[: None if per_core else 1]:
-        name = b"%b%d%b" % (before, core, after) if per_core else before
-        yield Symbol(name, hwx.DEFINED_SYMBOL, section, _COEFFICIENT_DESC, address + task.words[base])
-
-
-def text_relocations(program: Program, stream: Stream, constants: Section) -> Relocations:
-    """One for the base word of each core that reads __const."""
-    chip, info = program.chip, hwx.RELOCATION_INFO + constants.number
-    relocations: list[tuple[int, int]] = []
-    for task, place, words in zip(program.tasks, stream.places, stream.records, strict=True):
-        if cores := constant_streams(chip, task):
-            end, from_end = place.offset + place.size, records.distances_from_end(words)
-            relocations += [(end - from_end[base], info) for _, base in cores]
-    return tuple(relocations)
+    for stream in streams if per_core else streams[:1]:
+        name = b"%b%d%b" % (before, stream.core, after) if per_core else before
+        yield Symbol(name, hwx.DEFINED_SYMBOL, section, _COEFFICIENT_DESC, address + stream.offset)
 
 
 def rule_symbols(
@@ -51,8 +35,8 @@ def rule_symbols(
     rules: Rules,
 ) -> list[Symbol]:
     """`windows` holds each tensor with its symbol name, and `sections` goes by BAR."""
-    number, address = sections[CONSTANTS_BAR].number, sections[CONSTANTS_BAR].address
-    symbols = [each for task in program.tasks for each in coefficient_symbols(program.chip, task, number, address)]
+    homes = {bar: (section.number, section.address) for bar, section in sections.items() if bar in program.constants}
+    symbols = [each for task in program.tasks for each in coefficient_symbols(program.chip, task, homes)]
     settled = rules.settle("symtab", catalog=style.catalog, input_desc=style.input_desc)
     for tensor, name in windows:
         section, desc = sections[tensor.bar], 0 if tensor.is_output else settled["input_desc"]

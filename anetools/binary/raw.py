@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
-from anetools.binary.hwx_symbols import constant_streams
 from anetools.binary.image import Image
+from anetools.binary.kernel_dma import constant_streams
 from anetools.binary.rules import Rules
 from anetools.binary.stream import Stream, read_stream, stored_stream, walk
 from anetools.errors import DamagedFile
-from anetools.program import Program, align
+from anetools.program import Program, Task, align
 from anetools.specs import framing
 from anetools.specs.coefficients import STREAM_ALIGNMENT
 from anetools.specs.fields import HEADER
-from anetools.specs.generations import CONSTANTS_BAR, by_name, core_registers
+from anetools.specs.generations import CONSTANTS_BAR, Generation, by_name
 
 
 def looks_like_raw_stream(data: bytes) -> bool:
@@ -38,14 +38,18 @@ def read_raw_stream(data: bytes) -> Program:
     text = data[: max(place.offset + place.size for place, _ in found)]
     tasks, filler = read_stream(chip, text, found)
     constants = memoryview(data)[align(len(text), STREAM_ALIGNMENT) :]
-    if len(data) > len(text) and len(data) % STREAM_ALIGNMENT:
-        # Nothing states the file's length, but whole coefficient streams never end here.
-        for index, task in enumerate(tasks):
-            for core, base in constant_streams(chip, task):
-                end = task.words[base] + task.words.get(core_registers(chip)[core].size, 0)
-                if end > len(constants):
-                    problem = f"found {len(constants):#x} bytes before the file ends, expected {end:#x}"
-                    raise DamagedFile(len(data), f"the coefficients of tasks[{index}]", problem)
+    is_padding = len(data) % STREAM_ALIGNMENT == 0 and data.count(0, len(text)) == len(data) - len(text)
+    if len(data) > len(text) and not is_padding:
+        _refuse_cut_coefficients(chip, tasks, len(constants), len(data))
     program = Program(chip, "raw", (), tasks, {CONSTANTS_BAR: constants}, filler=filler)
     image = lay_out(program, stored_stream(chip, text, found), Rules(program.container))
     return replace(program, container=image.leftovers(data, program.container))
+
+
+def _refuse_cut_coefficients(chip: Generation, tasks: tuple[Task, ...], present: int, file_size: int) -> None:
+    """Nothing states a dump's length, but one that holds any of its constants has to hold all that tasks read."""
+    for index, task in enumerate(tasks):
+        end = max((stream.offset + stream.size for stream in constant_streams(chip, task)), default=0)
+        if end > present:
+            problem = f"found {present:#x} bytes before the file ends, expected {end:#x}"
+            raise DamagedFile(file_size, f"the coefficients of tasks[{index}]", problem)

@@ -148,12 +148,12 @@ def _runs(chip: Generation, addresses: Iterable[int], relative: bool) -> Iterato
 
 
 @lru_cache(maxsize=256)
-def distances_from_end(records: tuple[int, ...]) -> dict[int, int]:
-    """How many bytes before the end of an H13 descriptor each register's last value lies."""
+def distances_from_end(records: tuple[int, ...], linked: bool) -> dict[int, int]:
+    """How many bytes before the end of a descriptor each register's last value lies."""
     distances: dict[int, int] = {}
     at = 0
     for record in reversed(records):
-        for address in reversed(targets(record, True)):
+        for address in reversed(targets(record, linked)):
             at += 4
             distances.setdefault(address, at)
         at += 4

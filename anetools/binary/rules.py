@@ -72,6 +72,10 @@ class Rules:
                 self._offered[key].append(name)
         return rule
 
+    def table(self, key: str) -> Fields:
+        """A structure whose field names are free, and that is empty by rule."""
+        return self.settle(key, **dict.fromkeys(self.container.overrides.get(key, ()), 0))
+
     def arrange(self, keys: Sequence[str]) -> list[str]:
         """The load commands in order. One that the stated order lacks follows its predecessor by rule."""
         keys = [key for key in keys if key not in self.container.omitted]
@@ -139,6 +143,11 @@ class Learner(Rules):
             if changed:
                 self._overrides.setdefault(key, {}).update(changed)
         return super().settle(key, **rule)
+
+    def table(self, key: str) -> Fields:
+        if found := self.observed.fields.get(key):
+            self._overrides[key] = found
+        return super().table(key)
 
     def arrange(self, keys: Sequence[str]) -> list[str]:
         order = tuple(self.observed.order)

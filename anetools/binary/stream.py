@@ -1,5 +1,6 @@
 """The task stream: tasks laid out one after another, and found again by their links or sizes."""
 
+from bisect import bisect, insort
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -24,6 +25,11 @@ class Stream(NamedTuple):
     places: list[Place]
     records: list[tuple[int, ...]]  # each task's record words
 
+    @property
+    def end(self) -> int:
+        """Of the tasks, which filler may follow."""
+        return max((place.offset + place.size for place in self.places), default=len(self.data))
+
 
 def _next_offset(chip: Generation, end: int) -> int:
     if chip.traits.linked:
@@ -32,15 +38,37 @@ def _next_offset(chip: Generation, end: int) -> int:
 
 
 def place_tasks(chip: Generation, tasks: Sequence[Task]) -> tuple[list[Place], list[tuple[int, ...]]]:
-    """Each task's place and record words."""
-    places, words, end = [], [], 0
+    """Each task's place and record words. A stated offset gives way when earlier tasks have grown into its place."""
+    places: list[Place] = []
+    ordered: list[Place] = []
+    words, end = [], 0
     for task in tasks:
         words.append(records.record_words(chip, task))
         header = chip.header_words + task.get(chip, "header.flags.tde")
         size = 4 * (header + len(words[-1]) + len(records.written(words[-1], chip.traits.linked)))
-        places.append(Place(_next_offset(chip, end) if task.offset is None else task.offset, size))
-        end = max(end, places[-1].offset + size)
+        place = Place(_next_offset(chip, end), size)
+        if task.offset is not None and _is_free(chip, Place(task.offset, size), ordered):
+            place = Place(task.offset, size)
+        places.append(place)
+        insort(ordered, place)
+        end = max(end, place.offset + size)
     return places, words
+
+
+def _is_free(chip: Generation, place: Place, taken: Sequence[Place]) -> bool:
+    """Whether the next task can be found at this place. `taken` is sorted."""
+    at = bisect(taken, place)
+    if at and taken[at - 1].offset + taken[at - 1].size > place.offset:
+        return False
+    if at < len(taken):  # only links lead backwards, and a link to 0 ends the program
+        return chip.traits.linked and place.offset > 0 and place.offset + place.size <= taken[at].offset
+    return True
+
+
+def _refuse_unaligned(chip: Generation, index: int, offset: int) -> None:
+    step, first = (4, 0) if chip.traits.linked else (framing.SIZED_ALIGNMENT, len(framing.STREAM_PREFIX))
+    if offset % step or offset < first:
+        raise AneError(f"tasks[{index}].offset: found {offset:#x}, expected a multiple of {step:#x} from {first:#x} on")
 
 
 def write_stream(program: Program) -> Stream:
@@ -50,11 +78,14 @@ def write_stream(program: Program) -> Stream:
     if program.tasks:
         adapter = framing.DescriptorAdapter(chip)
         for index, task in enumerate(program.tasks):
+            _refuse_unaligned(chip, index, places[index].offset)
             words = linked_words(chip, task, index, places)
             descriptor = records.to_descriptor(chip, task, words, record_words[index])
             image.add(places[index].offset, adapter.build(descriptor), f"tasks[{index}]")
     for patch in program.filler:
-        image.add(patch.offset, patch.data, "filler")
+        if any(patch.data):
+            image.add(patch.offset, patch.data, "filler")
+        image.extend_to(patch.offset + len(patch.data))
     if chip.described and not chip.traits.linked and all(patch.offset for patch in program.filler):
         image.add(0, framing.STREAM_PREFIX[:1], "the stream's prefix")
     return Stream(image.tobytes(), places, record_words)
@@ -65,7 +96,8 @@ def walk(
 ) -> Iterator[tuple[Place, Task]]:
     """The tasks in the order that they run, with their link fields as stored.
 
-    `start` and `first_size` matter where tasks are linked. `base` is the stream's file offset, for errors.
+    `start` is the entry point, and `first_size` matters where tasks are linked. `base`
+    is the stream's file offset, for errors.
     """
     adapter = framing.DescriptorAdapter(chip)
     seen: set[int] = set()
@@ -102,7 +134,7 @@ def walk(
                     f"tasks[{len(seen) - 1}].header.next_pointer.offset",
                     f"found {found} {offset:#x}, expected a new task in the stream's {len(text):#x} bytes",
                 )
-    offset, size_field = len(framing.STREAM_PREFIX), chip.field("header.id.task_size")
+    offset, size_field = _next_offset(chip, start + len(framing.STREAM_PREFIX)), chip.field("header.id.task_size")
     while offset + 4 <= len(text):
         size = size_field.get(int.from_bytes(text[offset : offset + 4], "little"))
         if size:
@@ -128,7 +160,7 @@ def read_stream(
     if not chip.described:
         return (), (Patch(0, text),)
     if not tasks:
-        raise AneError(f"offset {base:#x}: task stream: found no task, expected at least one")
+        raise DamagedFile(base, "task stream", "found no task, expected at least one")
 
     at = 0 if chip.traits.linked else len(framing.STREAM_PREFIX)
     filler = [] if text.startswith(framing.STREAM_PREFIX[:at]) else [Patch(0, text[:at])]

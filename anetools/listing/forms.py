@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from anetools.binary.driver import slots
 from anetools.errors import AneError, one_of
 from anetools.listing.link import EMPTY_CONSTANTS
 from anetools.operation.inference import with_inferred_tensors
@@ -28,13 +29,13 @@ def in_form(program: Program, form: str) -> Program:
     constants, moves = _on_one_bar(program.constants)
     tensors = program.tensors
     if form == "ane":
-        ordered = sorted(tensors, key=lambda tensor: (not tensor.is_output, tensor.bar))
-        slots = {tensor.bar: slot for slot, tensor in enumerate(ordered, driver.FIRST_SLOT)}
-        moves |= {bar: (slot, 0) for bar, slot in slots.items() if slot < driver.BARS}
-        tensors = tuple(tensor._replace(bar=slots[tensor.bar]) for tensor in tensors)
-    tasks = tuple(_rebased(program.chip, task, moves) for task in program.tasks)
+        renumbered = {tensor.bar: slot for slot, tensor in slots(program).items()}
+        moves |= {bar: (slot, 0) for bar, slot in renumbered.items() if slot < driver.BARS}
+        tensors = tuple(tensor._replace(bar=renumbered[tensor.bar]) for tensor in tensors)
+    # Only an .hwx can start anywhere but at 0, so the tasks are laid out afresh.
+    tasks = tuple(_rebased(program.chip, task, moves)._replace(offset=None) for task in program.tasks)
     sections = {CONSTANTS_BAR: constants if len(constants) or form == "raw" else EMPTY_CONSTANTS}
-    return replace(program, form=form, tensors=tensors, tasks=tasks, constants=sections, container=container)
+    return Program(program.chip, form, tensors, tasks, sections, program.scratch, container=container)
 
 
 def with_payload_offset(program: Program, offset: int) -> Program:
@@ -58,6 +59,7 @@ def _on_one_bar(sections: Mapping[int, Bytes]) -> tuple[Bytes, dict[int, tuple[i
 
 
 def _rebased(chip: Generation, task: Task, moves: Mapping[int, tuple[int, int]]) -> Task:
+    """`moves` gives each old BAR's new one, and the offset in it."""
     cores = [core for core in range(CORES) if task.get(chip, f"kernel_dma_src.coeff_dma_cfg_{core}.en")]
     selectors = [(port.selector, port.selector_enable, [port.dma_base]) for port in PORTS.values()]
     selectors.append((KERNEL_BAR, KERNEL_BAR_ENABLE, [f"kernel_dma_src.coeff_base_{core}.addr" for core in cores]))
@@ -65,10 +67,8 @@ def _rebased(chip: Generation, task: Task, moves: Mapping[int, tuple[int, int]])
     for selector, enable, bases in selectors:
         if task.get(chip, enable) and task.get(chip, selector) in moves:
             bar, shift = moves[task.get(chip, selector)]
-            for path, value in {
-                selector: bar,
-                **{base: task.get(chip, base) + shift for base in bases if shift},
-            }.items():
+            values = {base: task.get(chip, base) + shift for base in bases if shift} | {selector: bar}
+            for path, value in values.items():
                 register, field = chip.fields[path]
                 try:
                     words[register.address] = field.put(words.get(register.address, 0), value)

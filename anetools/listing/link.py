@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -34,7 +35,10 @@ class Cursor:
 
 
 def place(listing: Listing) -> dict[Constant, int]:
-    """Each block's offset. A stated one gives way when the blocks before it have grown into its place."""
+    """Each block's offset. A stated one gives way when the blocks before it have grown into its place.
+
+    Unused data with a stated offset never moves: a task that we cannot decode may read it.
+    """
     wanted: dict[Constant, int] = {}
     cursors: dict[int, Cursor] = {}
     unused = set(listing.unused)
@@ -44,11 +48,24 @@ def place(listing: Listing) -> dict[Constant, int]:
         cursor.advance(wanted[constant], constant)
     offsets: dict[Constant, int] = {}
     ends: dict[int, int] = {}
-    for constant in sorted(wanted, key=wanted.__getitem__):
-        end = ends.get(constant.bar, 0)
-        offsets[constant] = wanted[constant] if wanted[constant] >= end else align(end, STREAM_ALIGNMENT)
-        ends[constant.bar] = offsets[constant] + constant.size
-    return offsets
+    fixed = {constant for constant in unused if constant.offset is not None and not constant.is_zero}
+    # At each step, the fixed blocks that still lie ahead in each section, nearest last.
+    ahead: dict[int, list[Constant]] = {bar: [] for bar in cursors}
+    ordered = sorted(wanted, key=wanted.__getitem__)
+    for constant in filter(fixed.__contains__, reversed(ordered)):
+        ahead[constant.bar].append(constant)
+    for constant in (each for each in ordered if each not in fixed):
+        end, obstacles = ends.get(constant.bar, 0), ahead[constant.bar]
+        offset = wanted[constant] if wanted[constant] >= end else align(end, STREAM_ALIGNMENT)
+        while obstacles and wanted[obstacles[-1]] < offset + constant.size:
+            passed = obstacles.pop()
+            if (passed_end := wanted[passed] + passed.size) > offset:
+                offset = align(passed_end, STREAM_ALIGNMENT)
+        offsets[constant], ends[constant.bar] = offset, offset + constant.size
+    for before, after in pairwise(sorted(fixed, key=lambda each: (each.bar, wanted[each]))):
+        if before.bar == after.bar and wanted[before] + before.size > wanted[after]:
+            raise AneError(f"constants: found that {after.name!r} overlaps {before.name!r}, expected room for each")
+    return offsets | {constant: wanted[constant] for constant in ordered if constant in fixed}
 
 
 def _section(constants: Sequence[tuple[Constant, int]]) -> Bytes:

@@ -37,7 +37,8 @@ class _Span:
 def unlink(program: Program, decoded: Sequence[Operation | Fault] | None = None) -> Listing:
     chip = program.chip
     spans: dict[int, dict[object, _Span]] = {bar: {} for bar in program.constants}
-    for index, operation in enumerate(decode_all(chip, program.tasks) if decoded is None else decoded):
+    decoded = decode_all(chip, program.tasks) if decoded is None else decoded
+    for index, operation in enumerate(decoded):
         _note_reads(program, index, operation, spans)
 
     owned: dict[int, tuple[Constant, Layout]] = {}
@@ -67,6 +68,9 @@ def unlink(program: Program, decoded: Sequence[Operation | Fault] | None = None)
     )
     listing = Listing(replace(program, tasks=(), constants={}), entries, tuple(unused))
     _name_and_pin(listing, offsets)
+    if any(isinstance(operation, Fault) for operation in decoded):  # such a task may read what seems unused
+        for constant in unused:
+            constant.offset = constant.offset if constant.is_zero else offsets[constant]
     return listing
 
 
@@ -199,14 +203,14 @@ def _entry(
                 pinned[address] = pinned.get(address, 0) | mask
             elif address in words:
                 words[address] = words[address] & ~mask | defaults[address] & mask
-    return Entry(
-        task._replace(words=words, pinned=pinned), owned[0] if owned else None, owned[1] if owned else None, references
-    )
+    entry = Entry(task._replace(words=words, pinned=pinned), references=references)
+    return entry._replace(coefficients=owned[0], layout=owned[1]) if owned else entry
 
 
 def _name_and_pin(listing: Listing, offsets: dict[Constant, int]) -> None:
     """Number the named blocks, and state the offset of each block that the rule would put elsewhere."""
-    unused, cursors, counts = set(listing.unused), {bar: Cursor() for bar in {c.bar for c in offsets}}, dict[str, int]()
+    unused, counts = set(listing.unused), dict[str, int]()
+    cursors = {constant.bar: Cursor() for constant in offsets}
     for constant in listing.constants():
         cursor = cursors[constant.bar]
         if offsets[constant] != cursor.next_offset(constant not in unused):

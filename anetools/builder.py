@@ -1,7 +1,6 @@
 """Build a program from ops, in Python."""
 
-from collections.abc import Callable, Mapping
-from math import ceil, log2
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -10,30 +9,61 @@ from anetools.emulator.precision import EXACT
 from anetools.emulator.table_unit import evaluate
 from anetools.errors import AneError
 from anetools.listing.link import link
+from anetools.listing.tensors import Declared
 from anetools.lowering.activations import Activation
+from anetools.lowering.fitting import candidates
 from anetools.lowering.ops import Ops
-from anetools.lowering.values import Value
+from anetools.lowering.values import Value, checked_shape, whole, wholes
+from anetools.lowering.workspace import Workspace
 from anetools.program import Program
-from anetools.specs.coefficients import ENTRIES
 from anetools.specs.generations import by_name
 from anetools.text.nodes import Node
 from anetools.text.overrides import override
 from anetools.text.registers import RegisterReader
 
-_FITTING_ROUNDS = 30
+_WIDEST_FIT, _LARGEST_FP16 = 2**14, 65504
 
 
 class Builder(Ops):
     """Declare inputs, call one method for each op, name the outputs, then `build()` an H13 program."""
 
+    def __init__(self) -> None:
+        super().__init__(Workspace())
+
+    def input(
+        self,
+        name: str,
+        shape: Sequence[int],
+        *,
+        dtype: str = "float16",
+        strides: Sequence[int] | None = None,
+        interleave: int = 1,
+        bar: int | None = None,
+    ) -> Value:
+        """Declare an input. Strides are bytes for N, C, H and W; by default rows are padded to 64 bytes."""
+        return self._work.read(Declared(name, False, checked_shape(shape), dtype, *_layout(strides, interleave, bar)))
+
+    def output(
+        self,
+        name: str,
+        value: Value,
+        *,
+        dtype: str | None = None,
+        strides: Sequence[int] | None = None,
+        interleave: int = 1,
+        bar: int | None = None,
+    ) -> None:
+        """Make a value an output. Later ops may still read it."""
+        self._work.write(Declared(name, True, None, dtype, *_layout(strides, interleave, bar)), value)
+
     def set(self, value: Value, fields: Mapping[str, int | float | str]) -> None:
         """Override register fields in the tasks that made a value, by paths like `ne.mac_cfg.nonlinear_mode`."""
-        self._region_of(value)
         node = Node({path: str(each) for path, each in fields.items()}, ("set",))
-        override(self, value, node, RegisterReader(by_name("h13")))
+        override(self._work.steps(value), node, RegisterReader(by_name("h13")))
 
     def build(self) -> Program:
-        return link(self._listing(Program(by_name("h13"), "hwx", (), (), {})))
+        """The program so far, for `run` or `save`."""
+        return link(self._work.listing(Program(by_name("h13"), "hwx", (), (), {})))
 
     @staticmethod
     def fit_table(function: Callable[[float], float], low: float, high: float) -> tuple[Activation, float]:
@@ -43,32 +73,26 @@ class Builder(Ops):
         """
         with np.errstate(invalid="ignore"):
             x = np.unique(every_fp16().astype(np.float64))
-        x = x[(x >= low) & (x <= high) & np.isfinite(x)]
-        if len(x) < 2 or max(-low, high) > 2**14:
-            raise AneError(f"range: found {low:g} to {high:g}, expected several fp16 values within 16384 of 0")
-        y = np.array([function(float(each)) for each in x], np.float64)
-        if not np.isfinite(y).all():
-            raise AneError(
-                f"function: found {y[~np.isfinite(y)][0]} at {x[~np.isfinite(y)][0]:g}, expected finite values"
-            )
-        reach = 2.0 ** ceil(log2(max(-x[0], x[-1])))
-        start, stop = -reach * (x[0] < 0), reach * (x[-1] > 0)
-        knots = np.linspace(start, stop, ENTRIES)
+        x = x[(x >= low) & (x <= high)]
+        if len(x) < 2 or max(-low, high) > _WIDEST_FIT:
+            raise AneError(f"range: found {low:g} to {high:g}, expected several fp16 values within {_WIDEST_FIT} of 0")
+        y = np.array([function(each) for each in x.tolist()], np.float64)
+        for at in np.flatnonzero(~(np.abs(y) <= _LARGEST_FP16)):
+            raise AneError(f"function: found {y[at]:g} at {x[at]:g}, expected a finite fp16 value")
 
-        def scored(entries: np.ndarray) -> tuple[Activation, float]:
-            activation = Activation.from_entries(entries.tolist(), start, stop)
+        def worst_error(activation: Activation) -> float:
             assert activation._table
-            found = EXACT.store(evaluate(activation._table, x, EXACT), "float16")
-            return activation, float(np.abs(found - y).max())
+            return float(np.abs(EXACT.store(evaluate(activation._table, x, EXACT), "float16") - y).max())
 
-        # Lawson's reweighting moves a least-squares fit toward the smallest worst error.
-        hats = np.maximum(1 - np.abs(x[:, None] - knots) / (knots[1] - knots[0]), 0)
-        samples, weights = np.interp(knots, x, y), np.gradient(x)
-        candidates = [scored(samples)]
-        for _ in range(_FITTING_ROUNDS):
-            weighted = hats.T * weights
-            entries = samples + np.linalg.lstsq(weighted @ hats, weighted @ (y - hats @ samples))[0]
-            candidates.append(scored(entries))
-            weights = weights * (np.abs(hats @ entries - y) + 1e-9)
-            weights /= weights.sum()
-        return min(candidates, key=lambda candidate: candidate[1])
+        best = min(candidates(x, y), key=worst_error)
+        return best, worst_error(best)
+
+
+def _layout(
+    strides: Sequence[int] | None, interleave: int, bar: int | None
+) -> tuple[tuple[int, ...] | None, int, int | None]:
+    return (
+        None if strides is None else wholes("strides", strides),
+        whole("interleave", interleave),
+        None if bar is None else whole("bar", bar),
+    )

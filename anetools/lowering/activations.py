@@ -4,11 +4,14 @@ The named tables hold the words that Apple's compiler emits, as published in jos
 (plugins/H13/H13ElementwiseConstants.inc) and in the programs of eiln/ane.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf, isfinite, log, log2
 
+from numpy.typing import ArrayLike
+
+from anetools.arrays import chip_array
 from anetools.errors import AneError, one_of
+from anetools.operation.packing import bits_of
 from anetools.operation.table import Table, half, half_bits
 from anetools.specs.coefficients import ENTRIES, INDEX_MODE, SYMMETRY
 
@@ -64,44 +67,33 @@ class Activation:
 
     @classmethod
     def leaky_relu(cls, slope: float = 0.01) -> "Activation":
-        return cls(_lines((-inf, inf), (-inf if slope > 0 else inf if slope else 0, inf), 0, slope))
+        """x, times `slope` where it is negative."""
+        return cls(_lines((-inf, inf), (-inf * slope if slope else 0, inf), 0, slope))
 
     @classmethod
     def clamp(cls, low: float = -inf, high: float = inf) -> "Activation":
+        """x, held between two bounds."""
         if not low < high:
             raise AneError(f"clamp: found the bounds {low} and {high}, expected the lower one first")
         return cls(_lines((low, high), (low, high), min(max(0, low), high), 1))
 
     @classmethod
-    def from_entries(cls, entries: Sequence[float], low: float, high: float, *, odd: bool = False) -> "Activation":
+    def from_entries(cls, entries: ArrayLike, low: float, high: float, *, odd: bool = False) -> "Activation":
         """Interpolate 33 values spread evenly from `low` to `high`, and hold the end values beyond.
 
         The range is 0 to 2^k, -2^k to 2^k or -2^k to 0. With `odd`, f(-x) = -f(x) and the range starts at 0.
         """
-        if len(entries) != ENTRIES:
-            raise AneError(f"entries: found {len(entries)}, expected {ENTRIES}")
+        words = tuple(bits_of(chip_array("entries", entries).ravel()).tolist())
+        if len(words) != ENTRIES:
+            raise AneError(f"entries: found {len(words)}, expected {ENTRIES}")
         mode = 0 if low == 0 else 1 if low == -high else 2 if high == 0 else None
         scale = log2((ENTRIES - 1) / (high - low)) if low < high and isfinite(high - low) else 0.5
         if mode is None or not scale.is_integer() or (odd and mode) or not -10 <= scale <= 29:
             expected = "0 to 2^k" if odd else "0 to 2^k, -2^k to 2^k or -2^k to 0"
             raise AneError(f"range: found {low:g} to {high:g}, expected {expected}")
-        words = tuple(half_bits(float(entry)) for entry in entries)
-        control = SYMMETRY.put(INDEX_MODE.put(0, mode), 3 * odd)
-        return cls(
-            Table(
-                half_bits(low),
-                half_bits(high),
-                words[0],
-                words[-1],
-                words,
-                0,
-                words[0],
-                0,
-                words[-1],
-                int(scale),
-                control,
-            )
-        )
+        control = SYMMETRY.put(INDEX_MODE.put(0, mode), 3 if odd else 0)
+        first, last = words[0], words[-1]
+        return cls(Table(half_bits(low), half_bits(high), first, last, words, 0, first, 0, last, int(scale), control))
 
 
 def _lines(bounds: tuple[float, float], results: tuple[float, float], at_zero: float, left_slope: float) -> Table:
@@ -124,9 +116,14 @@ NAMED = {name: Activation(_table(name)) for name in _WORDS} | {
 
 
 def resolve(activation: "str | Activation | None") -> Activation | None:
-    if not isinstance(activation, str):
+    if activation is None or isinstance(activation, Activation):
         return activation
+    if not isinstance(activation, str):
+        found = type(activation).__name__
+        raise AneError(f"activation: found a {found}, expected a name or an Activation, such as `fit_table` makes")
     name = activation.lower().replace(" ", "_").replace("-", "_")
+    if name == "clamp":
+        raise AneError("activation: found clamp without its bounds, expected Activation.clamp(low, high)")
     if name != "none" and name not in NAMED:
         raise AneError(f"activation: {one_of(activation, NAMED)}")
     return NAMED.get(name)

@@ -10,6 +10,7 @@ from anetools._limits import enforce
 from anetools.arrays import Array, chip_array, squeezed
 from anetools.errors import AneError, one_of
 from anetools.lowering.activations import Activation, resolve
+from anetools.lowering.values import choice, whole
 from anetools.operation.layout import Pair
 from anetools.operation.packing import bits_of
 from anetools.operation.table import half
@@ -41,20 +42,39 @@ class Filter(NamedTuple):
     right_shift: int
     input_relu: bool
 
+    def outputs(self, first: int, count: int) -> "Filter":
+        """The filter of some output channels."""
+        index = slice(first, first + count)
+        scale = self.scale if isinstance(self.scale, float) else self.scale[index]
+        return self._replace(
+            weights=self.weights[index], bias=None if self.bias is None else self.bias[index], scale=scale
+        )
+
 
 def known_dtype(name: str, dtype: str) -> str:
-    if dtype not in ELEMENT_SIZES:
-        raise AneError(f"{name}: {one_of(dtype, ELEMENT_SIZES)}")
-    return dtype
+    return choice(name, dtype, list(ELEMENT_SIZES))
 
 
 def chip_number(name: str, value: ArrayLike) -> float:
     return half(int(bits_of(chip_array(name, value).reshape(1))[0]))
 
 
+def _weights(values: ArrayLike, options: FilterOptions) -> Array:
+    return chip_array("weights", values, known_dtype("weight_format", options.get("weight_format", "float16")))
+
+
+def weight_matrix(values: ArrayLike, terms: int, options: FilterOptions) -> Array:
+    """[out, in], from that, from one row or from one number."""
+    weights = _weights(values, options)
+    if weights.ndim == 0:
+        enforce("array_size", terms * weights.itemsize, "bytes of weights")
+        return np.broadcast_to(weights, (1, terms))
+    return weight_array(np.atleast_2d(weights), ("out", "in"), options)
+
+
 def weight_array(values: ArrayLike, axes: Sequence[str], options: FilterOptions) -> Array:
     """Weights with these axes. A 1x1 kernel's two may be left off."""
-    weights = chip_array("weights", values, known_dtype("weight_format", options.get("weight_format", "float16")))
+    weights = _weights(values, options)
     if weights.ndim == 2 and len(axes) == 4:
         weights = weights[..., None, None]
     if weights.ndim != len(axes):
@@ -75,28 +95,31 @@ def require_known(options: Mapping[str, object], known: type) -> None:
         raise AneError(f"option: {one_of(name, known.__annotations__)}")
 
 
+def _palette(weights: Array, bits: int) -> Array:
+    distinct = np.unique(bits_of(weights))
+    if bits not in (4, 8) or len(distinct) > 1 << bits:
+        raise AneError(
+            f"palette_bits: found {bits} for {len(distinct)} distinct weights, expected 4 (to 16) or 8 (to 256)"
+        )
+    return np.pad(distinct, (0, (1 << bits) - len(distinct)), "edge").view(weights.dtype)
+
+
 def make_filter(weights: Array, bias: ArrayLike | None, options: FilterOptions) -> Filter:
     require_known(options, FilterOptions)
     activation, given = resolve(options.get("activation")), options.get("scale")
     scale = np.asarray(1.0 if given is None else given)
-    scale = scale * activation._before if activation and activation._before != 1 else scale
-    palette, bits = None, options.get("palette_bits", 0)
-    if bits:
-        distinct = np.unique(bits_of(weights))
-        if bits not in (4, 8) or len(distinct) > 1 << bits:
-            raise AneError(
-                f"palette_bits: found {bits} for {len(distinct)} distinct weights, expected 4 (to 16) or 8 (to 256)"
-            )
-        palette = np.pad(distinct, (0, (1 << bits) - len(distinct)), "edge").view(weights.dtype)
+    if activation and activation._before != 1:
+        scale = scale * activation._before
+    bits = whole("palette_bits", options.get("palette_bits", 0))
     return Filter(
         weights,
         None if bias is None else shaped("bias", bias, weights.shape[:1]),
         chip_number("scale", scale) if scale.ndim == 0 else shaped("scale", scale, weights.shape[:1]),
         activation,
-        palette,
+        _palette(weights, bits) if bits else None,
         options.get("sparse"),
-        options.get("bias_shift", 0),
-        options.get("right_shift", 0),
+        whole("bias_shift", options.get("bias_shift", 0)),
+        whole("right_shift", options.get("right_shift", 0)),
         options.get("input_relu", False),
     )
 

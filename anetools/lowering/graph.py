@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from math import prod
 
 import numpy as np
 
 from anetools._limits import enforce
 from anetools.arrays import Array
 from anetools.listing.model import Constant, Entry, packed
+from anetools.listing.tensors import four_axes
 from anetools.lowering.region import Region
 from anetools.operation.layout import Layout
 from anetools.operation.model import CHANNEL, COLUMN, Neural, Planar
@@ -64,7 +66,7 @@ class Graph:
 
 
 def constant_region(array: Array) -> Region:
-    region = Region.fresh(array.shape)
+    region = Region.fresh(four_axes(array.shape))
     region.buffer.data = np.ascontiguousarray(array).reshape(region.buffer.rows, -1)
     return region
 
@@ -76,6 +78,7 @@ def cores_for(channels: int) -> int:
 def pieces(shape: Sequence[int], limits: Sequence[int]) -> Iterator[tuple[slice, ...]]:
     """Indexes that cut a shape down to its limits."""
     starts = [range(0, extent, limit) for extent, limit in zip(shape, limits, strict=True)]
+    enforce("tasks", prod(map(len, starts)), "tasks")  # before the time goes into making them
     for corner in product(*starts):
         yield tuple(slice(at, min(at + limit, extent)) for at, limit, extent in zip(corner, limits, shape, strict=True))
 
@@ -93,9 +96,8 @@ def tasks_over(
     """
     task_axes = (axes[0], None, *axes[1:])
     is_transposed = any(region.column == axes[1] for region in regions)
-    limits = dict(
-        zip(axes, (MOST_GROUPS, MOST_PIXELS if is_transposed else MOST_CHANNELS, MOST_PIXELS, MOST_PIXELS), strict=True)
-    )
+    most_channels = MOST_PIXELS if is_transposed else MOST_CHANNELS
+    limits = dict(zip(axes, (MOST_GROUPS, most_channels, MOST_PIXELS, MOST_PIXELS), strict=True))
     for index in pieces(shape, [limits.get(axis, 1) for axis in range(len(shape))]):
         size = extents(index)
         yield (

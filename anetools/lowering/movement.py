@@ -1,6 +1,7 @@
 """Ops that only move elements. Each is a copy between two regions, transposing where their rows differ."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from math import prod
 
 from anetools.lowering.activations import Activation
@@ -15,6 +16,7 @@ def copy(
     graph: Graph, source: Region, target: Region, activation: Activation | None = None, scale: float = 1.0
 ) -> None:
     """Every element through the NE's bypass."""
+    # The largest of the other axes become the task's own, which leaves the fewest tasks.
     others = [axis for axis in range(len(source.shape)) if axis not in (source.column, target.column)]
     slots = 3 if source.column == target.column else 2
     largest = sorted(sorted(others, key=source.shape.__getitem__)[-slots:])
@@ -60,7 +62,7 @@ def copy_slice(graph: Graph, source: Region, ranges: Sequence[range], target: Re
 
 
 def concatenate(graph: Graph, sources: Sequence[Region], axis: int, target: Region) -> None:
-    starts = [sum(source.shape[axis] for source in sources[:at]) for at in range(len(sources))]
+    starts = list(accumulate((source.shape[axis] for source in sources[:-1]), initial=0))
     is_direct = axis != target.column or all(map(target.is_aligned, starts))
     joined = target if is_direct else Region.fresh(target.shape, target.dtype, _spare_axis(target))
     for source, start in zip(sources, starts, strict=True):

@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from anetools.lowering.activations import Activation
-from anetools.lowering.graph import Graph, Step, tasks_over
+from anetools.arrays import Array
+from anetools.lowering.activations import NAMED, Activation
+from anetools.lowering.filters import chip_number
+from anetools.lowering.graph import Graph, Step, constant_region, tasks_over
 from anetools.lowering.movement import copy
 from anetools.lowering.region import Region
 from anetools.operation.model import GROUP, Planar
 
 
-def over_groups(region: Region, groups: int) -> Region:
+def _over_groups(region: Region, groups: int) -> Region:
     """The PE has no bit to broadcast a group, but a stride of 0 does it."""
     return region if region.shape[GROUP] == groups else region.part(GROUP, 0, groups, 0)
 
@@ -18,7 +20,7 @@ def over_groups(region: Region, groups: int) -> Region:
 def combine(graph: Graph, engine: Planar, sources: Sequence[Region], target: Region, input_relu: bool = False) -> None:
     """Regions are [group, channel, row, column]; a source's axes of extent 1 are broadcast."""
     for shape, (*operands, y) in tasks_over((*sources, target), target.shape, (0, 1, 2, 3)):
-        graph.add(Step(engine, shape, tuple(over_groups(x, shape[GROUP]) for x in operands), y, input_relu=input_relu))
+        graph.add(Step(engine, shape, tuple(_over_groups(x, shape[GROUP]) for x in operands), y, input_relu=input_relu))
 
 
 @contextmanager
@@ -35,3 +37,37 @@ def finishing(graph: Graph, activation: Activation | None, target: Region) -> It
 def activate(graph: Graph, source: Region, activation: Activation | None, target: Region) -> None:
     with finishing(graph, activation, target) as result:
         copy(graph, source, result, activation, activation._before if activation else 1.0)
+
+
+def arithmetic(
+    graph: Graph,
+    op: str,
+    a: Region | Array,
+    b: Region | Array,
+    activation: Activation | None,
+    input_relu: bool,
+    target: Region,
+) -> None:
+    """add, sub, mul, max or min. A lone number goes into a register, and any other array among the constants."""
+    engine = Planar("elementwise", "add" if op == "sub" else op, relu=activation == NAMED["relu"])
+    sources, number = [], None
+    for each in (a, b):
+        if isinstance(each, Region):
+            sources.append(each)
+        elif each.size > 1:
+            sources.append(constant_region(each))
+        else:
+            number = chip_number("constant", each)
+    if number is None:
+        engine = engine._replace(second="negated_src2" if op == "sub" else "src2")
+    elif op == "mul":
+        engine = engine._replace(op="add", scale=number)
+    elif op == "sub" and isinstance(a, Region):
+        engine = engine._replace(bias=0 - number)  # never -0
+    else:
+        engine = engine._replace(bias=number, negate=op == "sub")
+    # The PE has a ReLU of its own, but no table.
+    result = target if engine.relu or not activation else Region.fresh(target.shape)
+    combine(graph, engine, sources, result, input_relu)
+    if result is not target:
+        activate(graph, result, activation, target)

@@ -4,8 +4,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 
+from anetools.arrays import Array
 from anetools.lowering.activations import NAMED
-from anetools.lowering.graph import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS, Graph, Step, extents, pieces
+from anetools.lowering.graph import (
+    MOST_CHANNELS,
+    MOST_GROUPS,
+    MOST_PIXELS,
+    Graph,
+    Step,
+    constant_region,
+    extents,
+    pieces,
+)
 from anetools.lowering.movement import copied, copy
 from anetools.lowering.pointwise import combine
 from anetools.lowering.region import Region
@@ -26,9 +36,9 @@ def _as_planes(region: Region, axes: Sequence[int]) -> Region | None:
 
 
 def _planes(graph: Graph, region: Region, axes: Sequence[int]) -> Region:
-    planes = _as_planes(region, axes) or _as_planes(
-        copied(graph, region.arranged(_order(axes))), range(4 - len(axes), 4)
-    )
+    if planes := _as_planes(region, axes):
+        return planes
+    planes = _as_planes(copied(graph, region.arranged(_order(axes))), range(4 - len(axes), 4))
     assert planes is not None
     return planes
 
@@ -90,7 +100,7 @@ def softmax(graph: Graph, source: Region, axis: int, target: Region) -> None:
         _each_plane(graph, Planar("elementwise", "mul", "src2"), inverse, powers, y)
 
 
-def normalise(graph: Graph, source: Region, axes: Sequence[int], epsilon: float, target: Region) -> None:
+def _normalise(graph: Graph, source: Region, axes: Sequence[int], epsilon: float, target: Region) -> None:
     """Layer norm without its gain and offset."""
     x = _planes(graph, source, axes)
     statistics, share = Region.fresh((x.shape[0], 2, 1)), 1 / prod(x.shape[1:])
@@ -104,3 +114,19 @@ def normalise(graph: Graph, source: Region, axes: Sequence[int], epsilon: float,
                 r.arranged((None, *_PLANES)) for r in (x.tile(index), statistics.tile(index[:1]), y.tile(index))
             )
             graph.add(Step(Planar("gain_offset", second="negated_src2"), a.shape, (a, b), result))
+
+
+def layer_norm(
+    graph: Graph,
+    source: Region,
+    axes: Sequence[int],
+    epsilon: float,
+    gain: Array | None,
+    offset: Array | None,
+    target: Region,
+) -> None:
+    stages = [(op, constant) for op, constant in (("mul", gain), ("add", offset)) if constant is not None]
+    results = [*(Region.fresh(source.shape) for _ in stages), target]
+    _normalise(graph, source, axes, epsilon, results[0])
+    for at, (op, constant) in enumerate(stages):
+        combine(graph, Planar("elementwise", op, "src2"), [results[at], constant_region(constant)], results[at + 1])

@@ -1,48 +1,47 @@
 """Work over windows, cut down to tasks: the geometry that convolution, pooling and upsampling share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
 
-import numpy as np
-
+from anetools._limits import enforce
 from anetools.errors import AneError
 from anetools.lowering.graph import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS, Graph, Step, cores_for, pieces
 from anetools.lowering.movement import copy_slice
 from anetools.lowering.region import Region
+from anetools.lowering.values import Ints, wholes
 from anetools.operation.layout import Pair
 from anetools.operation.model import CHANNEL, COLUMN, ROW, Neural, Planar, Window
 
-Ints = int | Sequence[int]
 LARGEST_WINDOW = 31  # and the most padding: both are fields of 5 bits
 LARGEST_STRIDE = 3  # and the most phases
 _OVERLAP = 64  # positions: more than any padding, and an aligned column for every type
 
 
 def pair(name: str, value: Ints, least: int = 1) -> Pair:
-    values = tuple(value) if isinstance(value, Sequence) else (value, value)
+    values = wholes(name, value)
     values = values * 2 if len(values) == 1 else values
     if len(values) != 2 or min(values) < least:
         raise AneError(
             f"{name}: found {value}, expected a number of {least} or more, or one for rows and one for columns"
         )
-    return int(values[0]), int(values[1])
+    return values[0], values[1]
 
 
 def sides(padding: Ints | str, extent: Pair, size: Pair, stride: Pair) -> tuple[Pair, Pair]:
     """The padding before and after, for rows and for columns. `same` puts an odd one after."""
-    if padding == "same":
-        rows, columns = (max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(extent, size, stride, strict=True))
-        return (rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2)
-    if isinstance(padding, str):
-        given: Sequence[int] = [0] * (padding == "valid")
+    if not isinstance(padding, str):
+        given = wholes("padding", padding)
+    elif padding == "same":
+        rows, columns = (max((n - 1) // s * s + k - n, 0) for n, k, s in zip(extent, size, stride, strict=True))
+        given = (rows // 2, rows - rows // 2, columns // 2, columns - columns // 2)
     else:
-        given = np.atleast_1d(padding).tolist()
+        given = (0,) if padding == "valid" else ()
     if len(given) not in (1, 2, 4) or min(given) < 0:
         raise AneError(
             f"padding: found {padding!r}, expected same, valid, a number, [rows, columns] or [top, bottom, left, right]"
         )
-    top, bottom, left, right = (int(value) for value in given for _ in range(4 // len(given)))
+    top, bottom, left, right = (value for value in given for _ in range(4 // len(given)))
     return (top, bottom), (left, right)
 
 
@@ -64,6 +63,7 @@ def _spans(window: Window, axis: int, extent: int) -> list[tuple[int, int, int, 
     if max(positions, extent) <= MOST_PIXELS:
         return [(0, extent, 0, positions)]
     step, spans = (MOST_PIXELS // stride // _OVERLAP - 2) * _OVERLAP, []
+    enforce("tasks", positions // step, "tasks")
     for own in reversed(range(0, positions, step)):
         first = min(max(own - _OVERLAP, 0), (extent - 1) // stride // _OVERLAP * _OVERLAP)
         count = min(own + step, positions) - first
@@ -85,37 +85,32 @@ def window_tasks(window: Window, x: Region, y: Region) -> Iterator[tuple[Window,
 @contextmanager
 def within_stride(graph: Graph, window: Window, target: Region) -> Iterator[tuple[Window, Region]]:
     """A stride beyond the field's is taken in two steps: the largest that divides it, then a slice."""
-    if max(window.stride) <= LARGEST_STRIDE:
+    down, across = (next(s for s in (3, 2, 1) if stride % s == 0) for stride in window.stride)
+    skips = window.stride[0] // down, window.stride[1] // across
+    kept = [range(0, (count - 1) * skip + 1, skip) for count, skip in zip(window.positions, skips, strict=True)]
+    window = window._replace(positions=(kept[0].stop, kept[1].stop), stride=(down, across))
+    if all(len(each) == each.stop for each in kept):
         yield window, target
         return
-    down, across = (next(s for s in (3, 2, 1) if stride % s == 0) for stride in window.stride)
-    kept = [
-        range(0, (n - 1) * (s // t) + 1, s // t)
-        for n, s, t in zip(window.positions, window.stride, (down, across), strict=True)
-    ]
-    dense = Region.fresh((*target.shape[:2], kept[0].stop, kept[1].stop), target.dtype)
-    yield window._replace(positions=(kept[0].stop, kept[1].stop), stride=(down, across)), dense
+    dense = Region.fresh((*target.shape[:2], *window.positions), target.dtype)
+    yield window, dense
     copy_slice(graph, dense, [*map(range, target.shape[:2]), *kept], target)
 
 
-def each_channel(
-    graph: Graph, window: Window, pool: Planar | None, x: Region, y: Region, input_relu: bool = False
-) -> None:
+def each_channel(graph: Graph, window: Window, pool: Planar | None, x: Region, y: Region) -> None:
     """A window over each channel alone: pooling, or without it a copy that pads or upsamples."""
     for index in pieces(x.shape[:2], (MOST_GROUPS, MOST_CHANNELS)):
         regions = (region.tile(index).arranged((0, None, 1, 2, 3)) for region in (x, y))
         for part, source, result in window_tasks(window, *regions):
             channels = source.shape[CHANNEL]
-            engine = (
-                pool._replace(window=part)
-                if pool
-                else Neural("copy", channels, 1, True, part, cores=cores_for(channels))
-            )
-            graph.add(Step(engine, source.shape, (source,), result, input_relu=input_relu))
+            copy = Neural("copy", channels, 1, True, part, cores=cores_for(channels))
+            engine = pool._replace(window=part) if pool else copy
+            graph.add(Step(engine, source.shape, (source,), result))
 
 
 def padded(graph: Graph, x: Region, before: Pair, extent: Pair, fill: str) -> Region:
     """The input inside a border, at most 31 rows and columns of it before the input for each copy."""
+    enforce("tasks", max(before) // LARGEST_WINDOW, "tasks")
     while True:
         now = min(before[0], LARGEST_WINDOW), min(before[1], LARGEST_WINDOW)
         before = before[0] - now[0], before[1] - now[1]
@@ -134,10 +129,8 @@ def upsample(graph: Graph, x: Region, factors: Pair, target: Region) -> None:
         if (up, across) == (1, 1) and factors != (1, 1):
             raise AneError(f"factor: found one with the divisor {max(factors)}, expected products of 2 and 3")
         rows, columns = x.shape[2:]
-        source, x = (
-            x,
-            target if factors == (1, 1) else Region.fresh((*x.shape[:2], rows * up, columns * across), x.dtype),
-        )
+        source = x
+        x = target if factors == (1, 1) else Region.fresh((*x.shape[:2], rows * up, columns * across), x.dtype)
         each_channel(graph, Window((rows, columns), phases=(up, across)), None, source, x)
         if factors == (1, 1):
             return

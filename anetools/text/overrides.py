@@ -1,13 +1,13 @@
 """`set:` on an op: register fields that replace what the assembler chose."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from anetools.errors import AneError
 from anetools.listing.model import Entry, packed
 from anetools.lowering.graph import Step
-from anetools.lowering.values import Tensors, Value
 from anetools.operation.neural import decode_layout
 from anetools.operation.packing import Coefficients, needed_arrays
 from anetools.operation.registers import Registers
@@ -27,24 +27,28 @@ def _settings(node: Node, path: Path = ()) -> Iterator[tuple[Path, Node]]:
         yield from _settings(each, (*path, *steps))
 
 
-def override(builder: Tensors, value: Value, node: Node, registers: RegisterReader) -> None:
-    """Where the op is several tasks, each path starts with `tasks[k]`, which counts the op's own."""
-    steps = [step for at in builder._steps_of.get(value, ()) if isinstance(step := builder._graph.steps[at], Step)]
+def _task_of(path: Path, count: int, node: Node) -> tuple[int, Path]:
+    """Which of an op's tasks a path means, and the rest of it. The index may be left off for the only one."""
+    path = path[1:] if path[0] == "tasks" else path
+    if path and re.fullmatch(r"-?[0-9]{1,9}", str(path[0])):
+        if -count <= int(path[0]) < count:
+            return int(path[0]) % count, path[1:]
+    elif count == 1:
+        return 0, path
+    if not count:
+        node.fail("found a value that no task makes, expected the result of an op")
+    node.fail(f"this op is {count} tasks: expected a path that starts with tasks[0] to tasks[{count - 1}]")
+
+
+def override(steps: Sequence[Step], node: Node, registers: RegisterReader) -> None:
+    """`steps` are the op's own tasks, which a path's `tasks[k]` counts."""
     trees: dict[int, dict[str, Any]] = {}
     for path, each in _settings(node):
-        path, index = path[path[0] == "tasks" :], 0
-        if path and str(path[0]).lstrip("-").isdecimal() and len(str(path[0])) < 10:
-            index, path = int(path[0]), path[1:]
-        elif len(steps) != 1:
-            index = len(steps)
-        if not -len(steps) <= index < len(steps):
-            each.fail(
-                f"this op is {len(steps)} tasks: expected a path that starts with tasks[0] to tasks[{len(steps) - 1}]"
-            )
+        index, path = _task_of(path, len(steps), each)
         if len(path) != 3:
             each.fail(f"found a path of {len(path)} names, expected block.register.field")
         block, register, field = map(str, path)
-        trees.setdefault(index % len(steps), {}).setdefault(block, {}).setdefault(register, {})[field] = each.value
+        trees.setdefault(index, {}).setdefault(block, {}).setdefault(register, {})[field] = each.value
     for index, tree in trees.items():
         steps[index].edits += (partial(_applied, Node(tree, node.path), registers),)
 

@@ -1,0 +1,100 @@
+"""A program under construction: its inputs and outputs, the values between them, and their tasks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from anetools.errors import AneError
+from anetools.listing.model import Listing
+from anetools.listing.tensors import Declared, complete, four_axes
+from anetools.lowering.allocation import allocate
+from anetools.lowering.filters import known_dtype
+from anetools.lowering.graph import Graph, Step
+from anetools.lowering.movement import copy
+from anetools.lowering.region import Region
+from anetools.lowering.values import Value, checked_shape
+from anetools.operation.buffers import is_addressable
+from anetools.program import ROW_ALIGNMENT, Program, default_strides
+
+_LARGEST_INTERLEAVE = 15
+
+
+class Workspace:
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self.tensors: dict[str, Declared] = {}  # in the order in which they take free BARs
+        self.place = ""  # of the next op in its source
+        self._regions: dict[Value, Region] = {}
+        self._steps: dict[Value, list[Step]] = {}
+
+    def region(self, value: Value) -> Region:
+        if not isinstance(value, Value) or value not in self._regions:
+            found = "a value of another builder" if isinstance(value, Value) else type(value).__name__
+            raise AneError(f"found {found}, expected a value from this builder's `input` or from one of its ops")
+        return self._regions[value]
+
+    def steps(self, value: Value) -> list[Step]:
+        """The tasks that made a value."""
+        self.region(value)
+        return self._steps[value]
+
+    @contextmanager
+    def op(self, name: str, shape: Sequence[int], dtype: str | None = None) -> Iterator[tuple[Value, Region]]:
+        """The result of one op, whose tasks are added inside the block. A failed op leaves none."""
+        value = Value(checked_shape(shape), known_dtype("dtype", dtype or "float16"))
+        region, first = Region.fresh(four_axes(value.shape), value.dtype), len(self.graph.steps)
+        self.graph.origin = f"{name}{self.place}"
+        try:
+            yield value, region
+        except BaseException:
+            del self.graph.steps[first:]
+            raise
+        self._regions[value] = region
+        self._steps[value] = [step for step in self.graph.steps[first:] if isinstance(step, Step)]
+
+    def read(self, tensor: Declared) -> Value:
+        source, is_plain = self._bound(tensor)
+        with self.op(f"input {tensor.name}", tensor.shape or (), source.dtype) as (value, target):
+            if is_plain:
+                target.buffer.tensor = tensor
+            else:
+                copy(self.graph, source, target)
+        return value
+
+    def write(self, tensor: Declared, value: Value) -> None:
+        """The op that made the value writes the tensor itself, where it can."""
+        source = self.region(value)
+        tensor = tensor._replace(shape=value.shape, dtype=tensor.dtype or value.dtype)
+        target, is_plain = self._bound(tensor)
+        if is_plain and source.buffer.tensor is None and target.dtype == value.dtype:
+            source.buffer.tensor = tensor
+        else:
+            self.graph.origin = f"output {tensor.name}"
+            copy(self.graph, source, target)
+
+    def _bound(self, tensor: Declared) -> tuple[Region, bool]:
+        """A tensor's buffer, and whether it has the layout of every other value. If not, it is copied."""
+        if not isinstance(tensor.name, str) or not tensor.name:
+            raise AneError(f"name: found {tensor.name!r}, expected some text")
+        if tensor.name in self.tensors:
+            raise AneError(f"found a second tensor named {tensor.name!r}, expected each to have its own name")
+        if not 1 <= tensor.interleave <= _LARGEST_INTERLEAVE:
+            raise AneError(f"interleave: found {tensor.interleave}, expected 1 to {_LARGEST_INTERLEAVE}")
+        dtype = known_dtype("dtype", tensor.dtype or "float16")
+        region = Region.fresh(four_axes(checked_shape(tensor.shape or ())), dtype)
+        (laid_out,) = complete([tensor], 4, False)
+        strides = laid_out.strides
+        if len(strides) != 4 or any(each % ROW_ALIGNMENT for each in strides[:3]) or not is_addressable(laid_out):
+            raise AneError(
+                f"strides: found {list(strides)}, expected three multiples of 64 that hold the tensor,"
+                " then the element's size"
+            )
+        self.tensors[tensor.name] = region.buffer.tensor = tensor
+        is_plain = tensor.interleave == 1 and strides == default_strides(region.shape, dtype)
+        return region if is_plain else region._replace(steps=strides), is_plain
+
+    def listing(self, frame: Program, bars_by_name: bool = False, taken_bars: Sequence[int] = ()) -> Listing:
+        if not any(tensor.is_output for tensor in self.tensors.values()):
+            raise AneError("outputs: found none, expected at least one")
+        tensors = complete(list(self.tensors.values()), frame.chip.traits.first_bar, bars_by_name, taken_bars)
+        return allocate(replace(frame, tensors=tensors), self.graph.steps)

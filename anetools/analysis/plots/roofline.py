@@ -1,7 +1,7 @@
 """Each task's estimated rate against its operations per byte, under the M1's limits."""
 
+from collections.abc import Iterator
 from functools import partial
-from itertools import product
 from math import dist, prod
 from typing import NamedTuple
 
@@ -59,19 +59,28 @@ def _clusters(spots: dict[int, Spot]) -> dict[Spot, list[int]]:
     return clusters
 
 
+def _boxes_beside(cluster: list[Spot], text: str) -> Iterator[Bbox]:
+    """Places for a label, those below and to the right first: the roofs are above and to the left."""
+    width, height, gap = _LETTER[0] * len(text), _LETTER[1], 1.1 * _MARKER
+    for (x, y), shift in ((max(cluster), gap), (min(cluster), -gap - width)):
+        for rise in (-gap - height, -height / 2, -2 * height, gap):
+            yield Bbox.from_bounds(x + shift, y + rise, width, height)
+
+
 def _name_points(axes: Axes, places: dict[int, Spot]) -> None:
-    """Label the points in their order, each at its first corner that is free."""
+    """Label the points in their order, each at the first place that is free, and in short if it must be."""
     to_fractions = axes.transScale + axes.transLimits
     spots = {task: (x, y) for task, (x, y) in zip(places, to_fractions.transform(list(places.values())), strict=True)}
     taken = [Bbox([spot, spot]).padded(_MARKER) for spot in set(spots.values())]
-    for (x, y), tasks in _clusters(spots).items():
-        text = task_list(sorted(tasks), most_runs=3).partition(" ")[2]
-        width, height, gap = _LETTER[0] * len(text), _LETTER[1], 1.1 * _MARKER
-        corners = product((x + gap, x - gap - width), (y - gap - height, y + gap, y - height / 2))
-        boxes = (Bbox.from_bounds(left, bottom, width, height) for left, bottom in corners)
-        if box := next((each for each in boxes if each.x1 < 1 and not each.count_overlaps(taken)), None):
-            axes.text(box.x0, box.y0, text, va="bottom", fontsize=7.5, color=INK, transform=axes.transAxes)
-            taken.append(box)
+    for tasks in _clusters(spots).values():
+        cluster = [spots[task] for task in tasks]
+        texts = task_list(sorted(tasks), most_runs=3).partition(" ")[2], f"{tasks[0]}{', …' * (len(tasks) > 1)}"
+        options = ((text, box) for text in texts for box in _boxes_beside(cluster, text))
+        for text, box in options:
+            if box.x1 < 1 and not box.count_overlaps(taken):
+                axes.text(box.x0, box.y0, text, va="bottom", fontsize=7.5, color=INK, transform=axes.transAxes)
+                taken.append(box)
+                break
 
 
 def _legend_mark(text: str, colour: str, face: str) -> Line2D:

@@ -47,7 +47,8 @@ def knots(table: Table) -> Array:
     x = np.ldexp(np.arange(ENTRIES) + float(_FIRST_KNOTS.get(mode, 0)), -max(table.index_scale, -64))
     used = (x >= half(table.x_low)) & (x <= half(table.x_high)) & (np.abs(x) <= _FP16_MAX)
     used &= x >= (0.5 if mode in ("sqrt", "rsqrt") else -np.inf if table.symmetry == "none" else 0)
-    x = x[used & (mode not in _WITHOUT_ENTRIES)]
+    # A table of two straight lines has its entries so close to 0 that they are one fp16.
+    x = np.unique(x[used & (mode not in _WITHOUT_ENTRIES)].astype(np.float16)).astype(np.float64)
     return np.union1d(-x, x) if table.symmetry == "odd" and mode not in _REPEATING else x
 
 

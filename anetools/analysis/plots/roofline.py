@@ -60,10 +60,10 @@ def _clusters(spots: dict[int, Spot]) -> dict[Spot, list[int]]:
 
 
 def _boxes_beside(cluster: list[Spot], text: str) -> Iterator[Bbox]:
-    """Places for a label, those below and to the right first: the roofs are above and to the left."""
+    """Places for a label, those to the right first. None is above the points, where the roofs are."""
     width, height, gap = _LETTER[0] * len(text), _LETTER[1], 1.1 * _MARKER
     for (x, y), shift in ((max(cluster), gap), (min(cluster), -gap - width)):
-        for rise in (-gap - height, -height / 2, -2 * height, gap):
+        for rise in (-gap - height, -height / 2, -2 * height):
             yield Bbox.from_bounds(x + shift, y + rise, width, height)
 
 

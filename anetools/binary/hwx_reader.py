@@ -18,6 +18,7 @@ from anetools.binary.stream import Stream, read_stream, stored_stream, walk
 from anetools.errors import DamagedFile
 from anetools.program import Bytes, Container, ForeignCommand, ForeignSection, Patch, Program, Task, Tensor
 from anetools.specs import hwx
+from anetools.specs.framing import STREAM_PREFIX
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR, by_cpusubtype
 
 
@@ -220,7 +221,8 @@ class _Reader:
             raise DamagedFile(base + start, "tasks[0]", "found an entry point inside a word, expected a multiple of 4")
         size = 4 * program["first_task_size"] + 4 if "first_task_size" in program else None
         own = text[: start + 4 * program["text_words"]] if program.get("text_words") else text
-        found = list(walk(chip, own, start, size, base)) if chip.described else []
+        first = start if chip.traits.linked else start + len(STREAM_PREFIX)
+        found = list(walk(chip, own, first, size, base)) if chip.described else []
         tasks, filler = read_stream(chip, text, found, base)
         stream = stored_stream(chip, text, found)
         program["padding_words"] = max(len(own) - stream.end, 0) // 4

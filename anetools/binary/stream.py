@@ -96,8 +96,8 @@ def walk(
 ) -> Iterator[tuple[Place, Task]]:
     """The tasks in the order that they run, with their link fields as stored.
 
-    `start` is the entry point, and `first_size` matters where tasks are linked. `base`
-    is the stream's file offset, for errors.
+    `start` is the first task's offset, and `first_size` its size where tasks are linked. `base` is the
+    stream's file offset, for errors.
     """
     adapter = framing.DescriptorAdapter(chip)
     seen: set[int] = set()
@@ -134,7 +134,7 @@ def walk(
                     f"tasks[{len(seen) - 1}].header.next_pointer.offset",
                     f"found {found} {offset:#x}, expected a new task in the stream's {len(text):#x} bytes",
                 )
-    offset, size_field = _next_offset(chip, start + len(framing.STREAM_PREFIX)), chip.field("header.id.task_size")
+    offset, size_field = _next_offset(chip, start), chip.field("header.id.task_size")
     while offset + 4 <= len(text):
         size = size_field.get(int.from_bytes(text[offset : offset + 4], "little"))
         if size:

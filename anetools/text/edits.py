@@ -75,8 +75,10 @@ class _Tree:
         for depth in range(1, len(path)):
             node = Node(tree, path[:depth])
             key = _key(node)
-            if depth == 2 and path[0] in ("inputs", "outputs") and key not in tree:
-                node.fail(f"tensor: {one_of(str(key), tree)}")
+            # A mapping at its defaults is left out of the text, but a tensor or a list is not.
+            must_exist = isinstance(path[depth], int) or path[: depth - 1] in (("inputs",), ("outputs",))
+            if must_exist and isinstance(tree, dict) and key not in tree:
+                node.fail(one_of(str(key), tree))
             inner = tree.setdefault(key, {}) if isinstance(tree, dict) else tree[key]
             if isinstance(inner, str) and inner in self.arrays:
                 tree[key] = self._keep(self._with_elements(self.arrays[inner], Node(value, path), depth))

@@ -33,6 +33,8 @@ _PLAIN_TAGS = {
 }
 _FIRST_TASK = re.compile(r"^tasks:.*\n(?:[ \r]*(?:#.*)?\n)*+( *-)\s", re.MULTILINE | re.IGNORECASE)
 _TOP_LEVEL_KEY = re.compile(r"\n[^\s#-]")
+_LIBYAML_DEPTH = 1000
+_JSON_ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 _INDENTING_TAB = re.compile(r"[ -]*\t")
 
 
@@ -56,6 +58,8 @@ def without_collector() -> Iterator[None]:
 
 def parse(text: str) -> Document:
     _count_tasks(text)
+    if text.startswith("{"):
+        text = _JSON_ESCAPE.sub(_joined_surrogates, text)
     builder = _Builder(text)
     try:
         return Document(builder.document(), text, builder.item_lines)
@@ -68,6 +72,11 @@ def parse(text: str) -> Document:
         raise AneError(f"found text that cannot be read as YAML: {error}") from None
 
 
+def _joined_surrogates(escape: re.Match[str]) -> str:
+    """JSON spells a character beyond U+FFFF as two escapes, which YAML refuses."""
+    return bytes.fromhex(escape[1].lower().replace("\\u", "")).decode("utf-16-be") if escape[1] else escape[0]
+
+
 def _count_tasks(text: str) -> None:
     """Parsing up to the limit would take many seconds, so the dashes of a block list are counted first."""
     if text.count("\n") > limit("tasks") and (first := _FIRST_TASK.search(text)):
@@ -78,14 +87,20 @@ def _count_tasks(text: str) -> None:
 
 
 def _syntax_problem(text: str, error: yaml.MarkedYAMLError) -> str:
-    number = error.problem_mark.line if error.problem_mark else 0
-    line = "".join(text.split("\n", number + 1)[number : number + 1])
+    mark = error.problem_mark
+    number, column = (mark.line, mark.column) if mark else (0, 0)
+    *earlier, line = text.split("\n", number + 1)[: number + 1]
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a bound of its own
+        enforce("yaml_depth", _LIBYAML_DEPTH, f"line {number + 1}: levels of nesting")
     if _INDENTING_TAB.match(line) or "tab character" in str(error.problem):
         return f"line {number + 1}: found a tab, expected spaces: YAML does not indent with tabs"
-    if "\xa0" in line:
-        return f"line {number + 1}: found a no-break space, expected an ordinary one"
+    for back, suspect in enumerate((line, *earlier[-1:])):  # a spoilt key shows only on the next line
+        if "\xa0" in suspect:
+            return f"line {number + 1 - back}: found a no-break space, expected an ordinary one"
+    rest = line[column : column + 20].strip()
     start = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
-    return f"line {number + 1}: {error.problem}" + (f" ({error.context}{start})" if error.context else "")
+    context = f" ({error.context}{start})" if error.context else ""
+    return f"line {number + 1}: {f'at {rest!r}: ' if rest else ''}{error.problem}{context}"
 
 
 def _line(event: Event) -> int:
@@ -96,10 +111,19 @@ def _where(event: Event, path: Path, problem: str) -> str:
     return f"line {_line(event)}: {placed(path, problem)}"
 
 
+class _Extent(NamedTuple):
+    """How many values an alias stands for, and how deep they go."""
+
+    value: Any
+    size: int
+    depth: int
+
+
 class _Builder:
     def __init__(self, text: str) -> None:
         self.next = _Loader(text).get_event
-        self.anchors: dict[str, tuple[Any, int]] = {}  # each with its count of values
+        self.anchors: dict[str, Any] = {}
+        self.extents: dict[int, _Extent] = {}  # by id, of what is or may be repeated
         self.item_lines: dict[int, int] = {}
         self.expansion, self.deepest = 0, limit("yaml_depth")
 
@@ -130,17 +154,28 @@ class _Builder:
         else:
             value = self.sequence(path) if kind is SequenceStartEvent else event.value
         if event.anchor is not None:
-            self.anchors[event.anchor] = value, _size(value, self.deepest)
+            self.anchors[event.anchor] = value
         return value
 
     def alias(self, event: Any, path: Path) -> Any:
         if event.anchor not in self.anchors:
             raise AneError(_where(event, path, f"alias: {one_of(event.anchor, self.anchors)}"))
-        value, size = self.anchors[event.anchor]
+        value, size, depth = self.extent(self.anchors[event.anchor])
+        if len(path) + depth > self.deepest:
+            enforce("yaml_depth", len(path) + depth, _where(event, path, "levels of nesting"))
         self.expansion += size
         if self.expansion > limit("yaml_expansion"):
             enforce("yaml_expansion", self.expansion, _where(event, path, "values that aliases repeat"))
         return value
+
+    def extent(self, value: Any) -> _Extent:
+        if isinstance(value, str):  # long text counts for more, since each use converts it again
+            return _Extent(value, 1 + len(value) // 64, 0)
+        if id(value) not in self.extents:
+            inner = [self.extent(each) for each in (value.values() if isinstance(value, dict) else value)]
+            depth = max((each.depth + 1 for each in inner), default=0)
+            self.extents[id(value)] = _Extent(value, 1 + sum(each.size for each in inner), depth)
+        return self.extents[id(value)]
 
     def sequence(self, path: Path) -> list[Any]:
         result: list[Any] = []
@@ -185,15 +220,6 @@ def _merge(merged: dict[str, Any], value: Any, event: Event, path: Path) -> dict
         for key, each in mapping.items():
             merged.setdefault(key, each)
     return merged
-
-
-def _size(value: Any, levels: int) -> int:
-    """How many values a tree stands for. Long text counts for more, since each use converts it again."""
-    if isinstance(value, str):
-        return 1 + len(value) // 64
-    if levels < 0:
-        enforce("yaml_depth", limit("yaml_depth") + 1, "levels of nesting through aliases")
-    return 1 + sum(_size(each, levels - 1) for each in (value.values() if isinstance(value, dict) else value))
 
 
 def lines_of(text: str, paths: Sequence[Path]) -> list[int]:

@@ -18,7 +18,7 @@ _STEP = re.compile(r'\[(-?\d{1,9})\]|\["([^"]*)"\]|\.?([^.\[\]]+)')
 BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _LONGEST_NUMBER = 400
 _NOTHING = ("", "~", "null")
-_KINDS = {list: "a list", dict: "a mapping"}
+_KINDS: dict[type, str] = {list: "a list", dict: "a mapping"}
 
 Note = tuple[Path, str]
 _notes: ContextVar[list[Note] | None] = ContextVar("notes", default=None)

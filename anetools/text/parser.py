@@ -6,7 +6,7 @@ false). PyYAML's own constructor is also several times slower, and has no bounds
 
 import gc
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -24,18 +24,15 @@ from yaml import (
 from anetools._limits import enforce, limit
 from anetools.errors import AneError, one_of
 from anetools.text.nodes import Path, placed
+from anetools.text.positions import Loader, line_of, syntax_problem
+from anetools.text.task_count import enforce_task_limit
 
-_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _PLAIN_TAGS = {
     None,
     "!",
     *(f"tag:yaml.org,2002:{name}" for name in ["str", "int", "float", "bool", "null", "map", "seq", "merge"]),
 }
-_FIRST_TASK = re.compile(r"^tasks:.*\n(?:[ \r]*(?:#.*)?\n)*+( *-)\s", re.MULTILINE | re.IGNORECASE)
-_TOP_LEVEL_KEY = re.compile(r"\n[^\s#-]")
-_LIBYAML_DEPTH = 1000
 _JSON_ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
-_INDENTING_TAB = re.compile(r"[ -]*\t")
 
 
 class Document(NamedTuple):
@@ -57,14 +54,14 @@ def without_collector() -> Iterator[None]:
 
 
 def parse(text: str) -> Document:
-    _count_tasks(text)
+    enforce_task_limit(text)
     if text.startswith("{"):
         text = _JSON_ESCAPE.sub(_joined_surrogates, text)
     builder = _Builder(text)
     try:
         return Document(builder.document(), text, builder.item_lines)
     except yaml.MarkedYAMLError as error:
-        raise AneError(_syntax_problem(text, error)) from None
+        raise AneError(syntax_problem(text, error)) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         raise AneError(f"line {line}: found a control character, expected printable text") from None
@@ -77,38 +74,8 @@ def _joined_surrogates(escape: re.Match[str]) -> str:
     return bytes.fromhex(escape[1].lower().replace("\\u", "")).decode("utf-16-be") if escape[1] else escape[0]
 
 
-def _count_tasks(text: str) -> None:
-    """Parsing up to the limit would take many seconds, so the dashes of a block list are counted first."""
-    if text.count("\n") > limit("tasks") and (first := _FIRST_TASK.search(text)):
-        following = _TOP_LEVEL_KEY.search(text, first.end())
-        count = text.count(f"\n{first[1]}", first.start(), following.start() if following else None)
-        line = text.count("\n", 0, first.start()) + 1
-        enforce("tasks", count, f"line {line}: tasks")
-
-
-def _syntax_problem(text: str, error: yaml.MarkedYAMLError) -> str:
-    mark = error.problem_mark
-    number, column = (mark.line, mark.column) if mark else (0, 0)
-    *earlier, line = text.split("\n", number + 1)[: number + 1]
-    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a bound of its own
-        enforce("yaml_depth", _LIBYAML_DEPTH, f"line {number + 1}: levels of nesting")
-    if _INDENTING_TAB.match(line) or "tab character" in str(error.problem):
-        return f"line {number + 1}: found a tab, expected spaces: YAML does not indent with tabs"
-    for back, suspect in enumerate((line, *earlier[-1:])):  # a spoilt key shows only on the next line
-        if "\xa0" in suspect:
-            return f"line {number + 1 - back}: found a no-break space, expected an ordinary one"
-    rest = line[column : column + 20].strip()
-    start = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
-    context = f" ({error.context}{start})" if error.context else ""
-    return f"line {number + 1}: {f'at {rest!r}: ' if rest else ''}{error.problem}{context}"
-
-
-def _line(event: Event) -> int:
-    return event.start_mark.line + 1 if event.start_mark else 0
-
-
 def _where(event: Event, path: Path, problem: str) -> str:
-    return f"line {_line(event)}: {placed(path, problem)}"
+    return f"line {line_of(event)}: {placed(path, problem)}"
 
 
 class _Extent(NamedTuple):
@@ -121,7 +88,7 @@ class _Extent(NamedTuple):
 
 class _Builder:
     def __init__(self, text: str) -> None:
-        self.next = _Loader(text).get_event
+        self.next = Loader(text).get_event
         self.anchors: dict[str, Any] = {}
         self.extents: dict[int, _Extent] = {}  # by id, of what is or may be repeated
         self.item_lines: dict[int, int] = {}
@@ -136,7 +103,7 @@ class _Builder:
         if not isinstance(event := self.next(), yaml.StreamEndEvent):
             following = self.next()
             if not isinstance(following, ScalarEvent) or following.value:
-                raise AneError(f"line {_line(event)}: found a second document, expected one")
+                raise AneError(f"line {line_of(event)}: found a second document, expected one")
         return root
 
     def node(self, event: Any, path: Path) -> Any:
@@ -146,11 +113,11 @@ class _Builder:
         if event.tag not in _PLAIN_TAGS:
             raise AneError(_where(event, path, f"found the tag {event.tag}, expected plain YAML"))
         if len(path) > self.deepest:
-            enforce("yaml_depth", len(path), f"line {_line(event)}: levels of nesting")
+            enforce("yaml_depth", len(path), f"line {line_of(event)}: levels of nesting")
         if kind is MappingStartEvent:
             value: Any = self.mapping(path)
             if len(path) == 2:
-                self.item_lines[id(value)] = _line(event)
+                self.item_lines[id(value)] = line_of(event)
         else:
             value = self.sequence(path) if kind is SequenceStartEvent else event.value
         if event.anchor is not None:
@@ -184,7 +151,7 @@ class _Builder:
             is_plain = type(item) is ScalarEvent and item.anchor is None and item.tag is None
             result.append(item.value if is_plain else self.node(item, (*path, len(result))))
             if is_tasks:
-                enforce("tasks", len(result), f"line {_line(item)}: tasks")
+                enforce("tasks", len(result), f"line {line_of(item)}: tasks")
         return result
 
     def mapping(self, path: Path) -> dict[str, Any]:
@@ -220,29 +187,3 @@ def _merge(merged: dict[str, Any], value: Any, event: Event, path: Path) -> dict
         for key, each in mapping.items():
             merged.setdefault(key, each)
     return merged
-
-
-def lines_of(text: str, paths: Sequence[Path]) -> list[int]:
-    """The line of the deepest part of each path that the text spells out. Only errors and warnings pay for this."""
-    folded = [tuple(str(step).lower() for step in path) for path in paths]
-    wanted = {path[:length] for path in folded for length in range(len(path) + 1)}
-    get = _Loader(text).get_event
-
-    def walk(start: Event, path: tuple[str, ...]) -> None:
-        if not isinstance(start, MappingStartEvent | SequenceStartEvent):
-            return
-        is_mapping, index = isinstance(start, MappingStartEvent), 0
-        while wanted and not isinstance(event := get(), MappingEndEvent | SequenceEndEvent):
-            inner = (*path, getattr(event, "value", "").lower() if is_mapping else str(index))
-            if inner in wanted:
-                wanted.remove(inner)
-                found[inner] = _line(event)
-            walk(get() if is_mapping else event, inner)
-            index += 1
-
-    get(), get()  # the starts of the stream and of the document
-    root = get()
-    found: dict[tuple[str, ...], int] = {(): _line(root) if root else 1}
-    wanted.discard(())
-    walk(root, ())
-    return [next(found[path[:n]] for n in range(len(path), -1, -1) if path[:n] in found) for path in folded]

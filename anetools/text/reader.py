@@ -18,7 +18,8 @@ from anetools.text.arrays import ArrayReader
 from anetools.text.coefficients import ConstantReader
 from anetools.text.container import read_container
 from anetools.text.nodes import Node, Path, SourceError, collected_warnings, placed
-from anetools.text.parser import Document, lines_of
+from anetools.text.parser import Document
+from anetools.text.positions import lines_of
 from anetools.text.registers import FRAMING_KEYS, RegisterReader
 from anetools.text.tensors import read_tensors
 from anetools.text.writer import FORMAT_VERSION

@@ -87,8 +87,7 @@ class _Reader:
         sections = [section.fields for segment in self.segments.values() for section in segment.sections]
         hwx_procedures.note_quoted_sections(container.commands, sections)
         stored = kernels | {CONSTANTS_BAR: constants}
-        numbers = {id(fields): number for number, fields in enumerate(sections, 1)}
-        homes = {bar: (numbers[id(each.fields)], each.fields["addr"]) for bar, each in stored.items()}
+        homes = {bar: (each.number, each.fields["addr"]) for bar, each in stored.items()}
         tasks = tuple(self._with_symbols(tasks, symbols, homes))
         buffers = {bar: _content(section) for bar, section in stored.items()}
         result = Program(self.chip, "hwx", tuple(tensors), tasks, buffers, scratch, filler, container)
@@ -178,12 +177,9 @@ class _Reader:
                 bar = bar_at.pop(first.fields["addr"])
                 kernels[bar] = first
                 self._claim_segment(offset, f"kernel {bar}", first)
-            elif (
-                _is_buffer(segment, stored=False)
-                and first.fields["addr"] == scratch_address
-                and not scratch
-                and first.content
-            ):
+            elif not scratch and first.fields["addr"] == scratch_address and _is_buffer(segment, stored=False):
+                if not first.fields["size"]:  # the writer would leave it out, so it stays foreign
+                    continue
                 scratch = first.fields["size"]
                 self._claim_segment(offset, "scratch", first)
         return kernels, scratch

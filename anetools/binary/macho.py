@@ -35,10 +35,11 @@ class Section(NamedTuple):
     fields: Fields
     content: Bytes | int
     relocations: Relocations
+    number: int  # from 1, across all segments
 
     @property
     def name(self) -> str:
-        return decode(self.fields["sectname"].rstrip(b"\0"))
+        return _name(self.fields["sectname"])
 
 
 class Segment(NamedTuple):
@@ -47,7 +48,11 @@ class Segment(NamedTuple):
 
     @property
     def name(self) -> str:
-        return decode(self.fields["segname"].rstrip(b"\0"))
+        return _name(self.fields["segname"])
+
+
+def _name(padded: bytes) -> str:
+    return decode(padded.rstrip(b"\0"))
 
 
 def take(data: bytes, offset: int, size: int, structure: str) -> memoryview:
@@ -87,21 +92,21 @@ def read_segments(data: bytes, commands: list[Command]) -> dict[int, Segment]:
         fields = command.fields(hwx.Segment) or {"nsects": 0}
         first = BODY_OFFSET + hwx.Segment.sizeof()
         needed = first + fields["nsects"] * hwx.Section.sizeof()
-        sections += fields["nsects"]
+        first_number, sections = sections + 1, sections + fields["nsects"]
         if needed > len(command.data) or sections > _MOST_STRUCTURES:
             problem = f"found {fields['nsects']} sections in {len(command.data):#x} bytes, expected {needed:#x} bytes"
             raise DamagedFile(command.offset, "segment command", problem)
         segment = segments[command.offset] = Segment(fields, [])
-        for at in range(first, needed, hwx.Section.sizeof()):
+        for number, at in enumerate(range(first, needed, hwx.Section.sizeof()), first_number):
             found = parse(hwx.Section, command.data, at, "")
-            name = f"section {segment.name},{Section(found, 0, ()).name}"
+            name = f"section {segment.name},{_name(found['sectname'])}"
             content = take(data, found["offset"], found["size"], name) if found["offset"] else found["size"]
             size = found["nreloc"] * hwx.RELOCATION.size
             table = take(data, found["reloff"], size, f"relocations of {name}") if size else b""
             relocation_bytes += size
             if relocation_bytes > len(data):
                 raise DamagedFile(found["reloff"], f"relocations of {name}", "overlap those of another section")
-            segment.sections.append(Section(found, content, tuple(hwx.RELOCATION.iter_unpack(table))))
+            segment.sections.append(Section(found, content, tuple(hwx.RELOCATION.iter_unpack(table)), number))
         if fields["filesize"]:
             take(data, fields["fileoff"], fields["filesize"], f"segment {segment.name}")
     return segments

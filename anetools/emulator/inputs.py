@@ -2,24 +2,34 @@
 
 import warnings
 from collections.abc import Mapping
+from itertools import accumulate
 from math import prod
+from operator import mul
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from anetools.arrays import Array, convert, squeezed
 from anetools.errors import AneError, AneWarning, one_of
-from anetools.program import Program, Tensor
+from anetools.program import ELEMENT_SIZES, ROW_ALIGNMENT, Program, Tensor
 
 
 def fits(shape: tuple[int, ...], tensor: Tensor, is_inferred: bool) -> bool:
-    """Leading axes of 1 may be left off. A raw stream's tasks fix only the rows' length and their number."""
-    if is_inferred:
-        found, expected = squeezed(shape), squeezed(tensor.shape)
-        regrouped = 1 in (len(found), len(expected)) if tensor.shape[-1] == 1 else 2 in (len(found), len(expected))
-        same_rows = prod(shape) == tensor.elements and (tensor.shape[-1] == 1 or found[-1:] == expected[-1:])
-        return found == expected or (regrouped and same_rows)
-    return (1,) * (len(tensor.shape) - len(shape)) + shape == (1,) * (len(shape) - len(tensor.shape)) + tensor.shape
+    """Leading axes of 1 may be left off. For a raw stream, so may any, and neighbouring axes may be joined or split."""
+    if not is_inferred:
+        return (1,) * (len(tensor.shape) - len(shape)) + shape == (1,) * (len(shape) - len(tensor.shape)) + tensor.shape
+    found, expected = ({1, *accumulate(each, mul)} for each in (shape, tensor.shape))
+    is_regrouped = prod(shape) == tensor.elements and (found <= expected or expected <= found)
+    # Rows are padded, so another row length is the same bytes only where neither length leaves a gap.
+    row, given_row = tensor.shape[-1], (1, *squeezed(shape))[-1]
+    is_gapless = not any(n * ELEMENT_SIZES[tensor.dtype] % ROW_ALIGNMENT for n in (row, given_row))
+    return is_regrouped and (row in (1, given_row) or is_gapless)
+
+
+def _shape_hint(shape: tuple[int, ...], tensor: Tensor, is_inferred: bool) -> str:
+    if len(shape) > 1 and fits(shape[1:], tensor, is_inferred):
+        return "; if it is a stack of inputs, run them with --stack"
+    return f"; if the tasks see only part of it, state it with --layout {tensor.name}=N,C,H,W" if is_inferred else ""
 
 
 def bind_inputs(program: Program, arrays: Mapping[str, ArrayLike]) -> dict[Tensor, Array]:
@@ -32,11 +42,7 @@ def bind_inputs(program: Program, arrays: Mapping[str, ArrayLike]) -> dict[Tenso
     for name, tensor in tensors.items():
         array = np.asarray(arrays[name])
         if not fits(array.shape, tensor, program.form == "raw"):
-            hint = f"; if the tasks see only part of it, state it with --layout {name}=N,C,H,W" * (
-                program.form == "raw"
-            )
-            if array.ndim > 1 and fits(array.shape[1:], tensor, program.form == "raw"):
-                hint = "; if it is a stack of inputs, run them with --stack"
+            hint = _shape_hint(array.shape, tensor, program.form == "raw")
             raise AneError(f"input {name}: found shape {array.shape}, expected {tensor.shape}{hint}")
         elements, overflowed = convert(array, tensor.dtype, f"input {name}")
         if overflowed:

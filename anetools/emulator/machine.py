@@ -54,6 +54,7 @@ class Machine:
             raise self.refusal(fault)
         self.operations = [each for each in decoded if isinstance(each, Operation)]
         self.buffers, self.rules, self.memory_needed = examination.buffers, examination.rules, examination.memory
+        self.reads_undefined = examination.reads_undefined
         self.engines = [self._fixed_engine(operation) for operation in self.operations]
         self.numpy_seconds = sum(
             each.multiply_adds * _MULTIPLY_ADD_SECONDS + prod(each.shape) * _ELEMENT_SECONDS for each in self.operations
@@ -86,10 +87,9 @@ class Run:
         for index, rules in machine.rules.items():
             self._use(index, rules)
         is_exact = self.precision is EXACT
-        enforce(
-            "memory", machine.memory_needed * (1 if is_exact else _IDEAL_MEMORY), "bytes of buffers and working memory"
-        )
-        self.memory = (Memory if is_exact else IdealMemory)(machine.buffers, machine.program.constants)
+        memory_type, copies = (Memory, 1) if is_exact else (IdealMemory, _IDEAL_MEMORY)
+        enforce("memory", machine.memory_needed * copies, "bytes of buffers and working memory")
+        self.memory = memory_type(machine.buffers, machine.program.constants, machine.reads_undefined)
         for tensor, elements in bind_inputs(machine.program, inputs).items():
             self.memory.bind(tensor, elements)
         self.kernels = POLICY.kernels_for(machine.numpy_seconds) if is_exact else None
@@ -103,11 +103,9 @@ class Run:
         """One message that names every inferred rule in use."""
         chip = self.machine.program.chip
         named = [f"{rule} (tasks[{task}])" for rule, task in self.rules.items() if grade_of(chip, rule) is INFERRED]
-        return (
-            f"the result rests on inferred rules, which no device or compiler output confirms: {', '.join(named)}"
-            if named
-            else None
-        )
+        if not named:
+            return None
+        return f"the result rests on inferred rules, which no device or compiler output confirms: {', '.join(named)}"
 
     def _use(self, index: int, rules: frozenset[str]) -> None:
         for rule in sorted(rules.difference(self.rules)):

@@ -23,11 +23,15 @@ def _is_packed(tensor: Tensor) -> bool:
 
 
 class Memory:
-    """Validity is settled before a run, so no result depends on what a fresh buffer holds."""
+    """Validity is settled before a run, so no output depends on what a fresh buffer holds.
 
-    def __init__(self, buffers: Mapping[int, Buffer], constants: Mapping[int, Bytes]) -> None:
+    A trace and a grade do see all that is fetched: `cleared` is for programs that fetch unwritten bytes.
+    """
+
+    def __init__(self, buffers: Mapping[int, Buffer], constants: Mapping[int, Bytes], cleared: bool) -> None:
+        fresh = np.zeros if cleared else np.empty
         self.spaces = {
-            space: np.frombuffer(constants[space], np.uint8) if space in constants else np.empty(buffer.size, np.uint8)
+            space: np.frombuffer(constants[space], np.uint8) if space in constants else fresh(buffer.size, np.uint8)
             for space, buffer in buffers.items()
         }
         self.chained = np.empty(0)
@@ -64,8 +68,8 @@ class IdealMemory(Memory):
 
     _SCALE = 4
 
-    def __init__(self, buffers: Mapping[int, Buffer], constants: Mapping[int, Bytes]) -> None:
-        super().__init__(buffers, constants)
+    def __init__(self, buffers: Mapping[int, Buffer], constants: Mapping[int, Bytes], cleared: bool) -> None:
+        super().__init__(buffers, constants, cleared)
         self.numbers: dict[int, Array] = {}
 
     def _numbers(self, space: int) -> Array:

@@ -17,7 +17,7 @@ def _view(name: str, view: View, names: Names) -> Canonical:
 
 
 def _window(window: Window, operation: Operation, taps: tuple[int, int]) -> Canonical:
-    leaves = max(*window.padding, *window.overhang(taps, operation.extent)) > 0
+    leaves = window.leaves(taps, operation.extent)
     return {f"window.{field}": value for field, value in window._asdict().items() if field != "fill" or leaves}
 
 

@@ -34,6 +34,7 @@ SHAPE = (
 )
 BROADCAST_AXES = {"d": DEPTH, "c": CHANNEL, "h": ROW, "w": COLUMN}
 NEURAL_TRANSPOSE, PLANAR_TRANSPOSE = "common.cfg.output_transpose", "common.pe_source_cfg.output_c_to_w"
+_SMALL_SOURCE = "common.cfg.small_source_mode"
 _ONE_SLICE = {"kd": 1, "sz": 1, "pz": 0, "oz": 1}
 
 
@@ -41,6 +42,8 @@ def decode(chip: Generation, task: Task) -> Operation:
     """Raises Refused where the task has no known meaning."""
     r = Registers(chip, task)
     task_type = r.name("common.cfg.task_type")
+    if chip.traits.linked and r[_SMALL_SOURCE] > 1:
+        r.refuse(_SMALL_SOURCE, "0 or 1")
     shape = tuple(r.positive(path, "zero-extent") for path in SHAPE)
     engine: Neural | Planar
     if task_type == "ne":
@@ -124,7 +127,9 @@ def decode_all(chip: Generation, tasks: Iterable[Task]) -> list[Operation | Faul
         engine = operation.engine
         if isinstance(engine, Neural) and engine.kernel:
             if engine.kernel.reuse and loaded:
-                kernel = engine.kernel._replace(space=loaded.space, streams=loaded.streams)
+                busy = len(engine.kernel.layout.blocks)
+                streams = tuple(stream for stream in loaded.streams if stream.core < busy)
+                kernel = engine.kernel._replace(space=loaded.space, streams=streams)
                 operation = operation._replace(engine=engine._replace(kernel=kernel))
             elif engine.kernel.streams:
                 loaded = engine.kernel

@@ -10,7 +10,7 @@ import numpy as np
 from anetools.operation.layout import Layout
 from anetools.operation.model import CHAIN, CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, Planar, swapped
 from anetools.operation.packing import Coefficients
-from anetools.operation.table import Table
+from anetools.operation.table import Table, half
 from anetools.specs.generations import SCRATCH_BAR, Generation
 
 
@@ -32,9 +32,6 @@ EXACT, APPROXIMATE, INFERRED = Grade
 RULES = {
     "mac": Rule(EXACT, "Sums of fp16 products: convolution, linear, matmul"),
     "window": Rule(EXACT, "Windows with zero padding"),
-    "stride": Rule(EXACT, "Stride 2 with even padding"),
-    "groups": Rule(EXACT, "Groups and depthwise filters"),
-    "sparse": Rule(EXACT, "Sparse fp16 weights in blocks of 1, 2, 4, 8, 16 or 32 lanes"),
     "runtime-weights": Rule(EXACT, "A tensor as weights, one row a core"),
     "copy": Rule(EXACT, "Copies, slices and concatenation"),
     "transpose": Rule(EXACT, "Transposed operands and results"),
@@ -44,12 +41,15 @@ RULES = {
     "subtract": Rule(EXACT, "Elementwise subtraction"),
     "multiply": Rule(EXACT, "Elementwise multiplication"),
     "extreme": Rule(EXACT, "Elementwise maximum and minimum"),
-    "abs": Rule(EXACT, "Absolute value"),
-    "column-broadcast": Rule(EXACT, "Broadcast of one column"),
-    "channel-broadcast": Rule(EXACT, "Broadcast of one channel"),
     "l2": Rule(EXACT, "Operands and results in L2"),
-    "kept-source": Rule(EXACT, "A source that stays in L2"),
-    "chain": Rule(EXACT, "Chained tasks"),
+    "stride": Rule(APPROXIMATE, "Stride 2 with even padding"),
+    "groups": Rule(APPROXIMATE, "Groups and depthwise filters"),
+    "sparse": Rule(APPROXIMATE, "Sparse fp16 weights in blocks of 1, 2, 4, 8, 16 or 32 lanes"),
+    "abs": Rule(APPROXIMATE, "Absolute value"),
+    "column-broadcast": Rule(APPROXIMATE, "Broadcast of one column"),
+    "channel-broadcast": Rule(APPROXIMATE, "Broadcast of one channel"),
+    "kept-source": Rule(APPROXIMATE, "A source that stays in L2"),
+    "chain": Rule(APPROXIMATE, "Chained tasks"),
     "bias": Rule(APPROXIMATE, "A bias for each channel"),
     "acc-bias": Rule(APPROXIMATE, "One bias for all channels"),
     "post-scale": Rule(APPROXIMATE, "One scale for all channels"),
@@ -64,7 +64,7 @@ RULES = {
     "reduction": Rule(APPROXIMATE, "Sum, mean and maximum over rows and columns"),
     "finish": Rule(APPROXIMATE, "Reciprocal or reciprocal square root of a reduction"),
     "booleans": Rule(APPROXIMATE, "uint8 tensors of 0 and 1"),
-    "sign-weights": Rule(APPROXIMATE, "int8 weights of 1 and -1, in one lane"),
+    "sign-weights": Rule(APPROXIMATE, "int8 weights of 1 and -1, in one lane, on fp16"),
     "aligned-layout": Rule(APPROXIMATE, "The aligned layout and the table stream (H14 and later)"),
     "product": Rule(APPROXIMATE, "Products of channel pairs in the NE (H14)"),
     "integer-activations": Rule(INFERRED, "int8 tensors, and uint8 tensors beyond 0 and 1"),
@@ -89,7 +89,7 @@ RULES = {
     "result-interleave": Rule(INFERRED, "An interleaved result"),
     "input-relu": Rule(INFERRED, "ReLU on source 1"),
     "output-relu": Rule(INFERRED, "ReLU in the PE"),
-    "mixed-constants": Rule(INFERRED, "The PE's bias, absolute value or gain beside a scale"),
+    "mixed-constants": Rule(INFERRED, "The PE's bias or gain beside a scale; an absolute value beside other work"),
     "group-head": Rule(INFERRED, "One table or palette ahead of several groups"),
     "group-reuse": Rule(INFERRED, "Weights that all groups share"),
     "kernel-reuse": Rule(INFERRED, "Coefficients that an earlier task loaded"),
@@ -123,9 +123,7 @@ def rules_of(chip: Generation, operation: Operation, coefficients: Coefficients 
         "input-relu": operation.sources[0].relu,
     }
     if engine.window and engine.window.fill == "replicate":
-        used["replicate-padding"] = (
-            max(*engine.window.padding, *engine.window.overhang(engine.window.size, operation.extent)) > 0
-        )
+        used["replicate-padding"] = engine.window.leaves(engine.window.size, operation.extent)
     rules = {name for name, is_used in used.items() if is_used}
     if isinstance(engine, Neural):
         rules.update(_neural(chip, operation, engine, coefficients or Coefficients()))
@@ -144,9 +142,8 @@ def _neural(chip: Generation, operation: Operation, engine: Neural, coefficients
     odd_padding = any(
         s > 1 and p % 2 and n > 1 for s, p, n in zip(window.stride, window.padding, operation.extent, strict=True)
     )
-    two_phases = (
-        (window.phases, window.stride[1], engine.mode) == ((1, 2), 2, "conv") and layout and layout.block_size == 1
-    )
+    is_column_pair = (window.phases, window.stride[1], engine.mode) == ((1, 2), 2, "conv")
+    two_phases = is_column_pair and layout and layout.block_size == 1
     yield {"conv": "mac", "sum": "unity-sum", "max": "ne-max"}.get(engine.mode, engine.mode)
     yield from _when(
         window=window.size != (1, 1) or window.padding != (0, 0),
@@ -167,6 +164,7 @@ def _neural(chip: Generation, operation: Operation, engine: Neural, coefficients
         is_runtime = layout.weights and coefficients.weights is None and engine.kernel.space >= SCRATCH_BAR
         yield from _layout(layout, coefficients, operation.shape[GROUP], chip.traits.linked)
         yield from _when(
+            integer_weights=layout.weights == "int8" and operation.sources[0].view.dtype != "float16",
             kernel_reuse=engine.kernel.reuse,
             runtime_weights=is_runtime,
             runtime_blocks=is_runtime and not layout.aligned and layout.outputs > layout.cores,
@@ -176,7 +174,9 @@ def _neural(chip: Generation, operation: Operation, engine: Neural, coefficients
 
 
 def _is_measured(table: Table) -> bool:
-    return table.index_mode == "centred" or (table.index_mode, table.symmetry) == ("from_zero", "odd")
+    if (table.index_mode, table.symmetry) == ("from_zero", "odd"):  # but not its line past the last entry
+        return half(table.x_high) * 2.0**table.index_scale < len(table.entries)
+    return (table.index_mode, table.symmetry) == ("centred", "none")
 
 
 def _layout(layout: Layout, coefficients: Coefficients, groups: int, is_h13: bool) -> Iterator[str]:
@@ -205,7 +205,10 @@ def _layout(layout: Layout, coefficients: Coefficients, groups: int, is_h13: boo
 
 
 def _planar(operation: Operation, engine: Planar) -> Iterator[str]:
-    scaled = engine.scale != 1 or engine.pre_scale != 1
+    # Where the order of two stages matters and no sample has both, that order is a reading.
+    scaled_bias = engine.bias and (engine.scale != 1 or engine.pre_scale != 1)
+    scaled_gain = engine.kind == "gain_offset" and engine.scale != 1
+    is_bare_abs = (engine.op, engine.second, engine.bias, engine.scale, engine.pre_scale) == ("add", "bias", 0, 1, 1)
     yield from _when(output_relu=engine.relu, pool=engine.kind == "pool")
     if engine.kind == "pool":
         return
@@ -215,8 +218,7 @@ def _planar(operation: Operation, engine: Planar) -> Iterator[str]:
         relu=any(source.relu for source in operation.sources[1:]),
         abs=engine.absolute,
         pe_constants=engine.bias or engine.scale != 1 or abs(engine.pre_scale) != 1,
-        mixed_constants=(engine.bias and (scaled or engine.absolute))
-        or (engine.scale != 1 and (engine.absolute or engine.kind == "gain_offset")),
+        mixed_constants=scaled_bias or scaled_gain or (engine.absolute and (engine.negate or not is_bare_abs)),
         gain_offset=engine.kind == "gain_offset",
         reduction=engine.kind == "reduce",
         minimum_reduction=engine.gather == "min",

@@ -52,7 +52,9 @@ def _tensor(bar: int, views: Sequence[View], is_output: bool) -> Tensor:
     """The smallest tensor that holds every view, with the views' own strides as its axes."""
     axis_of = {v.strides[axis]: axis for axis in range(ROW + 1) for v in views if v.strides[axis]}
     pitch = gcd(*axis_of, *(view.base for view in views))
-    if pitch > max(view.row_bytes for view in views):  # so the views are not pieces of one long row
+    # Results that abut are pieces of one long row; reads that abut are rows of weights, one for each core.
+    longest = max(view.row_bytes for view in views)
+    if pitch > longest or (pitch == longest and not is_output):
         axis_of.setdefault(pitch, ROW)
     strides = sorted(axis_of, reverse=True)
     while not (found := _extents(views, strides)):

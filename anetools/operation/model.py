@@ -81,6 +81,10 @@ class Window(NamedTuple):
         )
         return rows, columns
 
+    def leaves(self, size: Pair, extent: Pair) -> bool:
+        """Whether any window of `size` reads outside an input."""
+        return max(*self.padding, *self.overhang(size, extent)) > 0
+
     def is_plain(self, extent: Pair) -> bool:
         """Whether each output reads just the input at its own position."""
         return self[:-1] == Window(extent)[:-1]

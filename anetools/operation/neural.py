@@ -20,15 +20,21 @@ KERNEL_BAR, KERNEL_BAR_ENABLE = "header.kernel_bases.kbase0", "header.kernel_bas
 _MODES = {"conv": "sum", "max": "max", "bypass": "copy", "elementwise_mult": "product"}  # with a unity kernel
 
 
+def _cores(r: Registers) -> int:
+    if 1 << r[CORE_COUNT] > CORES:
+        r.refuse(CORE_COUNT, "0 to 4, for up to 16 cores")
+    return 1 << r[CORE_COUNT]
+
+
 def decode_layout(r: Registers) -> Layout | None:
     """What the task needs from kernel DMA. This alone must be known to pack its coefficients."""
+    if r["common.cfg.task_type"]:
+        return None  # the NE is idle, and its registers may hold anything
     weights = None if r[UNITY] else r.name(KERNEL_FORMAT)
     table, bias = r[NONLINEAR] == 2, bool(r["ne.mac_cfg.bias_mode"])
     scale = bool(r["ne.mac_cfg.post_scale_mode"])
-    if r["common.cfg.task_type"] or not (weights or table or bias or scale):
+    if not (weights or table or bias or scale):
         return None
-    if 1 << r[CORE_COUNT] > CORES:
-        r.refuse(CORE_COUNT, "0 to 4, for up to 16 cores")
     groups = r.positive("common.group_conv_cfg.num_groups", "zero-extent")
     window, palette_bits, slots = decode_window(r), 0, 0
     if weights and r["ne.kernel_cfg.palettized_en"]:
@@ -41,7 +47,7 @@ def decode_layout(r: Registers) -> Layout | None:
         1 if r["ne.kernel_cfg.group_kernel_reuse"] else groups,
         r.positive(OUTPUTS, "zero-extent"),
         r.positive(FAN_IN if r[UNICAST] else "common.in_channels.channels", "zero-extent"),
-        1 << r[CORE_COUNT],
+        _cores(r),
         1 << r[BLOCK_SIZE],
         window.size,
         window.stride,
@@ -94,8 +100,6 @@ def decode_neural(r: Registers, shape: Shape) -> Neural:
     mode = _MODES[op_mode] if r[UNITY] else "conv"
     kernel_format = r.name(KERNEL_FORMAT, None if "integers" in r.modes else ("float16",))
     r.require("ne.mac_cfg.binary_point", -4 if kernel_format == "float16" else 0, f"with {kernel_format} weights")
-    if 1 << r[CORE_COUNT] > CORES:
-        r.refuse(CORE_COUNT, "0 to 4, for up to 16 cores")
 
     window, outputs = decode_window(r), r.positive(OUTPUTS, "zero-extent")
     if r["ne.mac_cfg.max_pool_mode"] and (mode, window.fill) != ("max", "negative"):
@@ -126,7 +130,7 @@ def decode_neural(r: Registers, shape: Shape) -> Neural:
         1.0 if layout and layout.scale else scale,
         right_shift,
         r.name(NONLINEAR),
-        1 << r[CORE_COUNT],
+        _cores(r),
     )
     require_defined_edges(r, window, engine.taps, (shape[ROW], shape[COLUMN]), "max" if mode == "max" else "sum")
     return engine

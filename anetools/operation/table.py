@@ -80,6 +80,8 @@ def table_fault(table: Table) -> Fault | None:
         return fault("index_scale", table.index_scale, f"at most {_LARGEST_SCALE}")
     if table.index_scale != _FIXED_SCALES.get(mode, table.index_scale):
         return fault("index_scale", table.index_scale, f"{_FIXED_SCALES[mode]} in index mode {mode}")
+    if mode in _FIXED_SCALES and mode != "exp2" and table.symmetry == "none" and half(table.x_low) < 0:
+        return fault("x_low", half(table.x_low), f"0 or more: index mode {mode} splits only positive numbers")
     if CONTROL_SPARE.get(table.control):
         return fault("unknown_bits", CONTROL_SPARE.get(table.control), "0")
     if any(table.padding):

@@ -24,11 +24,8 @@ def decode_window(r: Registers) -> Window:
 def require_defined_edges(r: Registers, window: Window, taps: Pair, extent: Pair, gather: str) -> None:
     """Refuse what windows that leave the input would make of it. `gather` is sum, or names a pool."""
     overhang = window.overhang(taps, extent)
-    if (
-        gather in ("sum", "pool sum")
-        and window.fill in ("negative", "positive")
-        and max(*window.padding, *overhang) > 0
-    ):
+    is_sum = gather in ("sum", "pool sum", "pool avg")
+    if is_sum and window.fill in ("negative", "positive") and window.leaves(taps, extent):
         r.refuse(FILL, "zero or replicate under a sum whose window leaves the input")
     for axis in (0, 1) if gather != "sum" else ():
         if window.padding[axis] >= taps[axis]:

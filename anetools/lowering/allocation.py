@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from anetools._limits import enforce
 from anetools.errors import AneError
 from anetools.listing.model import Constant, Entry, Listing, Reference
 from anetools.lowering.graph import Step
@@ -88,6 +89,7 @@ def _operation(step: Step, locations: Mapping[Buffer, Location]) -> Operation:
 
 def _data(buffer: Buffer) -> Constant:
     assert buffer.data is not None
+    enforce("file_size", buffer.rows * buffer.pitch(ROW_ALIGNMENT), "bytes of a constant with its rows padded")
     rows = np.zeros((buffer.rows, buffer.pitch(ROW_ALIGNMENT) // buffer.data.itemsize), buffer.dtype)
     rows[:, : buffer.width] = buffer.data
     return Constant(CONSTANTS_BAR, (Patch(0, rows.tobytes()),), rows.nbytes)

@@ -7,6 +7,7 @@ from operator import gt
 
 import numpy as np
 
+from anetools._limits import enforce
 from anetools.lowering import windowed
 from anetools.lowering.activations import Activation
 from anetools.lowering.filters import Filter
@@ -88,6 +89,7 @@ def _within_window(graph: Graph, x: Region, f: Filter, window: Window) -> tuple[
         size if size <= most else _KERNEL_BLOCK for size, most in zip(window.size, _LARGEST_KERNEL, strict=True)
     )
     down, across = -(-window.size[0] // high), -(-window.size[1] // wide)
+    enforce("tasks", down * across, "tasks")
     rows, columns = ((n - 1) * s + k for n, s, k in zip(window.positions, window.stride, (high, wide), strict=True))
     x = windowed.padded(
         graph, x, window.padding, (rows + (down - 1) * high, columns + (across - 1) * wide), window.fill
@@ -121,6 +123,8 @@ def _convolve(graph: Graph, x: Region, f: Filter, window: Window, groups: int, y
     unicast = outputs == 1 < groups and fan_in < MOST_CHANNELS
     groups, outputs = (1, groups) if unicast else (groups, outputs)
     most = _most_outputs(f, fan_in, unicast, y)
+    batches = list(pieces(x.shape[:1], (MOST_PIXELS if batch_as_depth else 1,)))
+    enforce("tasks", len(batches) * prod(-(-extent // MOST_PIXELS) for extent in x.shape[2:]), "tasks")
     x, y = (region.split(1, region.shape[1] // groups).arranged((1, 0, 2, 3, 4)) for region in (x, y))
     for group, output in pieces((groups, outputs), (min(max(most // outputs, 1), MOST_GROUPS), most)):
         count, channels = extents((group, output))
@@ -129,7 +133,7 @@ def _convolve(graph: Graph, x: Region, f: Filter, window: Window, groups: int, y
         assert engine.kernel
         constant = graph.pack(engine.kernel.layout, coefficients)
         inputs = slice(output.start * fan_in, output.stop * fan_in) if unicast else slice(0, fan_in)
-        for (batch,) in pieces(x.shape[1:2], (MOST_PIXELS if batch_as_depth else 1,)):
+        for (batch,) in batches:
             tiles = x.tile((group, batch, inputs)), y.tile((group, batch, output))
             for part, source, result in windowed.window_tasks(window, *tiles):
                 task = engine._replace(window=part)
@@ -158,8 +162,9 @@ def _engine(f: Filter, window: Window, groups: int, unicast: bool) -> tuple[Neur
         scale=not isinstance(f.scale, float),
         bias=f.bias is not None,
     )
-    if f.palette is not None and layout.taps != layout.size and bits_of(f.palette)[0]:
-        layout = layout._replace(sparse_slots=2)  # the taps that a stride adds are zeros, which this palette lacks
+    lacks_zero = f.palette is not None and bits_of(f.palette).all()
+    if lacks_zero and (layout.taps != layout.size or not bits_of(f.weights).all()):  # a stride adds taps of zero
+        layout = layout._replace(sparse_slots=2)
     scale, bias = (None if isinstance(each, float | None) else each.repeat(phases) for each in (f.scale, f.bias))
     engine = Neural(
         "conv",

@@ -16,6 +16,8 @@ from anetools.operation.packing import bits_of
 from anetools.operation.table import half
 from anetools.program import ELEMENT_SIZES
 
+_LARGEST_SHIFT = 15
+
 
 class FilterOptions(TypedDict, total=False):
     """The result is activation((sum + bias * 2**bias_shift) * scale * 2**-right_shift)."""
@@ -97,11 +99,19 @@ def require_known(options: Mapping[str, object], known: type) -> None:
 
 def _palette(weights: Array, bits: int) -> Array:
     distinct = np.unique(bits_of(weights))
+    if bits in (4, 8) and len(distinct) == (1 << bits) + 1 and distinct[0] == 0:
+        distinct = distinct[1:]  # sparse weights need no entry for zero
     if bits not in (4, 8) or len(distinct) > 1 << bits:
         raise AneError(
             f"palette_bits: found {bits} for {len(distinct)} distinct weights, expected 4 (to 16) or 8 (to 256)"
         )
     return np.pad(distinct, (0, (1 << bits) - len(distinct)), "edge").view(weights.dtype)
+
+
+def _shift(name: str, shift: int, least: int) -> int:
+    if not least <= whole(name, shift) <= _LARGEST_SHIFT:
+        raise AneError(f"{name}: found {shift}, expected {least} to {_LARGEST_SHIFT}")
+    return int(shift)
 
 
 def make_filter(weights: Array, bias: ArrayLike | None, options: FilterOptions) -> Filter:
@@ -118,8 +128,8 @@ def make_filter(weights: Array, bias: ArrayLike | None, options: FilterOptions) 
         activation,
         _palette(weights, bits) if bits else None,
         options.get("sparse"),
-        whole("bias_shift", options.get("bias_shift", 0)),
-        whole("right_shift", options.get("right_shift", 0)),
+        _shift("bias_shift", options.get("bias_shift", 0), -16),
+        _shift("right_shift", options.get("right_shift", 0), 0),
         options.get("input_relu", False),
     )
 

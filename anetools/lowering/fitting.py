@@ -9,7 +9,7 @@ from anetools.arrays import Array
 from anetools.lowering.activations import Activation
 from anetools.specs.coefficients import ENTRIES
 
-_ROUNDS = 30
+_ROUNDS, _POINTS = 30, 1025
 
 
 def candidates(x: Array, y: Array) -> Iterator[Activation]:
@@ -23,12 +23,15 @@ def candidates(x: Array, y: Array) -> Iterator[Activation]:
     samples = np.interp(knots, x, y)
     yield Activation.from_entries(samples, low, high)
 
+    spread = np.unique(np.searchsorted(x, np.linspace(x[0], x[-1], _POINTS)))  # most fp16 values lie next to 0
+    x, y = x[spread], y[spread]
     # Lawson's reweighting moves a least-squares fit toward the smallest worst error.
     shares = np.maximum(1 - np.abs(x[:, None] - knots) / (knots[1] - knots[0]), 0)  # of each entry, at each x
     residual, weights = y - shares @ samples, np.gradient(x)
     for _ in range(_ROUNDS):
         weighted = shares.T * weights
-        correction = np.linalg.lstsq(weighted @ shares, weighted @ residual, rcond=None)[0]
+        normal = np.einsum("ix,xj->ij", weighted, shares)  # too small to repay the threads of a matrix product
+        correction = np.linalg.lstsq(normal, weighted @ residual, rcond=None)[0]
         yield Activation.from_entries(samples + correction, low, high)
         weights = weights * (np.abs(shares @ correction - residual) + 1e-9)
         weights /= weights.sum()

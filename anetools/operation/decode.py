@@ -22,6 +22,7 @@ from anetools.operation.model import (
 from anetools.operation.neural import decode_neural
 from anetools.operation.planar import decode_planar
 from anetools.operation.registers import Registers
+from anetools.operation.unruled import unruled_faults
 from anetools.program import Task
 from anetools.specs.generations import Generation
 
@@ -62,12 +63,12 @@ def decode(chip: Generation, task: Task) -> Operation:
     computed = result_shape(shape, engine)
     result = ports.result_view(r, swapped(computed) if transposed else computed)
     operation = Operation(shape, sources, engine, result, transposed)
-    r.note_unruled(active_parts(operation))
+    r.faults += unruled_faults(chip, task, active_parts(operation))
     return operation._replace(faults=tuple(r.faults)) if r.faults else operation
 
 
 def active_parts(operation: Operation) -> set[str]:
-    """The parts of the chip that an operation uses, as `registers.part_of` names them."""
+    """The parts of the chip that an operation uses, as `unruled.part_of` names them."""
     parts = {"always", "ne" if isinstance(operation.engine, Neural) else "pe"}
     parts |= {"window"} if operation.engine.window else set()
     parts |= {"two sources"} if len(operation.sources) > 1 else set()

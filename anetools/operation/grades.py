@@ -180,7 +180,7 @@ def _is_measured(table: Table) -> bool:
 
 
 def _layout(layout: Layout, coefficients: Coefficients, groups: int, is_h13: bool) -> Iterator[str]:
-    lanes = {layout.lanes(block) for blocks in layout.blocks for block in blocks}
+    lanes = {layout.lanes(block) for blocks in layout.blocks for block in blocks} if layout.has_blocks else set()
     integer, weights = layout.weights not in (None, "float16"), coefficients.weights
     signs = layout.weights == "int8" and lanes == {1} and layout.taps == (1, 1) and not layout.sparse_slots
     signs = signs and weights is not None and bool(np.isin(weights, (-1, 0, 1)).all())

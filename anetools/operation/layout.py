@@ -82,7 +82,7 @@ class Layout(NamedTuple):
         return [(1 << self.palette_bits,) if array == "palette" else self.lane_shape]
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=32)
 def _deal(outputs: int, cores: int, block_size: int, aligned: bool) -> tuple[tuple[Block, ...], ...]:
     blocks: list[list[Block]] = [[] for _ in range(cores)]
     for start in range(0, outputs, cores * block_size):

@@ -4,6 +4,7 @@ from anetools.operation.layout import Layout
 from anetools.operation.model import CHANNEL, COLUMN, ROW, CoreStream, Kernel, Neural, Shape
 from anetools.operation.ports import Values
 from anetools.operation.registers import Registers
+from anetools.operation.unruled import unruled_faults
 from anetools.operation.window import decode_window, encode_window, require_defined_edges
 from anetools.program import align
 from anetools.specs.coefficients import STREAM_ALIGNMENT, TABLE_SIZE
@@ -81,7 +82,7 @@ def decode_kernel(r: Registers, layout: Layout) -> Kernel:
     for core, at in enabled:
         offset, size = words.get(at.base, 0), words.get(at.size, 0)
         if (offset | size) % STREAM_ALIGNMENT:
-            r.note_unruled({"streams"})
+            r.faults += unruled_faults(r.chip, r.task, {"streams"})
         streams.append(CoreStream(core, offset if linked else base + offset, size))
     kernel = kernel._replace(space=space, streams=tuple(streams))
     if layout.aligned:

@@ -1,15 +1,14 @@
-"""A task's registers by field path, and the bits that no rule covers."""
+"""A task's registers by field path."""
 
 import struct
 from collections.abc import Container
-from functools import cache, lru_cache
+from functools import cache
 from typing import NoReturn
 
 from anetools.operation.faults import Fault, Refused
 from anetools.operation.table import half
 from anetools.program import Task
-from anetools.specs import framing
-from anetools.specs.fields import HEADER, UNRULED, Field, Register
+from anetools.specs.fields import Field
 from anetools.specs.generations import Generation
 
 
@@ -103,78 +102,3 @@ class Registers:
         if self.words[low + 4]:
             self.refuse(f"{self.chip.register(low + 4).path}.addr", "0")
         return bar, self[path]
-
-    def note_unruled(self, active: Container[str]) -> None:
-        """Note every bit without a rule in the parts of the chip that the task uses."""
-        chip, words = self.chip, self.task.words
-        masks = _unruled_masks(chip)
-        for address, (mask, part) in masks.items():
-            if words.get(address, 0) & mask and part in active:
-                self.faults.append(_unruled(chip.register(address), words[address]))
-        if chip.traits.linked:
-            unknown = [address for address in words.keys() - chip.registers.keys() if words[address]]
-        else:
-            unknown = [
-                a for a in words if a not in chip.registers or (masks.get(a, _NO_MASK)[0] == _WORD and not words[a])
-            ]
-            unknown = [a for a in unknown if a not in chip.registers or masks[a][1] in active]
-            self.faults += _record_faults(chip, self.task.records or (), frozenset(self.task.bars))
-        for address in sorted(unknown):
-            found = f"a write of {words[address]:#x}"
-            self.faults.append(Fault("unknown-bits", chip.register(address).path, found, "none: its effect is unknown"))
-
-
-_WORD, _NO_MASK = 0xFFFFFFFF, (0, "")
-
-
-def _unruled(register: Register, word: int) -> Fault:
-    for field in register.fields.values():
-        if field.role is UNRULED and word & field.mask:
-            found = show(field, field.get(word))
-            return Fault("unknown-bits", f"{register.path}.{field.name}", found, "0: its effect is unknown")
-    found = hex(word & register.unclaimed)
-    return Fault("unknown-bits", f"{register.path}.unknown_bits", found, "0: their effect is unknown")
-
-
-def part_of(register: Register) -> str:
-    """The part of the chip that a register belongs to. A task ignores the parts that it does not use."""
-    port = register.name.partition("_")[0]
-    if register.block in ("ne", "kernel_dma_src"):
-        return "streams" if register.name.startswith(("coeff_base", "coeff_size")) else "ne"
-    if register.block == "pe" or register.name == "pe_source_cfg":
-        return "pe"
-    if register.block == "tile_dma_src":
-        return f"dma {port}" if port in ("src1", "src2") else "dma sources"
-    if register.block == "tile_dma_dst":
-        return "dma result"
-    if register.block == "l2" and register.name.endswith(("_base", "_stride")) and "idx" not in register.name:
-        return f"l2 {port}"
-    return {"src2_cfg": "two sources", "conv_cfg": "window"}.get(register.name, "always")
-
-
-@cache
-def _unruled_masks(chip: Generation) -> dict[int, tuple[int, str]]:
-    masks = {}
-    for address, register in chip.registers.items():
-        mask = sum(field.mask for field in register.fields.values() if field.role is UNRULED)
-        mask |= register.unclaimed if register.spare is UNRULED else 0
-        if mask:
-            masks[address] = mask, part_of(register)
-    return masks
-
-
-@lru_cache(maxsize=1024)
-def _record_faults(chip: Generation, records: tuple[int, ...], relative: frozenset[int]) -> tuple[Fault, ...]:
-    faults = []
-    for record in records:
-        addresses = framing.targets(record, False)
-        is_base = chip.register(addresses[0]).name.endswith("_lo")
-        if framing.has_unknown_bits(record) or (framing.is_relative(record) and len(addresses) != 1 + is_base):
-            expected = "a dense or masked record, or a relative one for a base or a single word"
-            faults.append(Fault("unknown-record", "records", f"{record:#010x}", expected))
-    for address in sorted(relative):
-        register = chip.register(address)
-        takes_bar = register.name.endswith(("_lo", "_hi", "dataset", "lut_base")) or "dma_cfg" in register.name
-        if not takes_bar or register.name.endswith("_ext") or address >= HEADER:
-            faults.append(Fault("unknown-record", f"{register.path}.bar", "a relative write", "a plain one"))
-    return tuple(faults)

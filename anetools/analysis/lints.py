@@ -91,7 +91,7 @@ def _row_stride(port: Port, view: View, tensor: Tensor) -> Iterator[Fault]:
     for axis in (ROW, CHANNEL, DEPTH, GROUP):
         stride = view.strides[axis]
         overlaps = 0 < stride < view.row_bytes
-        is_between_rows = pitch and view.shape[COLUMN] == columns and stride % pitch
+        is_between_rows = pitch and view.shape[COLUMN] == columns and stride % pitch and stride not in tensor.strides[:3]
         skips_rows = (
             axis == ROW and view.shape[ROW:] == (rows, columns) and rows > 1 and stride not in (0, *tensor.strides[:3])
         )
@@ -121,7 +121,8 @@ def _compiler_limits(chip: Generation, operation: Operation) -> Iterator[Fault]:
     if not kernel or not kernel.layout.weights or not engine.window:
         return
     (height, width), window = engine.window.size, engine.window
-    tallest = min(_TALLEST_KERNEL, shape[ROW] + 2 * window.padding[0])
+    # The bottom padding is the top's, or one more where the total is odd.
+    tallest = min(_TALLEST_KERNEL, shape[ROW] + 2 * window.padding[0] + 1)
     if height > tallest:
         yield Fault("kernel-limit", SIZE[0], str(height), f"at most {tallest}")
     if width > _WIDEST_KERNEL and kernel.layout.weights == "float16":

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from anetools.analysis.cost_rates import PLATFORMS
 from anetools.analysis.differ import Compared, differences, matched_tensors, scope_notes
 from anetools.analysis.difference import KINDS, Difference, filtered
 from anetools.cli import array_arguments
@@ -26,7 +27,6 @@ from anetools.program import Program
 from anetools.storage import as_program
 
 _SUFFIXES = (".hwx", ".ane", ".anec", ".bin", ".yaml", ".yml")
-_PLATFORMS = ("engine", "linux", "macos-m1", "macos-m1-max")
 
 
 def _read(path: Path) -> Compared:
@@ -103,7 +103,7 @@ def _measure(report: DiffReport, old: Program, new: Program, options: dict[str, 
 )
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="For --run's inputs.")
 @click.option("--cost", is_flag=True, help="Also show the change in the totals of `ane cost`.")
-@click.option("--platform", type=click.Choice(_PLATFORMS), default="engine", help="For --cost.")
+@click.option("--platform", type=click.Choice(list(PLATFORMS)), default="engine", help="For --cost.")
 @click.option(
     "--threshold", type=float, metavar="PERCENT", help="With --cost: fail only if the estimated time grows by more."
 )

@@ -94,6 +94,7 @@ H13_CASES = [
     ("conv", {"nonlinear_mode": 3}),
     *[("conv", {ending: 0}) for ending in ("sx", "sy", "ox", "oy", "kw", "in_dim.width", "src1_fmt.interleave")],
     ("copy", {"src1_plane_stride.stride": -64}),
+    ("copy", {0x13810: 0x20}),
     *each("binary", "op", 5, 6, 7),
     ("reduce", {"pool_mode": 1}),
     ("reduce", {"nl_mode": 3}),

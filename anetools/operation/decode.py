@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from anetools.operation import ports
 from anetools.operation.faults import Fault, Refused
 from anetools.operation.model import (
+    CHAIN,
     CHANNEL,
     COLUMN,
     DEPTH,
-    L2,
     ROW,
     Kernel,
     Neural,
@@ -73,9 +73,15 @@ def active_parts(operation: Operation) -> set[str]:
     parts |= {"window"} if operation.engine.window else set()
     parts |= {"two sources"} if len(operation.sources) > 1 else set()
     for port, view in operation.ports:
+        if view.space == CHAIN:
+            continue
+        # The stride of an axis of extent 1 may be anything.
+        parts.update(
+            path for path, extent in zip(ports.PORTS[port].strides(view), view.rows, strict=True) if extent > 1
+        )
         if view.in_dram:
             parts |= {f"dma {port}"} if port == "result" else {f"dma {port}", "dma sources"}
-        elif view.space == L2:
+        else:
             parts.add(f"l2 {port}")
     return parts
 

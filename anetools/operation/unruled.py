@@ -4,12 +4,14 @@ from collections.abc import Container, Iterator
 from functools import cache, lru_cache
 
 from anetools.operation.faults import Fault
+from anetools.operation.ports import PORTS
 from anetools.operation.registers import show
 from anetools.program import Task
 from anetools.specs import framing
 from anetools.specs.fields import HEADER, UNRULED, Register
 from anetools.specs.generations import Generation
 
+_STRIDES = {path for port in PORTS.values() for path in (*port.dma_strides, *port.l2_strides)}
 _WORD = 0xFFFFFFFF
 # Runs of hints, for work splitting and for L2's buffering and aliases, with the bits between their named fields.
 _WITHOUT_EFFECT = {"common.cfg": 0x7FF00} | {f"l2.{port}_cfg": 0xF0003C for port in ("src", "src1", "src2", "result")}
@@ -46,6 +48,8 @@ def _unruled(register: Register, word: int) -> Fault:
 def part_of(register: Register) -> str:
     """The part of the chip that a register belongs to. A task ignores the parts that it does not use."""
     port = register.name.partition("_")[0]
+    if (stride := f"{register.path}.stride") in _STRIDES:
+        return stride
     if register.block in ("ne", "kernel_dma_src"):
         return "streams" if register.name.startswith(("coeff_base", "coeff_size")) else "ne"
     if register.block == "pe" or register.name == "pe_source_cfg":

@@ -83,6 +83,8 @@ class Model:
             assert bytes_of(anetools.load(text.encode())) == bytes_of(program)
             from_ops = anetools.load(self.yaml())
             assert len(from_ops.tasks) == len(program.tasks)
+            if len(self.document["tasks"]) == 1:  # else YAML may copy an input or an output at another moment
+                assert bytes_of(from_ops) == bytes_of(program)
             results.append(execute(from_ops, self.inputs))
         for name in self.document["outputs"]:
             expected = op_reference.four(self.expected[name])

@@ -31,6 +31,13 @@ OVERSIZED = {
     "many groups": ("conv", [(1, 18000, 1, 2)], {"weights": (18000, 2, 1, 1), "groups": 9000}),
     "patches": ("conv", [(1, 2, 64, 64)], {"weights": (3, 2, 32, 32), "stride": 32}),
     "wide kernel": ("conv", [(1, 2, 3, 50)], {"weights": (2, 2, 1, 14), "padding": [0, 35]}),
+    "replicated edges": (
+        "conv",
+        [(1, 2, 2, 33003)],
+        {"weights": (2, 2, 2, 7), "stride": 3, "padding": [1, 1, 5, 6], "padding_mode": "replicate"},
+    ),
+    "depthwise": ("conv", [(1, 70000, 2, 2)], {"weights": (70000, 1, 2, 2), "groups": 70000}),
+    "transposed": ("conv_transpose", [(1, 2, 1, 17001)], {"weights": (2, 2, 3, 3), "stride": 2, "padding": 1}),
     "many rows": ("linear", [(20000, 2)], {"weights": (3, 2)}),
     "long rows": ("linear", [(2, 20000)], {"weights": (3, 20000)}),
     "long results": ("linear", [(2, 3)], {"weights": (40000, 3)}),
@@ -120,6 +127,22 @@ def test_tensors_keep_the_layout_that_they_declare(layout, dtype):
     for tensor, bar in ((program.inputs[0], 9), (program.outputs[0], 7)):
         assert (tensor.bar, tensor.dtype) == (bar, dtype)
         assert all(np.array_equal(getattr(tensor, key), each) for key, each in layout.items())
+
+
+@pytest.mark.parametrize("shape", [(1, 70000, 1, 1), (1, 4, 1, 17000), (1, 4, 17000, 1)])
+def test_an_interleaved_tensor_may_exceed_one_task(shape):
+    model = Model()
+    model.output(model.op("add", model.input(small(*shape), interleave=3), 1.0), interleave=4)
+    model.verify(through_text=False)
+
+
+@pytest.mark.parametrize("geometry", [{"dilation": 2}, {"stride": 2}, {}])
+@pytest.mark.parametrize("width", [3, 15])
+def test_a_full_palette_needs_no_entry_for_the_zeros_that_are_added(width, geometry):
+    model, weights = Model(), np.resize(np.arange(1, 17), (2, 3, 3, width))
+    model.verify(
+        model.op("conv", model.input(small(1, 3, 6, 32)), weights=weights, palette_bits=4, sparse=False, **geometry)
+    )
 
 
 @pytest.mark.parametrize("result", ["int8", "uint8", "float16"])
@@ -254,6 +277,8 @@ def test_set_overrides_a_register():
         (lambda b, x: b.input("x", (1,)), "second tensor named 'x'"),
         (lambda b, x: b.input("z", (2, 2.5)), "shape: found 2.5"),
         (lambda b, x: b.input("z", (2, 40), strides=(64, 64, 64, 2)), "strides: found"),
+        (lambda b, x: b.input("z", (2,), bar=3), "bar: found 3, expected 4 to 31"),
+        (lambda b, x: b.transpose(b.input("z", (2, 2)), 0), "axes: found 0"),
         (lambda b, x: b.upsample(x, 10), "products of 2 and 3"),
         (lambda b, x: b.set(x, {"ne.mac_cfg.op_mode": "bypass"}), "no task makes"),
         (lambda b, x: b.build(), "outputs: found none"),

@@ -70,7 +70,7 @@ def permutation(x: Value, axes: Sequence[Axis]) -> list[int]:
     """The new order of the four axes, from that of the value's own or from two to swap."""
     named = axes_of(x, axes)
     order = [*range(4 - len(named)), *named]
-    keeps_a_matrix = len(x.shape) == 2 and list(axes) == [0, 1]
+    keeps_a_matrix = len(x.shape) == len(named) == 2 and list(axes) == [0, 1]
     if len(named) == 2 and not keeps_a_matrix:
         order = list(range(4))
         order[named[0]], order[named[1]] = named[1], named[0]

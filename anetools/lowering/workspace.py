@@ -9,14 +9,16 @@ from anetools.listing.model import Listing
 from anetools.listing.tensors import Declared, complete, four_axes
 from anetools.lowering.allocation import allocate
 from anetools.lowering.filters import known_dtype
-from anetools.lowering.graph import Graph, Step
+from anetools.lowering.graph import MOST_CHANNELS, Graph, Step, pieces
 from anetools.lowering.movement import copy
 from anetools.lowering.region import Region
 from anetools.lowering.values import Value, checked_shape
 from anetools.operation.buffers import is_addressable
 from anetools.program import ROW_ALIGNMENT, Program, default_strides
+from anetools.specs.generations import SCRATCH_BAR
 
 _LARGEST_INTERLEAVE = 15
+_BARS = range(SCRATCH_BAR + 1, 32)
 
 
 class Workspace:
@@ -58,7 +60,8 @@ class Workspace:
             if is_plain:
                 target.buffer.tensor = tensor
             else:
-                copy(self.graph, source, target)
+                for outer, inner in _parts(source, target, tensor.interleave):
+                    copy(self.graph, outer, inner)
         return value
 
     def write(self, tensor: Declared, value: Value) -> None:
@@ -70,7 +73,8 @@ class Workspace:
             source.buffer.tensor = tensor
         else:
             self.graph.origin = f"output {tensor.name}"
-            copy(self.graph, source, target)
+            for outer, inner in _parts(target, source, tensor.interleave):
+                copy(self.graph, inner, outer)
 
     def _bound(self, tensor: Declared) -> tuple[Region, bool]:
         """A tensor's buffer, and whether it has the layout of every other value. If not, it is copied."""
@@ -80,6 +84,8 @@ class Workspace:
             raise AneError(f"found a second tensor named {tensor.name!r}, expected each to have its own name")
         if not 1 <= tensor.interleave <= _LARGEST_INTERLEAVE:
             raise AneError(f"interleave: found {tensor.interleave}, expected 1 to {_LARGEST_INTERLEAVE}")
+        if tensor.bar is not None and tensor.bar not in _BARS:
+            raise AneError(f"bar: found {tensor.bar}, expected {_BARS[0]} to {_BARS[-1]}")
         dtype = known_dtype("dtype", tensor.dtype or "float16")
         region = Region.fresh(four_axes(checked_shape(tensor.shape or ())), dtype)
         (laid_out,) = complete([tensor], 4, False)
@@ -91,10 +97,18 @@ class Workspace:
             )
         self.tensors[tensor.name] = region.buffer.tensor = tensor
         is_plain = tensor.interleave == 1 and strides == default_strides(region.shape, dtype)
-        return region if is_plain else region._replace(steps=strides), is_plain
+        steps = (*strides[:3], region.steps[3] * tensor.interleave)
+        return region if is_plain else region._replace(steps=steps), is_plain
 
     def listing(self, frame: Program, bars_by_name: bool = False, taken_bars: Sequence[int] = ()) -> Listing:
         if not any(tensor.is_output for tensor in self.tensors.values()):
             raise AneError("outputs: found none, expected at least one")
         tensors = complete(list(self.tensors.values()), frame.chip.traits.first_bar, bars_by_name, taken_bars)
         return allocate(replace(frame, tensors=tensors), self.graph.steps)
+
+
+def _parts(outer: Region, inner: Region, interleave: int) -> Iterator[tuple[Region, Region]]:
+    """A tensor and its plain copy, a task's channels at a time. The tensor's channel stride spans `interleave`."""
+    for (channels,) in pieces(inner.shape[1:2], (MOST_CHANNELS - MOST_CHANNELS % interleave,)):
+        count = channels.stop - channels.start
+        yield outer.part(1, channels.start // interleave, count), inner.part(1, channels.start, count)

@@ -3,6 +3,7 @@
 Name sections to run only those: python benchmarks/speed.py convolution start
 """
 
+import compileall
 import os
 import platform
 import sys
@@ -17,6 +18,7 @@ import yaml
 from measure import ANE, Usage, best_time, process
 
 import anetools
+import anetools.specs
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RNG = np.random.default_rng(0)
@@ -148,6 +150,9 @@ def pixels(folder: Path) -> Iterator[Row]:
 
 def main() -> None:
     warnings.simplefilter("ignore", anetools.AneWarning)
+    # As an ordinary install does, and as the baselines' packages are; an editable one may lack its bytecode.
+    for package in (anetools, anetools.specs):
+        compileall.compile_dir(package.__path__[0], quiet=1)
     sections = {each.__name__: each for each in (tanh, convolution, resnet, start, tasks, weights, pixels)}
     print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, NumPy {np.__version__}")
     print(f"{'work / baseline':<58}{'anetools':>12} {'baseline':>12} {'ratio':>7} {'at most':>7}")

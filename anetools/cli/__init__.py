@@ -1,5 +1,6 @@
 """The `ane` command: arguments and presentation only."""
 
+import gc
 import os
 import signal
 import sys
@@ -84,4 +85,10 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
-    ane(prog_name="ane")
+    # A command makes many objects and few cycles. The collector's passes, the last one at exit above all, would
+    # take a tenth of its time.
+    gc.set_threshold(200_000)
+    try:
+        ane(prog_name="ane")
+    finally:
+        gc.freeze()

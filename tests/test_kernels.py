@@ -256,9 +256,7 @@ def test_elementwise_layouts(seed):
     a = lay_out(any_words(rng, shape), rng.choice(LAYOUTS))
     b = lay_out(any_words(rng, tuple(np.where(rng.random(4) < 0.3, 1, shape))), rng.choice(LAYOUTS))
     b = np.broadcast_to(b, shape)
-    check_combine(
-        rng.choice(list(OPERATIONS)), a, b, (1, -1, 1 + seed % 2), seed % 3 == 0, rng.choice(LAYOUTS)
-    )
+    check_combine(rng.choice(list(OPERATIONS)), a, b, (1, -1, 1 + seed % 2), seed % 3 == 0, rng.choice(LAYOUTS))
 
     table = rng.permutation(1 << 16).astype(np.uint16)
     for x in (a, b):
@@ -278,9 +276,7 @@ def test_pool_extreme(seed):
     x.flat[0] = -np.nan
     every = windows(widen(x), size, stride, padding, out_size, -np.inf if maximum else np.inf)
     out, memory = allocate((3, *out_size), rng.choice(LAYOUTS))
-    pool_extreme(
-        lay_out(x, rng.choice(LAYOUTS)), out, size=size, stride=stride, padding=padding, maximum=maximum
-    )
+    pool_extreme(lay_out(x, rng.choice(LAYOUTS)), out, size=size, stride=stride, padding=padding, maximum=maximum)
     assert_written(out, memory, store((np.max if maximum else np.min)(every, axis=(-2, -1))))
 
 
@@ -310,9 +306,7 @@ def test_several_callers_at_once():
 
 def run_python(code, **environment):
     prelude = f"import os, runpy; globals().update(runpy.run_path({__file__!r}))\n"
-    subprocess.run(
-        [sys.executable, "-c", prelude + code], env=os.environ | environment, check=True, timeout=300
-    )
+    subprocess.run([sys.executable, "-c", prelude + code], env=os.environ | environment, check=True, timeout=300)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -57,7 +57,7 @@ def random_case(seed):
 @pytest.mark.parametrize("seed", range(120))
 def test_both_directions_agree_with_an_independent_packer(seed):
     layout, coefficients, streams = random_case(seed)
-    assert packing.pack(layout, coefficients) == streams
+    assert list(packing.pack(layout, coefficients)) == streams
     np.testing.assert_equal(packing.unpack(layout, streams).arrays(), coefficients.arrays())
     # Cut short, a stream with a 4-bit palette may still fit as one without the palette's padding.
     for wrong in [streams[0] + bytes(64)] + [streams[0][:-64]] * (layout.palette_bits != 4):
@@ -71,7 +71,7 @@ def test_masks_of_sixteen_bits():
     stream = (b"\x0a\x00" + b"\x1a\x00\x00" + np.array(words, "<u2").tobytes()).ljust(64, b"\0")
     found = packing.unpack(layout, [stream])
     assert found.weights.view(np.uint16).ravel().tolist() == list(range(1, 10))
-    assert packing.pack(layout, found) == [stream]
+    assert list(packing.pack(layout, found)) == [stream]
 
 
 def test_a_short_palette_may_come_without_its_padding():
@@ -79,4 +79,4 @@ def test_a_short_palette_may_come_without_its_padding():
     stream = (palette.tobytes() + b"\x21\xf3").ljust(64, b"\0")
     assert packing.unpack(layout, [stream]).weights.ravel().tolist() == [1, 2, 3, 15]
     with pytest.raises(AneError, match="found 0.5, expected only values that the palette holds"):
-        packing.pack(layout, Coefficients(palette=palette, weights=np.full((1, 4, 1, 1), 0.5, np.float16)))
+        list(packing.pack(layout, Coefficients(palette=palette, weights=np.full((1, 4, 1, 1), 0.5, np.float16))))

@@ -97,7 +97,9 @@ def assert_apples_bytes(title, program):
     constants = bytes(program.constants[1])
     assert hashlib.sha256(constants).hexdigest() in section(title)
     for kernel, coefficients in Machine(program).coefficients.items():
-        assert packing.pack(kernel.layout, coefficients) == [constants[at : at + n] for _, at, n in kernel.streams]
+        assert list(packing.pack(kernel.layout, coefficients)) == [
+            constants[at : at + n] for _, at, n in kernel.streams
+        ]
 
 
 def normal(*shape):

@@ -5,6 +5,7 @@ from zlib import crc32
 
 import numpy as np
 
+from anetools.analysis.comparison import distance
 from anetools.analysis.difference import Difference, changed
 from anetools.arrays import Array
 from anetools.listing.model import Constant, Digest
@@ -67,7 +68,6 @@ def _described(value: Table | Array | Digest | None) -> str | None:
     return None if value is None else f"{value.dtype} {list(value.shape)}"
 
 
-@np.errstate(invalid="ignore")
 def _array_difference(path: str, kind: str, old: Array, new: Array) -> Iterator[Difference]:
     count, largest, where = 0, -1.0, (0,) * old.ndim
     for tile in tiles(old.shape, 1 << 20) if old.size else ():
@@ -75,7 +75,7 @@ def _array_difference(path: str, kind: str, old: Array, new: Array) -> Iterator[
         differs = bits_of(a) != bits_of(b)
         if differs.any():
             count += int(np.count_nonzero(differs))
-            change = np.where(differs, np.nan_to_num(np.abs(a.astype(np.float32) - b), nan=np.inf, posinf=np.inf), -1)
+            change = np.where(differs, distance(a, b), -1)
             if change.max() > largest:
                 inner = np.unravel_index(change.argmax(), change.shape)
                 largest, where = (

@@ -91,7 +91,9 @@ def _row_stride(port: Port, view: View, tensor: Tensor) -> Iterator[Fault]:
     for axis in (ROW, CHANNEL, DEPTH, GROUP):
         stride = view.strides[axis]
         overlaps = 0 < stride < view.row_bytes
-        is_between_rows = pitch and view.shape[COLUMN] == columns and stride % pitch and stride not in tensor.strides[:3]
+        is_between_rows = (
+            pitch and view.shape[COLUMN] == columns and stride % pitch and stride not in tensor.strides[:3]
+        )
         skips_rows = (
             axis == ROW and view.shape[ROW:] == (rows, columns) and rows > 1 and stride not in (0, *tensor.strides[:3])
         )

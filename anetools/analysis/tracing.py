@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.analysis.comparison import Statistics, statistics
+from anetools.analysis.comparison import Statistics, distance, statistics
 from anetools.arrays import Array
 from anetools.emulator.context import Infinity
 from anetools.emulator.machine import Run
@@ -37,7 +37,7 @@ class Traced(NamedTuple):
 @np.errstate(invalid="ignore", over="ignore", divide="ignore")
 def _drift(a: Array, b: Array) -> Drift:
     ideal = (a if a.dtype == np.float64 else b).astype(np.float64)
-    error = np.where(a == b, 0, np.nan_to_num(np.abs(a.astype(np.float64) - b), nan=np.inf, posinf=np.inf))
+    error = distance(a, b)
     size = np.linalg.norm(error)
     return Drift(float(error.max()), float(size and size / np.linalg.norm(ideal[np.isfinite(ideal)])))
 

@@ -29,6 +29,7 @@ from anetools.program import Program
 
 # Roughly what NumPy takes, to decide when the compiled kernels repay their loading.
 _MULTIPLY_ADD_SECONDS, _ELEMENT_SECONDS = 15e-9, 12e-9
+_LIKELY_RUNS = 10
 _IDEAL_MEMORY = 5  # times that of an exact run
 
 
@@ -56,9 +57,15 @@ class Machine:
         self.buffers, self.rules, self.memory_needed = examination.buffers, examination.rules, examination.memory
         self.reads_undefined = examination.reads_undefined
         self.engines = [self._fixed_engine(operation) for operation in self.operations]
-        self.numpy_seconds = sum(
+        self._has_run = False
+        self._numpy_seconds = sum(
             each.multiply_adds * _MULTIPLY_ADD_SECONDS + prod(each.shape) * _ELEMENT_SECONDS for each in self.operations
         )
+
+    def expected_seconds(self) -> float:
+        """What NumPy is likely to spend on this program, asked as a run starts. A second run foretells more."""
+        runs, self._has_run = _LIKELY_RUNS if self._has_run else 1, True
+        return runs * self._numpy_seconds
 
     def refusal(self, fault: Fault) -> Refused:
         return Refused(fault, "" if fault.task is None else self.program.tasks[fault.task].origin)
@@ -92,7 +99,7 @@ class Run:
         self.memory = memory_type(machine.buffers, machine.program.constants, machine.reads_undefined)
         for tensor, elements in bind_inputs(machine.program, inputs).items():
             self.memory.bind(tensor, elements)
-        self.kernels = POLICY.kernels_for(machine.numpy_seconds) if is_exact else None
+        self.kernels = POLICY.kernels_for(machine.expected_seconds()) if is_exact else None
         self._done = 0
 
     @property

@@ -10,7 +10,7 @@ from anetools._limits import enforce
 from anetools.errors import AneError
 from anetools.listing.model import Constant, Entry, Listing
 from anetools.listing.stream_fields import base_path, bits, stream_bits
-from anetools.program import Bytes, Program, Task, align
+from anetools.program import Bytes, Patch, Program, Task, align
 from anetools.specs.coefficients import STREAM_ALIGNMENT
 from anetools.specs.fields import HEADER
 from anetools.specs.generations import CONSTANTS_BAR, Generation
@@ -75,6 +75,9 @@ def _section(constants: Sequence[tuple[Constant, int]]) -> Bytes:
     for constant, offset in constants:
         for at, data in constant.pieces:
             section[offset + at : offset + at + len(data)] = data
+        # The same bytes, now held once: large weights are then never in memory twice.
+        stored = section[offset:].toreadonly()
+        constant.pieces = tuple(Patch(at, stored[at : at + len(data)]) for at, data in constant.pieces)
     return section.toreadonly()
 
 

@@ -76,7 +76,7 @@ def stored_layout(layout: Layout, offsets: Sequence[int] | None) -> Layout:
 
 def packed(bar: int, layout: Layout, coefficients: Coefficients, offsets: Sequence[int] | None = None) -> Constant:
     layout = stored_layout(layout, offsets)
-    streams = packing.pack(layout, coefficients)
+    streams = list(packing.pack(layout, coefficients))
     offsets = _end_to_end([len(stream) for stream in streams]) if offsets is None else offsets
     if len(offsets) != len(streams) or any(offset % STREAM_ALIGNMENT for offset in offsets):
         raise AneError(f"streams: found {list(offsets)}, expected {len(streams)} multiples of {STREAM_ALIGNMENT}")

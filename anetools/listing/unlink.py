@@ -142,9 +142,10 @@ def _packed(
             return None
     try:
         streams = packing.pack(layout, packing.unpack(layout, [piece.data for piece in pieces]))
+        pairs = zip(streams, pieces, strict=True)
+        same = all(len(new) == len(old.data) and new.startswith(old.data) for new, old in pairs)
     except AneError:
         return None
-    same = all(len(new) == len(old.data) and new.startswith(old.data) for new, old in zip(streams, pieces, strict=True))
     return constant if same else None
 
 

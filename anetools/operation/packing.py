@@ -1,6 +1,6 @@
 """Coefficients in logical order to the cores' streams, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -60,13 +60,12 @@ def _stream_order(layout: Layout, weights: Array) -> Array:
     return split.transpose(0, 2, 4, 6, 3, 5, 1)
 
 
-def pack(layout: Layout, coefficients: Coefficients) -> list[bytes]:
+def pack(layout: Layout, coefficients: Coefficients) -> Iterator[bytes]:
     """One stream for each core that has channels; for the aligned layout, just the table."""
     head = table_bytes(coefficients.table) if layout.table and coefficients.table else b""
-    if layout.aligned:
-        return [head]
-    if not layout.has_blocks:
-        return [head] * len(layout.blocks)
+    if layout.aligned or not layout.has_blocks:
+        yield from [head] * (1 if layout.aligned else len(layout.blocks))
+        return
     per_lane = [each for each in (coefficients.scale, coefficients.bias) if each is not None]
     per_lane = [each.reshape(layout.groups, -1) for each in per_lane]
     weights = codes = None
@@ -81,7 +80,7 @@ def pack(layout: Layout, coefficients: Coefficients) -> list[bytes]:
         codes = np.full(1 << 16, -1, np.int16)
         codes[bits_of(coefficients.palette)[::-1]] = np.arange(len(coefficients.palette))[::-1]
 
-    streams, phases = [], prod(layout.phases)
+    phases = prod(layout.phases)
     for blocks in layout.blocks:
         parts = [head]
         for group in range(layout.groups):
@@ -92,8 +91,7 @@ def pack(layout: Layout, coefficients: Coefficients) -> list[bytes]:
                 if weights is not None:
                     run.append(_pack_weights(layout, weights[group, ..., lanes], codes))
             parts.append(_padded(b"".join(run)))
-        streams.append(b"".join(parts))
-    return streams
+        yield b"".join(parts)
 
 
 def _padded(data: bytes) -> bytes:

@@ -1,0 +1,51 @@
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import FIXTURES, ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    shutil.copytree(FIXTURES, tmp_path / "fixtures")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+
+
+def test_the_commands_of_the_readme_print_what_it_shows(clone):
+    for text in blocks(ROOT / "README.md", "yaml"):
+        Path(text.splitlines()[0].removeprefix("# ")).write_text(text)
+    steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks(ROOT / "README.md", "console")), re.M)
+    assert len(steps) >= 8
+    for command, shown in steps:
+        result = subprocess.run(command, shell=True, capture_output=True, text=True)
+        is_finding = "difference:" in shown or "stopped at" in shown
+        assert (result.stdout, result.stderr, result.returncode) == (shown, "", int(is_finding)), command
+
+
+def test_the_examples_of_the_library_page_run(clone, capsys):
+    for text in blocks(ROOT / "docs/library.md", "python"):
+        Path("example.py").write_text(text)
+        runpy.run_path("example.py")
+    assert capsys.readouterr().out.startswith("(1, 1, 1, 77)\ntasks[0].")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}, anchor

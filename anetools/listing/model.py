@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from mmap import mmap
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from anetools.operation import packing
 from anetools.operation.layout import Layout
 from anetools.operation.packing import Coefficients
 from anetools.operation.table import Table
-from anetools.program import Patch, Program, Task
+from anetools.program import Bytes, Patch, Program, Task
 from anetools.specs.coefficients import STREAM_ALIGNMENT
 
 ONE_TABLE = Layout(1, 1, 1, 1, 1, table=True, aligned=True)
@@ -74,9 +75,18 @@ def stored_layout(layout: Layout, offsets: Sequence[int] | None) -> Layout:
     return ONE_TABLE if layout.aligned or (not layout.has_blocks and offsets is None) else layout
 
 
+def _releasable(stream: bytes) -> Bytes:
+    """A long stream gets pages of its own, which go back to the system once it is linked. The heap keeps its."""
+    if len(stream) < 1 << 18:
+        return stream
+    pages = mmap(-1, len(stream))
+    pages.write(stream)
+    return memoryview(pages).toreadonly()
+
+
 def packed(bar: int, layout: Layout, coefficients: Coefficients, offsets: Sequence[int] | None = None) -> Constant:
     layout = stored_layout(layout, offsets)
-    streams = list(packing.pack(layout, coefficients))
+    streams = list(map(_releasable, packing.pack(layout, coefficients)))
     offsets = _end_to_end([len(stream) for stream in streams]) if offsets is None else offsets
     if len(offsets) != len(streams) or any(offset % STREAM_ALIGNMENT for offset in offsets):
         raise AneError(f"streams: found {list(offsets)}, expected {len(streams)} multiples of {STREAM_ALIGNMENT}")

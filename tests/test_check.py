@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -315,3 +316,21 @@ def test_the_public_converter_breaks_v7_files_only(ane, shared):
     output = ane("check", shared / "samples/h13/mul_c64_v7.ane", status=1).stdout
     assert "tasks[0].header.bases.wbase: found BAR 6, expected BAR 4" in output
     ane("check", shared / "samples/h13/mul_c64_v5.ane")
+
+
+@pytest.mark.parametrize("form", ["hwx", "ane", "raw"])
+@pytest.mark.parametrize(
+    ("link", "status", "message"),
+    [
+        (0, 1, "tasks[0].header.next_pointer.offset: found 0x0, expected the offset of the next task"),
+        (0x90000, 2, "tasks[0].header.next_pointer.offset: found a broken link to 0x90000"),
+        (0x200, 2, "the link or size in tasks[0].header"),
+    ],
+)
+def test_a_link_broken_in_a_binary_is_named(ane, form, link, status, message):
+    ane("asm", two_tasks(), "--format", form, "-o", "whole")
+    data, at = Path("whole").read_bytes(), {"hwx": 0x4000, "ane": 0x1000, "raw": 0}[form] + 28
+    assert data[at : at + 4] == (0x300).to_bytes(4, "little")
+    broken = data[:at] + link.to_bytes(4, "little") + data[at + 4 :]
+    lines = ane("check", "-", stdin=broken, status=status).output.splitlines()
+    assert any(message in line and line.endswith("[broken-link]") for line in lines), lines

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -253,3 +254,50 @@ def test_across_generations_it_compares_what_tasks_do(ane, shared):
         "tasks[0].operation.activation",
         "tasks[0].coefficients.bias",
     ]
+
+
+def test_a_raw_digest_knows_its_tensors(ane):
+    program = saved("sub.hwx", [(1, 8), (1, 8)], lambda net, a, b: net.sub(a, b))
+    bars = ("header.bases.wbase=6", "header.bases.rbase0=4", "header.bases.rbase1=5")
+    moved = edit(ane, program, *bars, "outputs.y.bar=6", "inputs.a.bar=4", "inputs.b.bar=5")
+    ane("asm", moved, "--format", "raw", "-o", "moved.bin")
+    ane("disasm", "moved.bin", "--digest", "-o", "base.yaml")
+    assert {kind for kind, *_ in listed(ane, "base.yaml", program)} == {"binding"}
+
+
+def test_a_misspelt_filter_is_pointed_out(ane):
+    other = edit(ane, TANH, "ne.post_scale.scale=2")
+    assert "did you mean 'functional'" in ane("diff", TANH, other, "--only", "functionl").stderr
+    assert not ane("diff", TANH, other, "--only", "*.scale", "--ignore", "container.ident", status=1).stderr
+
+
+def test_a_threshold_of_nan_is_refused(ane):
+    assert "expected a percentage" in ane("diff", TANH, TANH, "--threshold", "nan", status=2).stderr
+
+
+def test_folders_report_each_run_and_name_the_pair_that_cannot_run(ane):
+    for folder in ("old", "new"):
+        os.mkdir(folder)
+        ane("asm", TANH, "-o", f"{folder}/model.hwx")
+    assert "run: y: the outputs are equal" in ane("diff", "old", "new", "--run").stdout
+    layer("new/model.hwx")
+    assert "old/model.hwx against new/model.hwx: --run" in ane("diff", "old", "new", "--run", status=2).stderr
+
+
+def test_an_unknown_generation_is_not_compared_with_a_known_one(ane):
+    ane("asm", TANH, "-o", "known.hwx")
+    data = Path("known.hwx").read_bytes()
+    Path("later.hwx").write_bytes(data[:8] + bytes([77]) + data[9:])
+    assert [each[:2] for each in listed(ane, "known.hwx", "later.hwx")] == [
+        ("unknown", "tasks"),
+        ("metadata", "generation"),
+    ]
+    assert "the tasks are not compared" in ane("diff", "later.hwx", "known.hwx", status=1).stdout
+    assert "later.hwx: generation" in ane("extract", "later.hwx", status=2).stderr
+
+
+def test_a_repeated_task_in_h14_yaml_is_one_change_against_the_binary(ane, shared):
+    sample = shared / "samples/rebuilt/h14_layer_norm_64x8x8.hwx"
+    head, *tasks = re.split(r"(?m)^(?=  # \d+: )", ane("disasm", sample).stdout)
+    Path("new.yaml").write_text("".join([head, tasks[1], *tasks]))
+    assert [each[:3] for each in listed(ane, sample, "new.yaml")] == [("functional", "tasks[0]", None)]

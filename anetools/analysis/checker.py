@@ -1,16 +1,19 @@
 """Static rules: those that the emulator refuses by, and those that only a device or its compiler minds."""
 
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from anetools.analysis import lints
 from anetools.binary.stream import write_stream
 from anetools.emulator.task_manager import link_faults, require_described
-from anetools.errors import AneError, one_of
+from anetools.errors import AneError, DamagedFile, one_of
 from anetools.operation.decode import decode_all
 from anetools.operation.faults import Fault
 from anetools.operation.inference import with_inferred_tensors
 from anetools.operation.model import Operation
+from anetools.operation.packing import Coefficients
 from anetools.operation.validity import Examination
 from anetools.program import Program
 
@@ -75,36 +78,45 @@ def _faults(program: Program) -> Iterator[Fault]:
     yield from lints.program_faults(program)
     decoded = decode_all(program.chip, program.tasks)
     numeric: list[Fault] = []
-    examination = Examination(
-        program, decoded, lambda index, *found: numeric.extend(lints.numeric_faults(index, *found))
-    )
+
+    def examine_weights(index: int, operation: Operation, coefficients: Coefficients) -> None:
+        numeric.extend(lints.numeric_faults(index, operation, coefficients))
+
+    examination = Examination(program, decoded, examine_weights)
     yield from examination.faults()
     yield from numeric
     for index, operation in enumerate(decoded):
         if isinstance(operation, Operation):
-            yield from (
-                fault._replace(task=index)
-                for fault in lints.task_faults(program, index, operation, examination.buffers)
-            )
+            for fault in lints.task_faults(program, index, operation, examination.buffers):
+                yield fault._replace(task=index)
+
+
+def _finding(program: Program, fault: Fault) -> Finding:
+    severity = "warning" if fault.rule in WARNINGS else "error"
+    origin = "" if fault.task is None else program.tasks[fault.task].origin
+    return Finding(fault.rule, severity, fault.task, fault.path, fault.found, fault.expected, origin)
 
 
 def check(program: Program, *, ignore: Iterable[str] = ()) -> list[Finding]:
     """Every finding, in task order, other than those of the rules to ignore. An empty list means clean."""
     ignored = set(ignore)
-    for rule in sorted(ignored.difference(ERRORS, WARNINGS)):
-        raise AneError(f"rule: {one_of(rule, [*ERRORS, *WARNINGS])}")
+    if unknown := ignored.difference(ERRORS, WARNINGS):
+        raise AneError(f"rule: {one_of(min(unknown), [*ERRORS, *WARNINGS])}")
     require_described(program)
     faults = sorted(dict.fromkeys(_faults(program)), key=lambda fault: -1 if fault.task is None else fault.task)
-    return [
-        Finding(
-            fault.rule,
-            "warning" if fault.rule in WARNINGS else "error",
-            fault.task,
-            fault.path,
-            fault.found,
-            fault.expected,
-            "" if fault.task is None else program.tasks[fault.task].origin,
-        )
-        for fault in faults
-        if fault.rule not in ignored
-    ]
+    return [_finding(program, fault) for fault in faults if fault.rule not in ignored]
+
+
+@contextmanager
+def explaining_broken_links() -> Iterator[None]:
+    """While a binary is read. A link to the wrong place shows as damage to the task that it should have led to."""
+    try:
+        yield
+    except DamagedFile as error:
+        place = re.search(r"offset 0x\w+: tasks\[(\d+)\](\.header\.next_pointer)?", str(error))
+        if place and place[2]:
+            error.args = (f"{error} [broken-link]",)
+        elif place and (index := int(place[1])):
+            cause = f"either this task is damaged, or the link or size in tasks[{index - 1}].header that leads to it"
+            error.args = (f"{error}; {cause} [broken-link]",)
+        raise

@@ -12,35 +12,39 @@ from anetools.listing.model import Constant, Digest
 from anetools.operation.packing import bits_of
 from anetools.operation.strided import tiles
 from anetools.operation.table import Table
+from anetools.program import Bytes
 from anetools.text.coefficients import table_fields
 from anetools.text.scalars import float_text
+
+_CHUNK = 1 << 16
 
 
 def fingerprint(constant: Constant | None) -> Hashable:
     """Cheap, and equal for equal blocks."""
-    if constant is None or constant.digested is not None:
-        return constant and tuple(
-            each for each in (constant.digested or {}).values() if isinstance(each, Table | Digest)
-        )
+    if constant is None:
+        return None
+    if constant.digested is not None:
+        return tuple(each for each in constant.digested.values() if isinstance(each, Table | Digest))
     return constant.size, *(crc32(piece.data) for piece in constant.pieces)
 
 
 def _same_bytes(old: Constant, new: Constant) -> bool:
     if old.digested is not None or (old.layout, old.size, len(old.pieces)) != (new.layout, new.size, len(new.pieces)):
         return False
-    arrays = (
-        (np.frombuffer(a.data, np.uint8), np.frombuffer(b.data, np.uint8))
-        for a, b in zip(old.pieces, new.pieces, strict=True)
-    )
-    return all(
-        len(a) == len(b) and all((a[tile] == b[tile]).all() for tile in tiles(a.shape, 1 << 22)) for a, b in arrays
-    )
+    return all(_are_equal(a.data, b.data) for a, b in zip(old.pieces, new.pieces, strict=True))
+
+
+def _are_equal(old: Bytes, new: Bytes) -> bool:
+    """Memory views compare slowly, so they are copied, a little at a time."""
+    chunks = (slice(at, at + _CHUNK) for at in range(0, len(old), _CHUNK))
+    return len(old) == len(new) and all(bytes(old[chunk]) == bytes(new[chunk]) for chunk in chunks)
 
 
 def constant_differences(path: str, kind: str, old: Constant | None, new: Constant | None) -> Iterator[Difference]:
     if old and new and _same_bytes(old, new):
         return
-    before, after = (constant.contents() if constant else {} for constant in (old, new))
+    before = old.contents() if old else {}
+    after = new.contents() if new else {}
     for name in {**before, **after}:
         a, b = before.get(name), after.get(name)
         where = path if name == "data" else f"{path}.{name}"
@@ -78,13 +82,12 @@ def _array_difference(path: str, kind: str, old: Array, new: Array) -> Iterator[
             change = np.where(differs, distance(a, b), -1)
             if change.max() > largest:
                 inner = np.unravel_index(change.argmax(), change.shape)
-                largest, where = (
-                    float(change.max()),
-                    tuple(int(each.start + at) for each, at in zip(tile, inner, strict=True)),
-                )
+                largest = float(change.max())
+                where = tuple(int(axis.start + at) for axis, at in zip(tile, inner, strict=True))
     if count:
-        values = (
-            float_text(int(bits_of(each)[where])) if each.itemsize == 2 else str(each[where]) for each in (old, new)
-        )
         note = f"{count} of {old.size} changed; the largest change is {largest:.4g}, at {list(where)}"
-        yield Difference(path, kind, next(values), next(values), note)
+        yield Difference(path, kind, _element_text(old, where), _element_text(new, where), note)
+
+
+def _element_text(array: Array, where: tuple[int, ...]) -> str:
+    return float_text(int(bits_of(array)[where])) if array.itemsize == 2 else str(array[where])

@@ -1,11 +1,14 @@
 """One difference between two programs, and the filters on them."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+
+from anetools.errors import one_of, warn
 
 KINDS = ("functional", "binding", "unknown", "hint", "metadata")
 """The classes of difference, most telling first."""
+_ROOTS = ("tasks", "constants", "inputs", "outputs", "scratch", "generation", "container", "file", "bytes")
 
 
 @dataclass(frozen=True)
@@ -22,21 +25,27 @@ class Difference:
 def changed(prefix: str, kind: str, old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[Difference]:
     for key in {**old, **new}:
         if old.get(key) != new.get(key):
-            before, after = (None if side.get(key) is None else str(side[key]) for side in (old, new))
-            yield Difference(f"{prefix}{key}", kind, before, after)
+            yield Difference(f"{prefix}{key}", kind, _text(old.get(key)), _text(new.get(key)))
 
 
-def _matcher(pattern: str) -> re.Pattern[str]:
-    """`*` and `?` are wildcards, brackets are themselves, and a path covers all that lies under it."""
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+def _matcher(pattern: str) -> Callable[[Difference], bool]:
+    """In a glob `*` and `?` are wildcards, brackets are themselves, and a path covers all that lies under it."""
+    if pattern in KINDS:
+        return lambda difference: difference.kind == pattern
+    root = re.split(r"[.\[]", pattern)[0]
+    if root not in _ROOTS and "*" not in root and "?" not in root:  # a misspelt `only` would let everything pass
+        warn(f"the filter {pattern!r} can match nothing: {one_of(root, KINDS + _ROOTS)}")
     body = re.sub(r"(\\\*)+", ".*", re.escape(pattern)).replace(r"\?", ".")
-    return re.compile(rf"{body}($|[.\[])", re.DOTALL)
+    glob = re.compile(rf"{body}($|[.\[])", re.DOTALL)
+    return lambda difference: bool(glob.match(difference.path))
 
 
 def filtered(differences: Iterable[Difference], ignore: Iterable[str], only: Iterable[str]) -> list[Difference]:
     """Each filter is a class or a glob over paths."""
-    ignored, wanted = ([(each, _matcher(each)) for each in filters] for filters in (ignore, only))
-
-    def matches(difference: Difference, filters: list[tuple[str, re.Pattern[str]]]) -> bool:
-        return any(difference.kind == text if text in KINDS else glob.match(difference.path) for text, glob in filters)
-
-    return [each for each in differences if not matches(each, ignored) and (not wanted or matches(each, wanted))]
+    ignored, wanted = list(map(_matcher, ignore)), list(map(_matcher, only))
+    kept = [each for each in differences if not any(matches(each) for matches in ignored)]
+    return [each for each in kept if any(matches(each) for matches in wanted)] if wanted else kept

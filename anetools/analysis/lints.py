@@ -14,7 +14,7 @@ from anetools.operation.neural import OUTPUTS
 from anetools.operation.packing import Coefficients
 from anetools.operation.ports import FIRST, PORTS, Port
 from anetools.operation.window import POSITIONS, SIZE
-from anetools.program import ROW_ALIGNMENT, Program, Tensor, align
+from anetools.program import ROW_ALIGNMENT, Program, Task, Tensor, align
 from anetools.specs import driver
 from anetools.specs.generations import Generation
 
@@ -27,15 +27,9 @@ _WIDEST_TILE = 0x100  # bytes; in compiler output each step of sh_min halves it
 
 
 def program_faults(program: Program) -> Iterator[Fault]:
-    for slot, tensor in slots(program).items() if program.form == "ane" else ():
-        if tensor.is_output and slot != tensor.bar:
-            writers = (
-                at
-                for at, task in enumerate(program.tasks)
-                if task.get(program.chip, "header.bases.wbase") == tensor.bar
-            )
-            expected = f"BAR {slot}, where the driver's library takes the output from"
-            yield Fault("driver-output-bar", "header.bases.wbase", f"BAR {tensor.bar}", expected, next(writers, 0))
+    yield from _cut_link(program)
+    if program.form == "ane":
+        yield from _driver_output_bars(program)
     for tensor in program.tensors:
         path = f"{'outputs' if tensor.is_output else 'inputs'}.{tensor.name}"
         if program.chip.traits.linked and tensor.bar >= driver.BARS:
@@ -48,36 +42,58 @@ def program_faults(program: Program) -> Iterator[Fault]:
         yield Fault("address-window", "scratch", f"{total} bytes of buffers", f"at most {_ADDRESS_WINDOW}")
 
 
+def _cut_link(program: Program) -> Iterator[Fault]:
+    """A link of 0 ends an H13 program, so the tasks after it are read as mere bytes."""
+    if not program.chip.traits.linked or not program.tasks:
+        return
+    last, (register, end_flag) = program.tasks[-1], program.chip.fields["header.id.eon"]
+    says_more_follow = last.pinned.get(register.address, 0) & ~last.words[register.address] & end_flag.mask
+    leftovers = program.constants.values() if program.form == "raw" else [patch.data for patch in program.filler]
+    if says_more_follow and any(map(any, leftovers)):
+        expected = "the offset of the next task, since header.id.eon says that one follows"
+        yield Fault("broken-link", "header.next_pointer.offset", "0x0", expected, len(program.tasks) - 1)
+
+
+def _driver_output_bars(program: Program) -> Iterator[Fault]:
+    path = "header.bases.wbase"
+    for slot, tensor in slots(program).items():
+        if tensor.is_output and slot != tensor.bar:
+            writers = (at for at, task in enumerate(program.tasks) if task.get(program.chip, path) == tensor.bar)
+            expected = f"BAR {slot}, where the driver's library takes the output from"
+            yield Fault("driver-output-bar", path, f"BAR {tensor.bar}", expected, next(writers, 0))
+
+
 def task_faults(program: Program, index: int, operation: Operation, buffers: Mapping[int, Buffer]) -> Iterator[Fault]:
-    chip, engine = program.chip, operation.engine
+    engine = operation.engine
     for name, view in operation.ports:
         tensor = buffers[view.space].tensor if view.space in buffers else None
         if tensor and program.form != "raw":
             yield from _row_stride(PORTS[name], view, tensor)
-        if (
-            view.space == L2
-            and name != "result"
-            and view.shape[CHANNEL] > 1
-            and 0 < view.strides[CHANNEL] < view.row_bytes
-        ):
+        channels_overlap = view.shape[CHANNEL] > 1 and 0 < view.strides[CHANNEL] < view.row_bytes
+        if view.space == L2 and name != "result" and channels_overlap:
             yield _l2_stride(PORTS[name], view.strides[CHANNEL], view.row_bytes)
-    yield from _compiler_limits(chip, operation)
+    yield from _compiler_limits(program.chip, operation)
     if not isinstance(engine, Neural):
         return
-    task, source = program.tasks[index], operation.sources[0].view
-    if chip.traits.linked and not task.get(chip, "common.tile_cfg.tile_height"):
+    if program.chip.traits.linked:
+        yield from _h13_faults(program, program.tasks[index], operation, engine)
+    if engine.mode == "copy" and engine.scale == 16 and engine.activation == "none":
+        yield Fault("slice-gain", "ne.post_scale.scale", "16", "1, or inputs of magnitude at most 4094")
+
+
+def _h13_faults(program: Program, task: Task, operation: Operation, engine: Neural) -> Iterator[Fault]:
+    chip, source = program.chip, operation.sources[0].view
+    if not task.get(chip, "common.tile_cfg.tile_height"):
         yield Fault("zero-tile", "common.tile_cfg.tile_height", "0", "at least 1: an M1 hangs on 0")
     # The one fault in a staging area that is known to hang: a copy whose row is one tile, with too little room.
     is_one_tile = source.row_bytes <= _WIDEST_TILE >> task.get(chip, "common.cfg.sh_min")
-    if chip.traits.linked and engine.mode == "copy" and source.in_dram and is_one_tile and source.interleave == 1:
+    if engine.mode == "copy" and source.in_dram and is_one_tile and source.interleave == 1:
         stride = task.get(chip, FIRST.l2_strides[CHANNEL])
         if stride < source.row_bytes:
             yield _l2_stride(FIRST, stride, source.row_bytes)
     is_runtime = engine.kernel and engine.kernel.streams and engine.kernel.space not in program.constants
-    if chip.traits.linked and is_runtime and (batch := operation.shape[GROUP] * operation.shape[DEPTH]) > 1:
+    if is_runtime and (batch := operation.shape[GROUP] * operation.shape[DEPTH]) > 1:
         yield Fault("runtime-batch", SHAPE[GROUP], str(batch), "1 with runtime weights")
-    if engine.mode == "copy" and engine.scale == 16 and engine.activation == "none":
-        yield Fault("slice-gain", "ne.post_scale.scale", "16", "1, or inputs of magnitude at most 4094")
 
 
 def _l2_stride(port: Port, stride: int, row: int) -> Fault:
@@ -91,19 +107,12 @@ def _row_stride(port: Port, view: View, tensor: Tensor) -> Iterator[Fault]:
     for axis in (ROW, CHANNEL, DEPTH, GROUP):
         stride = view.strides[axis]
         overlaps = 0 < stride < view.row_bytes
-        is_between_rows = (
-            pitch and view.shape[COLUMN] == columns and stride % pitch and stride not in tensor.strides[:3]
-        )
-        skips_rows = (
-            axis == ROW and view.shape[ROW:] == (rows, columns) and rows > 1 and stride not in (0, *tensor.strides[:3])
-        )
-        if overlaps or is_between_rows or skips_rows:
-            yield Fault(
-                "row-stride",
-                port.dma_strides[axis],
-                str(stride),
-                f"{pitch}, as {tensor.name} has for its width of {columns}",
-            )
+        is_foreign = stride not in (0, *tensor.strides[:3])
+        is_between_rows = pitch and view.shape[COLUMN] == columns and stride % pitch
+        skips_rows = axis == ROW and view.shape[ROW:] == (rows, columns) and rows > 1
+        if overlaps or (is_foreign and (is_between_rows or skips_rows)):
+            expected = f"{pitch}, as {tensor.name} has for its width of {columns}"
+            yield Fault("row-stride", port.dma_strides[axis], str(stride), expected)
             return
 
 
@@ -147,10 +156,5 @@ def numeric_faults(index: int, operation: Operation, coefficients: Coefficients)
     non_zero = np.count_nonzero(magnitudes)
     subnormal = non_zero - np.count_nonzero(magnitudes >= 0x400)
     if 2 * subnormal > non_zero:
-        yield Fault(
-            "tiny-weights",
-            "coefficients.weights",
-            f"{subnormal} weights under 2^-14",
-            f"at most half of the {non_zero}",
-            index,
-        )
+        found = f"{subnormal} weights under 2^-14"
+        yield Fault("tiny-weights", "coefficients.weights", found, f"at most half of the {non_zero}", index)

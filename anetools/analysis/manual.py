@@ -38,7 +38,10 @@ def _meaning(field: Field) -> str:
     kind = field.kind
     if kind.codes:
         return ", ".join(f"{code} {name}" for code, name in kind.codes.items())
-    return " ".join([f"counts {kind.unit} bytes"] * (kind.unit > 1) + ["less one"] * kind.bias)
+    words = [f"counts {kind.unit} bytes"] if kind.unit > 1 else []
+    if kind.bias:
+        words.append("less one")
+    return " ".join(words)
 
 
 def _bits(field: Field) -> str:
@@ -82,10 +85,10 @@ def _manual_lines(chip: Generation) -> Iterator[str]:
             if core and core[2] != "0":
                 continue
             described = describe(chip, register)
-            head = (
-                f"{described['address']:#x} + 4k | `{core[1]}_k`"
-                if core
-                else f"{described['address']:#x} | `{register.name}`"
-            )
-            for at, field in enumerate(described["fields"]):
-                yield f"| {'|' if at else head} | `{field.pop('name')}` | {' | '.join(field.values())} |"
+            if core:
+                head = f"{described['address']:#x} + 4k | `{core[1]}_k`"
+            else:
+                head = f"{described['address']:#x} | `{register.name}`"
+            for field in described["fields"]:
+                yield f"| {head} | `{field.pop('name')}` | {' | '.join(field.values())} |"
+                head = "|"  # only a register's first row names it

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from anetools.analysis.alignment import matched_tensors
 from anetools.analysis.comparison import Comparison, compare
-from anetools.analysis.differ import matched_tensors
 from anetools.arrays import Array
 from anetools.errors import AneError
 from anetools.execution import machine_for, run
@@ -24,12 +24,19 @@ def seeded_inputs(tensors: tuple[Tensor, ...], seed: int) -> dict[str, Array]:
     return arrays
 
 
+def _signature(tensors: tuple[Tensor, ...]) -> list[tuple[str, bool, int]]:
+    return sorted((each.name, each.is_output, each.elements) for each in tensors)
+
+
+def _listed(tensors: tuple[Tensor, ...]) -> str:
+    return ", ".join(f"{each.name} {list(each.shape)}" for each in tensors)
+
+
 def compare_runs(old: Program, new: Program, inputs: Mapping[str, Array] | None, seed: int) -> dict[str, Comparison]:
     """Each output of `new` against that of `old`. Inputs go by the names that the two sides share."""
     sides = matched_tensors(old, new)
-    before, after = (sorted((each.name, each.is_output, each.elements) for each in side) for side in sides)
-    if before != after:
-        found, expected = (", ".join(f"{each.name} {list(each.shape)}" for each in side) for side in reversed(sides))
+    if _signature(sides[0]) != _signature(sides[1]):
+        found, expected = _listed(sides[1]), _listed(sides[0])
         raise AneError(f"--run: found the tensors {found}, expected the first program's: {expected}")
     machines = [machine_for(old), machine_for(new)]  # which refuse what is too large, before inputs are drawn
     inputs = seeded_inputs(sides[0], seed) if inputs is None else inputs

@@ -15,7 +15,7 @@ from anetools.operation.decode import decode
 from anetools.operation.faults import Fault, Refused
 from anetools.operation.model import Operation
 from anetools.operation.summary import action, summarise
-from anetools.program import Task
+from anetools.program import Task, Tensor
 from anetools.specs.fields import BINDING, HEADER, HINT, LINK, UNRULED, Field, Register
 from anetools.specs.generations import Generation
 from anetools.text.registers import UNKNOWN_BITS, framing_fields, reference_text
@@ -25,18 +25,22 @@ DERIVED = "derived"
 _FRAMING_LINKS = ("offset", "next_size", "task_size")
 
 
+def task_at_origin(chip: Generation, entry: Entry) -> Task:
+    """With every block at offset 0, since where a block lies is no part of what a task does."""
+    references = {path: each._replace(delta=max(each.delta, 0)) for path, each in entry.references.items()}
+    return linked_task(chip, entry._replace(references=references), defaultdict(int))
+
+
 class Side:
     """One program of the two. Tasks are decoded only where they differ."""
 
-    def __init__(self, listing: Listing, names: Names) -> None:
-        self.listing, self.chip, self.names = listing, listing.frame.chip, names
+    def __init__(self, listing: Listing, tensors: tuple[Tensor, ...]) -> None:
+        self.listing, self.chip = listing, listing.frame.chip
+        self.names = Names(tensors, tuple({constant.bar for constant in listing.constants()}))
         self.operation, self.form = cache(self._operation), cache(self._form)
 
     def task(self, index: int) -> Task:
-        """With every block at offset 0, since where a block lies is no part of what a task does."""
-        entry = self.listing.entries[index]
-        references = {path: each._replace(delta=max(each.delta, 0)) for path, each in entry.references.items()}
-        return linked_task(self.chip, entry._replace(references=references), defaultdict(int))
+        return task_at_origin(self.chip, self.listing.entries[index])
 
     def decoded(self, task: Task) -> Operation | Fault:
         try:
@@ -59,16 +63,17 @@ class Side:
     # Keys for alignment, from the strictest.
 
     def content(self, index: int) -> Hashable:
+        """The order of the writes is left out, since YAML and a binary give them in different ones."""
         entry = self.listing.entries[index]
-        return hash((*entry.task.words.values(), *entry.task.bars.values(), fingerprint(entry.coefficients)))
+        words, bars = frozenset(entry.task.words.items()), frozenset(entry.task.bars.items())
+        return hash((words, bars, fingerprint(entry.coefficients)))
 
     def work(self, index: int) -> Hashable:
         """What it computes, wherever its operands lie."""
         form = self.form(index) or {}
         placed = (".space", ".base", ".strides", ".blocks")
-        return *(item for item in form.items() if not item[0].endswith(placed)), fingerprint(
-            self.listing.entries[index].coefficients
-        )
+        unplaced = tuple(item for item in form.items() if not item[0].endswith(placed))
+        return unplaced, fingerprint(self.listing.entries[index].coefficients)
 
     def function(self, index: int) -> Hashable:
         return tuple((self.form(index) or {}).items())
@@ -106,8 +111,12 @@ def register_differences(old: Side, i: int, new: Side, j: int, same_form: bool) 
     # The same registers mean something else where the tensors have changed their BARs.
     if (found or old.names != new.names) and not any(each.kind == "functional" for each in found) and judge.differ:
         yield from function_differences(old, i, new, j)
-    stored = [{k: v for k, v in framing_fields(entry.task).items() if same_form or k != "symbol"} for entry in (a, b)]
-    yield from changed(f"{path}.", "metadata", *stored)
+    before_framing, after_framing = _framing(a.task, same_form), _framing(b.task, same_form)
+    yield from changed(f"{path}.", "metadata", before_framing, after_framing)
+
+
+def _framing(task: Task, with_symbol: bool) -> dict[str, object]:
+    return {name: value for name, value in framing_fields(task).items() if with_symbol or name != "symbol"}
 
 
 def _candidates(chip: Generation, a: Entry, b: Entry) -> list[Register]:
@@ -138,6 +147,12 @@ def _fields(chip: Generation, entry: Entry, register: Register) -> dict[str, str
     return fields | ({"bar": str(task.bars[address])} if address in task.bars else {})
 
 
+def _selected(side: Side, index: int, register: Register, field: Field | None) -> str:
+    """The name of the buffer that a field selects, or without one, the register's relative record."""
+    task = side.task(index)
+    return side.names[field.get(task.words[register.address]) if field else task.bars.get(register.address, 0)]
+
+
 class _Judge:
     """A change is functional when the canonical forms differ and making that one change moves either of them."""
 
@@ -157,11 +172,7 @@ class _Judge:
             return "functional" if field.role is LINK and name in _FRAMING_LINKS else "hint"
         if field and field.role is not BINDING:
             return "functional" if self._matters(register.address, field.mask) else "hint"
-        bars = (
-            field.get(side.task(at).words[register.address]) if field else side.task(at).bars.get(register.address, 0)
-            for side, at in self.sides
-        )
-        old_name, new_name = (side.names[bar] for (side, _), bar in zip(self.sides, bars, strict=True))
+        old_name, new_name = (_selected(side, index, register, field) for side, index in self.sides)
         is_selector = not field or field.width > 1
         if is_selector and old_name == new_name:
             return "binding"
@@ -173,6 +184,7 @@ class _Judge:
         return "functional" if self._matters(register.address, 0xFFFFFFFF) else "hint"
 
     def _matters(self, address: int, mask: int) -> bool:
+        """Whether the other side's bits under the mask alter a task. A mask of 0 stands for the record's BAR."""
         forms = [side.form(index) for side, index in self.sides]
         if forms[0] == forms[1]:
             return forms[0] is None  # of two tasks that are not understood, nothing can be ruled out
@@ -180,7 +192,9 @@ class _Judge:
             task, theirs = side.task(index), other.task(at)
             default = 0 if side.chip.traits.linked else side.chip.defaults.get(address, 0)
             word = task.words.get(address, default) & ~mask | theirs.words.get(address, default) & mask
-            bars = {**task.bars, **{a: theirs.bars[a] for a in (address,) if not mask and a in theirs.bars}}
+            bars = dict(task.bars)
+            if not mask and address in theirs.bars:
+                bars[address] = theirs.bars[address]
             if side.form_of(side.decoded(task._replace(words={**task.words, address: word}, bars=bars))) != form:
                 return True
         return False

@@ -13,7 +13,6 @@ from anetools.program import Program
 
 Named = tuple[str | None, Path]
 Arrays = dict[str, Array]
-_OPTIONS = ("--input", "--expect")
 
 
 def split(arguments: Sequence[str], names: Sequence[str], option: str) -> list[Named]:
@@ -41,8 +40,8 @@ def read(given: Sequence[Named], names: Sequence[str], option: str) -> dict[str,
                 raise AneError(f"{option} {path}: found no array named for a tensor, expected {expected}")
             elif extra := [each for each in file.members if each not in names]:
                 warnings.warn(f"{path}: no tensor takes {', '.join(extra)}", AneWarning, stacklevel=2)
-        for twice in arrays.keys() & found.keys():
-            raise AneError(f"{option}: found two arrays for {twice}, expected one")
+        if twice := arrays.keys() & found.keys():
+            raise AneError(f"{option}: found two arrays for {min(twice)}, expected one")
         arrays |= found
     return arrays
 
@@ -59,17 +58,22 @@ class Cases:
     """The runs that `--input` and `--expect` ask for: one, or one for each item of a folder or a stack."""
 
     def __init__(self, program: Program, inputs: Sequence[str], references: Sequence[str], stack: bool) -> None:
-        self._names = [[each.name for each in side] for side in (program.inputs, program.outputs)]
-        self._given = list(map(split, (inputs, references), self._names, _OPTIONS))
-        self._folders = {path: _files_in(path) for side in self._given for _, path in side if path.is_dir()}
+        self._input_names = [each.name for each in program.inputs]
+        self._output_names = [each.name for each in program.outputs]
+        self._inputs = split(inputs, self._input_names, "--input")
+        self._references = split(references, self._output_names, "--expect")
+        self._folders = {path: _files_in(path) for _, path in self._inputs + self._references if path.is_dir()}
         self.from_folders = bool(self._folders)
         self._stems = sorted({stem for files in self._folders.values() for stem in files})
         for path, files in self._folders.items():
             if stack or not files:
                 raise AneError(f"{path}: found {'a folder' if stack else 'no array'}, expected a .npy or an .npz")
-            for stem in sorted(set(self._stems).difference(files)):
-                raise AneError(f"{path}: found no {stem}.npy, expected the same names in each folder")
-        self._cases = [] if self._folders else _unstacked(self._read(None)) if stack else [self._read(None)]
+            if missing := set(self._stems).difference(files):
+                raise AneError(f"{path}: found no {min(missing)}.npy, expected the same names in each folder")
+        self._cases: list[Case] = []
+        if not self._folders:
+            case = self._read(None)
+            self._cases = _unstacked(case) if stack else [case]
 
     def __len__(self) -> int:
         return len(self._stems or self._cases)
@@ -80,8 +84,9 @@ class Cases:
     def _read(self, stem: str | None) -> Case:
         """An argument that is a file serves every case."""
         files = {folder: each[stem] for folder, each in self._folders.items() if stem}
-        given = ([(name, files.get(path, path)) for name, path in side] for side in self._given)
-        return Case(stem, *map(read, given, self._names, _OPTIONS))
+        inputs = [(name, files.get(path, path)) for name, path in self._inputs]
+        references = [(name, files.get(path, path)) for name, path in self._references]
+        return Case(stem, read(inputs, self._input_names, "--input"), read(references, self._output_names, "--expect"))
 
 
 def _files_in(folder: Path) -> dict[str, Path]:
@@ -93,5 +98,8 @@ def _unstacked(case: Case) -> list[Case]:
     lengths = {len(array) if array.ndim else 0 for array in (*case.inputs.values(), *case.references.values())}
     if len(lengths) != 1 or 0 in lengths:
         raise AneError(f"--stack: found first axes of {sorted(lengths)}, expected one length, of at least 1")
-    sides = case.inputs, case.references
-    return [Case(str(at), *({name: x[at] for name, x in side.items()} for side in sides)) for at in range(min(lengths))]
+    return [Case(str(at), _item(case.inputs, at), _item(case.references, at)) for at in range(min(lengths))]
+
+
+def _item(arrays: Arrays, at: int) -> Arrays:
+    return {name: array[at] for name, array in arrays.items()}

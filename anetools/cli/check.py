@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from anetools.analysis.checker import ERRORS, WARNINGS, check
+from anetools.analysis.checker import ERRORS, WARNINGS, Finding, check, explaining_broken_links
 from anetools.cli.common import FILE, FINDING, counted, json_option, load, naming, reads_programs, say, say_json
 
 
@@ -25,27 +25,24 @@ def command(program: Path, ignore: tuple[str, ...], as_json: bool) -> None:
     Example:
       ane check model.hwx --ignore kernel-limit
     """
-    loaded = load(program)
+    with explaining_broken_links():
+        loaded = load(program)
     with naming(program):
         every = check(loaded)
     findings = [each for each in every if each.rule not in ignore]
-    errors, ignored = sum(each.severity == "error" for each in findings), len(every) - len(findings)
+    errors = sum(each.severity == "error" for each in findings)
+    warnings, ignored = len(findings) - errors, len(every) - len(findings)
     if as_json:
-        say_json(
-            {
-                "errors": errors,
-                "warnings": len(findings) - errors,
-                "ignored": ignored,
-                "findings": list(map(asdict, findings)),
-            }
-        )
+        say_json({"errors": errors, "warnings": warnings, "ignored": ignored, "findings": list(map(asdict, findings))})
     else:
         for each in findings:
-            where = f"{each.path} ({each.origin})" if each.origin else each.path
-            line = f"{each.severity}: {where}: found {each.found}, expected {each.expected} [{each.rule}]"
-            say(line, "red" if each.severity == "error" else "yellow")
-        say(
-            f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
-            + f", {ignored} ignored" * bool(ignored)
-        )
+            _say_finding(each)
+        totals = f"{counted(errors, 'error')}, {counted(warnings, 'warning')}"
+        say(f"{totals}, {ignored} ignored" if ignored else totals)
     click.get_current_context().exit(FINDING if errors else 0)
+
+
+def _say_finding(finding: Finding) -> None:
+    where = f"{finding.path} ({finding.origin})" if finding.origin else finding.path
+    line = f"{finding.severity}: {where}: found {finding.found}, expected {finding.expected} [{finding.rule}]"
+    say(line, "red" if finding.severity == "error" else "yellow")

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -41,43 +41,43 @@ class DiffReport:
         outputs_differ = any(each.mismatches for each in (self.runs or {}).values())
         return outputs_differ or (bool(self.differences) if self.threshold is None else self.is_over_threshold)
 
+    @property
+    def counts(self) -> dict[str, int]:
+        return {kind: sum(each.kind == kind for each in self.differences) for kind in KINDS}
+
     def as_json(self) -> dict[str, Any]:
-        listed = [
-            {"path": d.path, "class": d.kind, "old": d.old, "new": d.new, "note": d.note} for d in self.differences
-        ]
-        counts = {kind: sum(each.kind == kind for each in self.differences) for kind in KINDS}
-        report = {
+        report: dict[str, Any] = {
             "old": self.old,
             "new": self.new,
-            "equal": not listed,
-            "counts": counts,
+            "equal": not self.differences,
+            "counts": self.counts,
             "ignored": self.ignored,
             "notes": self.notes,
+            "differences": [
+                {"path": each.path, "class": each.kind, "old": each.old, "new": each.new, "note": each.note}
+                for each in self.differences
+            ],
         }
-        extras = {"run": self.runs, "cost": self.costs and {each.name: each for each in self.costs}}
-        return report | {"differences": listed} | {name: value for name, value in extras.items() if value is not None}
+        if self.runs is not None:
+            report["run"] = self.runs
+        if self.costs is not None:
+            report["cost"] = {each.name: each for each in self.costs}
+        return report
 
     def verdict(self) -> str:
-        counts = Counter(each.kind for each in self.differences)
-        text = (
-            counted(len(self.differences), "difference")
-            + ": "
-            + ", ".join(f"{counts[kind]} {kind}" for kind in KINDS if counts[kind])
-        )
-        text = "no differences" if not counts else text if counts["functional"] else f"{text}; no functional difference"
-        return text + f"; {self.ignored} ignored" * bool(self.ignored)
+        counts = self.counts
+        by_class = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+        parts = [f"{counted(len(self.differences), 'difference')}: {by_class}" if by_class else "no differences"]
+        if self.differences and not counts["functional"]:
+            parts.append("no functional difference")
+        if self.ignored:
+            parts.append(f"{self.ignored} ignored")
+        return "; ".join(parts)
 
     def conclusions(self) -> Iterator[tuple[str | None, str]]:
         """Sentences, each with the name from a file that it is about, if any."""
         for name, result in (self.runs or {}).items():
-            size = f"by at most {result.max_abs_error:.4g} ({result.max_ulp} ulp)"
-            differs = f"{result.mismatches} of {result.elements} elements differ, {size}"
-            yield (
-                name,
-                f"{differs}; worst at {list(result.worst[0].position)}"
-                if result.mismatches
-                else "the outputs are equal",
-            )
+            yield name, _run_text(result)
         for each in self.costs or ():
             label = "estimated seconds" if each.name == "seconds" else each.name.replace("_", " ")
             yield None, f"{label}: {each.old:.6g} -> {each.new:.6g} ({each.percent:+.1f}%)"
@@ -86,21 +86,29 @@ class DiffReport:
             yield None, f"the estimated time is {side} the threshold of {self.threshold:+g}%"
 
 
+def _run_text(result: Comparison) -> str:
+    if not result.mismatches:
+        return "the outputs are equal"
+    size = f"by at most {result.max_abs_error:.4g} ({result.max_ulp} ulp)"
+    worst = list(result.worst[0].position)
+    return f"{result.mismatches} of {result.elements} elements differ, {size}; worst at {worst}"
+
+
 def _short(value: str | None) -> str:
-    return "(absent)" if value is None else value if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "..."
+    if value is None:
+        return "(absent)"
+    return value if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "..."
 
 
 def say_text(report: DiffReport, only_counts: bool) -> None:
-    for each in () if only_counts else report.differences:
-        say(
-            f"{each.kind:<10}  {each.path}: {_short(each.old)} -> {_short(each.new)}"
-            + f"  ({each.note})" * bool(each.note),
-            _COLOURS[each.kind],
-        )
-    for area, count in (
-        Counter(each.path.partition(".")[0] for each in report.differences).items() if only_counts else ()
-    ):
-        say(f"{count:>6}  {area}")
+    if only_counts:
+        areas = Counter(each.path.partition(".")[0] for each in report.differences)
+        for area, count in areas.items():
+            say(f"{count:>6}  {area}")
+    else:
+        for each in report.differences:
+            note = f"  ({each.note})" if each.note else ""
+            say(f"{each.kind:<10}  {each.path}: {_short(each.old)} -> {_short(each.new)}{note}", _COLOURS[each.kind])
     for note in report.notes:
         say(f"note: {note}")
     say(report.verdict(), bold=True)
@@ -126,15 +134,27 @@ def say_markdown(report: DiffReport) -> None:
     for each in report.differences[:_MOST_MARKDOWN_ROWS]:
         old, new = ("absent" if value is None else _code(_short(value)) for value in (each.old, each.new))
         say(f"| {each.kind} | {_code(each.path)} | {old} | {new} | {each.note} |")
-    lines = [f"{len(report.differences) - _MOST_MARKDOWN_ROWS} more are not shown"] * (
-        len(report.differences) > _MOST_MARKDOWN_ROWS
-    )
-    lines += [
-        *report.notes,
-        *(text if name is None else f"run: {_code(name, False)}: {text}" for name, text in report.conclusions()),
-    ]
+    hidden = len(report.differences) - _MOST_MARKDOWN_ROWS
+    lines = [f"{hidden} more are not shown"] if hidden > 0 else []
+    lines += report.notes
+    for name, sentence in report.conclusions():
+        lines.append(sentence if name is None else f"run: {_code(name, False)}: {sentence}")
     say()
     for line in lines:
         say(f"- {line}")
     if lines:
         say()
+
+
+def say_folders(reports: Sequence[DiffReport], only_counts: bool, markdown: bool) -> None:
+    """Only the pairs of which there is something to say."""
+    for report in reports:
+        if not (report.differences or report.ignored or report.notes or report.runs or report.costs):
+            continue
+        if markdown:
+            say_markdown(report)
+        else:
+            say(f"{report.old} against {report.new}", bold=True)
+            say_text(report, only_counts)
+    differing = sum(bool(report.differences) for report in reports)
+    say(f"{counted(len(reports), 'program')} compared, {differing} with differences")

@@ -3,7 +3,8 @@ from pathlib import Path
 import click
 
 from anetools.analysis.extraction import extract
-from anetools.cli.common import FILE, is_standard, json_option, load, reads_programs, say_json, say_table
+from anetools.cli.common import FILE, is_standard, json_option, load, naming, reads_programs, say_json, say_table
+from anetools.emulator.task_manager import require_described
 from anetools.errors import AneError
 from anetools.files import ArchiveWriter, Outputs, is_foreign_archive
 
@@ -25,9 +26,12 @@ def command(program: Path, output: Path | None, as_json: bool) -> None:
     loaded = load(program)
     if is_standard(output or program):
         raise AneError("found no name for the .npz, expected one after -o")
-    is_implied, output = output is None, output or program.with_suffix(".weights.npz")
-    if is_implied and is_foreign_archive(output, _MARK):
-        raise AneError(f"{output}: found a file that anetools did not make; to replace it, name it with -o")
+    with naming(program):
+        require_described(loaded)
+    if output is None:
+        output = program.with_suffix(".weights.npz")
+        if is_foreign_archive(output, _MARK):
+            raise AneError(f"{output}: found a file that anetools did not make; to replace it, name it with -o")
     listed = []
     with Outputs() as outputs, ArchiveWriter(outputs.open(output), _MARK) as archive:
         for name, array in extract(loaded):

@@ -12,10 +12,13 @@ from anetools.program import Program, Tensor
 
 
 def _compiler(program: Program) -> str | None:
-    ident = ident_of(program.chip, program.container)
     if program.form != "hwx":
         return None
-    return "anetools" if MAKER in ident else compiler_version(ident) and f"zin_ane_compiler v{compiler_version(ident)}"
+    ident = ident_of(program.chip, program.container)
+    if MAKER in ident:
+        return "anetools"
+    version = compiler_version(ident)
+    return version and f"zin_ane_compiler v{version}"
 
 
 def _tensor(tensor: Tensor) -> dict[str, object]:
@@ -56,28 +59,19 @@ def command(program: Path, as_json: bool) -> None:
         "scratch": loaded.scratch,
     }
     if as_json:
-        say_json(
-            head
-            | {
-                "inputs": list(map(_tensor, loaded.inputs)),
-                "outputs": list(map(_tensor, loaded.outputs)),
-                "tasks": tasks,
-            }
-        )
+        inputs, outputs = list(map(_tensor, loaded.inputs)), list(map(_tensor, loaded.outputs))
+        say_json(head | {"inputs": inputs, "outputs": outputs, "tasks": tasks})
         return
     for name, value in head.items():
-        say(f"{name + ':':<12}{'not recorded' if value is None else value}{' bytes' * isinstance(value, int)}")
+        unit = " bytes" if isinstance(value, int) else ""
+        say(f"{name + ':':<12}{'not recorded' if value is None else value}{unit}")
     say()
+    header = ("inferred" if loaded.form == "raw" else "tensor", "name", "BAR", "dtype", "shape", "strides")
     rows = (("output" if each.is_output else "input", *_tensor(each).values()) for each in loaded.tensors)
-    say_table(
-        ("inferred" if loaded.form == "raw" else "tensor", "name", "BAR", "dtype", "shape", "strides"), rows, right=(2,)
-    )
+    say_table(header, rows, right=(2,))
     say()
-    if not loaded.chip.described:
+    if loaded.chip.described:
+        origin_title = "op" if any(task.origin for task in loaded.tasks) else ""
+        say_table(("task", "does", origin_title), (list(each.values()) for each in tasks), right=(0,))
+    else:
         say(f"The registers of {loaded.generation} are unknown, so its tasks cannot be listed.")
-        return
-    say_table(
-        ("task", "does", "op" * any(each["origin"] for each in tasks)),
-        (list(each.values()) for each in tasks),
-        right=(0,),
-    )

@@ -1,3 +1,5 @@
+from typing import Any
+
 import click
 
 from anetools.analysis.manual import describe, find_registers
@@ -32,21 +34,25 @@ def command(register: str | None, value: str | None, generation: str, as_json: b
     if as_json:
         say_json({"generation": generation, "registers": described})
     elif register is None:
-        rows = (
-            (hex(each["address"]), each["path"], " ".join(field["name"] for field in each["fields"]))
-            for each in described
-        )
-        say_table(("address", "register", "fields"), rows)
+        say_table(("address", "register", "fields"), map(_index_row, described))
     else:
-        columns = ["bits", "name", *["value"] * (word is not None), "kind", "role", "evidence", "default", "values"]
         for at, each in enumerate(described):
             if at:
                 say()
-            say(
-                f"{each['path']} at {each['address']:#x} on {generation}"
-                + ("" if word is None else f" = {word:#010x}"),
-                bold=True,
-            )
-            say_table(columns, ([field[name] for name in columns] for field in each["fields"]), right=(0,))
-            if each.get("unknown_bits"):
-                say(f"unknown bits: {each['unknown_bits']:#x}", "red")
+            _say_register(each, generation)
+
+
+def _index_row(register: dict[str, Any]) -> tuple[str, str, str]:
+    return hex(register["address"]), register["path"], " ".join(field["name"] for field in register["fields"])
+
+
+def _say_register(register: dict[str, Any], generation: str) -> None:
+    title = f"{register['path']} at {register['address']:#x} on {generation}"
+    columns = ["bits", "name", "kind", "role", "evidence", "default", "values"]
+    if "value" in register:
+        title += f" = {register['value']:#010x}"
+        columns.insert(2, "value")
+    say(title, bold=True)
+    say_table(columns, ([field[name] for name in columns] for field in register["fields"]), right=(0,))
+    if register.get("unknown_bits"):
+        say(f"unknown bits: {register['unknown_bits']:#x}", "red")

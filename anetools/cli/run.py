@@ -19,6 +19,7 @@ from anetools.errors import AneError, AneWarning
 from anetools.files import Outputs
 from anetools.listing.tensors import four_axes
 from anetools.operation.inference import with_inferred_tensors
+from anetools.operation.model import Shape
 from anetools.program import Program
 from anetools.text.nodes import Node
 
@@ -30,22 +31,26 @@ def _with_layouts(program: Program, layouts: Sequence[str]) -> Program:
         raise AneError(
             f"--layout: found a program in {program.form} form, which has its own tensors; expected a raw stream"
         )
-    stated = {}
-    for layout in layouts:
-        name, *lists = re.split("[=:]", layout)
-        numbers = [Node(re.split("[, ]+", text.strip("[] ")), ("--layout",)).integers() for text in lists]
-        if not re.fullmatch(r"bar([4-9]|[1-3]\d)", name) or [len(each) for each in numbers] not in (
-            [1],
-            [2],
-            [3],
-            [4],
-            [4, 4],
-        ):
-            raise AneError(
-                f"--layout: found {layout!r}, expected barN=N,C,H,W from bar4 up, and perhaps :four byte strides"
-            )
-        stated[int(name[3:])] = four_axes(numbers[0]), numbers[1] if numbers[1:] else None
-    return with_inferred_tensors(program, stated) if stated else program
+    return with_inferred_tensors(program, dict(map(_layout, layouts))) if layouts else program
+
+
+def _layout(text: str) -> tuple[int, tuple[Shape, Shape | None]]:
+    """The BAR, with its shape and any strides."""
+    name, *lists = re.split("[=:]", text)
+    numbers = [Node(re.split("[, ]+", each.strip("[] ")), ("--layout",)).integers() for each in lists]
+    lengths = [len(each) for each in numbers]
+    has_strides = lengths == [4, 4]
+    is_shape_alone = len(lengths) == 1 and 1 <= lengths[0] <= 4
+    if not re.fullmatch(r"bar([4-9]|[1-3]\d)", name) or not (has_strides or is_shape_alone):
+        raise AneError(f"--layout: found {text!r}, expected barN=N,C,H,W from bar4 up, and perhaps :four byte strides")
+    return int(name.removeprefix("bar")), (four_axes(numbers[0]), numbers[1] if has_strides else None)
+
+
+def _check_output_name(output: Path, names: Sequence[str], is_folder: bool) -> None:
+    holds_all = is_folder or len(names) == 1 or output.suffix.lower() == ".npz"
+    if is_standard(output) or not holds_all:
+        kinds = "a .npy or an .npz" if len(names) == 1 else "an .npz"
+        raise AneError(f"-o: found {str(output)!r}, expected {kinds} for: {', '.join(names)}")
 
 
 def _with_progress(cases: Cases) -> Iterable[Case]:
@@ -140,12 +145,9 @@ def command(
     loaded = load(program)
     with naming(program):
         machine = Machine(_with_layouts(loaded, layouts))
-    cases, names = Cases(machine.program, inputs, expect, stack), [each.name for each in machine.program.outputs]
-    if output and (
-        is_standard(output) or not (cases.from_folders or len(names) == 1 or output.suffix.lower() == ".npz")
-    ):
-        expected = f"{'a .npy or ' * (len(names) == 1)}an .npz for: {', '.join(names)}"
-        raise AneError(f"-o: found {str(output)!r}, expected {expected}")
+    cases = Cases(machine.program, inputs, expect, stack)
+    if output:
+        _check_output_name(output, [each.name for each in machine.program.outputs], cases.from_folders)
 
     with Outputs() as files:
         runner = CaseRunner(

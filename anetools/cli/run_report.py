@@ -9,6 +9,7 @@ from anetools.emulator.machine import Run
 from anetools.operation.grades import grade_of
 
 Report = dict[str, Any]
+_COUNTS = ("inf", "overflows", "dropped", "clamps")
 
 
 def traced_report(each: Traced) -> Report:
@@ -27,30 +28,22 @@ def _say_infinity(each: Report, verb: str) -> None:
     say(f"{verb} task {each['task']}{origin}, stage {stage}, element {list(element)}: {why}", "red")
 
 
+def _trace_row(task: Report) -> list[object]:
+    counts = [task[name] for name in _COUNTS]
+    drift = [f"{value:.3g}" for value in task["drift"] or ()]
+    does = f"{task['summary']}  [{task['origin']}]" if task["origin"] else task["summary"]
+    return [task["task"], _number(task["min"]), _number(task["max"]), *counts, *drift, does]
+
+
 def _say_trace(trace: list[Report]) -> None:
-    has_drift = trace[0]["drift"] is not None
-    counts = ("inf", "overflows", "dropped", "clamps")
-    header = ("task", "min", "max", *counts, *("drift", "relative") * has_drift, "does")
-    rows = (
-        (
-            each["task"],
-            *map(_number, (each["min"], each["max"])),
-            *(each[name] for name in counts),
-            *(f"{value:.3g}" for value in each["drift"] or ()),
-            each["summary"] + f"  [{each['origin']}]" * bool(each["origin"]),
-        )
-        for each in trace
-    )
-    say_table(header, rows, right=range(len(header) - 1))
+    drift = () if trace[0]["drift"] is None else ("drift", "relative")
+    header = ("task", "min", "max", *_COUNTS, *drift, "does")
+    say_table(header, map(_trace_row, trace), right=range(len(header) - 1))
 
 
 def _comparison_text(result: Comparison) -> str:
-    size = f"largest error {result.max_abs_error:.4g}, {result.max_ulp} ulp"
-    return (
-        f"{result.mismatches} of {result.elements} elements differ; {size}"
-        if result.mismatches
-        else f"as expected; {size}"
-    )
+    verdict = f"{result.mismatches} of {result.elements} elements differ" if result.mismatches else "as expected"
+    return f"{verdict}; largest error {result.max_abs_error:.4g}, {result.max_ulp} ulp"
 
 
 def _say_case(report: Report) -> None:
@@ -64,8 +57,9 @@ def _say_case(report: Report) -> None:
         low, high, mean, infinite = (output[field] for field in Statistics._fields)
         line = f"{prefix}{name}: {output['dtype']} {output['shape']}, "
         line += f"min {_number(low)}, max {_number(high)}, mean {_number(mean)}"
-        hint = "; --stop-on inf says why" * (not first)
-        say(line + f", {infinite} inf{hint}" * bool(infinite))
+        if infinite:
+            line += f", {infinite} inf" if first else f", {infinite} inf; --stop-on inf says why"
+        say(line)
     for name, result in report.get("expect", {}).items():
         say(f"{prefix}{name}: {_comparison_text(result)}", "red" if result.mismatches else "green")
         for position, found, expected in result.worst:
@@ -81,7 +75,8 @@ def say_reports(run: Run, reports: list[Report], arithmetic: str, as_json: bool)
     for report in reports:
         _say_case(report)
     weakest = ", ".join(rule for rule, grade in grades.items() if grade and grade is run.grade)
-    say(f"grade: {run.grade}" + f" ({weakest})" * bool(weakest) + "; computed in float64" * (arithmetic == "ideal"))
+    line = f"grade: {run.grade} ({weakest})" if weakest else f"grade: {run.grade}"
+    say(f"{line}; computed in float64" if arithmetic == "ideal" else line)
 
 
 def is_finding(report: Report) -> bool:

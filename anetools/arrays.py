@@ -37,7 +37,15 @@ def chip_array(name: str, values: ArrayLike, dtype: str = "float16") -> Array:
         raise AneError(f"{name}: found {given[array != given][0]}, expected whole numbers that fit {dtype}")
     if misfits:
         warn(f"{name}: {misfits} values overflow float16 and become infinite")
+    if array.size == 1:
+        note_underflow(name, given.item(), array.item())
     return array
+
+
+def note_underflow(name: str, given: float, rounded: float) -> None:
+    """For a single number. Among many weights, a few that vanish are usual."""
+    if given and not rounded:
+        warn(f"{name}: {given:g} is too small for float16 and becomes 0")
 
 
 def squeezed(shape: Sequence[int]) -> list[int]:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from anetools.arrays import Array
 from anetools.emulator.machine import Machine, Run
-from anetools.errors import AneWarning
+from anetools.errors import AneError, AneWarning
 from anetools.program import Program
 
 _machines: WeakKeyDictionary[Program, Machine] = WeakKeyDictionary()
@@ -30,6 +30,8 @@ def run(
 
     `arithmetic="ideal"` computes in float64. An inferred rule gives an AneWarning, or with `strict` an AneError.
     """
+    if not isinstance(program, Program):
+        raise AneError(f"program: found a {type(program).__name__}, expected a Program, such as `load` returns")
     execution = Run(machine_for(program), inputs, arithmetic, strict)
     outputs = execution.finish()
     if message := execution.inferred_warning():

@@ -46,6 +46,10 @@ class Tensor(NamedTuple):
         return prod(self.shape)
 
 
+def tensor_path(tensor: Tensor) -> str:
+    return f"{'outputs' if tensor.is_output else 'inputs'}.{tensor.name}"
+
+
 class Task(NamedTuple):
     """The register writes of one task descriptor."""
 
@@ -107,6 +111,10 @@ class Container(NamedTuple):
     overrides: Mapping[str, Mapping[str, int | bytes]] = {}  # by structure, then field
     patches: tuple[Patch, ...] = ()  # bytes that belong to no structure
     trailer: Bytes = b""
+
+    @property
+    def program_overrides(self) -> Mapping[str, int | bytes]:
+        return self.overrides.get("program", {})
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -66,13 +66,13 @@ def as_program(parsed: Program | Listing) -> Program:
     return binary.read(binary.write(program).tobytes()) if program.container.patches else program
 
 
-def load(source: StrPath | bytes, *, allow_dirs: Iterable[StrPath] = ()) -> Program:
+def load(source: StrPath | bytes, *, allow_dirs: StrPath | Iterable[StrPath] = ()) -> Program:
     """Read an .hwx, a .ane, a raw task stream or YAML, told from the content.
 
     `source` is a path, or the file's bytes. YAML may name arrays inside its own folder (for bytes, the
     current one) and inside `allow_dirs`.
     """
-    allowed = [Path(each) for each in allow_dirs]
+    allowed = [Path(allow_dirs)] if isinstance(allow_dirs, str | PathLike) else list(map(Path, allow_dirs))
     if isinstance(source, bytes):
         return as_program(parse(source, Path(), allowed))
     with naming(source):

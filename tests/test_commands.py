@@ -83,6 +83,58 @@ def test_expect_and_its_tolerances(ane):
     ane("run", program, "--input", X, "--expect", "nan.npy", "--ulp", 10**6, status=1)
 
 
+@pytest.mark.parametrize(
+    ("x", "reference", "options", "status"),
+    [
+        (60000, 120000, "", 0),  # both are infinite in fp16
+        (60000, 65504, "--ulp 1", 1),
+        (32752, np.inf, "--ulp 1", 1),
+        (60000, 120000, "--arithmetic ideal", 0),
+        (60000, 9e9, "--arithmetic ideal", 1),
+    ],
+)
+def test_expect_at_the_end_of_the_range(ane, x, reference, options, status):
+    program = saved("double.hwx", [(1,)], lambda net, a: net.add(a, a))
+    np.save("x.npy", [x])
+    np.save("y.npy", [reference])
+    ane("run", program, "--input", "x.npy", "--expect", "y.npy", *options.split(), status=status)
+
+
+def test_two_files_for_one_case_are_refused(ane):
+    os.mkdir("in")
+    np.save("in/a.npy", np.zeros(77))
+    np.savez("in/a.npz", x=np.zeros(77))
+    assert "found a.npy and a.npz" in ane("run", TANH, "--input", "in", status=2).stderr
+
+
+def test_the_library_takes_one_string_for_a_list_of_them(tmp_path):
+    np.save(tmp_path / "w.npy", np.ones(4))
+    text = f"inputs: {{x: [4]}}\noutputs: [y]\ntasks: [{{op: mul, inputs: [x, {tmp_path}/w.npy], output: y}}]".encode()
+    with pytest.raises(anetools.AneError, match="expected a path inside"):
+        anetools.load(text, allow_dirs=str(tmp_path / "other"))
+    program = anetools.load(text, allow_dirs=str(tmp_path))
+    assert {each.kind for each in anetools.diff(program, anetools.load(TANH), only="functional")} == {"functional"}
+    assert anetools.check(program, ignore="slice-gain") == []
+
+
+@pytest.mark.parametrize(("inputs", "message"), [(np.zeros(77), "a mapping"), ({"x": [[1], [1, 2]]}, "different")])
+def test_the_library_explains_wrong_arguments(inputs, message):
+    with pytest.raises(anetools.AneError, match=message):
+        anetools.run(anetools.load(TANH), inputs)
+    with pytest.raises(anetools.AneError, match="expected a Program"):
+        anetools.run(TANH, inputs)
+
+
+def test_converting_a_raw_stream_names_what_was_inferred(ane):
+    program = saved("p.bin", [(4, 8)], lambda net, a: net.slice(a, "h", 0, 2), format="raw")
+    assert "bar5 [1, 1, 2, 8]" in ane("asm", program, "--format", "hwx").stderr
+
+
+def test_check_finds_a_tensor_of_another_type_than_its_dma(ane):
+    ane("asm", TANH, "--set", "inputs.x.dtype=int8", "--set", "inputs.x.strides=[192, 192, 192, 1]", "-o", "p.hwx")
+    assert "expected int8, as x has" in ane("check", "p.hwx", status=1).stdout
+
+
 def test_trace_dump_and_stop_on_inf(ane):
     program = saved("sum.hwx", [(1, 33)], lambda net, a: net.activation(net.linear(a, np.ones((1, 33))), "tanh"))
     np.save("x.npy", np.full(33, 1000))

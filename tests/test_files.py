@@ -55,7 +55,28 @@ def test_a_full_device(ane, before):
     assert "/dev/full: cannot write: No space" in ane("disasm", "a.hwx", "-o", "/dev/full", status=2).stderr
     with open("/dev/full", "w") as full:
         result = command("disasm", "a.hwx", stdout=full)
-    assert (result.returncode, result.stderr) == (2, "error: standard output: No space left on device\n")
+        assert (result.returncode, result.stderr) == (2, "error: standard output: No space left on device\n")
+        assert command("--help", stdout=full).stderr == result.stderr
+        assert command("disasm", "absent.hwx", stderr=full).returncode == 2
+
+
+def test_streams_that_the_shell_closed(before):
+    result = command("disasm", "a.hwx", preexec_fn=lambda: os.close(1))
+    assert (result.returncode, result.stderr) == (2, "error: standard output: Bad file descriptor\n")
+    assert command("asm", "p.yaml", preexec_fn=lambda: os.close(1)).returncode == 0
+    result = command("check", "-", preexec_fn=lambda: os.close(0))
+    assert result.returncode == 2 and result.stderr.startswith("error: standard input")
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_while_writing(before, name):
+    script = (
+        "import signal, anetools.cli, anetools.files as files;"
+        f"files.ArchiveWriter.add = lambda *_: signal.raise_signal(signal.{name});"
+        f"signal.signal(signal.{name}, signal.SIG_DFL); anetools.cli.main()"
+    )
+    assert subprocess.run([sys.executable, "-c", script, "disasm", "b.hwx", "-o", "p.yaml"]).returncode == 130
+    assert contents() == before
 
 
 def test_ctrl_c_while_writing(ane, before, monkeypatch):

@@ -237,6 +237,12 @@ def test_a_table_is_exact_only_where_the_device_results_reach():
         assert str(started(made, x).grade) == grade
 
 
+def test_a_clamp_is_only_approximate():
+    net = anetools.Builder()
+    net.output("y", net.activation(net.input("x", SHAPE), "relu6"))
+    assert str(started(net.build(), x).grade) == "approximate"
+
+
 def test_the_manual_lists_every_rule_with_its_grades():
     rows = re.findall(r"^\| `([a-z0-9-]+)` \| (.*) \| (\w+) \| (.*) \|$", (ROOT / "docs/emulator.md").read_text(), re.M)
     later = [by_name(name) for name in KNOWN if name != "h13"]

@@ -144,6 +144,11 @@ def test_format_ane_gives_a_driver_file(ane, tmp_path):
     ("keys", "path", "message"),
     [
         ("op: convv, input: x", ".op", "did you mean 'conv'"),
+        ("op: relu, input: x", ".op", "expected `op: activation` with `function: relu`"),
+        ("op: mul, input: x, scalar: 2", "", "as in `inputs: [x, 2]`"),
+        ("op: layer_norm, input: x, epsilon: -1", "", "epsilon: found -1, expected 0 or more"),
+        ("op: activation, input: x, function: leaky_relu, slope: 1e6", "", "slope: found 1e+06, expected a number"),
+        ("op: activation, input: x, function: clamp, max: 1e6", "", "clamp: found 1e+06, expected a number"),
         ("op: conv, input: x", "", "found no 'weights'"),
         ("op: conv, input: x, weights: ~", "", "found no 'weights'"),
         ("op: conv, input: x, weights: [[1]], strid: 2", ".strid", "did you mean 'stride'"),
@@ -186,7 +191,23 @@ def test_a_mistake_has_its_file_line_and_path(keys, path, message, ane, tmp_path
     assert f"bad.yaml: line 4: tasks[0]{path}: " in error and message in error
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "op: mul, inputs: [x, 1e-12]",
+        "op: layer_norm, input: x, epsilon: 1e-12",
+        "op: linear, input: x, weights: 1, scale: 1e-12",
+        "op: activation, input: x, function: leaky_relu, slope: 1e-12",
+    ],
+)
+def test_a_number_that_vanishes_in_fp16_is_noted(keys):
+    with pytest.warns(anetools.AneWarning, match="line 4.*1e-12 is too small for float16"):
+        program(f"{{output: y, {keys}}}")
+
+
 def test_names_are_written_once_and_every_output_is():
+    with pytest.raises(anetools.AneError, match="'y', which already has a value"):
+        program("{op: add, inputs: [x, y], output: y}", outputs="{y: [4]}")
     with pytest.raises(anetools.AneError, match="'x', which already has a value"):
         program("{op: add, inputs: [x, 1], output: x}")
     with pytest.raises(anetools.AneError, match="line 2.*no op writes this output"):

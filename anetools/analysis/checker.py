@@ -28,7 +28,7 @@ ERRORS = {
     "zero-format": "A DMA's format word has an interleave of 0",
     "zero-tile": "An NE task's tile height is 0",
     "shape-mismatch": "The output's dimensions do not follow from the input's",
-    "format-mismatch": "A DMA's element type differs from the task's",
+    "format-mismatch": "A DMA's element type differs from the task's or the tensor's",
     "dma-disabled": "A DMA's enable or selector disagrees with the L2 type",
     "unmapped-bar": "A DMA names a BAR that has no buffer",
     "out-of-bounds": "A DMA passes the end of a tensor, of scratch, of the constants or of L2",
@@ -99,7 +99,7 @@ def _finding(program: Program, fault: Fault) -> Finding:
 
 def check(program: Program, *, ignore: Iterable[str] = ()) -> list[Finding]:
     """Every finding, in task order, other than those of the rules to ignore. An empty list means clean."""
-    ignored = set(ignore)
+    ignored = {ignore} if isinstance(ignore, str) else set(ignore)
     if unknown := ignored.difference(ERRORS, WARNINGS):
         raise AneError(f"rule: {one_of(min(unknown), [*ERRORS, *WARNINGS])}")
     require_described(program)

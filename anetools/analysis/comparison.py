@@ -75,7 +75,10 @@ def _errors(found: Array, expected: Array, tolerance: Tolerance) -> tuple[Array,
     steps = np.abs(_ordinals(found, found.dtype) - _ordinals(expected, found.dtype))
     passes = (error == 0) | (np.isfinite(error) & (error <= tolerance.atol + tolerance.rtol * np.abs(expected)))
     if tolerance.ulp is not None:
-        passes |= (steps <= tolerance.ulp) & ~np.isnan(expected)
+        # Steps end at the largest number: infinity is not its neighbour, and float64 has none beyond it.
+        is_beyond = np.isinf(expected.astype(np.float16)) & (found.dtype.kind == "f")
+        is_countable = np.where(np.isinf(found), is_beyond, ~is_beyond & ~np.isinf(found.astype(np.float16)))
+        passes |= (steps <= tolerance.ulp) & ~np.isnan(expected) & is_countable
     return error, steps, passes
 
 

@@ -46,6 +46,6 @@ def _matcher(pattern: str) -> Callable[[Difference], bool]:
 
 def filtered(differences: Iterable[Difference], ignore: Iterable[str], only: Iterable[str]) -> list[Difference]:
     """Each filter is a class or a glob over paths."""
-    ignored, wanted = list(map(_matcher, ignore)), list(map(_matcher, only))
+    ignored, wanted = (list(map(_matcher, [each] if isinstance(each, str) else each)) for each in (ignore, only))
     kept = [each for each in differences if not any(matches(each) for matches in ignored)]
     return [each for each in kept if any(matches(each) for matches in wanted)] if wanted else kept

@@ -6,7 +6,7 @@ from hashlib import sha256
 from itertools import zip_longest
 
 from anetools.analysis.difference import Difference, changed
-from anetools.program import Program, Tensor, align
+from anetools.program import Program, Tensor, align, tensor_path
 from anetools.specs.hwx import PAGE
 from anetools.text.container import container_fields
 from anetools.text.tensors import tensor_fields
@@ -39,12 +39,12 @@ def _scratch(program: Program, unit: int) -> dict[str, str]:
 
 
 def _task_count(program: Program) -> dict[str, object]:
-    return {"task_count": program.container.overrides.get("program", {}).get("task_count")}
+    return {"task_count": program.container.program_overrides.get("task_count")}
 
 
 def _tensors(old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Iterator[Difference]:
-    before = {_path(each): each for each in old}
-    after = {_path(each): each for each in new}
+    before = {tensor_path(each): each for each in old}
+    after = {tensor_path(each): each for each in new}
     for path in sorted({**before, **after}, key=lambda path: not path.startswith("outputs")):
         if path not in after:
             yield Difference(path, "functional", str(list(before[path].shape)), None, "removed")
@@ -53,10 +53,6 @@ def _tensors(old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Iterator[Diffe
         else:
             for each in changed(f"{path}.", "functional", _tensor(before[path]), _tensor(after[path])):
                 yield replace(each, kind="binding") if each.path.endswith(".bar") else each
-
-
-def _path(tensor: Tensor) -> str:
-    return f"{'outputs' if tensor.is_output else 'inputs'}.{tensor.name}"
 
 
 def _tensor(tensor: Tensor) -> dict[str, object]:

@@ -9,12 +9,12 @@ from anetools.emulator.arithmetic import widen
 from anetools.operation.buffers import Buffer
 from anetools.operation.decode import SHAPE
 from anetools.operation.faults import Fault
-from anetools.operation.model import CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, View
+from anetools.operation.model import CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, Planar, View
 from anetools.operation.neural import OUTPUTS
 from anetools.operation.packing import Coefficients
 from anetools.operation.ports import FIRST, PORTS, Port
 from anetools.operation.window import POSITIONS, SIZE
-from anetools.program import ROW_ALIGNMENT, Program, Task, Tensor, align
+from anetools.program import ROW_ALIGNMENT, Program, Task, Tensor, align, tensor_path
 from anetools.specs import driver
 from anetools.specs.generations import Generation
 
@@ -31,7 +31,7 @@ def program_faults(program: Program) -> Iterator[Fault]:
     if program.form == "ane":
         yield from _driver_output_bars(program)
     for tensor in program.tensors:
-        path = f"{'outputs' if tensor.is_output else 'inputs'}.{tensor.name}"
+        path = tensor_path(tensor)
         if program.chip.traits.linked and tensor.bar >= driver.BARS:
             yield Fault("bar-slots", f"{path}.bar", str(tensor.bar), f"under {driver.BARS}")
         for extent, stride in zip(tensor.shape[:3], tensor.strides, strict=False):
@@ -69,6 +69,7 @@ def task_faults(program: Program, index: int, operation: Operation, buffers: Map
         tensor = buffers[view.space].tensor if view.space in buffers else None
         if tensor and program.form != "raw":
             yield from _row_stride(PORTS[name], view, tensor)
+            yield from _element_type(program.chip.path(PORTS[name].dtype), view, tensor, engine)
         channels_overlap = view.shape[CHANNEL] > 1 and 0 < view.strides[CHANNEL] < view.row_bytes
         if view.space == L2 and name != "result" and channels_overlap:
             yield _l2_stride(PORTS[name], view.strides[CHANNEL], view.row_bytes)
@@ -98,6 +99,13 @@ def _h13_faults(program: Program, task: Task, operation: Operation, engine: Neur
 
 def _l2_stride(port: Port, stride: int, row: int) -> Fault:
     return Fault("l2-stride", port.l2_strides[CHANNEL], str(stride), f"at least the row's {align(row, 16)} bytes")
+
+
+def _element_type(path: str, view: View, tensor: Tensor, engine: Neural | Planar) -> Iterator[Fault]:
+    """A copy may move signed bytes as unsigned ones."""
+    is_copy = isinstance(engine, Neural) and engine.mode == "copy"
+    if view.dtype != tensor.dtype and not (is_copy and {view.dtype, tensor.dtype} == {"int8", "uint8"}):
+        yield Fault("format-mismatch", path, view.dtype, f"{tensor.dtype}, as {tensor.name} has")
 
 
 def _row_stride(port: Port, view: View, tensor: Tensor) -> Iterator[Fault]:

@@ -2,14 +2,17 @@
 
 import gc
 import os
-import signal
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from typing import Any, TextIO
 
 import click
+from click.exceptions import Exit
 
+from anetools._interrupts import treat_stops_as_ctrl_c
 from anetools._version import VERSION
 from anetools.errors import AneError, AneWarning, printable
 
@@ -18,13 +21,50 @@ _COMMANDS = ("disasm", "asm", "run", "diff", "check", "info", "cost", "plot", "e
 _TROUBLE, _INTERRUPTED, _CLOSED_PIPE = 2, 130, 141
 
 
-def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    click.echo(f"warning: {printable(str(message))}", err=True)
-
-
-def _discard_output() -> None:
+def _discard(stream: TextIO) -> None:
     """So that Python's own flush at exit does not fail again."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _complain(kind: str, problem: object) -> None:
+    try:
+        click.echo(f"{kind}: {printable(str(problem))}", err=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+@contextmanager
+def _reporting_failures() -> Iterator[None]:
+    """Status 1 means a finding, so no failure may leave through click's or Python's own handling."""
+    try:
+        with warnings.catch_warnings(action="default", category=AneWarning):
+            warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
+            try:
+                yield
+            finally:
+                sys.stdout.flush()
+        return
+    except (click.UsageError, Exit):
+        raise
+    except BrokenPipeError:
+        _discard(sys.stdout)
+        raise Exit(_CLOSED_PIPE) from None
+    except KeyboardInterrupt:
+        raise Exit(_INTERRUPTED) from None
+    except AneError as error:
+        problem = str(error)
+    except OSError as error:
+        problem = f"{error.filename or 'standard output'}: {error.strerror or error}"
+        if not error.filename:
+            _discard(sys.stdout)
+    except MemoryError:
+        problem = "out of memory"
+    except Exception as error:
+        if os.environ.get("ANE_DEBUG"):
+            raise
+        problem = f"internal error: {error!r}; please report it, with the traceback that ANE_DEBUG=1 prints"
+    _complain("error", problem)
+    raise Exit(_TROUBLE)
 
 
 class _Group(click.Group):
@@ -34,36 +74,13 @@ class _Group(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _reporting_failures():  # --help prints from here
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        """Status 1 means a finding, so no failure may leave through click's or Python's own handling."""
-        try:
-            with warnings.catch_warnings(action="default", category=AneWarning):
-                warnings.showwarning = _show_warning
-                try:
-                    return super().invoke(ctx)
-                finally:
-                    sys.stdout.flush()
-        except (click.UsageError, click.exceptions.Exit):
-            raise
-        except BrokenPipeError:
-            _discard_output()
-            ctx.exit(_CLOSED_PIPE)
-        except KeyboardInterrupt:
-            ctx.exit(_INTERRUPTED)
-        except AneError as error:
-            problem = str(error)
-        except OSError as error:
-            problem = f"{error.filename or 'standard output'}: {error.strerror or error}"
-            if not error.filename:
-                _discard_output()
-        except MemoryError:
-            problem = "out of memory"
-        except Exception as error:
-            if os.environ.get("ANE_DEBUG"):
-                raise
-            problem = f"internal error: {error!r}; please report it, with the traceback that ANE_DEBUG=1 prints"
-        click.echo(f"error: {printable(problem)}", err=True)
-        ctx.exit(_TROUBLE)
+        with _reporting_failures():
+            return super().invoke(ctx)
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -82,7 +99,10 @@ def ane() -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
+    treat_stops_as_ctrl_c()
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the shell: it reads as empty, and writing fails
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDONLY), mode))
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
     # A command makes many objects and few cycles. The collector's passes, the last one at exit above all, would

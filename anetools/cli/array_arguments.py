@@ -90,8 +90,12 @@ class Cases:
 
 
 def _files_in(folder: Path) -> dict[str, Path]:
-    arrays = (each for each in folder.iterdir() if each.suffix.lower() in (".npy", ".npz"))
-    return {each.stem: each for each in arrays if not each.name.startswith(".")}
+    files: dict[str, Path] = {}
+    for each in sorted(folder.iterdir()):
+        is_array = each.suffix.lower() in (".npy", ".npz") and not each.name.startswith(".")
+        if is_array and files.setdefault(each.stem, each) != each:
+            raise AneError(f"{folder}: found {files[each.stem].name} and {each.name}, expected one file for each case")
+    return files
 
 
 def _unstacked(case: Case) -> list[Case]:

@@ -34,13 +34,18 @@ def _shape_hint(shape: tuple[int, ...], tensor: Tensor, is_inferred: bool) -> st
 
 def bind_inputs(program: Program, arrays: Mapping[str, ArrayLike]) -> dict[Tensor, Array]:
     tensors = {tensor.name: tensor for tensor in program.inputs}
+    if not isinstance(arrays, Mapping):
+        raise AneError(f"inputs: found a {type(arrays).__name__}, expected a mapping with: {', '.join(tensors)}")
     for name in arrays.keys() - tensors.keys():
         raise AneError(f"inputs: {one_of(str(name), tensors)}")
     if missing := [f"{name} {list(tensor.shape)}" for name, tensor in tensors.items() if name not in arrays]:
         raise AneError(f"inputs: found no array for {', '.join(missing)}")
     bound = {}
     for name, tensor in tensors.items():
-        array = np.asarray(arrays[name])
+        try:
+            array = np.asarray(arrays[name])
+        except ValueError:
+            raise AneError(f"input {name}: found rows of different lengths, expected shape {tensor.shape}") from None
         if not fits(array.shape, tensor, program.form == "raw"):
             hint = _shape_hint(array.shape, tensor, program.form == "raw")
             raise AneError(f"input {name}: found shape {array.shape}, expected {tensor.shape}{hint}")

@@ -17,7 +17,7 @@ _LINKS = {
 
 
 def _stated(program: Program, name: str, rule: int) -> int:
-    value = program.container.overrides.get("program", {}).get(name, rule)
+    value = program.container.program_overrides.get(name, rule)
     return value if isinstance(value, int) else rule
 
 

@@ -1,14 +1,12 @@
 """Writing that leaves earlier files whole after a failure, a full disk or Ctrl-C."""
 
 import os
-import signal
 import stat
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from anetools._interrupts import uninterrupted
 from anetools.errors import AneError
 
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
@@ -17,25 +15,6 @@ _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 def is_replaceable(path: Path) -> bool:
     """A device, a pipe or an open descriptor is not: it is written in place."""
     return not str(path).startswith(_DESCRIPTORS) and (path.is_file() or not path.exists())
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back for a moment."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    caught: list[int] = []
-    previous = {
-        each: signal.signal(each, lambda number, _: caught.append(number)) for each in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-        for pending in caught:
-            signal.raise_signal(pending)
 
 
 class Outputs:
@@ -69,13 +48,13 @@ class Outputs:
         try:
             self.close()
             if error is None:
-                with _uninterrupted():
+                with uninterrupted():
                     for temporary, target in self._renames:
                         temporary.replace(target)
         except OSError as failure:
             error = error or failure
         finally:
-            with _uninterrupted():
+            with uninterrupted():
                 for temporary, _ in self._renames:
                     with suppress(OSError):  # renamed, or never made
                         temporary.unlink()

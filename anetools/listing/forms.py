@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from anetools.binary.driver import slots
-from anetools.errors import AneError, one_of
+from anetools.errors import AneError, one_of, warn
 from anetools.listing.link import EMPTY_CONSTANTS
 from anetools.operation.inference import with_inferred_tensors
 from anetools.operation.neural import KERNEL_BAR, KERNEL_BAR_ENABLE
@@ -23,8 +23,10 @@ def in_form(program: Program, form: str) -> Program:
         return program
     if program.generation != "h13":
         raise AneError(f"format: found {form}, which holds only h13, expected hwx for {program.generation}")
-    program = with_inferred_tensors(program)
-    count = program.container.overrides.get("program", {}).get("task_count")
+    stated, program = program.tensors, with_inferred_tensors(program)
+    if guessed := [f"{each.name} {list(each.shape)}" for each in program.tensors if each not in stated]:
+        warn(f"a raw stream has no tensors, so these are inferred from its tasks: {', '.join(guessed)}")
+    count = program.container.program_overrides.get("task_count")
     container = Container(overrides={} if count is None or form == "raw" else {"program": {"task_count": count}})
     constants, moves = _on_one_bar(program.constants)
     tensors = program.tensors

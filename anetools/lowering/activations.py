@@ -9,10 +9,10 @@ from math import inf, isfinite, log, log2
 
 from numpy.typing import ArrayLike
 
-from anetools.arrays import chip_array
+from anetools.arrays import chip_array, note_underflow
 from anetools.errors import AneError, one_of
 from anetools.operation.packing import bits_of
-from anetools.operation.table import Table, half, half_bits
+from anetools.operation.table import ONLY_LINES, Table, half, half_bits
 from anetools.specs.coefficients import ENTRIES, INDEX_MODE, SYMMETRY
 
 # The bounds and their results; the 33 entries; the two outer lines; the index scale; the control word.
@@ -54,7 +54,6 @@ _WORDS = {
         b62a b5b3 b53e b4cb b45a b3d8 b2ff b22a b159 b08b af83 adf6 ac6f a9dd a5d1 0000
         0000 0000 0000 0000 0006 00c9""",
 }
-_ONLY_LINES = 64  # an index scale that shrinks the entries to the point 0
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,8 @@ class Activation:
     @classmethod
     def leaky_relu(cls, slope: float = 0.01) -> "Activation":
         """x, times `slope` where it is negative."""
+        _require_half("slope", slope)
+        note_underflow("slope", slope, half(half_bits(slope)))
         return cls(_lines((-inf, inf), (-inf * slope if slope else 0, inf), 0, slope))
 
     @classmethod
@@ -75,6 +76,8 @@ class Activation:
         """x, held between two bounds."""
         if not low < high:
             raise AneError(f"clamp: found the bounds {low} and {high}, expected the lower one first")
+        for bound in filter(isfinite, (low, high)):
+            _require_half("clamp", bound)
         return cls(_lines((low, high), (low, high), min(max(0, low), high), 1))
 
     @classmethod
@@ -96,9 +99,14 @@ class Activation:
         return cls(Table(half_bits(low), half_bits(high), first, last, words, 0, first, 0, last, int(scale), control))
 
 
+def _require_half(name: str, number: float) -> None:
+    if not isfinite(half(half_bits(number))):
+        raise AneError(f"{name}: found {number:g}, expected a number within fp16's range")
+
+
 def _lines(bounds: tuple[float, float], results: tuple[float, float], at_zero: float, left_slope: float) -> Table:
     x_low, x_high, y_low, y_high, entry, left, right = map(half_bits, (*bounds, *results, at_zero, left_slope, 1))
-    return Table(x_low, x_high, y_low, y_high, (entry,) * ENTRIES, left, 0, right, 0, _ONLY_LINES, INDEX_MODE.put(0, 1))
+    return Table(x_low, x_high, y_low, y_high, (entry,) * ENTRIES, left, 0, right, 0, ONLY_LINES, INDEX_MODE.put(0, 1))
 
 
 def _table(name: str) -> Table:

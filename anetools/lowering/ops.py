@@ -235,6 +235,8 @@ class Ops:
         gain = None if weights is None else filters.shaped("weights", weights, shape)
         offset = None if bias is None else filters.shaped("bias", bias, shape)
         epsilon = filters.chip_number("epsilon", epsilon)
+        if epsilon < 0:
+            raise AneError(f"epsilon: found {epsilon:g}, expected 0 or more")
         with self._work.op("layer_norm", x.shape) as (y, target):
             reduction.layer_norm(self._graph, source, over, epsilon, gain, offset, target)
         return y

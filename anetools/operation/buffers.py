@@ -39,7 +39,7 @@ def buffers_of(program: Program) -> dict[int, Buffer]:
         buffers[tensor.bar] = Buffer(tensor.name, tensor.size, "output" if tensor.is_output else "input", tensor)
     # A BAR that the file points somewhere else than the rule has no buffer that we know of.
     spacing = hwx.BAR_SPACING[hwx.LINKED_PROGRAM if program.chip.traits.linked else hwx.SIZED_PROGRAM]
-    moved = program.container.overrides.get("program", {})
+    moved = program.container.program_overrides
     return {bar: buffer for bar, buffer in buffers.items() if f"bars_{bar * spacing}" not in moved}
 
 

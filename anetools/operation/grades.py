@@ -10,7 +10,7 @@ import numpy as np
 from anetools.operation.layout import Layout
 from anetools.operation.model import CHAIN, CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, Planar, swapped
 from anetools.operation.packing import Coefficients
-from anetools.operation.table import Table, half
+from anetools.operation.table import ONLY_LINES, Table, half
 from anetools.specs.generations import SCRATCH_BAR, Generation
 
 
@@ -35,8 +35,8 @@ RULES = {
     "runtime-weights": Rule(EXACT, "A tensor as weights, one row a core"),
     "copy": Rule(EXACT, "Copies, slices and concatenation"),
     "transpose": Rule(EXACT, "Transposed operands and results"),
-    "relu": Rule(EXACT, "ReLU in the NE, and on source 2"),
-    "table": Rule(EXACT, "Centred tables and odd tables from zero: sigmoid, tanh, gelu, silu, clamps"),
+    "relu": Rule(EXACT, "ReLU in the NE"),
+    "table": Rule(EXACT, "Centred tables and odd tables from zero: sigmoid, tanh, gelu, silu"),
     "add": Rule(EXACT, "Elementwise addition"),
     "subtract": Rule(EXACT, "Elementwise subtraction"),
     "multiply": Rule(EXACT, "Elementwise multiplication"),
@@ -45,6 +45,7 @@ RULES = {
     "stride": Rule(APPROXIMATE, "Stride 2 with even padding"),
     "groups": Rule(APPROXIMATE, "Groups and depthwise filters"),
     "sparse": Rule(APPROXIMATE, "Sparse fp16 weights in blocks of 1, 2, 4, 8, 16 or 32 lanes"),
+    "second-relu": Rule(APPROXIMATE, "ReLU on source 2"),
     "abs": Rule(APPROXIMATE, "Absolute value"),
     "column-broadcast": Rule(APPROXIMATE, "Broadcast of one column"),
     "channel-broadcast": Rule(APPROXIMATE, "Broadcast of one channel"),
@@ -55,7 +56,7 @@ RULES = {
     "post-scale": Rule(APPROXIMATE, "One scale for all channels"),
     "unity-sum": Rule(APPROXIMATE, "Sums over channels without weights"),
     "ne-max": Rule(APPROXIMATE, "Maximum over channels"),
-    "table-mode": Rule(APPROXIMATE, "The other table modes: exp, log, roots, reciprocal, floor"),
+    "table-mode": Rule(APPROXIMATE, "The other table modes: exp, log, roots, reciprocal, floor, clamps"),
     "fused-table": Rule(APPROXIMATE, "A table after a sum"),
     "two-phases": Rule(APPROXIMATE, "Two output columns for each position under stride 2"),
     "pe-constants": Rule(APPROXIMATE, "The PE's scale, pre-scale or bias"),
@@ -176,7 +177,7 @@ def _neural(chip: Generation, operation: Operation, engine: Neural, coefficients
 def _is_measured(table: Table) -> bool:
     if (table.index_mode, table.symmetry) == ("from_zero", "odd"):  # but not its line past the last entry
         return half(table.x_high) * 2.0**table.index_scale < len(table.entries)
-    return (table.index_mode, table.symmetry) == ("centred", "none")
+    return (table.index_mode, table.symmetry) == ("centred", "none") and table.index_scale != ONLY_LINES
 
 
 def _layout(layout: Layout, coefficients: Coefficients, groups: int, is_h13: bool) -> Iterator[str]:
@@ -215,7 +216,7 @@ def _planar(operation: Operation, engine: Planar) -> Iterator[str]:
     yield {"mul": "multiply", "max": "extreme", "min": "extreme", "sum_sqr": "sum-square"}.get(engine.op, "add")
     yield from _when(
         subtract=engine.second == "negated_src2" or engine.pre_scale == -1,
-        relu=any(source.relu for source in operation.sources[1:]),
+        second_relu=any(source.relu for source in operation.sources[1:]),
         abs=engine.absolute,
         pe_constants=engine.bias or engine.scale != 1 or abs(engine.pre_scale) != 1,
         mixed_constants=scaled_bias or scaled_gain or (engine.absolute and (engine.negate or not is_bare_abs)),

@@ -12,7 +12,7 @@ CONTROL_FIELDS = (INDEX_MODE, SYMMETRY, CONTROL_SPARE)
 
 # The only index scale that each of the exponent-splitting modes is known to work with.
 _FIXED_SCALES = {"sqrt": 4, "rsqrt": 4, "reciprocal": 6, "log2": 6, "exp2": 5}
-_LARGEST_SCALE = 64
+ONLY_LINES = 64  # the largest index scale, which shrinks the entries to the point 0
 
 
 def half(bits: int) -> float:
@@ -76,8 +76,8 @@ def table_fault(table: Table) -> Fault | None:
         return fault("symmetry", SYMMETRY.get(table.control), "none (0), odd (3) or positive (6)")
     if mode in ("fraction", "integer_part") and table.symmetry != "odd":
         return fault("symmetry", table.symmetry, f"odd in index mode {mode}")
-    if table.index_scale > _LARGEST_SCALE:
-        return fault("index_scale", table.index_scale, f"at most {_LARGEST_SCALE}")
+    if table.index_scale > ONLY_LINES:
+        return fault("index_scale", table.index_scale, f"at most {ONLY_LINES}")
     if table.index_scale != _FIXED_SCALES.get(mode, table.index_scale):
         return fault("index_scale", table.index_scale, f"{_FIXED_SCALES[mode]} in index mode {mode}")
     if mode in _FIXED_SCALES and mode != "exp2" and table.symmetry == "none" and half(table.x_low) < 0:

@@ -15,7 +15,7 @@ from anetools.operation.packing import Coefficients
 from anetools.operation.ports import RESULT_TYPE, SOURCE_TYPE
 from anetools.operation.table import table_fault
 from anetools.operation.workload import work_of, working_memory
-from anetools.program import Bytes, Program
+from anetools.program import Bytes, Program, tensor_path
 from anetools.specs.coefficients import TABLE_SIZE
 
 
@@ -72,9 +72,9 @@ class Examination:
     def _static_faults(self) -> Iterator[Fault]:
         for tensor in self.program.tensors:
             if not is_addressable(tensor):
-                path = f"{'outputs' if tensor.is_output else 'inputs'}.{tensor.name}"
                 found = f"{tensor.dtype} {list(tensor.shape)} with strides {list(tensor.strides)}"
-                yield Fault("tensor-layout", path, found, "float16, int8 or uint8 in contiguous rows inside its buffer")
+                expected = "float16, int8 or uint8 in contiguous rows inside its buffer"
+                yield Fault("tensor-layout", tensor_path(tensor), found, expected)
         for index, operation in enumerate(self.decoded):
             if isinstance(operation, Fault):
                 yield operation

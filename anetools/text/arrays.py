@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from anetools._limits import enforce
-from anetools.arrays import Array, chip_array
+from anetools.arrays import Array, chip_array, note_underflow
 from anetools.errors import AneError
 from anetools.files import ArrayFile
 from anetools.files.npy import ShapeCheck
@@ -198,7 +198,10 @@ def _inline(node: Node, dtype: str | None) -> Array:
         level = [item for each in level for item in each]
     try:
         if dtype == "float16":
-            return np.array(list(map(float_bits, level)), np.uint16).view(np.float16).reshape(shape)
+            array = np.array(list(map(float_bits, level)), np.uint16).view(np.float16).reshape(shape)
+            if not shape and not node.value.strip().lower().startswith("0x"):
+                note_underflow("constant", to_real(node.value), array.item())
+            return array
         return np.array([to_real(cell) for cell in level], np.float64).reshape(shape)
     except (ValueError, TypeError, AttributeError):
         # Again, slowly, to name the item.

@@ -9,6 +9,7 @@ from anetools.binary.ident import style_of
 from anetools.errors import one_of
 from anetools.listing.model import Entry, Listing
 from anetools.listing.tensors import Declared, four_axes
+from anetools.lowering.activations import NAMED
 from anetools.lowering.filters import FilterOptions
 from anetools.lowering.ops import CombineOptions, Ops
 from anetools.lowering.values import Value
@@ -49,9 +50,17 @@ def _parameters(op: str) -> dict[str, bool]:
     return keys
 
 
+def _op_name(node: Node) -> str:
+    if (name := node.text().strip().lower()) in (*NAMED, "clamp"):
+        node.fail(f"found {name!r}, expected `op: activation` with `function: {name}`")
+    return node.choice(OPS)
+
+
 def _fields(op: str, node: Node) -> dict[str, Node]:
     """An op's keys, each under its own name. One without a value is left to its default."""
     parameters = _parameters(op)
+    for key in (key for key in ("scalar", "value", "constant") if op in _ARITHMETIC and key in node.entries()):
+        node.fail(f"found {key!r}, expected the number among the operands, as in `inputs: [x, 2]`")
     aliases = {alias: name for alias, name in _ALIASES.items() if name in parameters}
     fields = node.fields(("op", "input", "inputs", "output", "set", *parameters, *aliases), ("output",))
     fields = {key: each for key, each in fields.items() if key == "output" or each.value not in ("", "~", "null")}
@@ -104,9 +113,10 @@ class _OpReader:
                 each.node.fail(f"found a second tensor named {each.tensor.name!r}, expected each to have its own name")
 
     def read(self, node: Node, line: int | None) -> None:
-        op = next(each for key, each in node.entries().items() if key.lower() == "op").choice(OPS)
+        op = _op_name(next(each for key, each in node.entries().items() if key.lower() == "op"))
         parameters = _parameters(op)
         fields = _fields(op, node)
+        operands = self._operands(op, node, fields)
         name = fields["output"].text()
         declared = self.waiting[name].tensor if name in self.waiting else None
         if name in self.values or (declared and not declared.is_output):
@@ -120,7 +130,6 @@ class _OpReader:
         options |= {key: read_argument(key, each, self.arrays) for key, each in given.items()}
         if declared and declared.dtype and "dtype" in parameters:
             options.setdefault("dtype", declared.dtype)
-        operands = self._operands(op, node, fields)
         self.work.place = f" -> {name}" + (f", line {line}" if line else "")
         with node.blamed():
             value = self.values[name] = getattr(Ops(self.work), op)(*operands, **options)

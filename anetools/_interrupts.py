@@ -1,0 +1,31 @@
+"""The signals that stop a command, and how to hold them back."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_STOPS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]  # Windows has no SIGHUP
+
+
+def treat_stops_as_ctrl_c() -> None:
+    """So that temporary files are removed. A signal that is ignored, as under nohup, stays so."""
+    for each in _STOPS:
+        if signal.getsignal(each) == signal.SIG_DFL:
+            signal.signal(each, signal.default_int_handler)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[int] = []
+    previous = {each: signal.signal(each, lambda number, _: caught.append(number)) for each in _STOPS}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        for pending in caught:
+            signal.raise_signal(pending)

@@ -66,7 +66,7 @@ BOMBS = {
     "block nesting": ("tasks:\n" + "- " * 100_000, "yaml_depth"),
     "tasks": ("tasks:\n  # first\n" + "  - {}\n" * 50_001 + "never: [parsed", "tasks"),
     "tasks in json": ('{"a": 1, "a": 2, "tasks": [' + "{}, " * 50_000 + "{}]}", "tasks"),
-    "tasks in a flow list": ('{"tasks": [' + "{}, " * 50_001 + "never parsed", "tasks"),
+    "tasks in a flow list": ("a: 1\na: 2\ntasks: [" + "{b: ']'}, " * 50_001 + "never parsed", "tasks"),
     "zeros": (TANH + "constants: {a: {zeros: 0x10000000000}}", "file_size"),
     "repeat": (TANH + "constants: {a: {repeat: ab, size: 0x10000000000}}", "file_size"),
     "repeats": (TANH + "constants: {a: &a {repeat: ab, size: 0x70000000}, b: *a}", "file_size"),
@@ -85,6 +85,14 @@ def test_small_text_that_asks_for_much(ane, bomb):
 
 def test_lists_beside_the_tasks_do_not_count_as_tasks(ane):
     ane("asm", "-", "--limit", "tasks=1", stdin=TANH + "x-notes:\n" + "  - a\n" * 5)
+    task = """{op: add, inputs: [x, 1], output: "} {"} # {} {}\n"""
+    ane(
+        "asm",
+        "-",
+        "--limit",
+        "tasks=1",
+        stdin=f"inputs: {{x: [1]}}\noutputs: ['}} {{']\ntasks: [{task}]\nx-a: [{{}}, {{}}]",
+    )
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,11 @@ class Register:
         return Register(name, address, *self.fields.values(), spare=self.spare)
 
 
+def with_twins(register: Register, **addresses: int) -> list[Register]:
+    """A register, and others with the same fields, by name and address."""
+    return [register, *(register.copy(name, address) for name, address in addresses.items())]
+
+
 def per_core(register: Register) -> list[Register]:
     """Sixteen consecutive copies, one for each core, numbered from `_0`."""
     return [register.copy(f"{register.name}_{core}", register.address + 4 * core) for core in range(16)]

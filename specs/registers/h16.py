@@ -1,6 +1,6 @@
 """The registers of H16 (M4, A17 Pro), as a difference from H15."""
 
-from anetools.specs.fields import AGREED, HEADER, HINT, SINGLE, UNRULED, Field, Register, per_core
+from anetools.specs.fields import AGREED, HEADER, HINT, SINGLE, UNRULED, Field, Register, per_core, with_twins
 from anetools.specs.kinds import (
     BOOL,
     COMPRESSION,
@@ -87,7 +87,7 @@ L2 = h15.L2.changed(
         Field("src2_relu", 4, 1, BOOL, SINGLE),
         Field("barrier_en", 16, 1, BOOL, SINGLE, UNRULED),
     ),
-    Register("src1_cfg", 0x4104,
+    *with_twins(Register("src1_cfg", 0x4104,
         Field("type", 0, 2, SOURCE, AGREED),
         Field("dependent", 2, 2, UINT, SINGLE, HINT),
         Field("alias_conv_src", 4, 1, BOOL, AGREED, HINT),
@@ -100,21 +100,7 @@ L2 = h15.L2.changed(
         Field("alias_planar_result", 22, 1, BOOL, AGREED, HINT),
         Field("compression", 25, 2, COMPRESSION, SINGLE, UNRULED),
         Field("fifo_mode", 27, 1, BOOL, SINGLE, UNRULED),
-    ),
-    Register("src2_cfg", 0x4108,
-        Field("type", 0, 2, SOURCE, AGREED),
-        Field("dependent", 2, 2, UINT, SINGLE, HINT),
-        Field("alias_conv_src", 4, 1, BOOL, AGREED, HINT),
-        Field("alias_conv_result", 5, 1, BOOL, AGREED, HINT),
-        Field("dma_fmt", 6, 2, WIDE_BITS, AGREED, HINT),
-        Field("dma_interleave", 8, 4, UINT, AGREED, HINT),
-        Field("dma_cmp_vec", 12, 4, UINT, SINGLE, UNRULED),
-        Field("dma_offset_ch", 16, 3, UINT, SINGLE, UNRULED),
-        Field("alias_planar_src", 20, 1, BOOL, AGREED, HINT),
-        Field("alias_planar_result", 22, 1, BOOL, AGREED, HINT),
-        Field("compression", 25, 2, COMPRESSION, SINGLE, UNRULED),
-        Field("fifo_mode", 27, 1, BOOL, SINGLE, UNRULED),
-    ),
+    ), src2_cfg=0x4108),
     Register("src_idx_cfg", 0x410C,
         Field("type", 0, 2, PLAIN_SOURCE, SINGLE, UNRULED),
         Field("dependent", 2, 2, UINT, SINGLE, UNRULED),

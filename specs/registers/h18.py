@@ -1,6 +1,6 @@
 """The registers of H18 (A19), as a difference from H17."""
 
-from anetools.specs.fields import AGREED, HEADER, HINT, SINGLE, UNRULED, Field, Register, per_core
+from anetools.specs.fields import AGREED, HEADER, HINT, SINGLE, UNRULED, Field, Register, per_core, with_twins
 from anetools.specs.kinds import (
     BOOL,
     ELEMENT,
@@ -120,7 +120,7 @@ NE = h17.NE.changed(
 )
 
 TILE_DMA_SRC = h17.TILE_DMA_SRC.changed(
-    Register("src1_dma_cfg", 0x4D00,
+    *with_twins(Register("src1_dma_cfg", 0x4D00,
         Field("en", 0, 1, BOOL, AGREED),
         Field("cache_hint", 4, 4, READ_CACHE, AGREED, HINT),
         Field("user_tag", 16, 8, UINT, SINGLE, HINT),
@@ -128,38 +128,21 @@ TILE_DMA_SRC = h17.TILE_DMA_SRC.changed(
         Field("dependency_mode", 28, 2, UINT, SINGLE, HINT),
         Field("fifo_mode", 30, 1, BOOL, SINGLE, HINT),
         spare=HINT,
-    ),
-    Register("src2_dma_cfg", 0x4D04,
-        Field("en", 0, 1, BOOL, AGREED),
-        Field("cache_hint", 4, 4, READ_CACHE, AGREED, HINT),
-        Field("user_tag", 16, 8, UINT, SINGLE, HINT),
-        Field("dependency_interval", 24, 4, UINT, SINGLE, HINT),
-        Field("dependency_mode", 28, 2, UINT, SINGLE, HINT),
-        Field("fifo_mode", 30, 1, BOOL, SINGLE, HINT),
-        spare=HINT,
-    ),
+    ), src2_dma_cfg=0x4D04),
     h17.TILE_DMA_SRC.like("src1_dma_cfg_ext", 0x4D08, "cache_hint_reuse cache_hint_no_reuse"),
     h17.TILE_DMA_SRC.like("src2_dma_cfg_ext", 0x4D0C, "cache_hint_reuse cache_hint_no_reuse"),
     Register("src1_dataset", 0x4D10, Field("value", 0, 32, MASK, SINGLE, HINT), spare=HINT),
     Register("src2_dataset", 0x4D14, Field("value", 0, 32, MASK, SINGLE, HINT), spare=HINT),
     h17.TILE_DMA_SRC.like("src1_group_stride", 0x4D2C, "all"),
     h17.TILE_DMA_SRC.like("src2_group_stride", 0x4D44, "all"),
-    Register("src1_fmt", 0x4D70,
+    *with_twins(Register("src1_fmt", 0x4D70,
         Field("fmt_mode", 0, 2, WIDE_BITS, AGREED),
         Field("interleave", 4, 4, UINT, AGREED),
         Field("mem_fmt", 8, 3, WIDE_ELEMENT, AGREED),
         Field("truncate", 12, 2, UINT, AGREED),
         Field("shift", 15, 1, UINT, SINGLE, UNRULED),
         Field("e4m3_overflow", 24, 1, BOOL, SINGLE, UNRULED),
-    ),
-    Register("src2_fmt", 0x4D74,
-        Field("fmt_mode", 0, 2, WIDE_BITS, AGREED),
-        Field("interleave", 4, 4, UINT, AGREED),
-        Field("mem_fmt", 8, 3, WIDE_ELEMENT, AGREED),
-        Field("truncate", 12, 2, UINT, AGREED),
-        Field("shift", 15, 1, UINT, SINGLE, UNRULED),
-        Field("e4m3_overflow", 24, 1, BOOL, SINGLE, UNRULED),
-    ),
+    ), src2_fmt=0x4D74),
     h17.TILE_DMA_SRC.like("src1_wrap", 0x4DA8),
     h17.TILE_DMA_SRC.like("src2_wrap", 0x4DAC),
     h17.TILE_DMA_SRC.like("src1_dependency_offset", 0x4DB0),

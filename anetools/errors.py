@@ -14,6 +14,7 @@ class DamagedFile(AneError):
 
     def __init__(self, offset: int, structure: str, problem: str) -> None:
         super().__init__(f"offset {offset:#x}: {structure}: {problem}")
+        self.structure = structure
 
 
 class AneWarning(UserWarning):

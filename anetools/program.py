@@ -1,6 +1,6 @@
 """A program as its free values. Whatever follows from them by rule is derived when bytes are written."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
@@ -44,6 +44,11 @@ class Tensor(NamedTuple):
     @property
     def elements(self) -> int:
         return prod(self.shape)
+
+
+def in_order(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
+    """As a Program holds them: the inputs and then the outputs, each by BAR."""
+    return tuple(sorted(tensors, key=lambda tensor: (tensor.is_output, tensor.bar)))
 
 
 def tensor_path(tensor: Tensor) -> str:

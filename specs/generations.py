@@ -9,6 +9,7 @@ from anetools.specs.fields import HEADER, Block, Field, Register
 
 CORES = 16
 L2_SIZE = 2 << 20
+L2_ALIGNMENT = 16  # bytes of its addresses and strides
 TEXT_BAR, CONSTANTS_BAR, SCRATCH_BAR = 0, 1, 3
 
 

@@ -113,7 +113,7 @@ def explaining_broken_links() -> Iterator[None]:
     try:
         yield
     except DamagedFile as error:
-        place = re.search(r"offset 0x\w+: tasks\[(\d+)\](\.header\.next_pointer)?", str(error))
+        place = re.match(r"tasks\[(\d+)\](\.header\.next_pointer)?", error.structure)
         if place and place[2]:
             error.args = (f"{error} [broken-link]",)
         elif place and (index := int(place[1])):

@@ -12,7 +12,7 @@ from anetools.analysis.difference import KINDS, Difference, changed, filtered
 from anetools.analysis.frame_diff import frame_differences
 from anetools.analysis.task_diff import DERIVED, Side, function_differences, register_differences
 from anetools.listing.digest import digested
-from anetools.listing.model import Constant, Entry, Listing
+from anetools.listing.model import Constant, Listing
 from anetools.listing.unlink import unlink
 from anetools.program import Program
 from anetools.text.coefficients import placement_fields
@@ -67,10 +67,6 @@ def _changes_the_bytes(difference: Difference) -> bool:
     return bool(difference.note) or (difference.kind == "functional" and is_stated_on_both)
 
 
-def _referenced(entry: Entry) -> list[Constant]:
-    return [entry.references[path].constant for path in sorted(entry.references)]
-
-
 def _hash(program: Program) -> str:
     state = sha256()
     for chunk in binary.write(program).chunks():
@@ -115,7 +111,7 @@ class _Tasks:
         else:
             yield from function_differences(old, i, new, j)
         yield from self._constants(f"tasks[{j}].coefficients", "functional", a.coefficients, b.coefficients)
-        for before, after in zip_longest(_referenced(a), _referenced(b)):
+        for before, after in zip_longest(a.referenced, b.referenced):
             yield from self._constants(f"constants.{(after or before).name}", "functional", before, after)
 
     def _constants(self, path: str, kind: str, old: Constant | None, new: Constant | None) -> Iterator[Difference]:

@@ -16,14 +16,12 @@ from anetools.operation.ports import FIRST, PORTS, Port
 from anetools.operation.window import POSITIONS, SIZE
 from anetools.program import ROW_ALIGNMENT, Program, Task, Tensor, align, tensor_path
 from anetools.specs import driver
-from anetools.specs.generations import Generation
+from anetools.specs.compiler import MOST_CHANNELS, MOST_PIXELS, TALLEST_KERNEL, WIDEST_KERNEL, WIDEST_TILE
+from anetools.specs.generations import L2_ALIGNMENT, Generation
 
 _ADDRESS_WINDOW = 7 << 29
-_MOST_EXTENT, _MOST_CHANNELS = 16384, 65536
-_WIDEST_KERNEL, _TALLEST_KERNEL = 13, 29
 _MOST_WEIGHT_BYTES = 16 << 20
 _ACCUMULATOR = 32768
-_WIDEST_TILE = 0x100  # bytes; in compiler output each step of sh_min halves it
 
 
 def program_faults(program: Program) -> Iterator[Fault]:
@@ -87,7 +85,7 @@ def _h13_faults(program: Program, task: Task, operation: Operation, engine: Neur
     if not task.get(chip, "common.tile_cfg.tile_height"):
         yield Fault("zero-tile", "common.tile_cfg.tile_height", "0", "at least 1: an M1 hangs on 0")
     # The one fault in a staging area that is known to hang: a copy whose row is one tile, with too little room.
-    is_one_tile = source.row_bytes <= _WIDEST_TILE >> task.get(chip, "common.cfg.sh_min")
+    is_one_tile = source.row_bytes <= WIDEST_TILE >> task.get(chip, "common.cfg.sh_min")
     if engine.mode == "copy" and source.in_dram and is_one_tile and source.interleave == 1:
         stride = task.get(chip, FIRST.l2_strides[CHANNEL])
         if stride < source.row_bytes:
@@ -98,7 +96,8 @@ def _h13_faults(program: Program, task: Task, operation: Operation, engine: Neur
 
 
 def _l2_stride(port: Port, stride: int, row: int) -> Fault:
-    return Fault("l2-stride", port.l2_strides[CHANNEL], str(stride), f"at least the row's {align(row, 16)} bytes")
+    expected = f"at least the row's {align(row, L2_ALIGNMENT)} bytes"
+    return Fault("l2-stride", port.l2_strides[CHANNEL], str(stride), expected)
 
 
 def _element_type(path: str, view: View, tensor: Tensor, engine: Neural | Planar) -> Iterator[Fault]:
@@ -127,12 +126,12 @@ def _row_stride(port: Port, view: View, tensor: Tensor) -> Iterator[Fault]:
 def _compiler_limits(chip: Generation, operation: Operation) -> Iterator[Fault]:
     engine, shape = operation.engine, operation.shape
     extents = {
-        SHAPE[axis]: (shape[axis], _MOST_CHANNELS if axis == CHANNEL else _MOST_EXTENT)
+        SHAPE[axis]: (shape[axis], MOST_CHANNELS if axis == CHANNEL else MOST_PIXELS)
         for axis in range(DEPTH, COLUMN + 1)
     }
     if isinstance(engine, Neural):
-        extents[OUTPUTS] = engine.outputs, _MOST_CHANNELS
-        extents |= {path: (found, _MOST_EXTENT) for path, found in zip(POSITIONS, engine.window.positions, strict=True)}
+        extents[OUTPUTS] = engine.outputs, MOST_CHANNELS
+        extents |= {path: (found, MOST_PIXELS) for path, found in zip(POSITIONS, engine.window.positions, strict=True)}
     for path, (found, most) in extents.items():
         if found > most:
             yield Fault("extent-limit", chip.path(path), str(found), f"at most {most}")
@@ -141,11 +140,11 @@ def _compiler_limits(chip: Generation, operation: Operation) -> Iterator[Fault]:
         return
     (height, width), window = engine.window.size, engine.window
     # The bottom padding is the top's, or one more where the total is odd.
-    tallest = min(_TALLEST_KERNEL, shape[ROW] + 2 * window.padding[0] + 1)
+    tallest = min(TALLEST_KERNEL, shape[ROW] + 2 * window.padding[0] + 1)
     if height > tallest:
         yield Fault("kernel-limit", SIZE[0], str(height), f"at most {tallest}")
-    if width > _WIDEST_KERNEL and kernel.layout.weights == "float16":
-        yield Fault("kernel-limit", SIZE[1], str(width), f"at most {_WIDEST_KERNEL}")
+    if width > WIDEST_KERNEL and kernel.layout.weights == "float16":
+        yield Fault("kernel-limit", SIZE[1], str(width), f"at most {WIDEST_KERNEL}")
     if (size := sum(stream.size for stream in kernel.streams)) > _MOST_WEIGHT_BYTES:
         yield Fault("weight-limit", "coefficients.weights", f"{size} bytes", f"at most {_MOST_WEIGHT_BYTES}")
 

@@ -12,8 +12,8 @@ from anetools.arrays import Array
 from anetools.operation.model import CHAIN, Operation, View
 from anetools.program import ROW_ALIGNMENT, align
 from anetools.specs.coefficients import TABLE_SIZE
+from anetools.specs.generations import L2_ALIGNMENT
 
-_L2_ALIGNMENT = 16
 _CELL_WORK = 256  # sorting out a cell's writer costs about as much as this many multiply-adds
 
 
@@ -33,7 +33,7 @@ def moved_bytes(view: View) -> int:
 
 
 def _unit(view: View) -> int:
-    return ROW_ALIGNMENT if view.in_dram else _L2_ALIGNMENT
+    return ROW_ALIGNMENT if view.in_dram else L2_ALIGNMENT
 
 
 def core_loads(operation: Operation) -> list[View]:
@@ -55,10 +55,6 @@ def kernel_dma_bytes(operation: Operation) -> int:
     return sum(load.size for load in core_loads(operation)) + (TABLE_SIZE if has_own_table else 0)
 
 
-def written_views(operation: Operation) -> list[View]:
-    return [*(source.kept for source in operation.sources if source.kept), operation.result]
-
-
 def _read_views(operation: Operation) -> list[tuple[View, bool]]:
     """Each with whether it serves as weights."""
     return [(source.view, False) for source in operation.sources] + [(load, True) for load in core_loads(operation)]
@@ -68,7 +64,7 @@ class _Writers:
     """The task that last wrote each cell of memory. A cell is a unit of addressing, so no two rows share one."""
 
     def __init__(self, operations: Sequence[Operation]) -> None:
-        written = [view for each in operations for view in written_views(each) if view.space != CHAIN]
+        written = [view for each in operations for view in each.written_views if view.space != CHAIN]
         lengths = dict.fromkeys((view.space for view in written), 0)
         views = written + [view for each in operations for view, _ in _read_views(each) if view.space in lengths]
         for view in views:
@@ -105,5 +101,5 @@ def transfers(operations: Sequence[Operation]) -> Iterator[Transfer]:
                 sizes[writer, view.space, as_weights] += size
         for (writer, space, as_weights), size in sizes.items():
             yield Transfer(writer, reader, space, size, as_weights)
-        for view in written_views(operation):
+        for view in operation.written_views:
             writers.write(view, reader)

@@ -7,7 +7,7 @@ from anetools.binary.image import Image
 from anetools.binary.rules import Fields, Learner, Observed, Rules, build
 from anetools.binary.stream import Stream, read_stream, stored_stream, walk
 from anetools.errors import AneError, DamagedFile
-from anetools.program import ELEMENT_SIZES, Program, Task, Tensor, align
+from anetools.program import ELEMENT_SIZES, Program, Task, Tensor, align, in_order
 from anetools.specs import driver
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR, TEXT_BAR, Generation, by_name
 from anetools.specs.hwx import PAGE
@@ -119,4 +119,4 @@ def _tensors(chip: Generation, header: Fields, tasks: tuple[Task, ...]) -> tuple
             )
             raise DamagedFile(driver.SHAPES_OFFSET + 6 * 8 * slot, f".ane header.nchw of slot {slot}", problem)
         tensors.append(Tensor(f"bar{bar}", tuple(shape), dtype, strides, bar, slot - bars[0] < outputs, interleave))
-    return tuple(sorted(tensors, key=lambda tensor: (tensor.is_output, tensor.bar)))
+    return in_order(tensors)

@@ -16,7 +16,7 @@ from anetools.binary.macho import Command, Section, Segment
 from anetools.binary.rules import Fields, Learner, Observed, Relocations, Symbol, decode
 from anetools.binary.stream import Stream, read_stream, stored_stream, walk
 from anetools.errors import DamagedFile
-from anetools.program import Bytes, Container, ForeignCommand, ForeignSection, Patch, Program, Task, Tensor
+from anetools.program import Bytes, Container, ForeignCommand, ForeignSection, Patch, Program, Task, Tensor, in_order
 from anetools.specs import hwx
 from anetools.specs.framing import STREAM_PREFIX
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR, by_cpusubtype
@@ -68,7 +68,7 @@ class _Reader:
         bar_at = {address: bar for bar, address in reversed(list(enumerate(bars))) if address and bar > SCRATCH_BAR}
 
         text, constants = self._claim_text(bars[CONSTANTS_BAR] if bars else None)
-        tensors = sorted(self._claim_tensors(procedure, bar_at), key=lambda t: (t.is_output, t.bar))
+        tensors = in_order(self._claim_tensors(procedure, bar_at))
         kernels, scratch = self._claim_buffers(bar_at, bars[SCRATCH_BAR] if bars else 0)
         self._claim_foreign_segments()
         foreign = [command for command in self.commands if command.offset not in self.keys]
@@ -90,7 +90,7 @@ class _Reader:
         homes = {bar: (each.number, each.fields["addr"]) for bar, each in stored.items()}
         tasks = tuple(self._with_symbols(tasks, symbols, homes))
         buffers = {bar: _content(section) for bar, section in stored.items()}
-        result = Program(self.chip, "hwx", tuple(tensors), tasks, buffers, scratch, filler, container)
+        result = Program(self.chip, "hwx", tensors, tasks, buffers, scratch, filler, container)
         self.fields["relocated"] = hwx_relocations.registers_of(result, stream, text.relocations)
         order = [self.keys[command.offset] for command in self.commands]
         learner = Learner(container, Observed(self.fields, order, symbols, self.relocations))
@@ -191,7 +191,7 @@ class _Reader:
                 is_free = segment.name.startswith("__") and segment.name not in self.fields and " " not in segment.name
                 self._claim_segment(offset, segment.name if is_free else f"{segment.name}#{offset:x}")
 
-    def _describe_symbols(self, symbols: list[Symbol], tensors: list[Tensor]) -> None:
+    def _describe_symbols(self, symbols: list[Symbol], tensors: tuple[Tensor, ...]) -> None:
         """Note the few numbers that differ between compilers and would otherwise make many symbols foreign."""
         by_name = {symbol.name: symbol for symbol in symbols}
         table = self.fields["symtab"]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from anetools.binary.rules import Fields, Relocations, Rules, build
-from anetools.program import Bytes, Program, Tensor, align
+from anetools.program import Bytes, Program, Tensor, align, in_order
 from anetools.specs import hwx
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR, TEXT_BAR
 
@@ -39,7 +39,7 @@ class Segment:
 def window_order(program: Program, style: hwx.Style) -> list[Tensor]:
     if style.sorted_windows:
         return sorted(program.tensors, key=lambda tensor: tensor.name.encode())
-    return sorted(program.tensors, key=lambda tensor: (tensor.is_output, tensor.bar))
+    return list(in_order(program.tensors))
 
 
 def plan_segments(program: Program, style: hwx.Style, text: bytes) -> list[Segment]:

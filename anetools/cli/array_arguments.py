@@ -18,8 +18,8 @@ Arrays = dict[str, Array]
 def split(arguments: Sequence[str], names: Sequence[str], option: str) -> list[Named]:
     """A name may itself hold an equals sign, and so may a path."""
     result: list[Named] = []
+    spelt = {spelling: name for name in names for spelling in (name, f"{name}@output")}
     for argument in arguments:
-        spelt = {spelling: name for name in names for spelling in (name, f"{name}@output")}
         prefix = max((each for each in spelt if argument.startswith(f"{each}=")), key=len, default=None)
         if prefix is None and "=" in argument and not Path(argument).exists():
             raise AneError(f"{option}: {one_of(argument.partition('=')[0], names)}")

@@ -15,13 +15,13 @@ from anetools.emulator.memory import IdealMemory, Memory
 from anetools.emulator.neural_engine import NeuralEngine
 from anetools.emulator.planar_engine import PlanarEngine
 from anetools.emulator.precision import BY_NAME, EXACT
-from anetools.emulator.task_manager import fetch_tasks, require_described
+from anetools.emulator.task_manager import fetch_tasks
 from anetools.errors import AneError, one_of
 from anetools.operation.decode import decode_all
 from anetools.operation.faults import Fault, Refused
 from anetools.operation.grades import INFERRED, RULES, Grade, grade_of, weakest
 from anetools.operation.inference import with_inferred_tensors
-from anetools.operation.model import CHANNEL, COLUMN, Kernel, Neural, Operation, View
+from anetools.operation.model import CHANNEL, COLUMN, Kernel, Neural, Operation
 from anetools.operation.packing import Coefficients
 from anetools.operation.strided import matrix_blocks
 from anetools.operation.validity import Examination, read_coefficients
@@ -44,7 +44,6 @@ class Step(NamedTuple):
 
 class Machine:
     def __init__(self, program: Program) -> None:
-        require_described(program)
         self.program = program = with_inferred_tensors(program)
         decoded = decode_all(program.chip, fetch_tasks(program))
         self.coefficients: dict[Kernel | None, Coefficients] = {}
@@ -138,10 +137,10 @@ class Run:
     def _execute(self, index: int, context: Context) -> Array:
         operation, memory = self.machine.operations[index], self.memory
         engine = self.machine.engines[index] or self._runtime_engine(index, operation)
-        written = [view for view in (*(source.kept for source in operation.sources), operation.result) if view]
+        written = operation.written_views
         # A task reads all of its operands before it writes, even where they share bytes.
-        fetched = [memory.load(source.view) for source in operation.sources]
-        fetched = [x.copy() if _meets(s.view, written) else x for s, x in zip(operation.sources, fetched, strict=True)]
+        views = (source.view for source in operation.sources)
+        fetched = [memory.load(view).copy() if any(map(view.meets, written)) else memory.load(view) for view in views]
         operands = []
         for source, elements in zip(operation.sources, fetched, strict=True):
             if source.kept:
@@ -180,7 +179,3 @@ class Run:
         for group, outputs, view in matrix_blocks(kernel):
             weights[group, outputs] = self.memory.load(view)[0, 0, 0].T
         return coefficients._replace(weights=weights.reshape(layout.weight_shape((1, 1))))
-
-
-def _meets(view: View, others: list[View]) -> bool:
-    return any(view.space == other.space and view.base < other.end and other.base < view.end for other in others)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from anetools.binary.driver import slots
 from anetools.errors import AneError, one_of, warn
 from anetools.listing.link import EMPTY_CONSTANTS
+from anetools.listing.stream_fields import bits
 from anetools.operation.inference import with_inferred_tensors
 from anetools.operation.neural import KERNEL_BAR, KERNEL_BAR_ENABLE
 from anetools.operation.ports import PORTS
@@ -71,9 +72,6 @@ def _rebased(chip: Generation, task: Task, moves: Mapping[int, tuple[int, int]])
             bar, shift = moves[task.get(chip, selector)]
             values = {base: task.get(chip, base) + shift for base in bases if shift} | {selector: bar}
             for path, value in values.items():
-                register, field = chip.fields[path]
-                try:
-                    words[register.address] = field.put(words.get(register.address, 0), value)
-                except ValueError as error:
-                    raise AneError(f"{path}: {error}") from None
+                address, mask, placed = bits(chip, path, value)
+                words[address] = words.get(address, 0) & ~mask | placed
     return task._replace(words=words)

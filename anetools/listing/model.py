@@ -119,6 +119,11 @@ class Entry(NamedTuple):
     layout: Layout | None = None  # that the task reads its coefficients in
     references: Mapping[str, Reference] = {}  # by field path
 
+    @property
+    def referenced(self) -> list[Constant]:
+        """The blocks that its address fields point into, in the order of those fields' paths."""
+        return [self.references[path].constant for path in sorted(self.references)]
+
 
 class Listing(NamedTuple):
     frame: Program  # everything but the tasks and the constants
@@ -128,13 +133,6 @@ class Listing(NamedTuple):
 
     def constants(self) -> list[Constant]:
         """Every block, in the order that the rule places them: by first use, then the unused ones."""
-        used = (
-            constant
-            for entry in self.entries
-            for constant in (
-                entry.coefficients,
-                *(entry.references[path].constant for path in sorted(entry.references)),
-            )
-        )
+        used = (constant for entry in self.entries for constant in (entry.coefficients, *entry.referenced))
         unused = sorted(self.unused, key=lambda constant: (constant.offset is None, constant.offset))
         return [constant for constant in dict.fromkeys((*used, *unused)) if constant]

@@ -5,7 +5,7 @@ from itertools import count
 from typing import NamedTuple
 
 from anetools.errors import AneError
-from anetools.program import Tensor, default_strides
+from anetools.program import Tensor, default_strides, in_order
 
 
 class Declared(NamedTuple):
@@ -43,4 +43,4 @@ def complete(
         tensors.append(
             Tensor(each.name, shape, dtype, strides, each.bar or next(free), each.is_output, each.interleave)
         )
-    return tuple(sorted(tensors, key=lambda tensor: (tensor.is_output, tensor.bar)))
+    return in_order(tensors)

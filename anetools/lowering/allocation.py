@@ -15,10 +15,9 @@ from anetools.operation.encode import encode, staging_size
 from anetools.operation.model import L2, ROW, CoreStream, Neural, Operation, Source
 from anetools.operation.ports import PORTS
 from anetools.program import ROW_ALIGNMENT, Patch, Program, align
-from anetools.specs.generations import CONSTANTS_BAR, L2_SIZE, SCRATCH_BAR, Generation
+from anetools.specs.generations import CONSTANTS_BAR, L2_ALIGNMENT, L2_SIZE, SCRATCH_BAR, Generation
 
-_L2_ALIGNMENT = 16
-_LARGEST_L2_STRIDE = L2_SIZE // 2 - _L2_ALIGNMENT  # a source's strides are signed
+_LARGEST_L2_STRIDE = L2_SIZE // 2 - L2_ALIGNMENT  # a source's strides are signed
 
 
 class _Space:
@@ -49,17 +48,17 @@ def _place(frame: Program, steps: Sequence[Step | Entry]) -> tuple[dict[Buffer, 
     staging, too_wide = [], set()
     for index, step in enumerate(steps):
         regions = step.regions if isinstance(step, Step) else ()
-        views = [region.view(Location(L2, 0, region.buffer.pitch(_L2_ALIGNMENT))) for region in regions]
+        views = [region.view(Location(L2, 0, region.buffer.pitch(L2_ALIGNMENT))) for region in regions]
         # Nothing is known of the L2 that a task at register level uses in passing.
         staging.append(sum(map(staging_size, views)) if isinstance(step, Step) else L2_SIZE)
         for region, view in zip(regions, views, strict=True):
             spans[region.buffer] = spans.get(region.buffer, (index,))[0], index
             too_wide |= {region.buffer} if max(view.strides) > _LARGEST_L2_STRIDE else set()
 
-    l2 = _Space(align(_l2_in_use(frame.chip, (step for step in steps if isinstance(step, Entry))), _L2_ALIGNMENT))
+    l2 = _Space(align(_l2_in_use(frame.chip, (step for step in steps if isinstance(step, Entry))), L2_ALIGNMENT))
     scratch, locations = _Space(align(frame.scratch, ROW_ALIGNMENT)), {}
     for buffer, (first, last) in spans.items():
-        narrow, wide = buffer.pitch(_L2_ALIGNMENT), buffer.pitch(ROW_ALIGNMENT)
+        narrow, wide = buffer.pitch(L2_ALIGNMENT), buffer.pitch(ROW_ALIGNMENT)
         if buffer.tensor or buffer.data is not None:
             locations[buffer] = Location(bars[buffer.tensor.name] if buffer.tensor else CONSTANTS_BAR, 0, wide)
             continue

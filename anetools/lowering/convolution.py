@@ -11,7 +11,7 @@ from anetools._limits import enforce
 from anetools.lowering import windowed
 from anetools.lowering.activations import Activation
 from anetools.lowering.filters import Filter
-from anetools.lowering.graph import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS, Graph, Step, cores_for, extents, pieces
+from anetools.lowering.graph import Graph, Step, cores_for, extents, pieces
 from anetools.lowering.movement import copy_slice
 from anetools.lowering.pointwise import activate, combine, finishing
 from anetools.lowering.region import Region
@@ -20,11 +20,12 @@ from anetools.operation.layout import Layout, Pair
 from anetools.operation.model import Kernel, Neural, Planar, Window
 from anetools.operation.packing import Coefficients, bits_of
 from anetools.program import ROW_ALIGNMENT
+from anetools.specs.compiler import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS, TALLEST_KERNEL, WIDEST_KERNEL
 from anetools.specs.generations import CORES
 
 _MOST_WEIGHT_BYTES = 16_000_000  # that the compiler streams in one task
 _MOST_LANES = 32
-_LARGEST_KERNEL = (29, 13)  # that the compiler accepts
+_LARGEST_KERNEL = (TALLEST_KERNEL, WIDEST_KERNEL)
 _KERNEL_BLOCK = 12  # taps; a multiple of every stride, within the compiler's widest kernel
 
 

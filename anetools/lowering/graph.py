@@ -15,10 +15,8 @@ from anetools.lowering.region import Region
 from anetools.operation.layout import Layout
 from anetools.operation.model import CHANNEL, COLUMN, Neural, Planar
 from anetools.operation.packing import Coefficients
+from anetools.specs.compiler import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS
 from anetools.specs.generations import CONSTANTS_BAR, CORES
-
-MOST_GROUPS, MOST_CHANNELS, MOST_PIXELS = 8191, 65536, 16384
-"""What Apple's compiler gives one task. Rows and columns are both pixels."""
 
 
 @dataclass

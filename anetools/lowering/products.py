@@ -2,12 +2,13 @@
 
 from anetools.lowering.convolution import convolve, sum_of_parts
 from anetools.lowering.filters import Filter
-from anetools.lowering.graph import MOST_CHANNELS, MOST_PIXELS, Graph, Step, cores_for, extents, pieces
+from anetools.lowering.graph import Graph, Step, cores_for, extents, pieces
 from anetools.lowering.movement import copied
 from anetools.lowering.pointwise import activate
 from anetools.lowering.region import Region
 from anetools.operation.layout import Layout
 from anetools.operation.model import Kernel, Neural, Window
+from anetools.specs.compiler import MOST_CHANNELS, MOST_PIXELS
 from anetools.specs.generations import CORES
 
 

@@ -6,20 +6,12 @@ from math import prod
 
 from anetools.arrays import Array
 from anetools.lowering.activations import NAMED
-from anetools.lowering.graph import (
-    MOST_CHANNELS,
-    MOST_GROUPS,
-    MOST_PIXELS,
-    Graph,
-    Step,
-    constant_region,
-    extents,
-    pieces,
-)
+from anetools.lowering.graph import Graph, Step, constant_region, extents, pieces
 from anetools.lowering.movement import copied, copy
 from anetools.lowering.pointwise import combine
 from anetools.lowering.region import Region
 from anetools.operation.model import Planar
+from anetools.specs.compiler import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS
 
 _PLANES = (None, 0, 1, 2)  # [plane, row, column] as a region of four axes
 

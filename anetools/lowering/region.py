@@ -94,9 +94,9 @@ class Region(NamedTuple):
         column = self.column if self.column < first else max(self.column - (last - first) + 1, first)
         return self._replace(shape=shape, steps=steps, column=column)
 
-    def rows(self, kept: int = 1) -> "Region":
-        """A whole buffer with all but its last axes as one."""
-        merged = self.merged(0, len(self.shape) - kept)
+    def rows(self) -> "Region":
+        """A whole buffer with all but its last axis as one."""
+        merged = self.merged(0, len(self.shape) - 1)
         assert merged is not None
         return merged
 

@@ -6,12 +6,13 @@ from itertools import product
 
 from anetools._limits import enforce
 from anetools.errors import AneError
-from anetools.lowering.graph import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS, Graph, Step, cores_for, pieces
+from anetools.lowering.graph import Graph, Step, cores_for, pieces
 from anetools.lowering.movement import copy_slice
 from anetools.lowering.region import Region
 from anetools.lowering.values import Ints, wholes
 from anetools.operation.layout import Pair
 from anetools.operation.model import CHANNEL, COLUMN, ROW, Neural, Planar, Window
+from anetools.specs.compiler import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS
 
 LARGEST_WINDOW = 31  # and the most padding: both are fields of 5 bits
 LARGEST_STRIDE = 3  # and the most phases

@@ -9,12 +9,13 @@ from anetools.listing.model import Listing
 from anetools.listing.tensors import Declared, complete, four_axes
 from anetools.lowering.allocation import allocate
 from anetools.lowering.filters import known_dtype
-from anetools.lowering.graph import MOST_CHANNELS, Graph, Step, pieces
+from anetools.lowering.graph import Graph, Step, pieces
 from anetools.lowering.movement import copy
 from anetools.lowering.region import Region
 from anetools.lowering.values import Value, checked_shape
 from anetools.operation.buffers import is_addressable
 from anetools.program import ROW_ALIGNMENT, Program, default_strides
+from anetools.specs.compiler import MOST_CHANNELS
 from anetools.specs.generations import SCRATCH_BAR
 
 _LARGEST_INTERLEAVE = 15

@@ -9,23 +9,23 @@ import struct
 from anetools.errors import AneError
 from anetools.operation import ports
 from anetools.operation.decode import BROADCAST_AXES, NEURAL_TRANSPOSE, PLANAR_TRANSPOSE, SHAPE
-from anetools.operation.model import CHANNEL, COLUMN, DEPTH, GROUP, ROW, Neural, Operation, View, swapped
+from anetools.operation.model import CHANNEL, COLUMN, DEPTH, GROUP, ROW, Neural, Operation, View
 from anetools.operation.neural import encode_neural
 from anetools.operation.planar import encode_planar
 from anetools.operation.ports import PORTS, Values
 from anetools.operation.table import half_bits
 from anetools.program import Task, align
 from anetools.specs import framing
+from anetools.specs.compiler import WIDEST_TILE
 from anetools.specs.fields import HEADER, Field
-from anetools.specs.generations import L2_SIZE, Generation
+from anetools.specs.generations import L2_ALIGNMENT, L2_SIZE, Generation
 
 _LARGEST_STAGING = 0x40000
-_WIDEST_TILE = 0x100  # bytes
 
 
 def _staging(view: View) -> tuple[int, int, int]:
     """The channel stride, row stride and size of the L2 area that a DMA passes through."""
-    channel = min(align(view.row_bytes, 16), _WIDEST_TILE)
+    channel = min(align(view.row_bytes, L2_ALIGNMENT), WIDEST_TILE)
     row = min(channel * view.rows[CHANNEL], _LARGEST_STAGING)
     return channel, row, min(row * min(view.shape[ROW], 32), _LARGEST_STAGING)
 
@@ -75,11 +75,10 @@ def encode(chip: Generation, operation: Operation, is_first: bool, is_last: bool
 def _operand_flags(operation: Operation) -> Values:
     values: Values = {}
     for number, source in enumerate(operation.sources, 1):
-        seen = swapped(source.view.shape) if source.transposed else source.view.shape
         values[f"common.pe_source_cfg.src{number}_transpose"] = source.transposed
         pairs = getattr(operation.engine, "kind", "") == "gain_offset" and number == 2
         for letter, axis in BROADCAST_AXES.items():
-            broadcast = seen[axis] < operation.shape[axis] and not (pairs and axis >= ROW)
+            broadcast = source.seen_shape[axis] < operation.shape[axis] and not (pairs and axis >= ROW)
             values[f"common.pe_source_cfg.src{number}_broadcast_{letter}"] = broadcast
     return values
 

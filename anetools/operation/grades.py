@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.operation.layout import Layout
-from anetools.operation.model import CHAIN, CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, Planar, swapped
+from anetools.operation.model import CHAIN, CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, Planar
 from anetools.operation.packing import Coefficients
 from anetools.operation.table import ONLY_LINES, Table, half
 from anetools.specs.generations import SCRATCH_BAR, Generation
@@ -226,8 +226,7 @@ def _planar(operation: Operation, engine: Planar) -> Iterator[str]:
         finish=engine.finish != "none",
     )
     for number, source in enumerate(operation.sources):
-        seen = swapped(source.view.shape) if source.transposed else source.view.shape
-        narrow = [found < full for found, full in zip(seen, operation.shape, strict=True)]
+        narrow = [found < full for found, full in zip(source.seen_shape, operation.shape, strict=True)]
         pairs = engine.kind == "gain_offset" and number
         yield from _when(
             depth_broadcast=narrow[DEPTH],

@@ -8,7 +8,7 @@ from anetools.errors import AneError
 from anetools.operation.decode import decode_all
 from anetools.operation.model import CHANNEL, GROUP, ROW, Operation, Shape, View
 from anetools.operation.strided import matrix_blocks
-from anetools.program import ELEMENT_SIZES, ROW_ALIGNMENT, Program, Tensor, align, default_strides
+from anetools.program import ELEMENT_SIZES, ROW_ALIGNMENT, Program, Tensor, align, default_strides, in_order
 from anetools.specs.generations import SCRATCH_BAR
 
 
@@ -44,8 +44,7 @@ def with_inferred_tensors(program: Program, stated: Mapping[int, tuple[Shape, Sh
         if bar > SCRATCH_BAR:
             tensors[bar] = _tensor(bar, views[bar], bar in written)
     scratch = program.scratch or align(max((view.end for view in views.get(SCRATCH_BAR, ())), default=0), ROW_ALIGNMENT)
-    ordered = sorted(tensors.values(), key=lambda tensor: (tensor.is_output, tensor.bar))
-    return replace(program, tensors=tuple(ordered), scratch=scratch)
+    return replace(program, tensors=in_order(tensors.values()), scratch=scratch)
 
 
 def _tensor(bar: int, views: Sequence[View], is_output: bool) -> Tensor:

@@ -56,6 +56,10 @@ class View(NamedTuple):
         """The offset after its last byte."""
         return self.base + sum((n - 1) * step for n, step in zip(self.rows, self.strides, strict=True)) + self.row_bytes
 
+    def meets(self, other: "View") -> bool:
+        """Whether the spans of the two share an address."""
+        return self.space == other.space and self.base < other.end and other.base < self.end
+
 
 class Source(NamedTuple):
     """An operand. Its view has the stored shape: 1 on a broadcast axis, and swapped if it is transposed."""
@@ -64,6 +68,11 @@ class Source(NamedTuple):
     kept: View | None = None  # the copy that stays in L2
     relu: bool = False
     transposed: bool = False
+
+    @property
+    def seen_shape(self) -> Shape:
+        """As the engine gets it."""
+        return swapped(self.view.shape) if self.transposed else self.view.shape
 
 
 class Window(NamedTuple):
@@ -106,6 +115,11 @@ class Kernel(NamedTuple):
     group_stride: int = 0  # of the aligned layout
     round_stride: int = 0
     reuse: bool = False  # the streams are those that an earlier task loaded
+
+    @property
+    def packed_space(self) -> int:
+        """Where the bytes to unpack lie. In the aligned layout those are just the table's."""
+        return self.table_at[0] if self.table_at else self.space
 
 
 class Neural(NamedTuple):
@@ -175,6 +189,10 @@ class Operation(NamedTuple):
         """Every view, under the name of its port. A kept copy comes after its source."""
         named = [(f"src{number}", view) for number, s in enumerate(self.sources, 1) for view in (s.view, s.kept)]
         return [(port, view) for port, view in (*named, ("result", self.result)) if view]
+
+    @property
+    def written_views(self) -> list[View]:
+        return [*(source.kept for source in self.sources if source.kept), self.result]
 
     @property
     def multiply_adds(self) -> int:

@@ -91,7 +91,7 @@ class Examination:
                 yield fault
                 return
             try:
-                if (kernel.table_at[0] if kernel.table_at else kernel.space) in self.program.constants:
+                if kernel.packed_space in self.program.constants:
                     coefficients = self._read(kernel)
                     self.found(index, operation, coefficients)
             except Refused as refusal:

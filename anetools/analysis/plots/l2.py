@@ -11,7 +11,6 @@ from matplotlib.ticker import MaxNLocator
 
 from anetools.analysis.costs import Survey
 from anetools.analysis.plots.style import GREEN, GREY, INK, Panel, say_empty
-from anetools.analysis.traffic import written_views
 from anetools.operation.model import L2, Operation, View
 from anetools.specs.generations import L2_SIZE
 
@@ -28,8 +27,7 @@ class Resident(NamedTuple):
 
 
 def _reads(operation: Operation, view: View) -> bool:
-    sources = (source.view for source in operation.sources)
-    return any(each.space == view.space and each.base < view.end and view.base < each.end for each in sources)
+    return any(source.view.meets(view) for source in operation.sources)
 
 
 def residents_of(survey: Survey) -> list[Resident]:
@@ -38,7 +36,7 @@ def residents_of(survey: Survey) -> list[Resident]:
         readers[transfer.writer].append(transfer.reader)
     residents = []
     for task, operation in enumerate(survey.operations):
-        for view in (each for each in written_views(operation) if each.space == L2):
+        for view in (each for each in operation.written_views if each.space == L2):
             last = max((each for each in readers[task] if _reads(survey.operations[each], view)), default=task)
             residents.append(Resident(task, last, view.base, view.end))
     return residents

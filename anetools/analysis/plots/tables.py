@@ -31,7 +31,7 @@ def tables_of(survey: Survey) -> dict[Table, list[int]]:
     users: dict[Table, list[int]] = {}
     constants = dict(survey.program.constants)
     for index, kernel in enumerate(operation.kernel for operation in survey.operations):
-        if kernel and kernel.layout.table and (kernel.table_at[0] if kernel.table_at else kernel.space) in constants:
+        if kernel and kernel.layout.table and kernel.packed_space in constants:
             try:
                 found = read_coefficients(kernel, constants).tables
             except Refused as refusal:

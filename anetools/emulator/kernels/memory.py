@@ -6,6 +6,7 @@ index may lie outside its array.
 
 # mypy: disable-error-code="no-untyped-call"
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,7 @@ _WORDS = VectorType(types.uint16)
 
 def aligned(shape: tuple[int, ...], dtype: type) -> Array:
     """An uninitialised array in which no vector straddles more cache lines than it must."""
-    size = np.dtype(dtype).itemsize
-    for length in shape:
-        size *= length
-    buffer = np.empty(size + _CACHE_LINE, np.uint8)
+    buffer = np.empty(prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _CACHE_LINE)
 
 

@@ -121,12 +121,17 @@ class Block:
         for register in registers:
             register.block = name
 
-    def like(self, name: str, address: int, agreed: str = "") -> Register:
-        """A register's fields at another address. Those not named in `agreed` rest on a single source."""
+    def like(self, name: str, address: int, agreed: str = "", *changed: Field, without: str = "") -> Register:
+        """A register's fields at another address, less those `without`, with fields replaced or added.
+
+        Of the fields that it keeps, those not named in `agreed` rest on a single source.
+        """
         old = self.registers.get(name) or self.registers[f"{name}_0"]
         names = old.fields if agreed == "all" else agreed.split()
-        fields = (f._replace(evidence=AGREED if f.name in names else SINGLE) for f in old.fields.values())
-        return Register(name, address, *fields, spare=old.spare)
+        gone = {*without.split(), *(field.name for field in changed)}
+        kept = (f for f in old.fields.values() if f.name not in gone)
+        fields = [*(f._replace(evidence=AGREED if f.name in names else SINGLE) for f in kept), *changed]
+        return Register(name, address, *sorted(fields, key=lambda field: field.lsb), spare=old.spare)
 
     def changed(self, *registers: Register, shift: int = 0, without: str = "") -> "Block":
         """This block moved by `shift` bytes, less those `without`, with registers replaced or added."""

@@ -12,12 +12,12 @@ from anetools.operation.faults import Fault
 from anetools.operation.model import CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, Planar, View
 from anetools.operation.neural import OUTPUTS
 from anetools.operation.packing import Coefficients
-from anetools.operation.ports import FIRST, PORTS, Port
 from anetools.operation.window import POSITIONS, SIZE
 from anetools.program import ROW_ALIGNMENT, Program, Task, Tensor, align, tensor_path
 from anetools.specs import driver
 from anetools.specs.compiler import MOST_CHANNELS, MOST_PIXELS, TALLEST_KERNEL, WIDEST_KERNEL, WIDEST_TILE
 from anetools.specs.generations import L2_ALIGNMENT, Generation
+from anetools.specs.ports import FIRST, PORTS, Port
 
 _ADDRESS_WINDOW = 7 << 29
 _MOST_WEIGHT_BYTES = 16 << 20

@@ -11,13 +11,10 @@ from anetools.program import ELEMENT_SIZES, Program, Task, Tensor, align, in_ord
 from anetools.specs import driver
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR, TEXT_BAR, Generation, by_name
 from anetools.specs.hwx import PAGE
+from anetools.specs.ports import DUAL_SOURCE, FIRST, RESULT, RESULT_TYPE, SECOND, SOURCE_TYPE
 
-# Each tile DMA's selector, the field that is 1 or 2 when it runs, its element format and its format word.
-_PORTS = (
-    ("rbase0", "l2.src_cfg.type", "common.channel_cfg.in_fmt", "tile_dma_src.src1_fmt"),
-    ("rbase1", "l2.src_cfg.dual_source", "common.channel_cfg.src2_in_fmt", "tile_dma_src.src2_fmt"),
-    ("wbase", "l2.result_cfg.type", "common.channel_cfg.out_fmt", "tile_dma_dst.fmt"),
-)
+# For each port, the field that is 1 or 2 when its tile DMA runs.
+_DMA_SWITCHES = {FIRST: SOURCE_TYPE, SECOND: DUAL_SOURCE, RESULT: RESULT_TYPE}
 _MOST_TENSORS = driver.BARS - driver.FIRST_SLOT
 
 
@@ -100,12 +97,12 @@ def _tensors(chip: Generation, header: Fields, tasks: tuple[Task, ...]) -> tuple
     bars = range(driver.FIRST_SLOT, driver.FIRST_SLOT + count)
     written, formats = set(), {}
     for task in tasks:
-        for selector, enabled, element, port in _PORTS:
-            if task.get(chip, enabled) in (1, 2):
-                bar = task.get(chip, f"header.bases.{selector}")
-                dtype = chip.field(element).kind.codes.get(task.get(chip, element), "float16")
-                formats[bar] = dtype, max(task.get(chip, f"{port}.interleave"), 1)
-                if selector == "wbase" and bar in bars:
+        for port, switch in _DMA_SWITCHES.items():
+            if task.get(chip, switch) in (1, 2):
+                bar = task.get(chip, port.selector)
+                dtype = chip.field(port.dtype).kind.codes.get(task.get(chip, port.dtype), "float16")
+                formats[bar] = dtype, max(task.get(chip, f"{port.dma_format}.interleave"), 1)
+                if port is RESULT and bar in bars:
                     written.add(bar)
     order = sorted(bars, key=lambda bar: bar not in written) if len(written) == outputs else bars
     tensors = []

@@ -5,6 +5,7 @@ import click
 
 from anetools.analysis.checker import ERRORS, WARNINGS, Finding, check, explaining_broken_links
 from anetools.cli.common import FILE, FINDING, counted, json_option, load, naming, reads_programs, say, say_json
+from anetools.operation.faults import Fault
 
 
 @click.command("check")
@@ -43,6 +44,5 @@ def command(program: Path, ignore: tuple[str, ...], as_json: bool) -> None:
 
 
 def _say_finding(finding: Finding) -> None:
-    where = f"{finding.path} ({finding.origin})" if finding.origin else finding.path
-    line = f"{finding.severity}: {where}: found {finding.found}, expected {finding.expected} [{finding.rule}]"
-    say(line, "red" if finding.severity == "error" else "yellow")
+    line = Fault(finding.rule, finding.path, finding.found, finding.expected).describe(finding.origin)
+    say(f"{finding.severity}: {line}", "red" if finding.severity == "error" else "yellow")

@@ -9,11 +9,11 @@ from anetools.listing.link import EMPTY_CONSTANTS
 from anetools.listing.stream_fields import bits
 from anetools.operation.inference import with_inferred_tensors
 from anetools.operation.neural import KERNEL_BAR, KERNEL_BAR_ENABLE
-from anetools.operation.ports import PORTS
 from anetools.program import FORMS, Bytes, Container, Program, Task, align
 from anetools.specs import driver
 from anetools.specs.coefficients import STREAM_ALIGNMENT
 from anetools.specs.generations import CONSTANTS_BAR, CORES, Generation
+from anetools.specs.ports import PORTS
 
 
 def in_form(program: Program, form: str) -> Program:

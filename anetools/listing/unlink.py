@@ -14,12 +14,12 @@ from anetools.operation.decode import decode_all
 from anetools.operation.faults import Fault, Refused
 from anetools.operation.layout import Layout
 from anetools.operation.model import Kernel, Operation
-from anetools.operation.ports import PORTS
 from anetools.operation.registers import Registers
 from anetools.operation.strided import matrix_blocks
 from anetools.program import Bytes, Patch, Program, Task, align
 from anetools.specs.coefficients import STREAM_ALIGNMENT, TABLE_SIZE
 from anetools.specs.generations import CONSTANTS_BAR, Generation
+from anetools.specs.ports import PORTS
 
 
 @dataclass

@@ -13,9 +13,9 @@ from anetools.lowering.region import Buffer, Location
 from anetools.operation.decode import decode_all
 from anetools.operation.encode import encode, staging_size
 from anetools.operation.model import L2, ROW, CoreStream, Neural, Operation, Source
-from anetools.operation.ports import PORTS
 from anetools.program import ROW_ALIGNMENT, Patch, Program, align
 from anetools.specs.generations import CONSTANTS_BAR, L2_ALIGNMENT, L2_SIZE, SCRATCH_BAR, Generation
+from anetools.specs.ports import PORTS
 
 _LARGEST_L2_STRIDE = L2_SIZE // 2 - L2_ALIGNMENT  # a source's strides are signed
 

@@ -11,12 +11,12 @@ from anetools.operation.buffers import Buffer
 from anetools.operation.faults import Fault
 from anetools.operation.model import CHAIN, COLUMN, Kernel, Operation, View
 from anetools.operation.neural import KERNEL_BAR, KERNEL_BASE, NONLINEAR, TABLE_BASE
-from anetools.operation.ports import PORTS, RESULT
 from anetools.operation.strided import matrix_blocks
 from anetools.operation.workload import BLOCK_WORK
 from anetools.program import align
 from anetools.specs.coefficients import STREAM_ALIGNMENT, TABLE_SIZE
 from anetools.specs.generations import Generation
+from anetools.specs.ports import PORTS, RESULT
 
 
 class Access:
@@ -27,7 +27,9 @@ class Access:
         for name, view in operation.ports:
             if view.space != CHAIN:
                 port, verb = PORTS[name], "write" if name == "result" else "read"
-                yield from self._bounds(view.space, view.base, view.end, port.bar(self.chip), port.base(view), verb)
+                yield from self._bounds(
+                    view.space, view.base, view.end, port.bar(self.chip), port.base(view.in_dram), verb
+                )
         target = self.buffers.get(operation.result.space)
         if target and target.kind in ("input", "constants"):
             found = f"BAR {operation.result.space}, which holds {target.name}"
@@ -41,7 +43,7 @@ class Access:
                 axes = [axis for axis in range(COLUMN) if view.rows[axis] > 1]
                 found = "strides " + ", ".join(hex(view.strides[axis]) for axis in axes)
                 expected = f"strides that keep rows of {view.row_bytes:#x} bytes apart"
-                yield Fault("overlapping-write", self.chip.path(port.strides(view)[axes[-1]]), found, expected)
+                yield Fault("overlapping-write", self.chip.path(port.strides(view.in_dram)[axes[-1]]), found, expected)
 
     def kernel_faults(self, kernel: Kernel) -> Iterator[Fault]:
         layout = kernel.layout

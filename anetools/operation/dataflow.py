@@ -14,10 +14,10 @@ from anetools.operation.buffers import Buffer, tensor_view
 from anetools.operation.faults import Fault
 from anetools.operation.layout import Pair
 from anetools.operation.model import CHAIN, CHANNEL, COLUMN, DEPTH, ROW, Neural, Operation, View, Window
-from anetools.operation.ports import PORTS
 from anetools.program import ELEMENT_SIZES
 from anetools.specs.coefficients import TABLE_SIZE
 from anetools.specs.generations import Generation
+from anetools.specs.ports import PORTS
 
 # A byte's state. Those between are marks, so that the minimum over a result's inputs is its state.
 _UNWRITTEN, _DEFINED = 0, 0xFF
@@ -36,7 +36,7 @@ class Dataflow:
     def step(self, index: int, operation: Operation) -> None:
         operands = []
         for port, source in zip(PORTS.values(), operation.sources, strict=False):
-            operands.append(self._read(source.view, index, port.base(source.view)))
+            operands.append(self._read(source.view, index, port.base(source.view.in_dram)))
         weights = self._read_kernel(operation, index)
         for source, states in zip(operation.sources, operands, strict=True):
             if source.kept:

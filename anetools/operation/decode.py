@@ -25,6 +25,7 @@ from anetools.operation.registers import Registers
 from anetools.operation.unruled import unruled_faults
 from anetools.program import Task
 from anetools.specs.generations import Generation
+from anetools.specs.ports import PORTS
 
 SHAPE = (
     "common.group_conv_cfg.num_groups",
@@ -77,7 +78,7 @@ def active_parts(operation: Operation) -> set[str]:
             continue
         # The stride of an axis of extent 1 may be anything.
         parts.update(
-            path for path, extent in zip(ports.PORTS[port].strides(view), view.rows, strict=True) if extent > 1
+            path for path, extent in zip(PORTS[port].strides(view.in_dram), view.rows, strict=True) if extent > 1
         )
         if view.in_dram:
             parts |= {f"dma {port}"} if port == "result" else {f"dma {port}", "dma sources"}

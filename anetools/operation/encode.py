@@ -7,15 +7,14 @@ made this way has run on a device.
 import struct
 
 from anetools.errors import AneError
-from anetools.operation import ports
 from anetools.operation.decode import BROADCAST_AXES, NEURAL_TRANSPOSE, PLANAR_TRANSPOSE, SHAPE
 from anetools.operation.model import CHANNEL, COLUMN, DEPTH, GROUP, ROW, Neural, Operation, View
 from anetools.operation.neural import encode_neural
 from anetools.operation.planar import encode_planar
-from anetools.operation.ports import PORTS, Values
+from anetools.operation.ports import Values, encode_view
 from anetools.operation.table import half_bits
 from anetools.program import Task, align
-from anetools.specs import framing
+from anetools.specs import framing, ports
 from anetools.specs.compiler import WIDEST_TILE
 from anetools.specs.fields import HEADER, Field
 from anetools.specs.generations import L2_ALIGNMENT, L2_SIZE, Generation
@@ -104,10 +103,11 @@ def _ports(operation: Operation) -> Values:
         values |= {f"{register}.dma_fmt": view.dtype == "float16", f"{register}.dma_interleave": view.interleave}
     top = L2_SIZE
     for name, view in operation.ports:
-        values |= ports.encode_view(PORTS[name], view)
+        port = ports.PORTS[name]
+        values |= encode_view(port, view)
         if view.in_dram:
             channel, row, size = _staging(view)
             top -= size
-            values[PORTS[name].l2_base] = top
-            values.update(zip(PORTS[name].l2_strides, (row, row, channel, row), strict=True))
+            values[port.l2_base] = top
+            values.update(zip(port.l2_strides, (row, row, channel, row), strict=True))
     return values

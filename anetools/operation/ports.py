@@ -1,64 +1,21 @@
 """The two sources and the result: registers to views, and views to registers."""
 
-from typing import NamedTuple
-
 from anetools.operation.model import CHAIN, L2, Shape, View
 from anetools.operation.registers import Registers
-from anetools.specs.generations import Generation
+from anetools.specs.ports import (
+    DUAL_SOURCE,
+    FIRST,
+    RESULT,
+    RESULT_ENABLE,
+    RESULT_TYPE,
+    SECOND,
+    SOURCE_ENABLE,
+    SOURCE_TYPE,
+    Port,
+)
 
 Values = dict[str, float | str]
 """Field values by path: enums by name, and floats as numbers."""
-
-
-class Port(NamedTuple):
-    """The paths of one port's fields. Strides are in the order of a view's."""
-
-    name: str
-    dtype: str
-    selector: str
-    selector_enable: str
-    dma_base: str
-    dma_strides: tuple[str, ...]
-    dma_format: str
-    l2_base: str
-    l2_strides: tuple[str, ...]
-
-    def base(self, view: View) -> str:
-        return self.dma_base if view.in_dram else self.l2_base
-
-    def strides(self, view: View) -> tuple[str, ...]:
-        return self.dma_strides if view.in_dram else self.l2_strides
-
-    def bar(self, chip: Generation) -> str:
-        """Where the task names this port's BAR."""
-        return self.selector if chip.traits.linked else f"{chip.fields[self.dma_base][0].path}.bar"
-
-
-def _port(name: str, dtype: str, selector: str, enable: str, dma: str) -> Port:
-    return Port(
-        name,
-        f"common.channel_cfg.{dtype}",
-        f"header.bases.{selector}",
-        f"header.bases.{enable}",
-        f"{dma}base.addr",
-        tuple(f"{dma}{axis}_stride.stride" for axis in ("group", "depth", "plane", "row")),
-        f"{dma}fmt",
-        f"l2.{name}_base.addr",
-        tuple(f"l2.{name}_{axis}_stride.stride" for axis in ("group", "depth", "channel", "row")),
-    )
-
-
-PORTS = {
-    port.name: port
-    for port in (
-        _port("src1", "in_fmt", "rbase0", "rbe0", "tile_dma_src.src1_"),
-        _port("src2", "src2_in_fmt", "rbase1", "rbe1", "tile_dma_src.src2_"),
-        _port("result", "out_fmt", "wbase", "wbe", "tile_dma_dst."),
-    )
-}
-FIRST, SECOND, RESULT = PORTS.values()
-SOURCE_ENABLE, RESULT_ENABLE = "tile_dma_src.src1_dma_cfg.en", "tile_dma_dst.dma_cfg.en"
-SOURCE_TYPE, RESULT_TYPE, DUAL_SOURCE = "l2.src_cfg.type", "l2.result_cfg.type", "l2.src_cfg.dual_source"
 
 
 def source_views(r: Registers, shapes: list[Shape]) -> list[tuple[View, View | None]]:
@@ -142,10 +99,10 @@ def _interleave(r: Registers, port: Port, dtype: str) -> int:
 
 def encode_view(port: Port, view: View) -> Values:
     """The H13 fields of a view, other than the L2 type and the DMA enable."""
-    values: Values = {port.dtype: view.dtype, port.base(view): view.base}
+    values: Values = {port.dtype: view.dtype, port.base(view.in_dram): view.base}
     # Like the compiler, give an axis of extent 1 the span of those inside it.
     span = max(view.end - view.base + 63 & -64, 64) if view.in_dram else 0
-    for path, extent, stride in zip(port.strides(view), view.rows, view.strides, strict=True):
+    for path, extent, stride in zip(port.strides(view.in_dram), view.rows, view.strides, strict=True):
         values[path] = stride if extent > 1 else min(span, 1 << 30)
     if view.in_dram:
         wide, word = view.dtype == "float16", port.dma_format

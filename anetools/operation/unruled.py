@@ -4,12 +4,12 @@ from collections.abc import Container, Iterator
 from functools import cache, lru_cache
 
 from anetools.operation.faults import Fault
-from anetools.operation.ports import PORTS
 from anetools.operation.registers import show
 from anetools.program import Task
 from anetools.specs import framing
 from anetools.specs.fields import HEADER, UNRULED, Register
 from anetools.specs.generations import Generation
+from anetools.specs.ports import PORTS
 
 _STRIDES = {path for port in PORTS.values() for path in (*port.dma_strides, *port.l2_strides)}
 _WORD = 0xFFFFFFFF

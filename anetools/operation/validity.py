@@ -12,11 +12,11 @@ from anetools.operation.faults import Fault, Refused
 from anetools.operation.grades import rules_of
 from anetools.operation.model import CHAIN, Kernel, Operation
 from anetools.operation.packing import Coefficients
-from anetools.operation.ports import RESULT_TYPE, SOURCE_TYPE
 from anetools.operation.table import table_fault
 from anetools.operation.workload import work_of, working_memory
 from anetools.program import Bytes, Program, tensor_path
 from anetools.specs.coefficients import TABLE_SIZE
+from anetools.specs.ports import RESULT_TYPE, SOURCE_TYPE
 
 
 def read_coefficients(kernel: Kernel, memory: dict[int, Bytes]) -> Coefficients:

@@ -99,6 +99,10 @@ class Generation:
         register, field = self.fields[path]
         return f"{register.path}.{field.name}"
 
+    def beside(self, path: str, name: str) -> str:
+        """The path of `name` in the register that holds a field."""
+        return f"{self.fields[path][0].path}.{name}"
+
 
 @cache
 def by_cpusubtype(cpusubtype: int) -> Generation:

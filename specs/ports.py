@@ -26,7 +26,7 @@ class Port(NamedTuple):
 
     def bar(self, chip: Generation) -> str:
         """Where the task names this port's BAR."""
-        return self.selector if chip.traits.linked else f"{chip.fields[self.dma_base][0].path}.bar"
+        return self.selector if chip.traits.linked else chip.beside(self.dma_base, "bar")
 
 
 def _port(name: str, dtype: str, selector: str, enable: str, dma: str) -> Port:

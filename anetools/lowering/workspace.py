@@ -15,11 +15,12 @@ from anetools.lowering.region import Region
 from anetools.lowering.values import Value, checked_shape
 from anetools.operation.buffers import is_addressable
 from anetools.program import ROW_ALIGNMENT, Program, default_strides
+from anetools.specs import driver
 from anetools.specs.compiler import MOST_CHANNELS
 from anetools.specs.generations import SCRATCH_BAR
 
 _LARGEST_INTERLEAVE = 15
-_BARS = range(SCRATCH_BAR + 1, 32)
+_BARS = range(SCRATCH_BAR + 1, driver.BARS)
 
 
 class Workspace:

@@ -52,7 +52,7 @@ class Access:
             yield Fault("missing-table", NONLINEAR, "lut (2) with 0 bytes of table", expected)
         if kernel.table_at:
             bar, at = kernel.table_at
-            yield from self._bounds(bar, at, at + TABLE_SIZE, self._bar_of(TABLE_BASE), TABLE_BASE)
+            yield from self._bounds(bar, at, at + TABLE_SIZE, self.chip.beside(TABLE_BASE, "bar"), TABLE_BASE)
         if layout.has_blocks or not layout.aligned:
             yield from self._missing_streams(kernel)
             yield from self._aligned_faults(kernel) if layout.aligned else self._packed_faults(kernel)
@@ -67,7 +67,7 @@ class Access:
             yield Fault("missing-stream", f"kernel_dma_src.coeff_dma_cfg_{core}.en", found, expected)
 
     def _packed_faults(self, kernel: Kernel) -> Iterator[Fault]:
-        bar_field = KERNEL_BAR if self.chip.traits.linked else self._bar_of(KERNEL_BASE)
+        bar_field = KERNEL_BAR if self.chip.traits.linked else self.chip.beside(KERNEL_BASE, "bar")
         for core, offset, size in kernel.streams:
             if kernel.layout.is_matrix:  # any other length is checked as its stream is unpacked
                 yield from _length(core, size, packing.least_size(kernel.layout, core))
@@ -80,10 +80,7 @@ class Access:
             yield from _length(core, size, align(2 * layout.block_size * layout.fan_in, STREAM_ALIGNMENT))
         enforce("work", layout.groups * layout.outputs * BLOCK_WORK // layout.block_size, "work")
         for _, _, view in matrix_blocks(kernel):
-            yield from self._bounds(view.space, view.base, view.end, self._bar_of(KERNEL_BASE), KERNEL_BASE)
-
-    def _bar_of(self, base: str) -> str:
-        return f"{self.chip.fields[base][0].path}.bar"
+            yield from self._bounds(view.space, view.base, view.end, self.chip.beside(KERNEL_BASE, "bar"), KERNEL_BASE)
 
     def _bounds(
         self, space: int, start: int, end: int, bar_field: str, field: str, verb: str = "read"

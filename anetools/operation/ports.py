@@ -41,8 +41,8 @@ def source_views(r: Registers, shapes: list[Shape]) -> list[tuple[View, View | N
         if kind == "dma_kept_in_l2" and view.interleave > 1:
             r.refuse(f"{port.dma_format}.interleave", "1 for a tensor that stays in L2")
         views.append((view, _view(r, port, "l2_resident", shape) if kind == "dma_kept_in_l2" else None))
-    if kinds[0] == "l2_resident" and r[_interleave_copy(r, SOURCE_TYPE)] > 1:
-        r.refuse(_interleave_copy(r, SOURCE_TYPE), "1 for a tensor that stays in L2")
+    if kinds[0] == "l2_resident":
+        _refuse_l2_interleave(r, SOURCE_TYPE)
     return views
 
 
@@ -50,13 +50,15 @@ def result_view(r: Registers, shape: Shape) -> View:
     kinds = ("l2_resident", "dma", "chained", *(["dma_variant"] if "result-variant" in r.modes else []))
     kind = r.name(RESULT_TYPE, kinds)
     _note_enable(r, RESULT_ENABLE, kind.startswith("dma"))
-    if kind == "l2_resident" and r[_interleave_copy(r, RESULT_TYPE)] > 1:
-        r.refuse(_interleave_copy(r, RESULT_TYPE), "1 for a tensor that stays in L2")
+    if kind == "l2_resident":
+        _refuse_l2_interleave(r, RESULT_TYPE)
     return _view(r, RESULT, kind, shape)
 
 
-def _interleave_copy(r: Registers, type_path: str) -> str:
-    return f"{r.chip.fields[type_path][0].path}.dma_interleave"
+def _refuse_l2_interleave(r: Registers, type_path: str) -> None:
+    path = r.chip.beside(type_path, "dma_interleave")
+    if r[path] > 1:
+        r.refuse(path, "1 for a tensor that stays in L2")
 
 
 def _note_enable(r: Registers, path: str, needed: bool) -> None:

@@ -7,14 +7,12 @@ import compiler
 import numpy as np
 import pytest
 import yaml
-from conftest import FIXTURES, SHARED
+from conftest import SHARED
+from programs import TANH, bytes_of, text_of
 
 import anetools
 from anetools import binary
 from anetools.listing.forms import in_form
-from anetools.text.writer import yaml_lines
-
-TANH = FIXTURES / "tanh.yaml"
 
 # Dense, masked and relative records, with l2.src1_base written twice. It is not meant to compute anything.
 H14_RECORDS = [
@@ -43,11 +41,7 @@ def samples(*patterns):
 
 
 def to_bytes(program, form=None):
-    return binary.write(in_form(program, form or program.form)).tobytes()
-
-
-def to_yaml(data, everything=False):
-    return "\n".join(yaml_lines(anetools.load(data), everything=everything)) + "\n"
+    return bytes_of(in_form(program, form or program.form))
 
 
 def assemble(text, form=None):
@@ -61,7 +55,7 @@ def assemble(text, form=None):
 
 
 def source(data):
-    return yaml.load(to_yaml(data), yaml.CSafeLoader)
+    return yaml.load(text_of(anetools.load(data)), yaml.CSafeLoader)
 
 
 def convolution():
@@ -127,5 +121,5 @@ def survives(data):
     except anetools.AneError:
         return False
     assert to_bytes(program) == data, "the bytes changed"
-    assert assemble("\n".join(yaml_lines(program))) == data, "the bytes changed through YAML"
+    assert assemble(text_of(program)) == data, "the bytes changed through YAML"
     return True

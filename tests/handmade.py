@@ -202,22 +202,6 @@ def correlate(x, weights, bias=None, stride=1, padding=(0, 0), positions=None, *
     return y if bias is None else y + np.asarray(bias, np.float64)[:, None, None]
 
 
-def softmax(x, axis=-1):
-    powers = np.exp(x - x.max(axis, keepdims=True))
-    return powers / powers.sum(axis, keepdims=True)
-
-
-def gelu(x):
-    """By the Abramowitz and Stegun formula for erf, which is good to 2e-7."""
-    t = 1 / (1 + 0.3275911 * np.abs(x) / 2**0.5)
-    tail = np.polyval([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0], t) * np.exp(-x * x / 2)
-    return x * (1 + np.sign(x) * (1 - tail)) / 2
-
-
-def layer_norm(x):
-    return (x - x.mean()) / np.sqrt(x.var() + 1e-5)
-
-
 def examples():
     """One program for each kind of task, by name."""
     shape, column = (1, 4, 4, 4), (1, 4, 1, 1)

@@ -5,17 +5,12 @@ import warnings
 
 import numpy as np
 import op_reference
+from programs import bytes_of, text_of
 
 import anetools
-from anetools import binary
 from anetools.operation.decode import decode_all
-from anetools.text.writer import yaml_lines
 
 COMPILER_LIMITS = ("extent-limit", "weight-limit", "runtime-batch")
-
-
-def bytes_of(program):
-    return binary.write(program).tobytes()
 
 
 def execute(program, inputs):
@@ -79,7 +74,7 @@ class Model:
         assert all(rows <= 29 and columns <= 13 for rows, columns in sizes)
         results = [execute(program, self.inputs)]
         if through_text:
-            text = "\n".join(yaml_lines(anetools.load(bytes_of(program))))
+            text = text_of(anetools.load(bytes_of(program)))
             assert bytes_of(anetools.load(text.encode())) == bytes_of(program)
             from_ops = anetools.load(self.yaml())
             assert len(from_ops.tasks) == len(program.tasks)

@@ -5,6 +5,11 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+
+def gelu(x):
+    return x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2)))
+
+
 FUNCTIONS = {
     "none": lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
@@ -12,7 +17,7 @@ FUNCTIONS = {
     "leaky_relu": lambda x: np.where(x < 0, x / 100, x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "tanh": np.tanh,
-    "gelu": lambda x: x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2))),
+    "gelu": gelu,
     "silu": lambda x: x / (1 + np.exp(-x)),
     "exp": np.exp,
     "exp2": np.exp2,

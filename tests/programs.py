@@ -1,4 +1,4 @@
-"""Small programs of our own, for the tests of diff, check and the command line."""
+"""Small programs of our own, and any program as bytes or as text."""
 
 from pathlib import Path
 
@@ -6,8 +6,18 @@ import numpy as np
 from conftest import FIXTURES
 
 import anetools
+from anetools import binary
+from anetools.text.writer import yaml_lines
 
 TANH, X = FIXTURES / "tanh.yaml", FIXTURES / "x.npy"
+
+
+def bytes_of(program):
+    return binary.write(program).tobytes()
+
+
+def text_of(program):
+    return "\n".join(yaml_lines(program))
 
 
 def saved(name, shapes, make, **save_options):

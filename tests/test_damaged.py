@@ -3,12 +3,12 @@
 import random
 import re
 import struct
-import tracemalloc
 from pathlib import Path
 
 import macho
 import pytest
 from binary_cases import h14_file, mutated, own_files, samples, survives
+from conftest import peak_under
 
 import anetools
 from anetools import binary
@@ -63,12 +63,8 @@ def test_damage_is_named_in_little_memory(ane, name):
     Path("bad").write_bytes(data)
     result = ane("disasm", "bad", status=2)
     assert f"bad: offset {offset:#x}: {structure}" in result.stderr and not result.stdout
-    tracemalloc.start()
-    try:
+    with peak_under(4 << 20):
         assert not survives(data)
-        assert tracemalloc.get_traced_memory()[1] < 4 << 20
-    finally:
-        tracemalloc.stop()
 
 
 def check_cuts(data, lengths):

@@ -1,9 +1,8 @@
 """Whole runs: both paths, both arithmetics, traces, independence and limits."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
+from conftest import peak_under
 from handmade import (
     CONV,
     COPY,
@@ -129,15 +128,6 @@ def test_runs_share_nothing_with_each_other_or_the_caller():
     assert first.flags.writeable and not np.shares_memory(first, x) and not np.shares_memory(first, second)
 
 
-def peak_of(action):
-    tracemalloc.start()
-    try:
-        action()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 UNITY_SUM = {"op_mode": "conv", "kernel_mode": 1, "unicast_en": 0}
 
 
@@ -152,12 +142,8 @@ UNITY_SUM = {"op_mode": "conv", "kernel_mode": 1, "unicast_en": 0}
 )
 def test_limits_refuse_before_anything_large_is_allocated(limit, shape, fields):
     made = program(plain(shape) | fields, shape)
-
-    def refused():
-        with pytest.raises(anetools.AneError, match=f"over the {limit} limit"):
-            Machine(made)
-
-    assert peak_of(refused) < 4 << 20
+    with peak_under(4 << 20), pytest.raises(anetools.AneError, match=f"over the {limit} limit"):
+        Machine(made)
 
 
 @pytest.mark.parametrize("fields", [UNARY | {"op": "sum_sqr"}, COPY | {"op_mode": "conv"} | window(3, 1, 1)], ids=str)
@@ -165,4 +151,5 @@ def test_working_memory_stays_near_the_size_of_the_image(use_kernels, fields):
     use_kernels(False)
     shape = (1, 1, 2048, 1024)
     made, x = program(plain(shape) | fields, shape), np.ones(shape, np.float16)
-    assert peak_of(lambda: output(made, x)) < 4 * x.nbytes + (8 << 20)
+    with peak_under(4 * x.nbytes + (8 << 20)):
+        output(made, x)

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from yaml_cases import TANH, bytes_of
+from programs import bytes_of
+from yaml_cases import TANH
 
 import anetools
 from anetools import storage

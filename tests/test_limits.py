@@ -1,13 +1,12 @@
 """Each limit refuses before the memory is spent, and can be raised. Array paths stay in their folder."""
 
 import io
-import tracemalloc
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import FIXTURES
+from conftest import FIXTURES, peak_under
 from yaml_cases import OPS, TANH
 
 import anetools
@@ -29,13 +28,8 @@ def header(shape, dtype="<f2"):
 def refusal_in_little_memory(ane, text):
     Path("p.yaml").write_text(text)
     ane("asm", FIXTURES / "tanh.yaml", "-o", "-")  # so that imports do not count
-    tracemalloc.start()
-    try:
-        message = ane("asm", "p.yaml", status=2).stderr
-        assert tracemalloc.get_traced_memory()[1] < 30 << 20
-    finally:
-        tracemalloc.stop()
-    return message
+    with peak_under(30 << 20):
+        return ane("asm", "p.yaml", status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,13 @@ import numpy as np
 import op_reference
 import pytest
 import yaml
-from conftest import ROOT
-from op_models import bytes_of, execute, operations
+from conftest import ROOT, blocks
+from op_models import execute, operations
+from programs import bytes_of, text_of
 
 import anetools
 from anetools.text.op_arguments import FUNCTION_KEYS
 from anetools.text.ops import OPS, _parameters
-from anetools.text.writer import yaml_lines
 
 MANUAL = ROOT / "docs" / "ops.md"
 
@@ -24,10 +24,6 @@ def program(*tasks, x="[4]", outputs="[y]"):
 
 def result(*tasks, x=(-2, -1, 0.5, 3)):
     return execute(program(*tasks, x=list(np.shape(x))), {"x": x})["y"].ravel().tolist()
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 def check_residual_layer(text, ane, folder):
@@ -110,14 +106,14 @@ def test_a_layout_that_is_set_repacks_the_weights():
 
 def test_a_disassembled_table_can_be_pasted_into_an_op():
     named = program("{op: activation, input: x, output: y, function: sigmoid}")
-    table = yaml.safe_load("\n".join(yaml_lines(named)))["tasks"][0]["coefficients"]["table"]
+    table = yaml.safe_load(text_of(named))["tasks"][0]["coefficients"]["table"]
     table = yaml.safe_dump(table, default_flow_style=True, width=10**6).strip()
     assert bytes_of(program(f"{{op: activation, input: x, output: y, table: {table}}}")) == bytes_of(named)
 
 
 def test_ops_and_register_level_tasks_mix():
     rectifier = program("{op: activation, input: x, output: y, function: relu}")
-    document = yaml.safe_load("\n".join(yaml_lines(rectifier)))
+    document = yaml.safe_load(text_of(rectifier))
     document["outputs"]["z"] = {"shape": [4], "bar": 9}
     document["tasks"] = [
         {"op": "mul", "inputs": ["x", 10], "output": "tens"},

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from conftest import SHARED
+from binary_cases import samples
 from handmade import COPY, edited, examples, inputs_for, integers, output, plain, program
 
 import anetools
@@ -24,11 +24,7 @@ def test_a_raw_stream_gives_the_same_result(name):
     assert np.array_equal(anetools.run(as_raw(made), by_bar)["bar5"], anetools.run(made, inputs)["y"])
 
 
-@pytest.mark.parametrize(
-    "path",
-    [*sorted(SHARED.glob("samples/h13/*.hwx")), *sorted(SHARED.glob("samples/rebuilt/h13*"))],
-    ids=lambda p: p.name,
-)
+@samples("h13/*.hwx", "rebuilt/h13*")
 def test_the_tasks_of_each_sample_settle_its_tensors(path):
     def layouts(tensors):
         axes = {t.bar: [(n, step) for n, step in zip(t.shape, t.strides, strict=True) if n > 1] for t in tensors}

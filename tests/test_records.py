@@ -9,7 +9,8 @@ from functools import cache
 import numpy as np
 import pytest
 from conftest import SHARED, needs_shared
-from handmade import correlate, gelu, integers, layer_norm, pack, softmax
+from handmade import correlate, integers, pack
+from op_reference import gelu, layer_norm, softmax
 from test_samples_run import record_weights
 
 import anetools

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import SHARED, needs_shared
-from handmade import correlate, gelu, integers, layer_norm, softmax
+from handmade import correlate, integers
+from op_reference import gelu, layer_norm, softmax
 
 import anetools
 from anetools.emulator.machine import Machine, Run
@@ -65,7 +66,7 @@ FORMULAS = {
     "gemm.*zero": np.zeros_like,
     "hardtanh": lambda x: x.clip(-1, 1),
     "inv": lambda x: 1 / (x + 1e-4),
-    "layer_norm": layer_norm,
+    "layer_norm": lambda x: layer_norm(x, axes=range(4)),
     "leakyrelu": lambda x: np.maximum(x, 0.01 * x),
     "log10": np.log10,
     "log2": np.log2,

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from yaml_cases import OPS, TANH, bytes_of
+from programs import bytes_of
+from yaml_cases import OPS, TANH
 
 import anetools
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import yaml
 from conftest import FIXTURES
-from yaml_cases import OPS, TANH, bytes_of, mutated, round_trips, seeds
+from programs import bytes_of
+from yaml_cases import OPS, TANH, mutated, round_trips, seeds
 
 import anetools
 from anetools.text.scalars import float_bits, float_text

@@ -2,13 +2,12 @@
 
 import re
 import warnings
-from pathlib import Path
+
+from conftest import FIXTURES
+from programs import bytes_of, text_of
 
 import anetools
-from anetools import binary
-from anetools.text.writer import yaml_lines
 
-FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 TANH = (FIXTURES / "tanh.yaml").read_text()
 OPS = """\
 inputs:
@@ -45,10 +44,6 @@ def seeds():
     return [TANH, OPS, _MORE_OPS, *(path.read_text() for path in sorted(FIXTURES.glob("format-1/*.yaml")))]
 
 
-def bytes_of(program):
-    return binary.write(program).tobytes()
-
-
 def mutated(text, other, random):
     """A change that usually leaves the syntax whole, so that it reaches the reader. `other` lends words and lines."""
     if random.random() < 0.25:
@@ -72,6 +67,6 @@ def round_trips(data):
                 assembled = bytes_of(anetools.load(data))
         except anetools.AneError:
             return False
-        text = "\n".join(yaml_lines(anetools.load(assembled)))
+        text = text_of(anetools.load(assembled))
         assert bytes_of(anetools.load(text.encode())) == assembled
     return True

@@ -11,40 +11,40 @@ from anetools._version import VERSION
 if TYPE_CHECKING:
     from anetools import libane as libane
     from anetools._limits import limits as limits
-    from anetools.analysis.checker import Finding as Finding
-    from anetools.analysis.checker import check as check
-    from anetools.analysis.costs import Cost as Cost
-    from anetools.analysis.costs import cost as cost
-    from anetools.analysis.differ import diff as diff
-    from anetools.analysis.difference import Difference as Difference
     from anetools.builder import Builder as Builder
+    from anetools.compiler.activations import Activation as Activation
+    from anetools.compiler.values import Value as Value
     from anetools.errors import AneError as AneError
     from anetools.errors import AneWarning as AneWarning
     from anetools.execution import run as run
-    from anetools.lowering.activations import Activation as Activation
-    from anetools.lowering.values import Value as Value
-    from anetools.program import Program as Program
-    from anetools.program import Tensor as Tensor
+    from anetools.program.model import Program as Program
     from anetools.storage import load as load
     from anetools.storage import save as save
+    from anetools.tensors import Tensor as Tensor
+    from anetools.tools.cost.estimate import Cost as Cost
+    from anetools.tools.cost.estimate import cost as cost
+    from anetools.tools.diff.differ import diff as diff
+    from anetools.tools.diff.difference import Difference as Difference
+    from anetools.verify.checker import Finding as Finding
+    from anetools.verify.checker import check as check
 
 __version__ = VERSION
 
 # Each is imported on first use, so that a short command pays only for what it needs.
 _MODULES = {
-    "Activation": "lowering.activations",
+    "Activation": "compiler.activations",
     "AneError": "errors",
     "AneWarning": "errors",
     "Builder": "builder",
-    "Cost": "analysis.costs",
-    "Difference": "analysis.difference",
-    "Finding": "analysis.checker",
-    "Program": "program",
-    "Tensor": "program",
-    "Value": "lowering.values",
-    "check": "analysis.checker",
-    "cost": "analysis.costs",
-    "diff": "analysis.differ",
+    "Cost": "tools.cost.estimate",
+    "Difference": "tools.diff.difference",
+    "Finding": "verify.checker",
+    "Program": "program.model",
+    "Tensor": "tensors",
+    "Value": "compiler.values",
+    "check": "verify.checker",
+    "cost": "tools.cost.estimate",
+    "diff": "tools.diff.differ",
     "limits": "_limits",
     "load": "storage",
     "run": "execution",

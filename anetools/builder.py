@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from anetools.emulator.arithmetic import every_fp16
+from anetools.compiler.activations import Activation
+from anetools.compiler.fitting import candidates
+from anetools.compiler.methods import Ops
+from anetools.compiler.values import Value, checked_shape, whole, wholes
+from anetools.compiler.workspace import Workspace
 from anetools.emulator.precision import EXACT
 from anetools.emulator.table_unit import evaluate
 from anetools.errors import AneError
-from anetools.listing.link import link
-from anetools.listing.tensors import Declared
-from anetools.lowering.activations import Activation
-from anetools.lowering.fitting import candidates
-from anetools.lowering.ops import Ops
-from anetools.lowering.values import Value, checked_shape, whole, wholes
-from anetools.lowering.workspace import Workspace
-from anetools.program import Program
+from anetools.fp16 import every_fp16
+from anetools.program.declared import Declared
+from anetools.program.link import link
+from anetools.program.model import Program
 from anetools.specs.generations import by_name
 from anetools.text.nodes import Node
 from anetools.text.overrides import override

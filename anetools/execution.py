@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from anetools.arrays import Array
 from anetools.emulator.machine import Machine, Run
 from anetools.errors import AneError, AneWarning
-from anetools.program import Program
+from anetools.program.model import Program
 
 _machines: WeakKeyDictionary[Program, Machine] = WeakKeyDictionary()
 

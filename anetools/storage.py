@@ -6,16 +6,17 @@ from itertools import accumulate
 from os import PathLike
 from pathlib import Path
 
-from anetools import binary
+from anetools import containers
 from anetools.arrays import Array
-from anetools.binary.ident import MAKER
+from anetools.containers.convert import in_form
+from anetools.containers.hwx.ident import MAKER
 from anetools.errors import AneError, warn, warning_handler
 from anetools.files import ArchiveWriter, Outputs, is_foreign_archive, is_replaceable, read_bounded
 from anetools.files.encoding import decode, encoding_of
-from anetools.listing.forms import in_form
-from anetools.listing.link import link
-from anetools.listing.model import Listing
-from anetools.program import Bytes, Program
+from anetools.program.blocks import Listing
+from anetools.program.link import link
+from anetools.program.model import Program
+from anetools.tensors import Bytes
 from anetools.text.writer import yaml_lines
 
 StrPath = str | PathLike[str]
@@ -48,7 +49,7 @@ def read_file(path: StrPath) -> bytes:
 def parse(data: bytes, folder: Path, allowed: Sequence[Path] = ()) -> Program | Listing:
     """A binary as a Program, and YAML as a Listing. Array paths count from `folder`."""
     if encoding_of(data) is None:
-        return binary.read(data)
+        return containers.read(data)
     # Only YAML needs these, and they take a tenth of a short command's time.
     from anetools.text import parser
     from anetools.text.arrays import ArrayReader
@@ -63,7 +64,7 @@ def as_program(parsed: Program | Listing) -> Program:
         return parsed
     program = link(parsed)
     # A patch may land on anything, so only the bytes say what the program is.
-    return binary.read(binary.write(program).tobytes()) if program.container.patches else program
+    return containers.read(containers.write(program).tobytes()) if program.container.patches else program
 
 
 def load(source: StrPath | bytes, *, allow_dirs: StrPath | Iterable[StrPath] = ()) -> Program:
@@ -90,7 +91,7 @@ def save(program: Program, path: StrPath, *, format: str | None = None) -> None:
     else:
         program = in_form(program, format or program.form)
         note_misleading_name(path, program.form)
-        save_chunks(binary.write(program).chunks(), path)
+        save_chunks(containers.write(program).chunks(), path)
 
 
 def note_misleading_name(path: Path, form: str) -> None:
@@ -137,7 +138,7 @@ def may_replace(path: Path, chunks: Sequence[Bytes]) -> bool:
     if starts[-1] == len(old) and all(map(old.startswith, chunks, starts)):
         return True
     try:
-        program = binary.read(old)
+        program = containers.read(old)
     except AneError:
         return False
     return program.form == "hwx" and (program.container.ident is None or MAKER in program.container.ident)

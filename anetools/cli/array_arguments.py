@@ -9,7 +9,7 @@ from typing import NamedTuple
 from anetools.arrays import Array
 from anetools.errors import AneError, AneWarning, one_of
 from anetools.files import ArrayFile
-from anetools.program import Program
+from anetools.program.model import Program
 
 Named = tuple[str | None, Path]
 Arrays = dict[str, Array]

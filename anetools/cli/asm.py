@@ -3,11 +3,11 @@ from pathlib import Path
 
 import click
 
-from anetools import binary, storage
+from anetools import containers, storage
 from anetools.cli.common import FILE, allowed_folders, is_standard, load, naming, reads_programs
+from anetools.containers.convert import in_form, with_payload_offset
 from anetools.errors import AneError
-from anetools.listing.forms import in_form, with_payload_offset
-from anetools.program import FORMS
+from anetools.program.model import FORMS
 
 _SUFFIXES = {"hwx": ".hwx", "ane": ".ane", "raw": ".bin"}
 
@@ -46,7 +46,7 @@ def command(
             loaded = edited(loaded, edits, allowed_folders())
         loaded = in_form(loaded, form or loaded.form)
         loaded = with_payload_offset(loaded, int(payload_offset, 16)) if payload_offset else loaded
-        chunks = binary.write(loaded).chunks()
+        chunks = containers.write(loaded).chunks()
     if is_standard(output or program):
         if sys.stdout.isatty():
             raise AneError("found a terminal as standard output, expected a pipe, or a name after -o")

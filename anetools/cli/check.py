@@ -3,9 +3,9 @@ from pathlib import Path
 
 import click
 
-from anetools.analysis.checker import ERRORS, WARNINGS, Finding, check, explaining_broken_links
 from anetools.cli.common import FILE, FINDING, counted, json_option, load, naming, reads_programs, say, say_json
-from anetools.operation.faults import Fault
+from anetools.faults import Fault
+from anetools.verify.checker import ERRORS, WARNINGS, Finding, check, explaining_broken_links
 
 
 @click.command("check")

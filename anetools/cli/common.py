@@ -16,8 +16,8 @@ from anetools import storage
 from anetools._limits import DEFAULTS, limits
 from anetools.errors import printable
 from anetools.files import read_bounded
-from anetools.listing.model import Listing
-from anetools.program import Program
+from anetools.program.blocks import Listing
+from anetools.program.model import Program
 from anetools.text.nodes import to_integer
 
 FILE = click.Path(path_type=Path, allow_dash=True)

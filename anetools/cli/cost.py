@@ -3,11 +3,11 @@ from pathlib import Path
 
 import click
 
-from anetools.analysis.cost_counts import Counts
-from anetools.analysis.cost_patterns import task_list
-from anetools.analysis.cost_rates import GENERATION, PLATFORMS
-from anetools.analysis.costs import Cost, cost
 from anetools.cli.common import FILE, json_option, load, naming, reads_programs, say, say_json, say_table
+from anetools.tools.cost.counts import Counts
+from anetools.tools.cost.estimate import Cost, cost
+from anetools.tools.cost.patterns import task_list
+from anetools.tools.cost.rates import GENERATION, PLATFORMS
 
 _COLUMNS = ("multiply-adds", "cores", "kernel DMA", "tile DMA", "L2", "padding", "op/byte", "est. us")
 

@@ -7,10 +7,6 @@ from typing import NamedTuple
 import click
 
 from anetools import storage
-from anetools.analysis.alignment import Compared, matched_tensors
-from anetools.analysis.cost_rates import PLATFORMS
-from anetools.analysis.differ import differences, scope_notes
-from anetools.analysis.difference import KINDS, Difference, filtered
 from anetools.cli import array_arguments
 from anetools.cli.common import (
     FILE,
@@ -24,8 +20,12 @@ from anetools.cli.common import (
 )
 from anetools.cli.diff_report import DiffReport, say_folders, say_markdown, say_text
 from anetools.errors import AneError
-from anetools.listing.model import Listing
-from anetools.program import Program
+from anetools.program.blocks import Listing
+from anetools.program.model import Program
+from anetools.tools.cost.rates import PLATFORMS
+from anetools.tools.diff.alignment import Compared, matched_tensors
+from anetools.tools.diff.differ import differences, scope_notes
+from anetools.tools.diff.difference import KINDS, Difference, filtered
 
 
 class _Request(NamedTuple):
@@ -68,14 +68,14 @@ def _measure(report: DiffReport, old: Compared, new: Compared, request: _Request
     if not isinstance(old, Program) or not isinstance(new, Program):
         raise AneError("--run and --cost: found a digest, expected programs with their arrays")
     if request.run:
-        from anetools.analysis.run_diff import compare_runs
+        from anetools.tools.diff.run_diff import compare_runs
 
         names = [each.name for each in matched_tensors(old, new)[0] if not each.is_output]
         given = array_arguments.split(request.inputs, names, "--input")
         inputs = array_arguments.read(given, names, "--input") if given else None
         report.runs = compare_runs(old, new, inputs, request.seed)
     if request.cost:
-        from anetools.analysis.cost_diff import compare_costs
+        from anetools.tools.diff.cost_diff import compare_costs
 
         report.costs, report.threshold = compare_costs(old, new, request.platform), request.threshold
 
@@ -130,7 +130,7 @@ def command(
     run, cost = run or bool(inputs), cost or threshold is not None
     request = _Request(ignore, only, run, inputs, seed, cost, platform, threshold)
     if old.is_dir():
-        from anetools.analysis.folders import paired_programs
+        from anetools.tools.diff.folders import paired_programs
 
         reports = [_compare(a, b, request, in_folder=True) for a, b in paired_programs(old, new)]
         if as_json:

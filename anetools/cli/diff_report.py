@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from anetools.analysis.comparison import Comparison
-from anetools.analysis.difference import KINDS, Difference
 from anetools.cli.common import counted, say
 from anetools.errors import printable
+from anetools.tools.comparison import Comparison
+from anetools.tools.diff.difference import KINDS, Difference
 
 if TYPE_CHECKING:
-    from anetools.analysis.cost_diff import CostChange
+    from anetools.tools.diff.cost_diff import CostChange
 
 _COLOURS = {"functional": "red", "binding": "yellow", "unknown": "magenta", "hint": "cyan", "metadata": "bright_black"}
 _LONGEST_VALUE = 100

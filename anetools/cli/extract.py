@@ -2,11 +2,11 @@ from pathlib import Path
 
 import click
 
-from anetools.analysis.extraction import extract
 from anetools.cli.common import FILE, is_standard, json_option, load, naming, reads_programs, say_json, say_table
-from anetools.emulator.task_manager import require_described
 from anetools.errors import AneError
 from anetools.files import ArchiveWriter, Outputs, is_foreign_archive
+from anetools.tools.extraction import extract
+from anetools.verify.links import require_described
 
 _MARK = b"anetools extract"
 

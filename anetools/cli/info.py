@@ -2,13 +2,13 @@ from pathlib import Path
 
 import click
 
-from anetools.binary.ident import MAKER, compiler_version, ident_of
 from anetools.cli.common import FILE, json_option, load, naming, reads_programs, say, say_json, say_table
-from anetools.operation.buffers import names_of
-from anetools.operation.decode import decode_all
-from anetools.operation.inference import with_inferred_tensors
-from anetools.operation.summary import summarise
-from anetools.program import Program, Tensor
+from anetools.containers.hwx.ident import MAKER, compiler_version, ident_of
+from anetools.isa.summary import summarise
+from anetools.program.buffers import names_of
+from anetools.program.model import Program
+from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.tensors import Tensor
 
 
 def _compiler(program: Program) -> str | None:
@@ -45,9 +45,9 @@ def command(program: Path, as_json: bool) -> None:
     loaded = load(program)
     with naming(program):
         loaded = with_inferred_tensors(loaded)
-    names, decoded = names_of(loaded), decode_all(loaded.chip, loaded.tasks)
+    names, decoded = names_of(loaded), loaded.decoded
     tasks = [
-        {"index": at, "summary": summarise(each, names), "origin": loaded.tasks[at].origin}
+        {"index": at, "summary": summarise(each, names), "origin": loaded.descriptors[at].origin}
         for at, each in enumerate(decoded)
     ]
     head = {
@@ -71,7 +71,7 @@ def command(program: Path, as_json: bool) -> None:
     say_table(header, rows, right=(2,))
     say()
     if loaded.chip.described:
-        origin_title = "op" if any(task.origin for task in loaded.tasks) else ""
+        origin_title = "op" if any(task.origin for task in loaded.descriptors) else ""
         say_table(("task", "does", origin_title), (list(each.values()) for each in tasks), right=(0,))
     else:
         say(f"The registers of {loaded.generation} are unknown, so its tasks cannot be listed.")

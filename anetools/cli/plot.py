@@ -2,10 +2,10 @@ from pathlib import Path
 
 import click
 
-from anetools.analysis.plots import FORMATS, KINDS
 from anetools.cli.common import FILE, is_standard, load, naming, reads_programs
 from anetools.errors import AneError
 from anetools.files import Outputs
+from anetools.tools.plots import FORMATS, KINDS
 
 
 @click.command("plot")
@@ -32,7 +32,7 @@ def command(program: Path, output: Path, kinds: tuple[str, ...]) -> None:
     if file_format not in FORMATS:
         raise AneError(f"--output: found {output}, expected a name that ends in .svg or .png")
     try:
-        from anetools.analysis.plots.render import render
+        from anetools.tools.plots.render import render
     except ImportError as error:
         raise AneError(f"plots need matplotlib; install it with: pip install 'anetools[plot]' ({error})") from None
     loaded = load(program)

@@ -2,10 +2,10 @@ from typing import Any
 
 import click
 
-from anetools.analysis.manual import describe, find_registers
 from anetools.cli.common import json_option, say, say_json, say_table
 from anetools.specs import generations
 from anetools.text.nodes import Node
+from anetools.tools.register_docs import describe, find_registers
 
 
 @click.command("regs")

@@ -9,7 +9,6 @@ import click
 import numpy as np
 
 from anetools import storage
-from anetools.analysis.comparison import Tolerance
 from anetools.cli.array_arguments import Case, Cases
 from anetools.cli.common import FILE, FINDING, is_standard, json_option, load, naming, reads_programs
 from anetools.cli.run_cases import CaseRunner, save_arrays
@@ -17,11 +16,12 @@ from anetools.cli.run_report import Report, is_finding, say_reports
 from anetools.emulator.machine import Machine
 from anetools.errors import AneError, AneWarning
 from anetools.files import Outputs
-from anetools.listing.tensors import four_axes
-from anetools.operation.inference import with_inferred_tensors
-from anetools.operation.model import Shape
-from anetools.program import Program
+from anetools.isa.operation import Shape
+from anetools.program.declared import four_axes
+from anetools.program.model import Program
+from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.text.nodes import Node
+from anetools.tools.comparison import Tolerance
 
 _AT_LEAST_0 = click.FloatRange(min=0)
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from anetools.analysis.comparison import Tolerance, compare, statistics
-from anetools.analysis.tracing import trace
 from anetools.arrays import Array
 from anetools.cli.array_arguments import Case
 from anetools.cli.run_report import Report, traced_report
 from anetools.emulator.machine import Machine, Run
 from anetools.files import ArchiveWriter, Outputs, write_npy
 from anetools.storage import naming
+from anetools.tools.comparison import Tolerance, compare, statistics
+from anetools.tools.tracing import trace
 
 
 def save_arrays(files: Outputs, path: Path, arrays: Mapping[str, Array]) -> None:

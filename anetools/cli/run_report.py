@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from anetools.analysis.comparison import Comparison, Statistics
-from anetools.analysis.tracing import Traced
 from anetools.cli.common import say, say_json, say_table
 from anetools.emulator.machine import Run
-from anetools.operation.grades import grade_of
+from anetools.tools.comparison import Comparison, Statistics
+from anetools.tools.tracing import Traced
+from anetools.verify.grades import grade_of
 
 Report = dict[str, Any]
 _COUNTS = ("inf", "overflows", "dropped", "clamps")

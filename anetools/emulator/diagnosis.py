@@ -6,9 +6,9 @@ import numpy as np
 
 from anetools.arrays import Array
 from anetools.emulator import mac
-from anetools.emulator.arithmetic import every_fp16, widen
 from anetools.emulator.context import TILE
-from anetools.operation.strided import tiles
+from anetools.fp16 import every_fp16, widen
+from anetools.isa.strided import tiles
 
 _LOWEST = -14
 _CLASSES = 32  # one for each exponent, and the last for zero

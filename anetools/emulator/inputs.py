@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from anetools.arrays import Array, convert, squeezed
 from anetools.errors import AneError, AneWarning, one_of
-from anetools.program import ELEMENT_SIZES, ROW_ALIGNMENT, Program, Tensor
+from anetools.program.model import Program
+from anetools.tensors import ELEMENT_SIZES, ROW_ALIGNMENT, Tensor
 
 
 def fits(shape: tuple[int, ...], tensor: Tensor, is_inferred: bool) -> bool:

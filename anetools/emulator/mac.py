@@ -3,7 +3,8 @@
 import numpy as np
 
 from anetools.arrays import Array
-from anetools.emulator.arithmetic import INFINITY, round_11_bits, round_half_away
+from anetools.emulator.arithmetic import round_11_bits, round_half_away
+from anetools.fp16 import INFINITY
 
 GRID = 2.0**16
 """The accumulator is Q16.16: a signed 32-bit count of 1/65536ths."""

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from anetools._limits import enforce
 from anetools.arrays import Array
+from anetools.coefficients.packing import Coefficients
 from anetools.emulator.context import POLICY, Context, Probe, rectified
 from anetools.emulator.inputs import bind_inputs
 from anetools.emulator.memory import IdealMemory, Memory
@@ -17,15 +18,14 @@ from anetools.emulator.planar_engine import PlanarEngine
 from anetools.emulator.precision import BY_NAME, EXACT
 from anetools.emulator.task_manager import fetch_tasks
 from anetools.errors import AneError, one_of
-from anetools.operation.decode import decode_all
-from anetools.operation.faults import Fault, Refused
-from anetools.operation.grades import INFERRED, RULES, Grade, grade_of, weakest
-from anetools.operation.inference import with_inferred_tensors
-from anetools.operation.model import CHANNEL, COLUMN, Kernel, Neural, Operation
-from anetools.operation.packing import Coefficients
-from anetools.operation.strided import matrix_blocks
-from anetools.operation.validity import Examination, read_coefficients
-from anetools.program import Program
+from anetools.faults import Fault, Refused
+from anetools.isa.decode import decode_all
+from anetools.isa.operation import CHANNEL, COLUMN, Kernel, Neural, Operation
+from anetools.isa.strided import matrix_blocks
+from anetools.program.model import Program
+from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.verify.grades import INFERRED, RULES, Grade, grade_of, weakest
+from anetools.verify.validity import Examination, read_coefficients
 
 # Roughly what NumPy takes, to decide when the compiled kernels repay their loading.
 _MULTIPLY_ADD_SECONDS, _ELEMENT_SECONDS = 15e-9, 12e-9
@@ -67,7 +67,7 @@ class Machine:
         return runs * self._numpy_seconds
 
     def refusal(self, fault: Fault) -> Refused:
-        return Refused(fault, "" if fault.task is None else self.program.tasks[fault.task].origin)
+        return Refused(fault, "" if fault.task is None else self.program.descriptors[fault.task].origin)
 
     def _fixed_engine(self, operation: Operation) -> NeuralEngine | PlanarEngine | None:
         """None where the coefficients must be read when the task runs."""

@@ -6,10 +6,10 @@ import numpy as np
 
 from anetools.arrays import Array
 from anetools.emulator.precision import IDEAL
-from anetools.operation import strided
-from anetools.operation.buffers import Buffer, tensor_view
-from anetools.operation.model import CHAIN, View
-from anetools.program import Bytes, Tensor
+from anetools.isa import strided
+from anetools.isa.operation import CHAIN, View
+from anetools.program.buffers import Buffer, tensor_view
+from anetools.tensors import Bytes, Tensor
 
 
 def _is_packed(tensor: Tensor) -> bool:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from anetools.arrays import Array
+from anetools.coefficients.packing import Coefficients
+from anetools.coefficients.table import Table
 from anetools.emulator import diagnosis, table_unit
-from anetools.emulator.arithmetic import every_fp16
 from anetools.emulator.context import TILE, Context, Probe, fill_value
 from anetools.emulator.precision import EXACT, Precision, exact_sums
-from anetools.operation import strided
-from anetools.operation.model import CHANNEL, DEPTH, GROUP, Neural, Operation
-from anetools.operation.packing import Coefficients
-from anetools.operation.table import Table
+from anetools.fp16 import every_fp16
+from anetools.isa import strided
+from anetools.isa.operation import CHANNEL, DEPTH, GROUP, Neural, Operation
 
 _FP16_VALUES = 1 << 16
 

@@ -9,8 +9,8 @@ import numpy as np
 from anetools.arrays import Array
 from anetools.emulator.context import TILE, Context, fill_value
 from anetools.emulator.precision import EXACT, Precision
-from anetools.operation import strided
-from anetools.operation.model import CHANNEL, DEPTH, GROUP, Operation, Planar, Window
+from anetools.isa import strided
+from anetools.isa.operation import CHANNEL, DEPTH, GROUP, Operation, Planar, Window
 
 _COMBINE: dict[str, Callable[[Array, Array], Array]] = {
     "add": np.add,

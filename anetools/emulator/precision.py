@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from anetools import fp16
 from anetools.arrays import Array
 from anetools.emulator import arithmetic, mac
 
@@ -39,8 +40,8 @@ def exact_sums(inputs: Array, weights: Array, bias: Array) -> tuple[Array, Array
 
 
 EXACT = Precision(
-    arithmetic.INFINITY,
-    arithmetic.widen,
+    fp16.INFINITY,
+    fp16.widen,
     arithmetic.round_11_bits,
     arithmetic.store,
     mac.accumulate,

@@ -3,8 +3,8 @@
 import numpy as np
 
 from anetools.arrays import Array
+from anetools.coefficients.table import HALVES, Table
 from anetools.emulator.precision import Precision
-from anetools.operation.table import HALVES, Table
 
 _ANCHORS = {"centred": 16, "up_to_zero": 32}  # the entry that zero falls on; otherwise the first
 _LAST = 32

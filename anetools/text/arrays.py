@@ -14,8 +14,8 @@ from anetools.arrays import Array, chip_array, note_underflow
 from anetools.errors import AneError
 from anetools.files import ArrayFile
 from anetools.files.npy import ShapeCheck
-from anetools.listing.model import Digest
-from anetools.program import ELEMENT_SIZES, Bytes
+from anetools.program.blocks import Digest
+from anetools.tensors import ELEMENT_SIZES, Bytes
 from anetools.text.nodes import Node, is_numeral, to_real
 from anetools.text.scalars import float_bits, float_text, quote
 

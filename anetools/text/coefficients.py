@@ -6,12 +6,12 @@ from math import prod
 import numpy as np
 
 from anetools.arrays import Array, squeezed
+from anetools.coefficients.layout import Layout
+from anetools.coefficients.packing import ARRAYS, Coefficients, needed_arrays
+from anetools.coefficients.table import CONTROL_FIELDS, HALVES, Table
 from anetools.errors import AneError, one_of
-from anetools.listing.model import Constant, Digest, packed, stored_layout
-from anetools.operation.layout import Layout
-from anetools.operation.packing import ARRAYS, Coefficients, needed_arrays
-from anetools.operation.table import CONTROL_FIELDS, HALVES, Table
-from anetools.program import Patch
+from anetools.program.blocks import Constant, Digest, packed, stored_layout
+from anetools.program.model import Patch
 from anetools.specs.coefficients import ENTRIES, INDEX_MODE
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR
 from anetools.text import arrays

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from anetools.program import Container, ForeignCommand, ForeignSection, ForeignSymbol, Patch, Program
+from anetools.program.model import Container, ForeignCommand, ForeignSection, ForeignSymbol, Patch, Program
 from anetools.text.arrays import BYTE_KEYS, ArrayReader, Sidecar, bytes_text, string_text
 from anetools.text.nodes import Node
 from anetools.text.scalars import key, quote

@@ -9,9 +9,9 @@ from typing import Any
 
 from anetools.arrays import Array, squeezed
 from anetools.errors import AneError, one_of, warn
-from anetools.listing.link import link, link_pins
-from anetools.listing.model import Entry
-from anetools.program import Program
+from anetools.program.blocks import Entry
+from anetools.program.link import link, link_pins
+from anetools.program.model import Program
 from anetools.text import nodes, parser
 from anetools.text.arrays import ArrayReader, shown_shape
 from anetools.text.nodes import Node, split_path
@@ -120,15 +120,15 @@ def _key(node: Node) -> str | int:
 
 
 def _is_register_field(program: Program, path: nodes.Path) -> bool:
-    is_in_task = len(path) == 5 and path[0] == "tasks" and bool(program.tasks)
+    is_in_task = len(path) == 5 and path[0] == "tasks" and bool(program.descriptors)
     return is_in_task and str(path[2]).lower() in program.chip.blocks
 
 
 def _with_fields(program: Program, changes: Sequence[_Change]) -> Program:
-    tasks = list(program.tasks)
+    tasks = list(program.descriptors)
     reader = RegisterReader(program.chip)
     for path, value in changes:
         index, block = _index(Node(None, path[:2]), len(tasks)), str(path[2]).lower()
         task = reader.stated(Entry(tasks[index]), {block: Node({str(path[3]): {str(path[4]): value}}, path[:3])}).task
         tasks[index] = task._replace(pinned=link_pins(program.chip, task))
-    return replace(program, tasks=tuple(tasks))
+    return replace(program, descriptors=tuple(tasks))

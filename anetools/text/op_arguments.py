@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from math import inf
 from typing import Any
 
+from anetools.compiler.activations import NAMED, Activation
 from anetools.errors import one_of
-from anetools.lowering.activations import NAMED, Activation
 from anetools.text.arrays import ArrayReader
 from anetools.text.coefficients import read_table
 from anetools.text.nodes import Node

@@ -5,16 +5,16 @@ from functools import cache
 from inspect import Parameter, signature
 from typing import Any
 
-from anetools.binary.ident import style_of
+from anetools.compiler.activations import NAMED
+from anetools.compiler.methods import CombineOptions, Ops
+from anetools.compiler.selection.filters import FilterOptions
+from anetools.compiler.values import Value
+from anetools.compiler.workspace import Workspace
+from anetools.containers.hwx.ident import style_of
 from anetools.errors import one_of
-from anetools.listing.model import Entry, Listing
-from anetools.listing.tensors import Declared, four_axes
-from anetools.lowering.activations import NAMED
-from anetools.lowering.filters import FilterOptions
-from anetools.lowering.ops import CombineOptions, Ops
-from anetools.lowering.values import Value
-from anetools.lowering.workspace import Workspace
-from anetools.program import Program
+from anetools.program.blocks import Entry, Listing
+from anetools.program.declared import Declared, four_axes
+from anetools.program.model import Program
 from anetools.text.arrays import ArrayReader, names_a_file
 from anetools.text.nodes import Node
 from anetools.text.op_arguments import FUNCTION_KEYS, read_argument, read_function
@@ -87,7 +87,7 @@ def lower_tasks(
     reader = _OpReader(work, declarations, registers, arrays)
     for node, entry in tasks:
         if entry:
-            work.graph.steps.append(entry)
+            work.schedule.drafts.append(entry)
         elif frame.generation != "h13":
             node.fail(f"found an op in an {frame.generation} program, expected registers: ops assemble for h13 only")
         else:

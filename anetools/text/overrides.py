@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from anetools.coefficients.packing import Coefficients, needed_arrays
+from anetools.compiler.selection.schedule import Draft
 from anetools.errors import AneError
-from anetools.listing.model import Entry, packed
-from anetools.lowering.graph import Step
-from anetools.operation.neural import decode_layout
-from anetools.operation.packing import Coefficients, needed_arrays
-from anetools.operation.registers import Registers
+from anetools.isa.neural import decode_layout
+from anetools.isa.registers import Registers
+from anetools.program.blocks import Entry, packed
 from anetools.specs.generations import Generation
 from anetools.text.nodes import Node, Path, split_path
 from anetools.text.registers import RegisterReader
@@ -40,7 +40,7 @@ def _task_of(path: Path, count: int, node: Node) -> tuple[int, Path]:
     node.fail(f"this op is {count} tasks: expected a path that starts with tasks[0] to tasks[{count - 1}]")
 
 
-def override(steps: Sequence[Step], node: Node, registers: RegisterReader) -> None:
+def override(steps: Sequence[Draft], node: Node, registers: RegisterReader) -> None:
     """`steps` are the op's own tasks, which a path's `tasks[k]` counts."""
     trees: dict[int, dict[str, Any]] = {}
     for path, each in _settings(node):

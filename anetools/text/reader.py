@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from anetools.binary.ident import style_of
+from anetools.containers.hwx.ident import style_of
 from anetools.errors import AneError, one_of, warn
-from anetools.listing.model import Entry, Listing
-from anetools.listing.stream_fields import home_bar
-from anetools.listing.tensors import complete
-from anetools.operation.faults import Refused
-from anetools.operation.neural import decode_layout
-from anetools.operation.registers import Registers
-from anetools.program import FORMS, Container, Patch, Program
+from anetools.faults import Refused
+from anetools.isa.neural import decode_layout
+from anetools.isa.registers import Registers
+from anetools.program.blocks import Entry, Listing
+from anetools.program.declared import complete
+from anetools.program.model import FORMS, Container, Patch, Program
+from anetools.program.stream_fields import home_bar
 from anetools.specs import generations
 from anetools.specs.generations import CONSTANTS_BAR, Generation
 from anetools.text.arrays import ArrayReader

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, lru_cache
 
-from anetools.binary.records import written
-from anetools.listing.model import Constant, Entry, Reference
-from anetools.listing.stream_fields import derivable, derived_mask
-from anetools.program import Task
+from anetools.containers.records import written
+from anetools.isa.task import Task
+from anetools.program.blocks import Constant, Entry, Reference
+from anetools.program.stream_fields import derivable, derived_mask
 from anetools.specs import framing
 from anetools.specs.fields import HEADER, SINGLE, UNRULED, Field, Register
 from anetools.specs.generations import Generation

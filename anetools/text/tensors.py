@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from anetools.listing.tensors import Declared
-from anetools.program import Tensor, default_strides
+from anetools.program.declared import Declared
 from anetools.specs import hwx
 from anetools.specs.generations import SCRATCH_BAR
+from anetools.tensors import Tensor, default_strides
 from anetools.text.nodes import Node
 from anetools.text.scalars import flow, key, quote
 

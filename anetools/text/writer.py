@@ -3,19 +3,19 @@
 import struct
 from collections.abc import Iterator, Sequence
 
-from anetools.binary.links import linked_words
-from anetools.binary.stream import place_tasks
+from anetools.containers.links import linked_words
+from anetools.containers.stream import place_tasks
 from anetools.errors import printable
-from anetools.listing.digest import digested
-from anetools.listing.model import Entry, Listing
-from anetools.listing.stream_fields import derived_mask, home_bar
-from anetools.listing.unlink import unlink
-from anetools.operation.buffers import names_of
-from anetools.operation.decode import decode_all
-from anetools.operation.faults import Fault
-from anetools.operation.model import Operation
-from anetools.operation.summary import summarise
-from anetools.program import Program, Task
+from anetools.faults import Fault
+from anetools.isa.operation import Operation
+from anetools.isa.summary import summarise
+from anetools.isa.task import Task
+from anetools.program.blocks import Entry, Listing
+from anetools.program.buffers import names_of
+from anetools.program.digest import digested
+from anetools.program.model import Program
+from anetools.program.stream_fields import derived_mask, home_bar
+from anetools.program.unlink import unlink
 from anetools.specs.generations import CONSTANTS_BAR, Generation
 from anetools.text.arrays import Sidecar
 from anetools.text.coefficients import coefficient_lines, data_text
@@ -31,7 +31,7 @@ def yaml_lines(
     program: Program, sidecar: Sidecar | None = None, everything: bool = False, digest: bool = False
 ) -> Iterator[str]:
     """Without a sidecar the text is self-contained. `everything` adds the fields that are at their defaults."""
-    decoded = decode_all(program.chip, program.tasks)
+    decoded = program.decoded
     listing = unlink(program, decoded)
     listing = digested(listing) if digest else listing
     yield f"ane: {FORMAT_VERSION}"
@@ -66,7 +66,7 @@ def _task_lines(
 ) -> Iterator[str]:
     chip, names = program.chip, names_of(program)
     registers = RegisterWriter(chip, everything)
-    places = place_tasks(chip, program.tasks)[0] if everything else []
+    places = place_tasks(chip, program.descriptors)[0] if everything else []
     for index, (entry, operation) in enumerate(zip(listing.entries, decoded, strict=True)):
         yield f"  # {index}: {printable(summarise(operation, names))}"
         yield "  - " + ("\n    ".join(registers.task_lines(entry)) or "{}")
@@ -80,7 +80,9 @@ def _task_lines(
             yield from _derived_comments(
                 chip,
                 entry,
-                program.tasks[index]._replace(words=linked_words(chip, program.tasks[index], index, places)),
+                program.descriptors[index]._replace(
+                    words=linked_words(chip, program.descriptors[index], index, places)
+                ),
             )
 
 

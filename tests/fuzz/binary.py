@@ -16,10 +16,9 @@ import atheris
 sys.path[0] = str(Path(__file__).parents[1])
 
 with atheris.instrument_imports(include=["anetools"], enable_loader_override=False):
-    import binary_cases
-
     import anetools.storage
     import anetools.text.reader  # noqa: F401
+    from support import binary_cases
 
 folder = Path(sys.argv[1])
 

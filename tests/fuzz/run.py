@@ -8,9 +8,9 @@ import atheris
 
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-    with atheris.instrument_imports(include=["anetools.operation", "anetools.emulator", "anetools.analysis"]):
-        exercise = import_module("mutation").exercise
-        import_module("anetools.analysis.checker")
+    with atheris.instrument_imports(include=["anetools.isa", "anetools.emulator", "anetools.verify"]):
+        exercise = import_module("support.mutation").exercise
+        import_module("anetools.verify.checker")
     # Compiling a kernel would look like a hang; other tests hold the two paths equal.
     import_module("anetools.emulator.context").POLICY.seconds_left = float("inf")
     atheris.Setup(sys.argv, exercise)

@@ -12,10 +12,9 @@ import atheris
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 with atheris.instrument_imports(include=["anetools.text"]):
-    import yaml_cases
-
     import anetools.text.ops  # noqa: F401  (imported late otherwise, and then without coverage)
     import anetools.text.reader  # noqa: F401
+    from support import yaml_cases
 
 SEEDS = yaml_cases.seeds()
 

@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 
+from anetools import fp16
 from anetools.arrays import Array
-from anetools.emulator import arithmetic
 from anetools.emulator.kernels.compiler import HAS_LANE_MASKS, inline
 from anetools.emulator.kernels.memory import broadcast, load, save
 from anetools.emulator.kernels.rounding import push_half_away, round_11_bits, store_float64
@@ -52,7 +52,7 @@ def weight_table() -> Array:
     That bit moves a product under 2**22 away from zero by less than half of its own last place, and by
     less than half a step. So rounding to nearest sends ties away from zero, and nothing else changes.
     """
-    scaled = (arithmetic.widen(arithmetic.every_fp16()) * GRID).astype(np.float32)
+    scaled = (fp16.widen(fp16.every_fp16()) * GRID).astype(np.float32)
     return np.asarray(scaled.view(np.int32) | (scaled != 0)).view(np.float32)
 
 
@@ -133,5 +133,5 @@ def add_any(totals: Array, output: int, panel: Array, terms: range, weights: Arr
 @inline
 def read_out(sums: Vector, scale: Vector, floor: float) -> Vector:
     """The fp16 words of max(z * scale, floor), from saturated sums that include the bias."""
-    z = larger(smaller(round_11_bits(sums) * (1 / GRID), arithmetic.INFINITY), -arithmetic.INFINITY)
+    z = larger(smaller(round_11_bits(sums) * (1 / GRID), fp16.INFINITY), -fp16.INFINITY)
     return store_float64(larger(z * scale, floor))

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from anetools.emulator.arithmetic import INFINITY
 from anetools.emulator.kernels.compiler import CONVERTS_FP16, inline
 from anetools.emulator.kernels.vectors import (
     Vector,
@@ -15,6 +14,7 @@ from anetools.emulator.kernels.vectors import (
     view,
     where,
 )
+from anetools.fp16 import INFINITY
 
 INFINITY_WORD = 0x7C00
 SIGN_BIT = 0x8000

@@ -1,1 +1,0 @@
-"""Programs in, plain results out: traces, differences, findings, costs and plots."""

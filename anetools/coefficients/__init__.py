@@ -1,0 +1,1 @@
+"""Weights, biases and tables: their layout over the cores, and their bytes."""

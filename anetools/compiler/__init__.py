@@ -1,0 +1,1 @@
+"""Graphs of ops to programs."""

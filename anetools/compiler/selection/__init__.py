@@ -1,0 +1,1 @@
+"""Nodes to steps: which engine does the work, cut down to the size of a task."""

@@ -1,0 +1,137 @@
+"""Work over windows, cut down to tasks: the geometry that convolution, pooling and upsampling share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import product
+
+from anetools._limits import enforce
+from anetools.coefficients.layout import Pair
+from anetools.compiler.selection.movement import copy_slice
+from anetools.compiler.selection.region import Region
+from anetools.compiler.selection.schedule import Draft, Schedule, cores_for, pieces
+from anetools.compiler.values import Ints, wholes
+from anetools.errors import AneError
+from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Planar, Window
+from anetools.specs.compiler import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS
+
+LARGEST_WINDOW = 31  # and the most padding: both are fields of 5 bits
+LARGEST_STRIDE = 3  # and the most phases
+_OVERLAP = 64  # positions: more than any padding, and an aligned column for every type
+
+
+def pair(name: str, value: Ints, least: int = 1) -> Pair:
+    values = wholes(name, value)
+    values = values * 2 if len(values) == 1 else values
+    if len(values) != 2 or min(values) < least:
+        raise AneError(
+            f"{name}: found {value}, expected a number of {least} or more, or one for rows and one for columns"
+        )
+    return values[0], values[1]
+
+
+def sides(padding: Ints | str, extent: Pair, size: Pair, stride: Pair) -> tuple[Pair, Pair]:
+    """The padding before and after, for rows and for columns. `same` puts an odd one after."""
+    if not isinstance(padding, str):
+        given = wholes("padding", padding)
+    elif padding == "same":
+        rows, columns = (max((n - 1) // s * s + k - n, 0) for n, k, s in zip(extent, size, stride, strict=True))
+        given = (rows // 2, rows - rows // 2, columns // 2, columns - columns // 2)
+    else:
+        given = (0,) if padding == "valid" else ()
+    if len(given) not in (1, 2, 4) or min(given) < 0:
+        raise AneError(
+            f"padding: found {padding!r}, expected same, valid, a number, [rows, columns] or [top, bottom, left, right]"
+        )
+    top, bottom, left, right = (value for value in given for _ in range(4 // len(given)))
+    return (top, bottom), (left, right)
+
+
+def window_over(extent: Pair, size: Pair, stride: Pair, padding: Ints | str, fill: str = "zero") -> Window:
+    around = sides(padding, extent, size, stride)
+    rows, columns = ((n + sum(p) - k) // s + 1 for n, p, k, s in zip(extent, around, size, stride, strict=True))
+    if min(rows, columns) < 1:
+        raise AneError(f"found a window of {list(size)}, expected one that fits the padded input of {list(extent)}")
+    return Window((rows, columns), size, stride, (around[0][0], around[1][0]), fill=fill)
+
+
+def _spans(window: Window, axis: int, extent: int) -> list[tuple[int, int, int, int]]:
+    """Along one axis, each task's first input and how many it has, then the same for its positions.
+
+    A task cannot start at an unaligned column. So a later one starts early, with padding where the real inputs
+    would be, and the one before it runs afterwards and overwrites those first positions.
+    """
+    positions, stride = window.positions[axis], window.stride[axis]
+    if max(positions, extent) <= MOST_PIXELS:
+        return [(0, extent, 0, positions)]
+    step, spans = (MOST_PIXELS // stride // _OVERLAP - 2) * _OVERLAP, []
+    enforce("tasks", positions // step, "tasks")
+    for own in reversed(range(0, positions, step)):
+        first = min(max(own - _OVERLAP, 0), (extent - 1) // stride // _OVERLAP * _OVERLAP)
+        count = min(own + step, positions) - first
+        spans.append((first * stride, min(extent - first * stride, count * stride + window.size[axis]), first, count))
+    return spans
+
+
+def window_tasks(window: Window, x: Region, y: Region) -> Iterator[tuple[Window, Region, Region]]:
+    """Each task's window and its parts of two regions with a task's five axes."""
+    for rows, columns in product(_spans(window, 0, x.shape[ROW]), _spans(window, 1, x.shape[COLUMN])):
+        source, result = x, y
+        for axis, (start, count, first, positions), phases in zip(
+            (ROW, COLUMN), (rows, columns), window.phases, strict=True
+        ):
+            source, result = source.part(axis, start, count), result.part(axis, first * phases, positions * phases)
+        yield window._replace(positions=(rows[3], columns[3])), source, result
+
+
+@contextmanager
+def within_stride(schedule: Schedule, window: Window, target: Region) -> Iterator[tuple[Window, Region]]:
+    """A stride beyond the field's is taken in two steps: the largest that divides it, then a slice."""
+    down, across = (next(s for s in (3, 2, 1) if stride % s == 0) for stride in window.stride)
+    skips = window.stride[0] // down, window.stride[1] // across
+    kept = [range(0, (count - 1) * skip + 1, skip) for count, skip in zip(window.positions, skips, strict=True)]
+    window = window._replace(positions=(kept[0].stop, kept[1].stop), stride=(down, across))
+    if all(len(each) == each.stop for each in kept):
+        yield window, target
+        return
+    dense = Region.fresh((*target.shape[:2], *window.positions), target.dtype)
+    yield window, dense
+    copy_slice(schedule, dense, [*map(range, target.shape[:2]), *kept], target)
+
+
+def each_channel(schedule: Schedule, window: Window, pool: Planar | None, x: Region, y: Region) -> None:
+    """A window over each channel alone: pooling, or without it a copy that pads or upsamples."""
+    for index in pieces(x.shape[:2], (MOST_GROUPS, MOST_CHANNELS)):
+        regions = (region.tile(index).arranged((0, None, 1, 2, 3)) for region in (x, y))
+        for part, source, result in window_tasks(window, *regions):
+            channels = source.shape[CHANNEL]
+            copy = Neural("copy", channels, 1, True, part, cores=cores_for(channels))
+            engine = pool._replace(window=part) if pool else copy
+            schedule.add(Draft(engine, source.shape, (source,), result))
+
+
+def padded(schedule: Schedule, x: Region, before: Pair, extent: Pair, fill: str) -> Region:
+    """The input inside a border, at most 31 rows and columns of it before the input for each copy."""
+    enforce("tasks", max(before) // LARGEST_WINDOW, "tasks")
+    while True:
+        now = min(before[0], LARGEST_WINDOW), min(before[1], LARGEST_WINDOW)
+        before = before[0] - now[0], before[1] - now[1]
+        size = max(extent[0] - before[0], 1), max(extent[1] - before[1], 1)
+        source, x = x, Region.fresh((*x.shape[:2], *size), x.dtype)
+        each_channel(schedule, Window(size, padding=now, fill=fill), None, source, x)
+        if before == (0, 0):
+            return x
+
+
+def upsample(schedule: Schedule, x: Region, factors: Pair, target: Region) -> None:
+    """Nearest-neighbour, by 2 or 3 at a time."""
+    while True:
+        up, across = (next((f for f in (3, 2) if factor % f == 0), 1) for factor in factors)
+        factors = factors[0] // up, factors[1] // across
+        if (up, across) == (1, 1) and factors != (1, 1):
+            raise AneError(f"factor: found one with the divisor {max(factors)}, expected products of 2 and 3")
+        rows, columns = x.shape[2:]
+        source = x
+        x = target if factors == (1, 1) else Region.fresh((*x.shape[:2], rows * up, columns * across), x.dtype)
+        each_channel(schedule, Window((rows, columns), phases=(up, across)), None, source, x)
+        if factors == (1, 1):
+            return

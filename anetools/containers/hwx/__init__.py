@@ -1,0 +1,1 @@
+"""The .hwx file: a Mach-O container around the task stream."""

@@ -1,0 +1,160 @@
+"""Which records carry a task's register writes, and in what order."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+
+from anetools.isa.task import Task
+from anetools.specs import framing
+from anetools.specs.fields import HEADER
+from anetools.specs.framing import Descriptor, targets
+from anetools.specs.generations import Generation
+
+_BLOCK_ORDER = ("kernel_dma_src", "common", "tile_dma_src", "l2", "pe", "ne", "tile_dma_dst", "cache_dma")
+_LONGEST_RECORD = 64
+
+
+@lru_cache(maxsize=1024)
+def written(records: tuple[int, ...], linked: bool) -> tuple[int, ...]:
+    """Every address that these records write, in order and with repeats."""
+    return tuple(address for record in records for address in targets(record, linked))
+
+
+def from_descriptor(chip: Generation, descriptor: Descriptor) -> Task:
+    """The registers that a descriptor leaves behind, and what it takes to write it again."""
+    linked = chip.traits.linked
+    records = tuple(record for record, _ in descriptor.records)
+    addresses = written(records, linked)
+    values = [value for _, run in descriptor.records for value in run]
+    words = dict(zip(range(HEADER, HEADER + 4 * len(descriptor.header), 4), descriptor.header, strict=True))
+    words.update(zip(addresses, values, strict=True))
+    overwritten: tuple[int, ...] = ()
+    if len(words) < len(descriptor.header) + len(values):
+        earlier = _earlier_writes(addresses)
+        if any(values[at] != words[addresses[at]] for at in earlier):
+            overwritten = tuple(values[at] for at in earlier)
+    bars = {} if linked else _bars(records)
+    if not linked:
+        records = _without_final_bars(records)
+    by_rule = records == (framing.FULL_RECORDS if linked else _fit(chip, None, *_writes(words, bars)))
+    return Task(words, bars=bars, records=None if by_rule else records, overwritten=overwritten)
+
+
+def record_words(chip: Generation, task: Task) -> tuple[int, ...]:
+    """A task's own records, cut down to the registers that it still has and extended to any new ones."""
+    records = _fit(chip, task.records, *_writes(task.words, task.bars))
+    if not task.bars:
+        return records
+    final = _final_relative(records)
+    return tuple(
+        framing.BAR.put(record, task.bars[targets(record, False)[0]]) if at in final else record
+        for at, record in enumerate(records)
+    )
+
+
+def to_descriptor(chip: Generation, task: Task, words: Mapping[int, int], records: tuple[int, ...]) -> Descriptor:
+    linked = chip.traits.linked
+    addresses = written(records, linked)
+    values = [words[address] for address in addresses]
+    if task.overwritten:
+        for at, value in zip(_earlier_writes(addresses), task.overwritten, strict=False):
+            values[at] = value
+    extended = bool(task.get(chip, "header.flags.tde"))
+    descriptor = Descriptor(tuple(words.get(a, 0) for a in framing.header_addresses(chip, extended)), [])
+    at = 0
+    for record in records:
+        end = at + len(targets(record, linked))
+        descriptor.records.append((record, tuple(values[at:end])))
+        at = end
+    return descriptor
+
+
+def _earlier_writes(addresses: tuple[int, ...]) -> list[int]:
+    last = {address: at for at, address in enumerate(addresses)}
+    return [at for at, address in enumerate(addresses) if last[address] != at]
+
+
+def _bars(records: tuple[int, ...]) -> dict[int, int]:
+    last = {address: record for record in records for address in targets(record, False)}
+    return {address: framing.BAR.get(record) for address, record in last.items() if framing.is_relative(record)}
+
+
+def _final_relative(records: tuple[int, ...]) -> set[int]:
+    """The relative records whose first register no later record writes: that register states their BAR."""
+    last = {address: at for at, record in enumerate(records) for address in targets(record, False)}
+    return {
+        at for at, record in enumerate(records) if framing.is_relative(record) and last[targets(record, False)[0]] == at
+    }
+
+
+def _without_final_bars(records: tuple[int, ...]) -> tuple[int, ...]:
+    final = _final_relative(records)
+    return tuple(record & ~framing.BAR.mask if at in final else record for at, record in enumerate(records))
+
+
+def _writes(words: Mapping[int, int], bars: Mapping[int, int]) -> tuple[frozenset[int], frozenset[int]]:
+    return frozenset(words), frozenset(bars)
+
+
+@lru_cache(maxsize=1024)
+def _fit(
+    chip: Generation, listed: tuple[int, ...] | None, present: frozenset[int], relative: frozenset[int]
+) -> tuple[int, ...]:
+    linked = chip.traits.linked
+    present = frozenset(address for address in present if address < HEADER)
+    if listed is None:
+        listed = framing.FULL_RECORDS if linked else ()
+    remaining = Counter(written(listed, linked))
+    records: list[int] = []
+    for record in listed:
+        is_relative = not linked and framing.is_relative(record)
+        addresses = targets(record, linked)
+        remaining.subtract(addresses)
+        # A register's last write has to be relative exactly when the register names a BAR.
+        kept = [a for a in addresses if a in present and (remaining[a] or (a in relative) == is_relative)]
+        records += [record] if len(kept) == len(addresses) else _runs(chip, kept, is_relative)
+
+    last_is_relative = {a: not linked and framing.is_relative(r) for r in records for a in targets(r, linked)}
+    missing = [a for a in present if last_is_relative.get(a) != (a in relative)]
+    missing.sort(key=lambda address: (_block_rank(chip, address), address))
+    plain = list(_runs(chip, (a for a in missing if a not in relative), False))
+    # A raw H13 stream's first task is known to end with the destination's record, so that one stays last.
+    at = max(len(records) - 1, 0) if linked else len(records)
+    while not linked and at and framing.is_relative(records[at - 1]) and not last_is_relative.keys() & missing:
+        at -= 1
+    return (*records[:at], *plain, *records[at:], *_runs(chip, (a for a in missing if a in relative), True))
+
+
+def _block_rank(chip: Generation, address: int) -> int:
+    block = chip.register(address).block
+    return _BLOCK_ORDER.index(block) if block in _BLOCK_ORDER else len(_BLOCK_ORDER)
+
+
+def _runs(chip: Generation, addresses: Iterable[int], relative: bool) -> Iterator[int]:
+    """Dense records over these addresses. A relative one covers a single register, or both halves of a base."""
+    runs: list[list[int]] = []
+    for address in addresses:
+        joins = runs and runs[-1][-1] + 4 == address and len(runs[-1]) < _LONGEST_RECORD
+        if joins and (not relative or chip.register(address).name.endswith("_hi")):
+            runs[-1].append(address)
+        else:
+            runs.append([address])
+    for run in runs:
+        if chip.traits.linked:
+            yield framing.LINKED_COUNT.put(framing.LINKED_ADDRESS.put(0, run[0]), len(run))
+        else:
+            form = framing.FORM.put(0, framing.RELATIVE if relative else framing.DENSE)
+            yield framing.COUNT.put(framing.ADDRESS.put(form, run[0]), len(run))
+
+
+@lru_cache(maxsize=256)
+def distances_from_end(records: tuple[int, ...], linked: bool) -> dict[int, int]:
+    """How many bytes before the end of a descriptor each register's last value lies."""
+    distances: dict[int, int] = {}
+    at = 0
+    for record in reversed(records):
+        for address in reversed(targets(record, linked)):
+            at += 4
+            distances.setdefault(address, at)
+        at += 4
+    return distances

@@ -1,0 +1,51 @@
+"""An Operation's canonical form: all that decides its values, and nothing else.
+
+Tensors go by name. Strides of axes of extent 1, staging areas, idle fields and packing are gone. Two tasks
+differ functionally when their canonical forms or their coefficients do.
+"""
+
+from anetools.isa.names import Names
+from anetools.isa.operation import Kernel, Neural, Operation, View, Window
+from anetools.isa.strided import matrix_blocks
+
+Canonical = dict[str, object]
+
+
+def _view(name: str, view: View, names: Names) -> Canonical:
+    fields = view._asdict() | {"space": names[view.space]}
+    return {f"{name}.{field}": value for field, value in fields.items()}
+
+
+def _window(window: Window, operation: Operation, taps: tuple[int, int]) -> Canonical:
+    leaves = window.leaves(taps, operation.extent)
+    return {f"window.{field}": value for field, value in window._asdict().items() if field != "fill" or leaves}
+
+
+def _kernel(kernel: Kernel, names: Names) -> Canonical:
+    layout = kernel.layout
+    form: Canonical = {"weights": layout.weights, "channel_bias": layout.bias, "channel_scale": layout.scale}
+    if kernel.streams and kernel.space not in names.constant_bars:
+        form["weights.space"] = names[kernel.space]
+        if layout.is_matrix:
+            blocks = sorted(
+                (group, outputs.start, view.base, view.strides) for group, outputs, view in matrix_blocks(kernel)
+            )
+            form["weights.blocks"] = tuple(blocks)
+        else:
+            form["weights.streams"] = (layout, kernel.streams)
+    return {key: value for key, value in form.items() if value}
+
+
+def canonical(operation: Operation, names: Names) -> Canonical:
+    engine = operation.engine
+    form: Canonical = {"engine": "ne" if isinstance(engine, Neural) else "pe", "shape": operation.shape}
+    for number, source in enumerate(operation.sources, 1):
+        form |= _view(f"source{number}", source.view, names)
+        form |= _view(f"source{number}.kept", source.kept, names) if source.kept else {}
+        form |= {f"source{number}.relu": source.relu, f"source{number}.transposed": source.transposed}
+    fields = engine._asdict()
+    form |= {name: value for name, value in fields.items() if name not in ("window", "kernel", "cores", "unicast")}
+    if engine.window:
+        form |= _window(engine.window, operation, engine.taps if isinstance(engine, Neural) else engine.window.size)
+    form |= _kernel(operation.kernel, names) if operation.kernel else {}
+    return form | _view("result", operation.result, names) | {"result.transposed": operation.transposed}

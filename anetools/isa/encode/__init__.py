@@ -1,0 +1,1 @@
+"""An Operation to the registers of a task."""

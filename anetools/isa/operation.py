@@ -1,0 +1,212 @@
+"""An Operation: one task's meaning, without register addresses or a generation.
+
+Shapes have five axes: group, depth, channel, row and column. Pairs are (rows, columns).
+"""
+
+from math import prod
+from typing import NamedTuple
+
+from anetools.coefficients.layout import Layout, Pair
+from anetools.faults import Fault
+from anetools.tensors import ELEMENT_SIZES
+
+L2, CHAIN = -1, -2
+"""The spaces that are no BAR. A chained result goes straight to the next task."""
+
+GROUP, DEPTH, CHANNEL, ROW, COLUMN = range(5)
+Shape = tuple[int, ...]
+
+
+def swapped(shape: Shape) -> Shape:
+    """A shape after the hardware's one transposition, of channel and column."""
+    return (*shape[:CHANNEL], shape[COLUMN], shape[ROW], shape[CHANNEL])
+
+
+class View(NamedTuple):
+    """A tensor in memory. `interleave` channels share a row, element by element."""
+
+    space: int
+    base: int
+    shape: Shape
+    strides: Shape  # bytes, for every axis but the column
+    dtype: str = "float16"
+    interleave: int = 1
+
+    @property
+    def in_dram(self) -> bool:
+        return self.space >= 0
+
+    @property
+    def row_bytes(self) -> int:
+        return self.shape[COLUMN] * self.interleave * ELEMENT_SIZES[self.dtype]
+
+    @property
+    def rows(self) -> Shape:
+        """How many rows there are along each strided axis."""
+        groups, depth, channels, height, _ = self.shape
+        return (groups, depth, -(-channels // self.interleave), height)
+
+    @property
+    def size(self) -> int:
+        """The bytes of its elements."""
+        return prod(self.shape) * ELEMENT_SIZES[self.dtype]
+
+    @property
+    def end(self) -> int:
+        """The offset after its last byte."""
+        return self.base + sum((n - 1) * step for n, step in zip(self.rows, self.strides, strict=True)) + self.row_bytes
+
+    def meets(self, other: "View") -> bool:
+        """Whether the spans of the two share an address."""
+        return self.space == other.space and self.base < other.end and other.base < self.end
+
+
+class Source(NamedTuple):
+    """An operand. Its view has the stored shape: 1 on a broadcast axis, and swapped if it is transposed."""
+
+    view: View
+    kept: View | None = None  # the copy that stays in L2
+    relu: bool = False
+    transposed: bool = False
+
+    @property
+    def seen_shape(self) -> Shape:
+        """As the engine gets it."""
+        return swapped(self.view.shape) if self.transposed else self.view.shape
+
+
+class Window(NamedTuple):
+    positions: Pair
+    size: Pair = (1, 1)
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)  # top and left; the other two sides follow from the positions
+    phases: Pair = (1, 1)  # outputs for each position
+    fill: str = "zero"  # or negative, positive, replicate
+
+    def overhang(self, size: Pair, extent: Pair) -> Pair:
+        """How far windows of `size` reach past the bottom and the right of an input."""
+        rows, columns = (
+            (self.positions[a] - 1) * self.stride[a] + size[a] - self.padding[a] - extent[a] for a in (0, 1)
+        )
+        return rows, columns
+
+    def leaves(self, size: Pair, extent: Pair) -> bool:
+        """Whether any window of `size` reads outside an input."""
+        return max(*self.padding, *self.overhang(size, extent)) > 0
+
+    def is_plain(self, extent: Pair) -> bool:
+        """Whether each output reads just the input at its own position."""
+        return self[:-1] == Window(extent)[:-1]
+
+
+class CoreStream(NamedTuple):
+    core: int
+    offset: int
+    size: int
+
+
+class Kernel(NamedTuple):
+    """What kernel DMA loads."""
+
+    layout: Layout
+    space: int = 0
+    streams: tuple[CoreStream, ...] = ()
+    table_at: Pair | None = None  # the aligned layout's table: its space and offset
+    group_stride: int = 0  # of the aligned layout
+    round_stride: int = 0
+    reuse: bool = False  # the streams are those that an earlier task loaded
+
+    @property
+    def packed_space(self) -> int:
+        """Where the bytes to unpack lie. In the aligned layout those are just the table's."""
+        return self.table_at[0] if self.table_at else self.space
+
+
+class Neural(NamedTuple):
+    """The NE: activation((combine(window) + (bias + acc_bias) * 2^bias_shift) * scale * 2^-right_shift)."""
+
+    mode: str  # conv, sum, max, product or copy
+    outputs: int  # channels of a group
+    fan_in: int  # channels that each output reads
+    unicast: bool  # each output has input channels of its own
+    window: Window
+    kernel: Kernel | None = None
+    acc_bias: float = 0.0
+    bias_shift: int = 0
+    scale: float = 1.0
+    right_shift: int = 0
+    activation: str = "none"  # or relu, lut
+    cores: int = 1
+
+    @property
+    def taps(self) -> Pair:
+        """The window that is read: under a stride, weights have taps beyond its size."""
+        return self.kernel.layout.taps if self.kernel and self.mode == "conv" else self.window.size
+
+
+class Planar(NamedTuple):
+    """The PE: v = op(source 1 * pre_scale, second) * scale, which a reduction or a pool then gathers."""
+
+    kind: str  # elementwise, gain_offset, reduce or pool
+    op: str = "add"  # or mul, max, min, sum_sqr
+    second: str = "bias"  # or src2, negated_src2
+    pre_scale: float = 1.0
+    negate: bool = False
+    bias: float = 0.0
+    scale: float = 1.0
+    absolute: bool = False
+    relu: bool = False
+    gather: str = "sum"  # or avg, max, min
+    final_scale: float = 1.0
+    epsilon: float = 0.0
+    finish: str = "none"  # or reciprocal, rsqrt
+    window: Window | None = None
+
+
+class Operation(NamedTuple):
+    shape: Shape  # of the input as the engine sees it
+    sources: tuple[Source, ...]
+    engine: Neural | Planar
+    result: View
+    transposed: bool = False  # the result is stored with channel and column swapped
+    faults: tuple[Fault, ...] = ()  # reasons to refuse it that leave its meaning readable
+
+    @property
+    def kernel(self) -> Kernel | None:
+        return self.engine.kernel if isinstance(self.engine, Neural) else None
+
+    @property
+    def extent(self) -> Pair:
+        return self.shape[ROW], self.shape[COLUMN]
+
+    @property
+    def computed_shape(self) -> Shape:
+        """The result before any transposition."""
+        return swapped(self.result.shape) if self.transposed else self.result.shape
+
+    @property
+    def ports(self) -> list[tuple[str, View]]:
+        """Every view, under the name of its port. A kept copy comes after its source."""
+        named = [(f"src{number}", view) for number, s in enumerate(self.sources, 1) for view in (s.view, s.kept)]
+        return [(port, view) for port, view in (*named, ("result", self.result)) if view]
+
+    @property
+    def written_views(self) -> list[View]:
+        return [*(source.kept for source in self.sources if source.kept), self.result]
+
+    @property
+    def multiply_adds(self) -> int:
+        """Those of the window's own taps, so without the slots that a stride adds."""
+        engine = self.engine
+        if not isinstance(engine, Neural) or engine.mode not in ("conv", "sum"):
+            return 0
+        return prod(self.result.shape) * engine.fan_in * prod(engine.window.size)
+
+
+def result_shape(shape: Shape, engine: Neural | Planar) -> Shape:
+    """What an engine makes of an input, before any transposition."""
+    if engine.window:
+        (rows, columns), (up, across) = engine.window.positions, engine.window.phases
+        channels = engine.outputs if isinstance(engine, Neural) else shape[CHANNEL]
+        return (*shape[:CHANNEL], channels, rows * up, columns * across)
+    return (shape[GROUP], 1, shape[CHANNEL], 1, 1) if engine.kind == "reduce" else shape

@@ -1,1 +1,0 @@
-"""Op shorthands to H13 tasks, with their buffers placed in L2 or scratch."""

@@ -1,0 +1,1 @@
+"""The one editable model of a program."""

@@ -1,0 +1,48 @@
+"""Baselines: a listing with hashes in place of its arrays, to commit without the weights."""
+
+from dataclasses import replace
+from hashlib import sha256
+
+import numpy as np
+
+from anetools.arrays import Array
+from anetools.isa.strided import tiles
+from anetools.program.blocks import Constant, Digest, Listing, Reference
+from anetools.program.model import Patch
+
+
+def digest_of(array: Array) -> Digest:
+    """The hash of its little-endian elements in logical order, so that packing does not matter."""
+    state = sha256()
+    for tile in tiles(array.shape, 1 << 22) if array.size else ():
+        state.update(np.ascontiguousarray(array[tile]).data)
+    return Digest(state.hexdigest(), array.shape)
+
+
+def _digested(constant: Constant) -> Constant:
+    if constant.is_zero:
+        return constant
+    contents = {name: digest_of(v) if isinstance(v, np.ndarray) else v for name, v in constant.contents().items()}
+    offsets = constant.stream_offsets
+    pieces = tuple(Patch(offset, b"") for offset in offsets) if offsets else ()
+    return replace(constant, pieces=pieces, digested=contents)
+
+
+def digested(listing: Listing) -> Listing:
+    if listing.is_digest:
+        return listing
+    new = {constant: _digested(constant) for constant in listing.constants()}
+    entries = tuple(
+        entry._replace(
+            coefficients=entry.coefficients and new[entry.coefficients],
+            references={path: Reference(new[each.constant], each.delta) for path, each in entry.references.items()},
+        )
+        for entry in listing.entries
+    )
+    # A section that we do not understand may hold weights too.
+    container = listing.frame.container
+    sections = (
+        s if isinstance(s.content, int) else s._replace(content=sha256(s.content).digest()) for s in container.sections
+    )
+    frame = replace(listing.frame, container=container._replace(sections=tuple(sections)))
+    return Listing(frame, entries, tuple(new[constant] for constant in listing.unused), is_digest=True)

@@ -1,0 +1,133 @@
+"""Listing to Program: give each constant block its offset, and each task the fields that find it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from anetools._limits import enforce
+from anetools.errors import AneError
+from anetools.isa.task import Task
+from anetools.program.blocks import Constant, Entry, Listing
+from anetools.program.model import Patch, Program
+from anetools.program.stream_fields import base_path, bits, stream_bits
+from anetools.specs.coefficients import STREAM_ALIGNMENT
+from anetools.specs.fields import HEADER
+from anetools.specs.generations import CONSTANTS_BAR, Generation
+from anetools.specs.hwx import PAGE
+from anetools.tensors import Bytes, align
+
+EMPTY_CONSTANTS = bytes(PAGE)
+"""What the compiler gives a program without coefficients."""
+
+
+class Cursor:
+    """The rule for one section: a used block follows the one before it, and an unused one follows them all."""
+
+    def __init__(self) -> None:
+        self.end = self.highest = 0
+
+    def next_offset(self, is_used: bool) -> int:
+        return align(self.end if is_used else self.highest, STREAM_ALIGNMENT)
+
+    def advance(self, offset: int, constant: Constant) -> None:
+        self.end = offset + constant.size
+        self.highest = max(self.highest, self.end)
+
+
+def place(listing: Listing) -> dict[Constant, int]:
+    """Each block's offset. A stated one gives way when the blocks before it have grown into its place.
+
+    Unused data with a stated offset never moves: a task that we cannot decode may read it.
+    """
+    wanted: dict[Constant, int] = {}
+    cursors: dict[int, Cursor] = {}
+    unused = set(listing.unused)
+    for constant in listing.constants():
+        cursor = cursors.setdefault(constant.bar, Cursor())
+        wanted[constant] = cursor.next_offset(constant not in unused) if constant.offset is None else constant.offset
+        cursor.advance(wanted[constant], constant)
+    offsets: dict[Constant, int] = {}
+    ends: dict[int, int] = {}
+    fixed = {constant for constant in unused if constant.offset is not None and not constant.is_zero}
+    # At each step, the fixed blocks that still lie ahead in each section, nearest last.
+    ahead: dict[int, list[Constant]] = {bar: [] for bar in cursors}
+    ordered = sorted(wanted, key=wanted.__getitem__)
+    for constant in filter(fixed.__contains__, reversed(ordered)):
+        ahead[constant.bar].append(constant)
+    for constant in (each for each in ordered if each not in fixed):
+        end, obstacles = ends.get(constant.bar, 0), ahead[constant.bar]
+        offset = wanted[constant] if wanted[constant] >= end else align(end, STREAM_ALIGNMENT)
+        while obstacles and wanted[obstacles[-1]] < offset + constant.size:
+            passed = obstacles.pop()
+            if (passed_end := wanted[passed] + passed.size) > offset:
+                offset = align(passed_end, STREAM_ALIGNMENT)
+        offsets[constant], ends[constant.bar] = offset, offset + constant.size
+    for before, after in pairwise(sorted(fixed, key=lambda each: (each.bar, wanted[each]))):
+        if before.bar == after.bar and wanted[before] + before.size > wanted[after]:
+            raise AneError(f"constants: found that {after.name!r} overlaps {before.name!r}, expected room for each")
+    return offsets | {constant: wanted[constant] for constant in ordered if constant in fixed}
+
+
+def _section(constants: Sequence[tuple[Constant, int]]) -> Bytes:
+    size = max(offset + constant.size for constant, offset in constants)
+    enforce("file_size", size, "bytes of constants")
+    section = np.zeros(size, np.uint8).data
+    for constant, offset in constants:
+        for at, data in constant.pieces:
+            section[offset + at : offset + at + len(data)] = data
+        # The same bytes, now held once: large weights are then never in memory twice.
+        stored = section[offset:].toreadonly()
+        constant.pieces = tuple(Patch(at, stored[at : at + len(data)]) for at, data in constant.pieces)
+    return section.toreadonly()
+
+
+def linked_task(chip: Generation, entry: Entry, offsets: dict[Constant, int]) -> Task:
+    task = entry.task
+    if not (entry.coefficients or entry.references or task.pinned):
+        return task
+    words, bars = dict(task.words), dict(task.bars)
+    for path, (constant, delta) in entry.references.items():
+        address, mask, value = bits(chip, path, offsets[constant] + delta)
+        words[address] = words[address] & ~mask | value
+    if entry.coefficients and (layout := entry.layout):
+        defaults, pinned, always = chip.defaults, task.pinned, chip.traits.linked  # H13 has no reset values
+        for address, mask, value in stream_bits(chip, task, layout, entry.coefficients, offsets[entry.coefficients]):
+            word = words.get(address, defaults[address])
+            if not pinned.get(address, 0) & mask and (always or word & mask != value):
+                words[address] = word & ~mask | value
+        if not chip.traits.linked:
+            low = chip.address(base_path(layout))
+            for address in (low, low + 4):
+                words.setdefault(address, 0)
+                bars.setdefault(address, bars.get(low, entry.coefficients.bar))
+    return task._replace(words=words, bars=bars, pinned=link_pins(chip, task))
+
+
+def link_pins(chip: Generation, task: Task) -> dict[int, int]:
+    """The pins that a Program keeps: those of its link fields."""
+    kernel_bases = chip.address("header.kernel_bases.kbase0") if chip.traits.linked else None
+    return {address: mask for address, mask in task.pinned.items() if address >= HEADER and address != kernel_bases}
+
+
+def link(listing: Listing) -> Program:
+    if listing.is_digest:
+        raise AneError("found a digest, which has hashes in place of its arrays; only `ane diff` takes one")
+    frame, offsets = listing.frame, place(listing)
+    by_bar: dict[int, list[tuple[Constant, int]]] = {}
+    for constant, offset in offsets.items():
+        by_bar.setdefault(constant.bar, []).append((constant, offset))
+    for tensor in frame.tensors:
+        if tensor.bar in by_bar:
+            raise AneError(f"constants: found a block on BAR {tensor.bar}, expected a BAR that no tensor has")
+    sections = {CONSTANTS_BAR: b"" if frame.form == "raw" else EMPTY_CONSTANTS} | {
+        bar: _section(constants) for bar, constants in by_bar.items()
+    }
+    tasks = []
+    for index, entry in enumerate(listing.entries):
+        try:
+            tasks.append(linked_task(frame.chip, entry, offsets))
+        except AneError as error:
+            raise AneError(f"tasks[{index}].{error}") from None
+    return replace(frame, descriptors=tuple(tasks), constants=sections)

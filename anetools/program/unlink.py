@@ -1,0 +1,225 @@
+"""Program to Listing: cut the constant sections into blocks, by what the tasks read."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from anetools.coefficients import packing
+from anetools.coefficients.layout import Layout
+from anetools.errors import AneError
+from anetools.faults import Fault, Refused
+from anetools.isa import neural
+from anetools.isa.decode import decode_all
+from anetools.isa.operation import Kernel, Operation
+from anetools.isa.registers import Registers
+from anetools.isa.strided import matrix_blocks
+from anetools.isa.task import Task
+from anetools.program.blocks import Constant, Entry, Listing, Reference, are_apart, stored_layout
+from anetools.program.link import EMPTY_CONSTANTS, Cursor
+from anetools.program.model import Patch, Program
+from anetools.program.stream_fields import derivable, stream_bits
+from anetools.specs.coefficients import STREAM_ALIGNMENT, TABLE_SIZE
+from anetools.specs.generations import CONSTANTS_BAR, Generation
+from anetools.specs.ports import PORTS
+from anetools.tensors import Bytes, align
+
+
+@dataclass
+class _Span:
+    """Bytes that tasks read in one way."""
+
+    start: int
+    end: int
+    fields: list[tuple[int, str]] = field(default_factory=list)  # each task and address field that points here
+    packed: Constant | None = None
+    owners: list[tuple[int, Layout]] = field(default_factory=list)
+    dtype: str = "uint8"
+
+
+def unlink(program: Program, decoded: Sequence[Operation | Fault] | None = None) -> Listing:
+    chip = program.chip
+    spans: dict[int, dict[object, _Span]] = {bar: {} for bar in program.constants}
+    decoded = decode_all(chip, program.descriptors) if decoded is None else decoded
+    for index, operation in enumerate(decoded):
+        _note_reads(program, index, operation, spans)
+
+    owned: dict[int, tuple[Constant, Layout]] = {}
+    references: dict[int, dict[str, Reference]] = {}
+    offsets: dict[Constant, int] = {}
+    unused: list[Constant] = []
+    for bar, section in program.constants.items():
+        placed: list[tuple[int, Constant]] = []
+        for cluster in _clusters(list(spans[bar].values())):
+            start, end, constant = cluster[0].start, max(span.end for span in cluster), cluster[0].packed
+            if constant and len(cluster) == 1:
+                owned |= {index: (constant, layout) for index, layout in cluster[0].owners}
+                constant.name = "shared" if len(cluster[0].owners) > 1 else None
+            else:
+                constant = _plain(bar, section[start:end], "data", cluster[0].dtype)
+                for index, path in (each for span in cluster for each in span.fields):
+                    delta = program.descriptors[index].get(chip, path) - start
+                    references.setdefault(index, {})[chip.path(path)] = Reference(constant, delta)
+            placed.append((start, constant))
+        leftovers = list(_leftovers(program, bar, placed))
+        unused += (constant for _, constant in leftovers)
+        offsets |= {constant: offset for offset, constant in (*placed, *leftovers)}
+
+    entries = tuple(
+        _entry(chip, task, owned.get(index), references.get(index, {}), offsets)
+        for index, task in enumerate(program.descriptors)
+    )
+    listing = Listing(replace(program, descriptors=(), constants={}), entries, tuple(unused))
+    _name_and_pin(listing, offsets)
+    if any(isinstance(operation, Fault) for operation in decoded):  # such a task may read what seems unused
+        for constant in unused:
+            constant.offset = constant.offset if constant.is_zero else offsets[constant]
+    return listing
+
+
+def _kernel(chip: Generation, task: Task, operation: Operation | Fault) -> Kernel | None:
+    """A task that is refused for some other field still shows its coefficients."""
+    if isinstance(operation, Operation):
+        return operation.kernel
+    registers = Registers(chip, task)
+    try:
+        layout = neural.decode_layout(registers)
+        return layout and neural.decode_kernel(registers, layout)
+    except Refused:
+        return None
+
+
+def _note_reads(
+    program: Program, index: int, operation: Operation | Fault, spans: dict[int, dict[object, _Span]]
+) -> None:
+    def note(bar: int, start: int, end: int, paths: Sequence[str], key: object = None) -> _Span | None:
+        size = len(program.constants.get(bar, b""))
+        if start >= min(end, size):
+            return None
+        span = spans[bar].setdefault(key or (start, end), _Span(start, min(align(end, STREAM_ALIGNMENT), size)))
+        span.fields += ((index, path) for path in paths)
+        return span
+
+    for port, view in operation.ports if isinstance(operation, Operation) else ():
+        if view.space in spans and (span := note(view.space, view.base, view.end, [PORTS[port].dma_base])):
+            span.dtype = view.dtype
+    kernel = _kernel(program.chip, program.descriptors[index], operation)
+    if not kernel or kernel.reuse:
+        return
+    layout, bar = kernel.layout, kernel.space
+    reads = [(offset, size) for _, offset, size in kernel.streams]
+    paths = [f"kernel_dma_src.coeff_base_{stream.core}.addr" for stream in kernel.streams]
+    paths = paths if program.chip.traits.linked else [neural.KERNEL_BASE]
+    if layout.aligned:
+        if reads and layout.is_matrix and bar in spans and layout.groups * layout.outputs < 1 << 20:
+            note(bar, min(reads)[0], max(view.end for _, _, view in matrix_blocks(kernel)), paths)
+        bar, at = kernel.table_at or (0, 0)
+        reads, paths = [(at, TABLE_SIZE)], [neural.TABLE_BASE]
+    if not reads or bar not in spans:
+        return
+    start, end = min(reads)[0], max(offset + size for offset, size in reads)
+    is_whole = layout.aligned or len(reads) == len(layout.blocks)
+    if program.chip.traits.linked and program.descriptors[index].records:  # the linker would write what these leave out
+        is_whole &= derivable(program.chip).keys() <= program.descriptors[index].words.keys()
+    stored = stored_layout(layout, None if len(set(reads)) == 1 else ())
+    reads = reads[:1] if stored.aligned else reads
+    if span := note(bar, start, end, paths, (stored, *reads)):
+        if not span.owners and is_whole:
+            span.packed = _packed(bar, program.constants[bar], stored, reads, start, end)
+        span.packed = span.packed if is_whole else None
+        span.owners.append((index, layout))
+
+
+def _packed(
+    bar: int, section: Bytes, layout: Layout, reads: Sequence[tuple[int, int]], start: int, end: int
+) -> Constant | None:
+    """These streams as coefficients, if packing those again gives every byte of the span."""
+    if end > len(section) or any((offset | size) % STREAM_ALIGNMENT for offset, size in reads):
+        return None
+    view = memoryview(section)
+    pieces = tuple(Patch(offset - start, view[offset : offset + size]) for offset, size in reads)
+    constant = Constant(bar, pieces, end - start, layout)
+    if constant.stream_offsets is not None:
+        covered = sum(np.count_nonzero(np.frombuffer(view[at : at + size], np.uint8)) for at, size in set(reads))
+        if not are_apart(pieces) or covered != np.count_nonzero(np.frombuffer(view[start:end], np.uint8)):
+            return None
+    try:
+        streams = packing.pack(layout, packing.unpack(layout, [piece.data for piece in pieces]))
+        pairs = zip(streams, pieces, strict=True)
+        same = all(len(new) == len(old.data) and new.startswith(old.data) for new, old in pairs)
+    except AneError:
+        return None
+    return constant if same else None
+
+
+def _clusters(spans: list[_Span]) -> Iterator[list[_Span]]:
+    """The spans in order, with those that overlap together."""
+    cluster: list[_Span] = []
+    end = 0
+    for span in sorted(spans, key=lambda span: span.start):
+        if cluster and span.start >= end:
+            yield cluster
+            cluster = []
+        cluster.append(span)
+        end = max(end, span.end)
+    if cluster:
+        yield cluster
+
+
+def _plain(bar: int, data: Bytes, name: str, dtype: str = "uint8") -> Constant:
+    pieces = (Patch(0, data),) if np.frombuffer(data, np.uint8).any() else ()
+    return Constant(bar, pieces, len(data), dtype=dtype, name=name)
+
+
+def _leftovers(program: Program, bar: int, placed: list[tuple[int, Constant]]) -> Iterator[tuple[int, Constant]]:
+    """The bytes that nothing refers to. Zeros between blocks need no block of their own."""
+    section, end = memoryview(program.constants[bar]), 0
+    if not placed and bar == CONSTANTS_BAR and section == (b"" if program.form == "raw" else EMPTY_CONSTANTS):
+        return
+    for offset, constant in placed:
+        if offset > end and (gap := _plain(bar, section[end:offset], "unused")).pieces:
+            yield end, gap
+        end = offset + constant.size
+    if end < len(section) or not placed:
+        yield end, _plain(bar, section[end:], "unused")
+
+
+def _entry(
+    chip: Generation,
+    task: Task,
+    owned: tuple[Constant, Layout] | None,
+    references: dict[str, Reference],
+    offsets: dict[Constant, int],
+) -> Entry:
+    if not owned and not references:
+        return Entry(task)
+    words, pinned, defaults = dict(task.words), dict(task.pinned), chip.defaults
+    for path in references:
+        words[chip.address(path)] &= ~chip.field(path).mask
+    if owned:
+        constant, layout = owned
+        if not chip.traits.linked and not layout.aligned and task.get(chip, neural.KERNEL_BASE) != offsets[constant]:
+            pinned[chip.address(neural.KERNEL_BASE)] = chip.field(neural.KERNEL_BASE).mask
+        for address, mask, value in stream_bits(
+            chip, task._replace(pinned=pinned), layout, constant, offsets[constant]
+        ):
+            if words.get(address, defaults[address]) & mask != value:
+                pinned[address] = pinned.get(address, 0) | mask
+            elif address in words:
+                words[address] = words[address] & ~mask | defaults[address] & mask
+    entry = Entry(task._replace(words=words, pinned=pinned), references=references)
+    return entry._replace(coefficients=owned[0], layout=owned[1]) if owned else entry
+
+
+def _name_and_pin(listing: Listing, offsets: dict[Constant, int]) -> None:
+    """Number the named blocks, and state the offset of each block that the rule would put elsewhere."""
+    unused, counts = set(listing.unused), dict[str, int]()
+    cursors = {constant.bar: Cursor() for constant in offsets}
+    for constant in listing.constants():
+        cursor = cursors[constant.bar]
+        if offsets[constant] != cursor.next_offset(constant not in unused):
+            constant.offset = offsets[constant]
+        cursor.advance(offsets[constant], constant)
+        if constant.name:
+            counts[constant.name] = counts.get(constant.name, -1) + 1
+            constant.name += str(counts[constant.name])

@@ -1,0 +1,1 @@
+"""Where a program's time and data go on a device."""

@@ -1,0 +1,88 @@
+"""What corresponds in two programs: tasks by content, so that an inserted one is one change, and tensors."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from difflib import SequenceMatcher
+from itertools import zip_longest
+
+from anetools.program.blocks import Listing
+from anetools.program.model import Program
+from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.tensors import Tensor
+from anetools.tools.diff.task_diff import task_at_origin
+
+Compared = Program | Listing
+"""A listing stands for a digest, which cannot become a Program."""
+Tensors = tuple[Tensor, ...]
+Key = Callable[[int], Hashable]
+_MOST_PAIRS = 1_000_000  # beyond this, the matcher may pass over tasks that occur very often
+
+
+def align(old: range, new: range, keys: Sequence[tuple[Key, Key]]) -> Iterator[tuple[int | None, int | None]]:
+    """Pairs of indexes in order, with None for a missing partner.
+
+    Each pair of keys, one for each side, is looser than the one before, and settles what that left open.
+    """
+    if not keys or not old or not new or len(old) == len(new) == 1:
+        yield from zip_longest(old, new)
+        return
+    (old_key, new_key), *looser = keys
+    at_old = at_new = 0
+    for i, j, size in _matching_runs(list(map(old_key, old)), list(map(new_key, new))):
+        yield from align(old[at_old:i], new[at_new:j], looser)
+        yield from zip(old[i : i + size], new[j : j + size], strict=True)
+        at_old, at_new = i + size, j + size
+
+
+def _matching_runs(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[int, int, int]]:
+    """Each run's start on both sides and its length. The last one reaches the end of both."""
+    shortest = min(len(old), len(new))
+    head = next((at for at in range(shortest) if old[at] != new[at]), shortest)
+    tail = next((at for at in range(shortest - head) if old[-1 - at] != new[-1 - at]), shortest - head)
+    a, b = old[head : len(old) - tail], new[head : len(new) - tail]
+    blocks = SequenceMatcher(None, a, b, autojunk=len(a) * len(b) > _MOST_PAIRS).get_matching_blocks()
+    middle = [(head + i, head + j, size) for i, j, size in blocks if size]
+    # Where tasks repeat, the longest match can be a shifted one. Changes in place are then the better story.
+    if len(a) == len(b):
+        equal_in_place = sum(x == y for x, y in zip(a, b, strict=True))
+        if equal_in_place and equal_in_place >= sum(size for _, _, size in middle):
+            return [(0, 0, len(old))]
+    return [(0, 0, head), *middle, (len(old) - tail, len(new) - tail, tail)]
+
+
+def frame_of(compared: Compared) -> Program:
+    return compared if isinstance(compared, Program) else compared.frame
+
+
+def matched_tensors(old: Compared, new: Compared) -> tuple[Tensors, Tensors]:
+    """Both sides' tensors, under the same names where they correspond."""
+    before, after = _tensors(old), _tensors(new)
+    if frame_of(new).form != "hwx":
+        return before, _named_like(before, after)
+    if frame_of(old).form != "hwx":
+        return _named_like(after, before), after
+    return before, after
+
+
+def _tensors(compared: Compared) -> Tensors:
+    if isinstance(compared, Program):
+        return with_inferred_tensors(compared).tensors
+    frame = compared.frame
+    if frame.form != "raw":
+        return frame.tensors
+    # A raw stream's tensors follow from its tasks alone, which a digest keeps.
+    tasks = tuple(task_at_origin(frame.chip, entry) for entry in compared.entries)
+    return with_inferred_tensors(replace(frame, descriptors=tasks)).tensors
+
+
+def _named_like(named: Tensors, nameless: Tensors) -> Tensors:
+    """By BAR where each has a partner there, and else by order among the inputs and among the outputs."""
+    names = {(each.bar, each.is_output): each.name for each in named}
+    if any((each.bar, each.is_output) not in names for each in nameless):
+        names = {}
+        for is_output in (False, True):
+            places = [(each.bar, is_output) for each in nameless if each.is_output == is_output]
+            partners = [each.name for each in named if each.is_output == is_output]
+            names.update(zip(places, partners, strict=False))
+    # The space keeps one without a partner apart from the other side's tensor of that name.
+    return tuple(each._replace(name=names.get((each.bar, each.is_output), f"bar{each.bar} ")) for each in nameless)

@@ -1,0 +1,129 @@
+"""Differences in all but the tasks and constants: tensors, scratch and the container."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from hashlib import sha256
+from itertools import zip_longest
+
+from anetools.program.model import Program
+from anetools.specs.hwx import PAGE
+from anetools.tensors import Tensor, align, tensor_path
+from anetools.text.container import container_fields
+from anetools.text.tensors import tensor_fields
+from anetools.tools.diff.difference import Difference, changed
+
+_WHAT_RUNS = ("task_count", "entry", "first_task_size", "text_words")
+_METADATA = ("procedure", "symbols", "relocations", "order", "omitted", "overrides")
+_NOTE_COMMAND = "cmd: 0x31"
+
+
+def frame_differences(
+    old: Program, new: Program, before: tuple[Tensor, ...], after: tuple[Tensor, ...]
+) -> Iterator[Difference]:
+    """`before` and `after` are the two sides' tensors, under the names that they share."""
+    is_alike = old.form == new.form and old.chip is new.chip
+    if "raw" not in (old.form, new.form):
+        yield from _tensors(before, after)
+        unit = 1 if old.form == new.form else PAGE  # a .ane file counts pages
+        yield from changed("", "binding", _scratch(old, unit), _scratch(new, unit))
+    yield from changed("", "metadata", {"generation": old.generation}, {"generation": new.generation})
+    if not old.chip.described and not new.chip.described:
+        yield from _words(old, new)
+    if is_alike or not (old.chip.described or new.chip.described):
+        yield from map(_classified, changed("container.", "unknown", _container(old), _container(new)))
+    elif old.chip is new.chip:
+        yield from changed("container.overrides.program.", "functional", _task_count(old), _task_count(new))
+
+
+def _scratch(program: Program, unit: int) -> dict[str, str]:
+    return {"scratch": hex(align(program.scratch, unit))}
+
+
+def _task_count(program: Program) -> dict[str, object]:
+    return {"task_count": program.container.program_overrides.get("task_count")}
+
+
+def _tensors(old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Iterator[Difference]:
+    before = {tensor_path(each): each for each in old}
+    after = {tensor_path(each): each for each in new}
+    for path in sorted({**before, **after}, key=lambda path: not path.startswith("outputs")):
+        if path not in after:
+            yield Difference(path, "functional", str(list(before[path].shape)), None, "removed")
+        elif path not in before:
+            yield Difference(path, "functional", None, str(list(after[path].shape)), "added")
+        else:
+            for each in changed(f"{path}.", "functional", _tensor(before[path]), _tensor(after[path])):
+                yield replace(each, kind="binding") if each.path.endswith(".bar") else each
+
+
+def _tensor(tensor: Tensor) -> dict[str, object]:
+    return {"dtype": "float16", **tensor_fields(tensor)}
+
+
+def _words(old: Program, new: Program) -> Iterator[Difference]:
+    """An unknown generation's tasks are all filler."""
+    a = b"".join(patch.data for patch in old.filler)
+    b = b"".join(patch.data for patch in new.filler)
+    if a == b:
+        return
+    for at in range(0, max(len(a), len(b)), 4):
+        before, after = a[at : at + 4], b[at : at + 4]
+        if before != after:
+            yield Difference(f"tasks[0].words[{at // 4}]", "unknown", _word_text(before), _word_text(after))
+
+
+def _word_text(word: bytes) -> str | None:
+    return f"0x{word[::-1].hex()}" if word else None
+
+
+def _container(program: Program) -> dict[str, object]:
+    """By path, with a hash for any long run of bytes."""
+    flat: dict[str, object] = {"procedure": program.container.procedure}
+    fields = container_fields(program, lambda _, array: f"sha256 {sha256(array.tobytes()).hexdigest()}")
+    for name, value in fields.items():
+        if name == "overrides":
+            flat.update(_overrides(program))
+        elif isinstance(value, str):
+            flat[name] = value
+        elif isinstance(value, dict):
+            flat.update((f"{name}.{key}", item) for key, item in value.items())
+        else:
+            flat.update((f"{name}[{at}]", item) for at, item in enumerate(value))
+    return flat
+
+
+def _overrides(program: Program) -> Iterator[tuple[str, object]]:
+    for structure, fields in program.container.overrides.items():
+        for field, value in fields.items():
+            yield f"overrides.{structure}.{field}", hex(value) if isinstance(value, int) else value
+
+
+def _classified(difference: Difference) -> Difference:
+    path = difference.path.removeprefix("container.")
+    if path == "ident":
+        return _ident_difference(difference)
+    return replace(difference, kind=_container_kind(path, difference.old or difference.new or ""))
+
+
+def _container_kind(path: str, value: str) -> str:
+    if path.startswith("overrides.program.") and path.endswith(_WHAT_RUNS):
+        return "functional"
+    if path.startswith("overrides.program.bars_"):
+        return "binding"
+    if "unknown" in path:
+        return "unknown"
+    if path.startswith("commands"):
+        return "metadata" if _NOTE_COMMAND in value else "unknown"
+    return "metadata" if path.startswith(_METADATA) else "unknown"
+
+
+def _ident_difference(difference: Difference) -> Difference:
+    """An ident has dozens of lines, of which the second names the compiler."""
+    old, new = _ident_lines(difference.old), _ident_lines(difference.new)
+    before, after = next(((a, b) for a, b in zip_longest(old, new) if a != b), (None, None))
+    note = f"the first line that differs, of {len(old)} and {len(new)}"
+    return Difference(difference.path, "metadata", before, after, note)
+
+
+def _ident_lines(quoted: str | None) -> list[str]:
+    return quoted.strip('"').split("\\n") if quoted else ["", "anetools"]

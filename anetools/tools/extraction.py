@@ -1,0 +1,40 @@
+"""A program's coefficients as named arrays in logical order."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from anetools.arrays import Array
+from anetools.coefficients.table import Table, table_bytes
+from anetools.faults import Refused
+from anetools.isa.operation import Operation
+from anetools.program.blocks import Contents
+from anetools.program.model import Program
+from anetools.program.unlink import unlink
+from anetools.verify.links import require_described
+from anetools.verify.validity import read_coefficients
+
+_TABLE_WORDS = 43
+
+
+def extract(program: Program) -> Iterator[tuple[str, Array]]:
+    """`tasks.N.weights` and so on, then the data that tile DMA reads. A table gives its entries and its words."""
+    require_described(program)
+    decoded = program.decoded
+    listing = unlink(program, decoded)
+    for index, (entry, operation) in enumerate(zip(listing.entries, decoded, strict=True)):
+        contents: Contents = entry.coefficients.contents() if entry.coefficients else {}
+        kernel = operation.kernel if isinstance(operation, Operation) else None
+        if not contents and kernel and kernel.streams and kernel.space in program.constants:
+            with suppress(Refused):  # bytes that unpack, although packing would not give them again
+                contents = read_coefficients(kernel, dict(program.constants)).present()
+        for name, value in contents.items():
+            if isinstance(value, Table):
+                yield f"tasks.{index}.table", np.array(value.entries, np.uint16).view(np.float16)
+                yield f"tasks.{index}.table_words", np.frombuffer(table_bytes(value), np.uint16, _TABLE_WORDS)
+            else:
+                yield f"tasks.{index}.{name}", np.asarray(value)
+    for constant in listing.constants():
+        if constant.dtype == "float16" and constant.size % 2 == 0:
+            yield f"constants.{constant.name}", np.ascontiguousarray(constant.contents()["data"]).view(np.float16)

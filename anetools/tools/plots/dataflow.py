@@ -1,0 +1,123 @@
+"""The tasks from top to bottom, with an arc for what each reads of another, and a bar for its time."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.figure import SubFigure
+from matplotlib.lines import Line2D
+
+from anetools.isa.operation import CHAIN, L2
+from anetools.isa.summary import action
+from anetools.tools.cost.estimate import Survey
+from anetools.tools.cost.traffic import Transfer, moved_bytes
+from anetools.tools.plots.style import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, TIME_COLOURS, Panel, label
+
+Node = int | str  # a task, or the caption of a tensor
+
+_ROUTES = {"in L2": GREEN, "chained": BLUE, "through DRAM": ORANGE, "through DRAM, as weights": PURPLE}
+_MOST_ROWS, _ROW_INCHES = 120, 0.2
+
+
+class Edge(NamedTuple):
+    start: Node
+    end: Node
+    route: str
+    size: int
+
+
+def _route(transfer: Transfer) -> str:
+    through_dram = "through DRAM, as weights" if transfer.as_weights else "through DRAM"
+    return {L2: "in L2", CHAIN: "chained"}.get(transfer.space, through_dram)
+
+
+def edges_of(survey: Survey) -> list[Edge]:
+    """Constants are left out: nearly every task reads some."""
+    tensors = {each.bar: f"{'output' if each.is_output else 'input'} {each.name}" for each in survey.program.tensors}
+    edges = []
+    for each in survey.transfers:
+        start = tensors.get(each.space) if each.writer is None else each.writer
+        if start is not None:
+            edges.append(Edge(start, each.reader, _route(each), each.size))
+    for index, result in enumerate(operation.result for operation in survey.operations):
+        if result.space in tensors:
+            edges.append(Edge(index, tensors[result.space], "through DRAM", moved_bytes(result)))
+    return edges
+
+
+def _rows(tasks: int, edges: list[Edge]) -> dict[Node, int]:
+    """An input stands just above its first reader, and an output just below its last writer."""
+    places: dict[Node, float] = {task: task for task in range(tasks)}
+    for start, end, _, _ in edges:
+        if isinstance(start, str):
+            places.setdefault(start, places[end] - 0.25)
+        elif isinstance(end, str):
+            places[end] = start + 0.25
+    return {node: row for row, node in enumerate(sorted(places, key=places.__getitem__))}
+
+
+def _draw_arcs(axes: Axes, edges: list[Edge], rows: dict[Node, int]) -> None:
+    turn, largest = np.linspace(0, np.pi, 24), max((edge.size for edge in edges), default=1)
+    arcs, widest = [], 2.0
+    for edge in edges:
+        top, span = rows[edge.start], rows[edge.end] - rows[edge.start]
+        reach = abs(span) ** 0.6
+        arcs.append(np.column_stack([-reach * np.sin(turn), top + span * (1 - np.cos(turn)) / 2]))
+        widest = max(widest, reach)
+    thickest = 3.0 if len(rows) <= _MOST_ROWS else 0.3
+    widths = [0.6 + thickest * (edge.size / largest) ** 0.5 for edge in edges]
+    axes.add_collection(LineCollection(arcs, colors=[_ROUTES[e.route] for e in edges], linewidths=widths, alpha=0.85))
+    axes.set(xlim=(-1.05 * widest, 0.08 * widest), xticks=[], title="Dataflow: wider is more bytes")
+    axes.spines[:].set_visible(False)
+
+
+def _draw_times(axes: Axes, survey: Survey, rows: dict[Node, int]) -> None:
+    y, left = np.array([rows[task.index] for task in survey.tasks]), np.zeros(len(survey.tasks))
+    for name, colour in TIME_COLOURS.items():
+        right = left + [task.times[name] * 1e6 for task in survey.tasks]
+        corners = np.array([[left, y - 0.35], [right, y - 0.35], [right, y + 0.35], [left, y + 0.35]])
+        axes.add_collection(PolyCollection(list(corners.transpose(2, 0, 1)), facecolors=colour, label=name))
+        left = right
+    axes.set(xlim=(0, left.max() * 1.03), title="Estimated µs at the M1's rates")
+    axes.grid(axis="x", color=GREY, alpha=0.25)
+    axes.tick_params(left=False, labelleft=False)
+
+
+def _caption(survey: Survey, task: int) -> str:
+    """Without its operands' addresses: the arcs show where they come from."""
+    operation = survey.operations[task]
+    groups, depth, *image = operation.result.shape
+    shape = [extent for extent in (groups, depth) if extent > 1] + image
+    return f"{task}: {action(operation, survey.names)} → {'x'.join(map(str, shape))}"
+
+
+def _name_rows(axes: Axes, survey: Survey, rows: dict[Node, int]) -> None:
+    """Where there are too many, evenly spaced ones."""
+    named = list(rows)[:: -(-len(rows) // _MOST_ROWS)]
+    captions = (node if isinstance(node, str) else _caption(survey, node) for node in named)
+    axes.set_yticks([rows[node] for node in named], [label(each) for each in captions], fontsize=8)
+    axes.tick_params(left=False, labelleft=False, labelright=True)
+    for kind, marker, face in ((int, "o", INK), (str, "s", "white")):
+        y = [rows[node] for node in named if isinstance(node, kind)]
+        axes.plot([0] * len(y), y, marker, color=INK, markerfacecolor=face, markersize=5)
+
+
+def _draw(survey: Survey, edges: list[Edge], rows: dict[Node, int], figure: SubFigure) -> None:
+    arcs, times = (figure.add_subplot(1, 2, place) for place in (1, 2))
+    _draw_arcs(arcs, edges, rows)
+    _name_rows(arcs, survey, rows)
+    _draw_times(times, survey, rows)
+    for axes in (arcs, times):
+        axes.set_ylim(len(rows) - 0.4, -0.6)
+    used = {edge.route for edge in edges}
+    routes = [Line2D([], [], color=each, linewidth=2, label=name) for name, each in _ROUTES.items() if name in used]
+    figure.legend(handles=routes, loc="outside lower left", ncols=len(_ROUTES))
+    figure.legend(handles=times.collections, loc="outside lower right", ncols=len(TIME_COLOURS))
+
+
+def panel(survey: Survey) -> Panel:
+    edges = edges_of(survey)
+    rows = _rows(len(survey.tasks), edges)
+    return Panel(10.5, 1.3 + _ROW_INCHES * min(len(rows), _MOST_ROWS), partial(_draw, survey, edges, rows))

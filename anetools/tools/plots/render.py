@@ -1,0 +1,43 @@
+"""Panels to the bytes of a picture, which depend on the program alone."""
+
+import warnings
+from collections.abc import Sequence
+from io import BytesIO
+
+import matplotlib.style
+from matplotlib.figure import Figure
+
+from anetools.program.model import Program
+from anetools.tools.cost.estimate import survey
+from anetools.tools.plots import dataflow, l2, roofline, tables
+
+_PANELS = {"tables": tables.panel, "roofline": roofline.panel, "dataflow": dataflow.panel, "l2": l2.panel}
+_DOTS_PER_INCH = 110
+_STYLE = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "anetools",  # ids are random without one
+    "text.parse_math": False,  # a name may hold a $
+}
+
+
+def render(program: Program, kinds: Sequence[str], file_format: str) -> bytes:
+    """One panel below another. Without `kinds`, all those that have something to show."""
+    surveyed = survey(program)
+    panels = [_PANELS[kind](surveyed) for kind in dict.fromkeys(kinds or _PANELS)]
+    panels = [panel for panel in panels if kinds or not panel.is_empty]
+    heights, picture = [panel.height for panel in panels], BytesIO()
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # a name in a script that the font lacks
+        figure = Figure((max(panel.width for panel in panels), sum(heights)), _DOTS_PER_INCH, layout="constrained")
+        grid = figure.add_gridspec(len(panels), 1, height_ratios=heights)
+        for row, panel in enumerate(panels):
+            panel.draw(figure.add_subfigure(grid[row]))
+        figure.savefig(picture, format=file_format, metadata={"Date": None} if file_format == "svg" else None)
+    return picture.getvalue()

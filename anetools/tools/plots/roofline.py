@@ -1,0 +1,121 @@
+"""Each task's estimated rate against its operations per byte, under the M1's limits."""
+
+from collections.abc import Iterator
+from functools import partial
+from math import dist, prod
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import SubFigure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, NullLocator, StrMethodFormatter
+from matplotlib.transforms import Bbox
+
+from anetools.tools.cost.estimate import Survey
+from anetools.tools.cost.patterns import task_list
+from anetools.tools.cost.rates import KERNEL_DMA_RATE, PEAK_RATE, TILE_DMA_RATE
+from anetools.tools.plots.style import GREY, INK, TIME_COLOURS, Panel
+
+Spot = tuple[float, float]
+
+_MOST_LABELS = 24
+_NEAR, _MARKER, _LETTER = 0.035, 0.008, (0.0095, 0.035)  # as fractions of the axes
+
+
+class Point(NamedTuple):
+    task: int
+    intensity: float | None  # None for a task that moves nothing to or from DRAM
+    rate: float
+    colour: str
+    is_filled: bool
+
+
+def points_of(survey: Survey) -> list[Point]:
+    """Logarithmic axes have no 0, so a task without multiply-adds counts one operation for each element."""
+    points = []
+    for task, operation in zip(survey.tasks, survey.operations, strict=True):
+        work, moved = 2 * task.multiply_adds or prod(operation.shape), task.kernel_dma_bytes + task.tile_dma_bytes
+        colour, intensity = TIME_COLOURS[task.bound], work / moved if moved else None
+        points.append(Point(task.index, intensity, work / task.seconds, colour, task.multiply_adds > 0))
+    return points
+
+
+def _draw_roofs(axes: Axes, left: float, right: float) -> None:
+    for name, rate, term in (("tile", TILE_DMA_RATE, "activations"), ("kernel", KERNEL_DMA_RATE, "weights")):
+        x, text = np.array([left, PEAK_RATE / rate]), f"{name} DMA, {rate / 1e9:.0f} GB/s"
+        axes.plot(x, x * rate, color=TIME_COLOURS[term], linewidth=1.2, label=text)
+    text = f"peak, {PEAK_RATE / 1e12:.0f} TOP/s"
+    axes.plot([PEAK_RATE / TILE_DMA_RATE, right], [PEAK_RATE] * 2, color=TIME_COLOURS["compute"], label=text)
+
+
+def _clusters(spots: dict[int, Spot]) -> dict[Spot, list[int]]:
+    """Tasks that are too close to tell apart, around the first of them."""
+    clusters: dict[Spot, list[int]] = {}
+    for task, spot in spots.items():
+        centre = next((each for each in clusters if dist(each, spot) < _NEAR), spot)
+        if centre in clusters or len(clusters) < _MOST_LABELS:
+            clusters.setdefault(centre, []).append(task)
+    return clusters
+
+
+def _boxes_beside(cluster: list[Spot], text: str) -> Iterator[Bbox]:
+    """Places for a label, those to the right first. None is above the points, where the roofs are."""
+    width, height, gap = _LETTER[0] * len(text), _LETTER[1], 1.1 * _MARKER
+    for (x, y), shift in ((max(cluster), gap), (min(cluster), -gap - width)):
+        for rise in (-gap - height, -height / 2, -2 * height):
+            yield Bbox.from_bounds(x + shift, y + rise, width, height)
+
+
+def _name_points(axes: Axes, places: dict[int, Spot]) -> None:
+    """Label the points in their order, each at the first place that is free, and in short if it must be."""
+    to_fractions = axes.transScale + axes.transLimits
+    spots = {task: (x, y) for task, (x, y) in zip(places, to_fractions.transform(list(places.values())), strict=True)}
+    taken = [Bbox([spot, spot]).padded(_MARKER) for spot in set(spots.values())]
+    for tasks in _clusters(spots).values():
+        cluster = [spots[task] for task in tasks]
+        texts = task_list(sorted(tasks), most_runs=3).partition(" ")[2], f"{tasks[0]}{', …' * (len(tasks) > 1)}"
+        options = ((text, box) for text in texts for box in _boxes_beside(cluster, text))
+        for text, box in options:
+            if box.x1 < 1 and not box.count_overlaps(taken):
+                axes.text(box.x0, box.y0, text, va="bottom", fontsize=7.5, color=INK, transform=axes.transAxes)
+                taken.append(box)
+                break
+
+
+def _legend_mark(text: str, colour: str, face: str) -> Line2D:
+    return Line2D([], [], linestyle="", marker="o", color=colour, markerfacecolor=face, label=text)
+
+
+def _draw(survey: Survey, figure: SubFigure) -> None:
+    axes, points = figure.add_subplot(), points_of(survey)
+    intensities = [point.intensity for point in points if point.intensity]
+    left, edge = min([0.3, *intensities]) / 3, max([300, *intensities]) * 10
+    right, bottom = edge * 4, min(left * KERNEL_DMA_RATE, min(point.rate for point in points) / 4)
+    axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, PEAK_RATE * 2))
+    axes.set(xlabel="operations per byte of DRAM traffic", ylabel="estimated operations a second")
+    axes.set_title("Roofline at the M1's rates: one point a task, with its number")
+    for axis, formatter in ((axes.xaxis, StrMethodFormatter("{x:g}")), (axes.yaxis, EngFormatter())):
+        axis.set(major_formatter=formatter, minor_locator=NullLocator())
+    axes.grid(color=GREY, alpha=0.25)
+    _draw_roofs(axes, left, right)
+    if len(intensities) < len(points):
+        axes.axvspan(edge / 2, right, color="#eeeeee", zorder=1.6)
+        axes.text(edge * 1.4, PEAK_RATE / 1.6, "no\nDRAM", ha="center", va="top", fontsize=7.5)
+        axes.set_xticks([tick for tick in axes.get_xticks() if left <= tick < edge / 2])
+
+    places = {point.task: (point.intensity or edge, point.rate) for point in points}
+    faces = [point.colour if point.is_filled else "white" for point in points]
+    x, y = zip(*places.values(), strict=True)
+    axes.scatter(x, y, 30, faces, edgecolors=[point.colour for point in points], zorder=3, gid="tasks")
+    _name_points(axes, {each.index: places[each.index] for each in sorted(survey.tasks, key=lambda t: -t.seconds)})
+
+    bounds = {task.bound for task in survey.tasks}
+    marks = [_legend_mark(f"bound by {name}", each, each) for name, each in TIME_COLOURS.items() if name in bounds]
+    if not all(point.is_filled for point in points):
+        marks.append(_legend_mark("no multiply-adds:\n1 operation an element", INK, "white"))
+    axes.legend(handles=[*axes.get_legend_handles_labels()[0], *marks], loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def panel(survey: Survey) -> Panel:
+    return Panel(8.5, 4.4, partial(_draw, survey))

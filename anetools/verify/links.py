@@ -1,0 +1,50 @@
+"""Whether the task manager would reach exactly a program's tasks."""
+
+from collections.abc import Iterator
+
+from anetools.containers.links import link_values
+from anetools.containers.stream import Stream
+from anetools.faults import Fault, Refused
+from anetools.program.model import Program
+
+_LINKS = {
+    "offset": "header.next_pointer.offset",
+    "next_size": "header.size.next_size",
+    "task_size": "header.id.task_size",
+}
+
+
+def stated_value(program: Program, name: str, rule: int) -> int:
+    value = program.container.program_overrides.get(name, rule)
+    return value if isinstance(value, int) else rule
+
+
+def require_described(program: Program) -> None:
+    if not program.chip.described:
+        found = f"{program.generation} (cpusubtype {program.chip.traits.cpusubtype})"
+        raise Refused(Fault("unknown-generation", "generation", found, "h13 to h18, whose registers are known"))
+
+
+def link_faults(program: Program, stream: Stream) -> Iterator[Fault]:
+    """Where the task manager would not run exactly the program's tasks."""
+    chip = program.chip
+    for index, task in enumerate(program.descriptors):
+        rule = link_values(chip, task, index, stream.places) if task.pinned else {}
+        for name, path in _LINKS.items() if rule else ():
+            is_stated = path in chip.fields and task.pinned.get(chip.address(path), 0) & chip.field(path).mask
+            is_idle = name == "next_size" and index == len(program.descriptors) - 1
+            if is_stated and not is_idle and task.get(chip, path) != rule[name]:
+                yield Fault("broken-link", path, hex(task.get(chip, path)), hex(rule[name]), index)
+    count = stated_value(program, "task_count", len(program.descriptors))
+    if count != len(program.descriptors):
+        rule_name = "task-count" if count < len(program.descriptors) else "broken-link"
+        expected = f"{len(program.descriptors)}, the tasks that the links reach"
+        yield Fault(rule_name, "container.overrides.program.task_count", str(count), expected)
+    for name in ("entry", "first_task_size", "text_words"):
+        if stated_value(program, name, -1) >= 0 and not (name == "text_words" and program.filler):
+            yield Fault(
+                "broken-link",
+                f"container.overrides.program.{name}",
+                hex(stated_value(program, name, 0)),
+                "that of the tasks",
+            )

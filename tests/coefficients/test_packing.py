@@ -1,0 +1,82 @@
+"""Our packer and unpacker against the tests' own packer."""
+
+import numpy as np
+import pytest
+
+from anetools import AneError
+from anetools.coefficients import packing
+from anetools.coefficients.layout import Layout
+from anetools.coefficients.packing import Coefficients
+from anetools.faults import Refused
+from support.handmade import integers, pack
+
+
+def random_case(seed):
+    rng = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    layout = Layout(
+        groups=pick(1, 1, 3),
+        outputs=int(rng.integers(1, 40)),
+        fan_in=pick(1, 3, 8),
+        cores=pick(1, 4, 16),
+        block_size=pick(1, 2, 8),
+        size=pick((1, 1), (3, 3), (2, 5)),
+        stride=pick((1, 1), (2, 2), (1, 3)),
+        phases=pick((1, 1), (1, 1), (2, 2)),
+        weights=pick("float16", "int8", "uint8"),
+        palette_bits=pick(0, 0, 4, 8),
+        sparse_slots=pick(0, 2, 4),
+        scale=pick(False, True),
+        bias=pick(False, True),
+    )
+    weights = integers(*layout.weight_shape(layout.size), seed=seed, low=0, high=9).astype(layout.weights)
+    palette = np.arange(1 << layout.palette_bits)[::-1].astype(layout.weights) if layout.palette_bits else None
+    channels, phases = len(weights), np.prod(layout.phases)
+    scale, bias = (integers(channels, seed=at) if on else None for at, on in enumerate((layout.scale, layout.bias)))
+    streams = pack(
+        weights.reshape(channels, phases, *weights.shape[-3:]),
+        layout.cores,
+        layout.block_size,
+        groups=layout.groups,
+        stride=layout.stride,
+        slots=layout.sparse_slots,
+        bias=bias,
+        scale=scale,
+        palette=palette,
+    )
+    scale, bias = (
+        None if each is None else each.repeat(phases).astype(np.float16).reshape(layout.lane_shape)
+        for each in (scale, bias)
+    )
+    return layout, Coefficients(None, palette, scale, bias, weights), streams
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_both_directions_agree_with_an_independent_packer(seed):
+    layout, coefficients, streams = random_case(seed)
+    assert list(packing.pack(layout, coefficients)) == streams
+    np.testing.assert_equal(packing.unpack(layout, streams).arrays(), coefficients.arrays())
+    # Cut short, a stream with a 4-bit palette may still fit as one without the palette's padding.
+    for wrong in [streams[0] + bytes(64)] + [streams[0][:-64]] * (layout.palette_bits != 4):
+        with pytest.raises(Refused, match="coeff_size_0"):
+            packing.unpack(layout, [wrong, *streams[1:]])
+
+
+def test_masks_of_sixteen_bits():
+    layout = Layout(1, 1, 1, 1, 1, (3, 3), (2, 2), weights="float16", sparse_slots=4, mask_bits=16, bias=True)
+    words = [0x1111, 1, 3, 7, 9, 0x0101, 2, 8, 0x0011, 4, 6, 0x0001, 5]
+    stream = (b"\x0a\x00" + b"\x1a\x00\x00" + np.array(words, "<u2").tobytes()).ljust(64, b"\0")
+    found = packing.unpack(layout, [stream])
+    assert found.weights.view(np.uint16).ravel().tolist() == list(range(1, 10))
+    assert list(packing.pack(layout, found)) == [stream]
+
+
+def test_a_short_palette_may_come_without_its_padding():
+    layout, palette = Layout(1, 1, 4, 1, 1, weights="float16", palette_bits=4), np.arange(16, dtype=np.float16)
+    stream = (palette.tobytes() + b"\x21\xf3").ljust(64, b"\0")
+    assert packing.unpack(layout, [stream]).weights.ravel().tolist() == [1, 2, 3, 15]
+    with pytest.raises(AneError, match="found 0.5, expected only values that the palette holds"):
+        list(packing.pack(layout, Coefficients(palette=palette, weights=np.full((1, 4, 1, 1), 0.5, np.float16))))

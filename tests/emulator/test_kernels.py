@@ -1,0 +1,323 @@
+"""The compiled kernels give the bits of the NumPy definitions, for every kind of value and layout."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from anetools.emulator import mac
+from anetools.emulator.arithmetic import round_11_bits, store
+from anetools.emulator.kernels import Convolution, combine, look_up, pool_extreme
+from anetools.fp16 import every_fp16, widen
+from support.common import ROOT
+
+LAYOUTS = ("dense", "padded", "transposed", "alternate", "sparse")
+UNTOUCHED = 0x7E55  # a NaN, which arithmetic never produces
+
+
+def allocate(shape, layout):
+    """A tensor in a layout, and the words of the memory around and under it."""
+    step = {"alternate": 2, "sparse": 3}.get(layout, 1)
+    *outer, width = shape[::-1] if layout == "transposed" else shape
+    pitch = width if layout == "dense" else -(-width * step // 32) * 32
+    memory = np.full((*outer, pitch), UNTOUCHED, np.uint16)
+    tensor = memory.view(np.float16)[..., : width * step : step]
+    return tensor.T if layout == "transposed" else tensor, memory
+
+
+def lay_out(values, layout):
+    tensor, _ = allocate(values.shape, layout)
+    tensor[...] = values
+    tensor.flags.writeable = False
+    return tensor
+
+
+def assert_written(out, memory, expected):
+    np.testing.assert_array_equal(out.view(np.uint16), expected.view(np.uint16))
+    out.view(np.uint16)[...] = UNTOUCHED
+    assert (memory == UNTOUCHED).all()
+
+
+def any_words(rng, shape):
+    """Words of every class, with more zeros, infinities and NaNs than chance would give."""
+    special = rng.choice([0, 0x8000, 1, 0x83FF, 0x7BFF, 0x7C00, 0xFC00, 0x7C01, 0xFE00], shape)
+    words = np.where(rng.random(shape) < 0.1, special, rng.integers(0, 1 << 16, shape))
+    return words.astype(np.uint16).view(np.float16)
+
+
+def spread(rng, shape, low, high, bits=11):
+    """Numbers of either sign with so many significant bits, and exponents from low to high."""
+    significands = rng.integers(1 << bits - 1, 1 << bits, shape) / (1 << bits - 1)
+    signs = rng.choice([-1, 1], shape)
+    return (signs * significands * 2.0 ** rng.integers(low, high + 1, shape)).astype(np.float16)
+
+
+def windows(numbers, size, stride, padding, out_size, outside):
+    """[..., Ho, Wo, Kh, Kw] from [..., H, W]."""
+    edges = [(p, o * s + k) for p, o, s, k in zip(padding, out_size, stride, size, strict=True)]
+    padded = np.pad(numbers, [(0, 0)] * (numbers.ndim - 2) + edges, constant_values=outside)
+    every = sliding_window_view(padded, size, axis=(-2, -1))[..., :: stride[0], :: stride[1], :, :]
+    return every[..., : out_size[0], : out_size[1], :, :]
+
+
+@dataclass
+class Layer:
+    groups: int
+    outputs: int
+    channels: int
+    image: tuple[int, int]
+    out_size: tuple[int, int]
+    size: tuple[int, int] = (1, 1)
+    stride: tuple[int, int] = (1, 1)
+    padding: tuple[int, int] = (0, 0)
+
+    @property
+    def shapes(self):
+        """Of the input and of the weights."""
+        return (self.groups, self.channels, *self.image), (
+            self.groups,
+            self.outputs,
+            self.channels,
+            *self.size,
+        )
+
+    def operands(self, x, weights):
+        """As `mac.accumulate` takes them."""
+        inputs = windows(widen(x), self.size, self.stride, self.padding, self.out_size, 0)
+        inputs = inputs.transpose(0, 1, 4, 5, 2, 3).reshape(self.groups, -1, np.prod(self.out_size))
+        return inputs, widen(weights).reshape(self.groups, self.outputs, -1)
+
+    def check(self, x, weights, bias=0.0, scale=1.0, *, relu=False, layouts=("dense", "dense")):
+        """Compare the kernel with the definition, and give the read-out and where it overflowed."""
+        bias, scale = (np.broadcast_to(values, weights.shape[:2]) for values in (bias, scale))
+        z, overflowed = mac.accumulate(*self.operands(x, weights), bias)
+        expected = store(np.maximum(z * scale[..., None], 0 if relu else -np.inf))
+        out, memory = allocate((self.groups, self.outputs, *self.out_size), layouts[1])
+        convolution = Convolution(weights, bias, scale, stride=self.stride, padding=self.padding, relu=relu)
+        indices = convolution(lay_out(x, layouts[0]) if layouts[0] else x, out)
+        assert_written(out, memory, expected.reshape(out.shape))
+        assert indices.dtype == np.int64
+        np.testing.assert_array_equal(indices, np.flatnonzero(overflowed))
+        return z, overflowed
+
+
+LAYERS = {
+    "3x3": Layer(1, 10, 33, (9, 13), (9, 13), (3, 3), padding=(1, 1)),
+    "stem": Layer(1, 8, 3, (9, 141), (5, 71), (7, 7), (2, 2), (3, 3)),
+    "depthwise": Layer(9, 1, 1, (11, 70), (11, 70), (3, 3), padding=(1, 1)),
+    "matrix product": Layer(2, 7, 70, (1, 200), (1, 200)),
+    "many outputs": Layer(1, 530, 20, (4, 5), (4, 5)),
+    "matrix times vector": Layer(2, 150, 300, (1, 1), (1, 1)),
+    "two positions": Layer(3, 70, 9, (3, 4), (1, 2), (3, 3), (1, 2), (0, 1)),
+}
+each_layer = pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
+
+
+def steps(layer, x, weights):
+    """Every product in grid steps, and whether it is dropped: [G, O, terms, positions]."""
+    inputs, weights = layer.operands(x, weights)
+    a, w = inputs[:, None], weights[..., None]
+    return a * w * mac.GRID, mac.exponents(a) + mac.exponents(w) < mac.DROP_BELOW
+
+
+@each_layer
+def test_ties_go_away_from_zero(layer):
+    rng = np.random.default_rng(1)
+    x, weights = (spread(rng, shape, -8, -7, bits=2) for shape in layer.shapes)
+    products, dropped = steps(layer, x, weights)
+    assert {-1.0, 1.0} <= set(np.sign(products[~dropped & (products % 1 == 0.5)]))
+    layer.check(x, weights)
+
+
+@each_layer
+@pytest.mark.parametrize("exponents", [((-11, -6), (-11, -6)), ((-20, -13), (-5, 0)), ((-5, 0), (-20, -13))])
+def test_small_products_are_dropped(layer, exponents):
+    rng = np.random.default_rng(2)
+    x, weights = (spread(rng, shape, *limits) for shape, limits in zip(layer.shapes, exponents, strict=True))
+    products, dropped = steps(layer, x, weights)
+    assert (abs(products[dropped]) >= 0.5).any() and (abs(products[~dropped]) >= 0.5).any()
+    z, _ = layer.check(x, weights)
+    assert ((z != 0) & (abs(z) < 2.0**-14)).any()
+
+
+@each_layer
+@pytest.mark.parametrize("peak", [60, 68, 1000, 30000])
+def test_large_sums_cancel_exactly(layer, peak):
+    """The bias takes the sum away again, so an error of one step would show in the result."""
+    rng = np.random.default_rng(3)
+    weights = abs(spread(rng, layer.shapes[1], -1, -1))
+    weights[:] = weights[:1, :1]
+    x = np.full(layer.shapes[0], peak / widen(weights[0, 0]).sum(), np.float16)
+    bias = -steps(layer, x, weights)[0].sum(axis=2).max() / mac.GRID
+    z, overflowed = layer.check(x, weights, bias)
+    assert -bias > peak / 2 and abs(z).min() < 2.0**-8 and not overflowed.any()
+
+
+@each_layer
+@pytest.mark.parametrize("bias", [0, -2000])
+def test_sums_that_only_just_overflow(layer, bias):
+    x_shape, weights_shape = layer.shapes
+    x, weights = np.ones(x_shape, np.float16), np.ones(weights_shape, np.float16)
+    x *= 33000 / np.prod(weights_shape[2:])
+    assert 2**31 < steps(layer, x, weights)[0].sum(axis=2).max() < 1.01 * 2**31
+    assert layer.check(x, weights, bias)[1].any()
+
+
+@each_layer
+def test_overflow_is_sticky(layer):
+    rng = np.random.default_rng(4)
+    size = (2**15 / np.sqrt(np.prod(layer.shapes[1][2:]))) ** 0.5
+    x, weights = (rng.normal(0, size, shape).astype(np.float16) for shape in layer.shapes)
+    z, overflowed = layer.check(x, weights, scale=0.25)
+    back_in_range = abs(steps(layer, x, weights)[0].sum(axis=2)) < 2**30
+    assert (overflowed & back_in_range).any() and not overflowed.all()
+    assert {-1.0, 1.0} == set(np.sign(z[overflowed]))
+
+
+@each_layer
+def test_infinities_and_nans(layer):
+    rng = np.random.default_rng(5)
+    for wild in (0, 1):
+        operands = [spread(rng, shape, -24, -8) for shape in layer.shapes]
+        operands[wild] = any_words(rng, layer.shapes[wild])
+        operands[wild].flat[:3] = np.inf, -np.inf, -np.nan
+        assert not layer.check(*operands)[1].all()
+    assert layer.check(*(any_words(rng, shape) for shape in layer.shapes))[1].any()
+
+
+@pytest.mark.parametrize("width", [1, 40])
+def test_the_ends_of_the_range(width):
+    step = 1 / mac.GRID
+    bias = np.array([[32768 - step, 32768, -32768, -32768 - step, 1e300, -1e300, step / 2, -step / 2]])
+    layer = Layer(1, 8, 1, (1, width), (1, width))
+    _, overflowed = layer.check(*(np.zeros(shape, np.float16) for shape in layer.shapes), bias, 0.5)
+    assert overflowed[0, :, 0].tolist() == [0, 1, 0, 1, 1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_layers(seed):
+    rng = np.random.default_rng(seed)
+
+    def pair(low, high):
+        return tuple(rng.integers(low, np.add(high, 1), 2).tolist())
+
+    image, out_size = (pair(1, rng.choice([2, 9, 90]) * np.array([0.2, 1]) + 1) for _ in range(2))
+    layer = Layer(*pair(1, (3, 13)), rng.integers(1, 12), image, out_size, pair(1, 5), pair(1, 3), pair(0, 5))
+    x, weights = (spread(rng, shape, -12, rng.integers(-6, 8)) for shape in layer.shapes)
+    bias = rng.normal(size=weights.shape[:2])
+    scale = rng.normal(size=bias.shape) * 2.0 ** rng.choice([-200, -20, 0, 0, 0, 12, 200], bias.shape)
+    layer.check(x, weights, bias, scale, relu=seed % 3 == 0, layouts=tuple(rng.choice(LAYOUTS, 2)))
+
+
+@each_layer
+@pytest.mark.parametrize("axis", range(4))
+def test_broadcast_input(layer, axis):
+    rng = np.random.default_rng(6)
+    x, weights = (spread(rng, shape, -9, 0) for shape in layer.shapes)
+    layer.check(np.broadcast_to(x.take([0], axis), x.shape), weights, layouts=(None, "padded"))
+
+
+OPERATIONS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def check_combine(operation, a, b, factors, relu=False, layout="dense"):
+    a_factor, b_factor, scale = factors
+    exact = OPERATIONS[operation](widen(a) * a_factor, widen(b) * b_factor) * scale
+    out, memory = allocate(a.shape, layout)
+    combine(operation, a, b, out, a_factor=a_factor, b_factor=b_factor, scale=scale, relu=relu)
+    assert_written(out, memory, store(np.maximum(exact, 0) if relu else exact))
+    return exact
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.parametrize("factors", [(1, 1, 1), (1, -1, 1), (-1, 1, -1), (0.5, 4, 0.25), (0.3, -1.7, 1e-3)])
+def test_combine_every_word(operation, factors):
+    a = np.broadcast_to(every_fp16(), (1, 2, 4, 1 << 16))
+    b = any_words(np.random.default_rng(7), a.shape)
+    exact = check_combine(operation, a, b, factors)
+    assert ((exact != 0) & (abs(exact) < 2.0**-14)).any()
+    if operation in ("add", "mul") and factors[0] != 0.3:
+        assert (round_11_bits(exact) != round_11_bits(np.nextafter(exact, 0))).any(), "no tie"
+
+
+def test_add_just_short_of_a_tie():
+    b, a = np.meshgrid(every_fp16(), np.float16([1, -1, 1025, 2047, 32768]))
+    exact = check_combine("add", a[None, None], b[None, None], (1, 1, 1))
+    assert (exact.astype(np.float32) != exact).any(), "float32 holds every sum"
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_elementwise_layouts(seed):
+    rng = np.random.default_rng(seed)
+    shape = tuple(rng.permutation([rng.choice([1, 2]), rng.choice([1, 3]), *rng.choice([1, 7, 64, 150], 2)]))
+    a = lay_out(any_words(rng, shape), rng.choice(LAYOUTS))
+    b = lay_out(any_words(rng, tuple(np.where(rng.random(4) < 0.3, 1, shape))), rng.choice(LAYOUTS))
+    b = np.broadcast_to(b, shape)
+    check_combine(rng.choice(list(OPERATIONS)), a, b, (1, -1, 1 + seed % 2), seed % 3 == 0, rng.choice(LAYOUTS))
+
+    table = rng.permutation(1 << 16).astype(np.uint16)
+    for x in (a, b):
+        out, memory = allocate(shape, rng.choice(LAYOUTS))
+        look_up(table, x, out)
+        assert_written(out, memory, table[x.view(np.uint16)])
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_pool_extreme(seed):
+    rng = np.random.default_rng(seed)
+    image, size, stride = rng.integers(1, [12, 200]), rng.integers(1, 6, 2), rng.integers(1, 4, 2)
+    padding, maximum = rng.integers(0, size), seed % 2 == 0
+    out_size = (image + padding - 1) // stride + 1
+    size, stride, padding = (tuple(pair.tolist()) for pair in (size, stride, padding))
+    x = any_words(rng, (3, *image))
+    x.flat[0] = -np.nan
+    every = windows(widen(x), size, stride, padding, out_size, -np.inf if maximum else np.inf)
+    out, memory = allocate((3, *out_size), rng.choice(LAYOUTS))
+    pool_extreme(lay_out(x, rng.choice(LAYOUTS)), out, size=size, stride=stride, padding=padding, maximum=maximum)
+    assert_written(out, memory, store((np.max if maximum else np.min)(every, axis=(-2, -1))))
+
+
+def test_shapes_that_do_not_fit_are_refused():
+    small, large = np.zeros((1, 2, 3, 4), np.float16), np.zeros((1, 3, 3, 4), np.float16)
+    ones = np.ones((1, 2))
+    convolution = Convolution(
+        np.zeros((1, 2, 2, 1, 1), np.float16), ones, ones, stride=(1, 1), padding=(0, 0), relu=False
+    )
+    with pytest.raises(ValueError, match="do not fit"):
+        convolution(small, large)
+    with pytest.raises(ValueError, match="shapes differ"):
+        look_up(np.zeros(1 << 16, np.uint16), small, large)
+
+
+def check_shared_layer(seed):
+    """A layer with enough work to be shared among threads."""
+    layer = Layer(1, 64, 16, (8, 48), (8, 48), (3, 3), padding=(1, 1))
+    rng = np.random.default_rng(seed)
+    layer.check(*(spread(rng, shape, -9, 0) for shape in layer.shapes))
+
+
+def test_several_callers_at_once():
+    with ThreadPoolExecutor(3) as callers:
+        list(callers.map(check_shared_layer, range(6)))
+
+
+def run_python(code, **environment):
+    prelude = f"import os, runpy, sys; sys.path.append({str(ROOT / 'tests')!r})\n"
+    prelude += f"globals().update(runpy.run_path({__file__!r}))\n"
+    subprocess.run([sys.executable, "-c", prelude + code], env=os.environ | environment, check=True, timeout=300)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_after_a_fork():
+    code = "check_shared_layer(0)\nif os.fork(): assert os.wait()[1] == 0\nelse: check_shared_layer(1)"
+    run_python(code, NUMBA_NUM_THREADS="3")
+
+
+def test_a_cpu_without_vector_extensions():
+    code = "test_combine_every_word('mul', (1, 1, 1)); test_ties_go_away_from_zero(LAYERS['stem'])"
+    run_python(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")

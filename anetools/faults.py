@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from anetools.errors import AneError
 
+UNKNOWN_BITS = "unknown-bits"
+
 
 class Fault(NamedTuple):
     rule: str  # a stable name; docs/check.md lists them
@@ -15,6 +17,11 @@ class Fault(NamedTuple):
     @property
     def path(self) -> str:
         return self.field if self.task is None else f"tasks[{self.task}].{self.field}"
+
+    @property
+    def is_unknown_bit(self) -> bool:
+        """Whether it is only a set bit whose effect is unknown, which the user may choose to take as idle."""
+        return self.rule == UNKNOWN_BITS
 
     def describe(self, origin: str = "") -> str:
         where = f"{self.path} ({origin})" if origin else self.path

@@ -17,11 +17,18 @@ class Traits(NamedTuple):
     name: str
     cpusubtype: int
     chips: str
-    linked: bool = False  # tasks point at each other and name BARs in their header, as on H13
+    linked_tasks: bool = False  # each task points at the next; otherwise each states its size and the next follows
+    dense_records: bool = False  # a record is a run of words; otherwise there are masked and relative records too
+    bars_in_header: bool = False  # the header names each DMA's BAR; otherwise a relative record does
+    writes_every_register: bool = False  # an unwritten register reads as 0; otherwise it holds its reset value
     first_bar: int = 6  # of the inputs and outputs
     kernel_segment: bool = False  # the compiler keeps coefficients out of __TEXT
     modes: frozenset[str] = frozenset()  # what may run beyond the part that all generations share
     shown: frozenset[str] | None = None  # rules that compiler output confirms; None stands for H13's grades
+
+    @property
+    def linked(self) -> bool:
+        return self.linked_tasks
 
 
 def _names(text: str) -> frozenset[str]:
@@ -42,8 +49,10 @@ _SHOWN_H15 = _SHOWN | {"pe-constants"}
 _SHOWN_H16 = _SHOWN_H14_H16 | _names("post-scale ne-max")
 
 # fmt: off
+_H13 = Traits("h13", 4, "M1 family, A14", first_bar=4, modes=_H13_MODES,
+              linked_tasks=True, dense_records=True, bars_in_header=True, writes_every_register=True)
 KNOWN = {each.name: each for each in (
-    Traits("h13", 4, "M1 family, A14", linked=True, first_bar=4, modes=_H13_MODES),
+    _H13,
     Traits("h14", 5, "M2 family, A15", first_bar=4, modes=_LATER_MODES | {"product", "abs"},
            shown=_SHOWN_H14),
     Traits("h15", 6, "M3 family, A16", modes=_LATER_MODES, shown=_SHOWN_H15),
@@ -110,7 +119,9 @@ def by_cpusubtype(cpusubtype: int) -> Generation:
         if traits.cpusubtype == cpusubtype:
             return Generation(traits)
     name = _UNDESCRIBED.get(cpusubtype, f"subtype{cpusubtype}")
-    return Generation(Traits(name, cpusubtype, "unknown", linked=cpusubtype < 4, first_bar=4))
+    if cpusubtype < _H13.cpusubtype:
+        return Generation(_H13._replace(name=name, cpusubtype=cpusubtype, chips="unknown", modes=frozenset()))
+    return Generation(Traits(name, cpusubtype, "unknown", first_bar=4))
 
 
 def by_name(name: str) -> Generation:

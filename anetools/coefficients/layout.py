@@ -26,13 +26,14 @@ class Layout(NamedTuple):
     stride: Pair = (1, 1)
     phases: Pair = (1, 1)
     weights: str | None = None  # their type; None for a unity kernel
-    palette_bits: int = 0
+    palette_bits: int = 0  # 1 to 8, of an index; 0 without a palette
     sparse_slots: int = 0  # a tap's slots are a multiple of this; 0 for dense weights
     mask_bits: int = 8
     table: bool = False
     scale: bool = False
     bias: bool = False
     aligned: bool = False  # blocks lie at fixed strides, and the table has a stream of its own
+    zero_point: bool = False  # each lane has one, of the weights' integer type
 
     @property
     def taps(self) -> Pair:

@@ -31,6 +31,8 @@ class Coefficients(NamedTuple):
     bias: Array | None = None
     weights: Array | None = None
     core_tables: tuple[Table, ...] = ()  # only where the cores' tables differ
+    zero_point: Array | None = None  # shaped like the bias: a weight stands for scale * (weight - zero point)
+    core_palettes: Array | None = None  # [core, entry], in place of `palette` where the cores' palettes differ
 
     def arrays(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in ARRAYS if getattr(self, name) is not None}

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from anetools.coefficients.layout import Layout, Pair
 from anetools.faults import Fault
+from anetools.isa.modes import Fill, Finish, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
+from anetools.specs.generations import L2_SIZE
 from anetools.tensors import ELEMENT_SIZES
 
 L2, CHAIN = -1, -2
@@ -53,19 +55,34 @@ class View(NamedTuple):
 
     @property
     def end(self) -> int:
-        """The offset after its last byte."""
-        return self.base + sum((n - 1) * step for n, step in zip(self.rows, self.strides, strict=True)) + self.row_bytes
+        """The offset after its last byte, before any wrapping."""
+        last_row = sum((count - 1) * stride for count, stride in zip(self.rows, self.strides, strict=True))
+        return self.base + last_row + self.row_bytes
+
+    @property
+    def wraps(self) -> bool:
+        """Whether it runs past the end of L2, and so goes on at address 0."""
+        return self.space == L2 and self.end > L2_SIZE
+
+    @property
+    def spans(self) -> tuple[Pair, ...]:
+        """The offsets that it lies between, as (start, end): two ranges if it wraps."""
+        if self.wraps:
+            return (self.base, L2_SIZE), (0, min(self.end - L2_SIZE, self.base))
+        return ((self.base, self.end),)
 
     def meets(self, other: "View") -> bool:
         """Whether the spans of the two share an address."""
-        return self.space == other.space and self.base < other.end and other.base < self.end
+        if self.space != other.space:
+            return False
+        return any(start < stop and first < end for start, end in self.spans for first, stop in other.spans)
 
 
 class Source(NamedTuple):
     """An operand. Its view has the stored shape: 1 on a broadcast axis, and swapped if it is transposed."""
 
-    view: View
-    kept: View | None = None  # the copy that stays in L2
+    view: View  # either source may be in L2, in DRAM or chained
+    kept: View | None = None  # the copy of a DRAM operand that stays in L2, never interleaved
     relu: bool = False
     transposed: bool = False
 
@@ -81,7 +98,7 @@ class Window(NamedTuple):
     stride: Pair = (1, 1)
     padding: Pair = (0, 0)  # top and left; the other two sides follow from the positions
     phases: Pair = (1, 1)  # outputs for each position
-    fill: str = "zero"  # or negative, positive, replicate
+    fill: Fill = Fill.ZERO
 
     def overhang(self, size: Pair, extent: Pair) -> Pair:
         """How far windows of `size` reach past the bottom and the right of an input."""
@@ -100,8 +117,10 @@ class Window(NamedTuple):
 
 
 class CoreStream(NamedTuple):
+    """The coefficients that kernel DMA gives one core."""
+
     core: int
-    offset: int
+    offset: int  # from the BAR
     size: int
 
 
@@ -123,9 +142,13 @@ class Kernel(NamedTuple):
 
 
 class Neural(NamedTuple):
-    """The NE: activation((combine(window) + (bias + acc_bias) * 2^bias_shift) * scale * 2^-right_shift)."""
+    """The neural engine (NE).
 
-    mode: str  # conv, sum, max, product or copy
+    It computes activation((combine(window) + (bias + acc_bias) * 2^bias_shift) * scale * 2^-right_shift).
+    A pool is a unicast sum or maximum over a window, without weights.
+    """
+
+    mode: NeuralMode
     outputs: int  # channels of a group
     fan_in: int  # channels that each output reads
     unicast: bool  # each output has input channels of its own
@@ -135,32 +158,45 @@ class Neural(NamedTuple):
     bias_shift: int = 0
     scale: float = 1.0
     right_shift: int = 0
-    activation: str = "none"  # or relu, lut
+    activation: Nonlinear = Nonlinear.NONE
     cores: int = 1
+    winograd: bool = False  # a 3x3 convolution takes the Winograd form, which rounds differently
 
     @property
     def taps(self) -> Pair:
         """The window that is read: under a stride, weights have taps beyond its size."""
-        return self.kernel.layout.taps if self.kernel and self.mode == "conv" else self.window.size
+        return self.kernel.layout.taps if self.kernel and self.mode == NeuralMode.CONV else self.window.size
 
 
 class Planar(NamedTuple):
-    """The PE: v = op(source 1 * pre_scale, second) * scale, which a reduction or a pool then gathers."""
+    """The planar engine (PE).
 
-    kind: str  # elementwise, gain_offset, reduce or pool
-    op: str = "add"  # or mul, max, min, sum_sqr
-    second: str = "bias"  # or src2, negated_src2
+    It computes op(source 1 * pre_scale, second) * scale, which a reduction or a pool then gathers.
+    """
+
+    kind: PlanarKind
+    op: PlanarOp = PlanarOp.ADD
+    second: Second = Second.BIAS
     pre_scale: float = 1.0
     negate: bool = False
     bias: float = 0.0
     scale: float = 1.0
     absolute: bool = False
     relu: bool = False
-    gather: str = "sum"  # or avg, max, min
+    gather: Gather = Gather.SUM
     final_scale: float = 1.0
     epsilon: float = 0.0
-    finish: str = "none"  # or reciprocal, rsqrt
+    finish: Finish = Finish.NONE
     window: Window | None = None
+    clamp: tuple[float, float] | None = None  # with `relu`: the low and the high bound, in place of 0 and infinity
+    # The log2 of a patch's columns and rows, which decide the order of a reduction's sum. 0 in any other task.
+    patch_width: int = 0
+    patch_height: int = 0
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether it is a reduction that adds."""
+        return self.kind == PlanarKind.REDUCE and self.gather == Gather.SUM
 
 
 class Operation(NamedTuple):
@@ -198,7 +234,7 @@ class Operation(NamedTuple):
     def multiply_adds(self) -> int:
         """Those of the window's own taps, so without the slots that a stride adds."""
         engine = self.engine
-        if not isinstance(engine, Neural) or engine.mode not in ("conv", "sum"):
+        if not isinstance(engine, Neural) or engine.mode not in (NeuralMode.CONV, NeuralMode.SUM):
             return 0
         return prod(self.result.shape) * engine.fan_in * prod(engine.window.size)
 
@@ -209,4 +245,4 @@ def result_shape(shape: Shape, engine: Neural | Planar) -> Shape:
         (rows, columns), (up, across) = engine.window.positions, engine.window.phases
         channels = engine.outputs if isinstance(engine, Neural) else shape[CHANNEL]
         return (*shape[:CHANNEL], channels, rows * up, columns * across)
-    return (shape[GROUP], 1, shape[CHANNEL], 1, 1) if engine.kind == "reduce" else shape
+    return (shape[GROUP], 1, shape[CHANNEL], 1, 1) if engine.kind == PlanarKind.REDUCE else shape

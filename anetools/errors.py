@@ -8,6 +8,8 @@ from contextvars import ContextVar
 class AneError(Exception):
     """Input that cannot be used. The message says where, what was found and what was expected."""
 
+    has_lines = False  # set where the message is a list whose items are already printable: its breaks then stay
+
 
 class DamagedFile(AneError):
     """A binary that breaks its format."""
@@ -31,6 +33,14 @@ warning_handler: ContextVar[Callable[[str], None]] = ContextVar("warning_handler
 
 def warn(problem: str) -> None:
     warning_handler.get()(problem)
+
+
+def missing_extra(needs: str, extra: str) -> AneError:
+    """For an optional package, as in `missing_extra("plots need matplotlib", "plot")`. We are on no package index."""
+    return AneError(
+        f'{needs}; in a clone of anetools run: pip install ".[{extra}]"'
+        f' (or, with the repository\'s URL: pip install "anetools[{extra}] @ git+URL")'
+    )
 
 
 def printable(text: str) -> str:

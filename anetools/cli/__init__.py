@@ -27,8 +27,9 @@ def _discard(stream: TextIO) -> None:
 
 
 def _complain(kind: str, problem: object) -> None:
+    lines = str(problem).split("\n") if isinstance(problem, AneError) and problem.has_lines else [str(problem)]
     try:
-        click.echo(f"{kind}: {printable(str(problem))}", err=True)
+        click.echo(f"{kind}: " + "\n".join(map(printable, lines)), err=True)
     except OSError:
         _discard(sys.stderr)
 
@@ -52,7 +53,7 @@ def _reporting_failures() -> Iterator[None]:
     except KeyboardInterrupt:
         raise Exit(_INTERRUPTED) from None
     except AneError as error:
-        problem = str(error)
+        problem: object = error
     except OSError as error:
         problem = f"{error.filename or 'standard output'}: {error.strerror or error}"
         if not error.filename:

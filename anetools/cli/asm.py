@@ -1,12 +1,21 @@
-import sys
 from pathlib import Path
 
 import click
 
 from anetools import containers, storage
-from anetools.cli.common import FILE, allowed_folders, is_standard, load, naming, reads_programs
+from anetools.cli.common import (
+    FILE,
+    OUTPUT,
+    allowed_folders,
+    is_standard,
+    load,
+    naming,
+    reads_programs,
+    refuse_terminal,
+)
 from anetools.containers.convert import in_form, with_payload_offset
 from anetools.errors import AneError
+from anetools.files.outputs import STANDARD_OUTPUT
 from anetools.program.model import FORMS
 
 _SUFFIXES = {"hwx": ".hwx", "ane": ".ane", "raw": ".bin"}
@@ -15,7 +24,7 @@ _SUFFIXES = {"hwx": ".hwx", "ane": ".ane", "raw": ".bin"}
 @click.command("asm")
 @click.argument("program", type=FILE)
 @click.option(
-    "-o", "--output", type=FILE, help="By default PROGRAM's name with the form's suffix; - for standard output."
+    "-o", "--output", type=OUTPUT, help="By default PROGRAM's name with the form's suffix; - for standard output."
 )
 @click.option(
     "--format", "form", type=click.Choice(FORMS, case_sensitive=False), help="By default the program's own form."
@@ -47,16 +56,14 @@ def command(
         loaded = in_form(loaded, form or loaded.form)
         loaded = with_payload_offset(loaded, int(payload_offset, 16)) if payload_offset else loaded
         chunks = containers.write(loaded).chunks()
-    if is_standard(output or program):
-        if sys.stdout.isatty():
-            raise AneError("found a terminal as standard output, expected a pipe, or a name after -o")
-        sys.stdout.buffer.writelines(chunks)
-        return
+    if output is None and is_standard(program):
+        output = STANDARD_OUTPUT
     if output is None:
         output = program.with_suffix(_SUFFIXES[loaded.form])
         if not storage.may_replace(output, chunks):
             raise AneError(
                 f"{output}: found a different file that anetools cannot tell it made; to replace it, name it with -o"
             )
+    refuse_terminal(output)
     storage.note_misleading_name(output, loaded.form)
     storage.save_chunks(chunks, output)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -14,8 +15,9 @@ import click
 
 from anetools import storage
 from anetools._limits import DEFAULTS, limits
-from anetools.errors import printable
+from anetools.errors import AneError, printable
 from anetools.files import read_bounded
+from anetools.files.outputs import STANDARD_OUTPUT, is_standard_output
 from anetools.program.blocks import Listing
 from anetools.program.model import Program
 from anetools.text.nodes import to_integer
@@ -24,6 +26,56 @@ FILE = click.Path(path_type=Path, allow_dash=True)
 FINDING = 1
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 _UNITS = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+
+_DATA_ON_STDOUT = "data on standard output"
+
+
+class _OutputPath(click.Path):
+    """`-` and its like become STANDARD_OUTPUT, which `Outputs` opens. The report then goes to standard error."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        path = Path(os.fsdecode(super().convert(value, param, ctx)))
+        if not (is_standard(path) or is_standard_output(path)):
+            return path
+        if ctx:
+            ctx.meta[_DATA_ON_STDOUT] = True
+        return STANDARD_OUTPUT
+
+
+OUTPUT = _OutputPath(path_type=Path, allow_dash=True, readable=False)
+
+
+def refuse_terminal(output: Path) -> None:
+    """Before binary data is written."""
+    if output == STANDARD_OUTPUT and sys.stdout.isatty():
+        raise AneError("found a terminal as standard output, expected a pipe, or a name after -o")
+
+
+def _task_slice(_context: click.Context, _parameter: click.Parameter, text: str | None) -> slice | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(-?[0-9]{1,18})?(:(-?[0-9]{1,18})?)?", text.replace(" ", ""))
+    if not match or not match[0]:
+        raise click.BadParameter(f"found {text!r}, expected A:B as in Python, such as 10:20, :5 or -3:, or one number")
+    start, stop = (None if bound is None else int(bound) for bound in (match[1], match[3]))
+    if start is not None and not match[2]:
+        stop = start + 1 or None
+    return slice(start, stop)
+
+
+tasks_option = click.option(
+    "--tasks", "task_slice", metavar="A:B", callback=_task_slice, help="Only tasks A up to B, as in Python."
+)
+
+
+def chosen_tasks(program: Program, task_slice: slice | None) -> range:
+    """The indexes that --tasks chooses: all of them without it."""
+    every = range(len(program.descriptors))
+    if task_slice is None:
+        return every
+    if not every[task_slice]:
+        raise AneError(f"--tasks: found none in that range, expected some of the program's 0:{len(every)}")
+    return every[task_slice]
 
 
 def _limit(text: str) -> tuple[str, int]:
@@ -75,10 +127,15 @@ def load(path: Path) -> Program:
         return storage.as_program(parsed)
 
 
+def _echo(text: str) -> None:
+    context = click.get_current_context(silent=True)
+    click.echo(text, err=bool(context and context.meta.get(_DATA_ON_STDOUT)))
+
+
 def say(text: str = "", colour: str | None = None, bold: bool = False) -> None:
     """One line. Whatever came from a file is escaped, and colour appears only on a terminal."""
     text = printable(text)
-    click.echo(text if os.environ.get("NO_COLOR") or not (colour or bold) else click.style(text, colour, bold=bold))
+    _echo(text if os.environ.get("NO_COLOR") or not (colour or bold) else click.style(text, colour, bold=bold))
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> None:
@@ -105,7 +162,7 @@ def _plain(value: Any) -> Any:
 
 def say_json(report: Any) -> None:
     """Strict JSON: a number that is not finite becomes the string inf, -inf or nan."""
-    click.echo(json.dumps(_plain(report), indent=2))
+    _echo(json.dumps(_plain(report), indent=2))
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,7 +2,18 @@ from pathlib import Path
 
 import click
 
-from anetools.cli.common import FILE, is_standard, json_option, load, naming, reads_programs, say_json, say_table
+from anetools.cli.common import (
+    FILE,
+    OUTPUT,
+    is_standard,
+    json_option,
+    load,
+    naming,
+    reads_programs,
+    refuse_terminal,
+    say_json,
+    say_table,
+)
 from anetools.errors import AneError
 from anetools.files import ArchiveWriter, Outputs, is_foreign_archive
 from anetools.tools.extraction import extract
@@ -13,7 +24,7 @@ _MARK = b"anetools extract"
 
 @click.command("extract")
 @click.argument("program", type=FILE)
-@click.option("-o", "--output", type=FILE, help="By default PROGRAM's name with .weights.npz.")
+@click.option("-o", "--output", type=OUTPUT, help="By default PROGRAM's name with .weights.npz; - for standard output.")
 @json_option
 @reads_programs
 def command(program: Path, output: Path | None, as_json: bool) -> None:
@@ -24,7 +35,7 @@ def command(program: Path, output: Path | None, as_json: bool) -> None:
       ane extract model.hwx -o weights.npz
     """
     loaded = load(program)
-    if is_standard(output or program):
+    if output is None and is_standard(program):
         raise AneError("found no name for the .npz, expected one after -o")
     with naming(program):
         require_described(loaded)
@@ -32,6 +43,7 @@ def command(program: Path, output: Path | None, as_json: bool) -> None:
         output = program.with_suffix(".weights.npz")
         if is_foreign_archive(output, _MARK):
             raise AneError(f"{output}: found a file that anetools did not make; to replace it, name it with -o")
+    refuse_terminal(output)
     listed = []
     with Outputs() as outputs, ArchiveWriter(outputs.open(output), _MARK) as archive:
         for name, array in extract(loaded):

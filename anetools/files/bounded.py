@@ -18,8 +18,10 @@ def read_bounded(stream: BinaryIO) -> bytes:
     with suppress(OSError):  # a stream in memory has no descriptor
         status = os.fstat(stream.fileno())
         if stat.S_ISREG(status.st_mode):
-            _enforce_size(os.pread(stream.fileno(), _HEAD, 0), status.st_size)
-            return stream.read()
+            start = stream.tell()
+            _enforce_size(stream.read(_HEAD), status.st_size)
+            stream.seek(start)
+            return stream.read(status.st_size) + stream.read()  # told the size, Python reads into one buffer
     return _read_pipe(stream)
 
 

@@ -60,6 +60,15 @@ def _read_npy(stream: IO[bytes], check: ShapeCheck | None) -> Array:
     return array.T if is_fortran else array
 
 
+def _read_to_end(pipe: IO[bytes], start: bytes) -> bytes:
+    data = BytesIO()
+    data.write(start)
+    while chunk := pipe.read(_CHUNK):
+        enforce("array_size", data.tell() + len(chunk), "bytes from a pipe")
+        data.write(chunk)
+    return data.getvalue()
+
+
 class ArrayFile:
     """A .npy or an .npz, told from its content. An archive's arrays are read one at a time."""
 
@@ -69,7 +78,9 @@ class ArrayFile:
             magic = stream.read(len(_NPY_MAGIC))
             if not magic.startswith((_NPY_MAGIC, _ZIP_MAGIC)):
                 raise AneError(f"found {magic!r} at its start, expected a NumPy .npy or .npz; pickles are never loaded")
-            self.archive = zipfile.ZipFile(path) if magic.startswith(_ZIP_MAGIC) else None
+            self._piped = None if stream.seekable() else _read_to_end(stream, magic)  # a pipe opens only once
+            source = path if self._piped is None else BytesIO(self._piped)
+            self.archive = zipfile.ZipFile(source) if magic.startswith(_ZIP_MAGIC) else None
         self.members = {name.removesuffix(".npy"): name for name in self.archive.namelist()} if self.archive else {}
 
     def read(self, name: str | None = None, check: ShapeCheck | None = None) -> Array:
@@ -78,7 +89,7 @@ class ArrayFile:
             if self.archive is None:
                 if name is not None:
                     raise AneError(f"found a single array, expected an .npz with {name!r}")
-                with self.path.open("rb") as stream:
+                with self.path.open("rb") if self._piped is None else BytesIO(self._piped) as stream:
                     return _read_npy(stream, check)
             name = next(iter(self.members)) if name is None and len(self.members) == 1 else name
             if name not in self.members:
@@ -111,11 +122,22 @@ def write_npy(stream: IO[bytes], array: Array) -> None:
     stream.write(array.reshape(-1).view(np.uint8).data)
 
 
+class _Forward:
+    """A stream that zipfile cannot seek in. It would go back to mend headers, which appending cannot do."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.write, self.flush = stream.write, stream.flush
+
+    def close(self) -> None:
+        """The stream is its owner's to close."""
+
+
 class ArchiveWriter:
     """An .npz, one array at a time. Its bytes depend on the arrays alone."""
 
     def __init__(self, stream: BinaryIO, comment: bytes = b"") -> None:
-        self.archive = zipfile.ZipFile(stream, "w")
+        is_new_file = getattr(stream, "mode", "") == "xb"
+        self.archive = zipfile.ZipFile(stream if is_new_file else _Forward(stream), "w")
         self.archive.comment = comment
 
     def add(self, name: str, array: Array) -> None:

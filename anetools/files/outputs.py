@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -9,12 +10,25 @@ from typing import BinaryIO
 from anetools._interrupts import uninterrupted
 from anetools.errors import AneError
 
+STANDARD_OUTPUT = Path("/dev/stdout")
+"""This name means standard output on every system, whether or not it has such a file."""
+
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
 
 def is_replaceable(path: Path) -> bool:
     """A device, a pipe or an open descriptor is not: it is written in place."""
-    return not str(path).startswith(_DESCRIPTORS) and (path.is_file() or not path.exists())
+    return not path.as_posix().startswith(_DESCRIPTORS) and (path.is_file() or not path.exists())
+
+
+def is_standard_output(path: Path) -> bool:
+    """Whether it is a name for the descriptor of standard output, such as /dev/fd/1."""
+    if path == STANDARD_OUTPUT:
+        return True
+    try:
+        return path.as_posix().startswith(_DESCRIPTORS) and os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    except (OSError, ValueError):  # no such file, or a stream in memory
+        return False
 
 
 class Outputs:
@@ -27,6 +41,10 @@ class Outputs:
 
     def open(self, path: Path) -> BinaryIO:
         self._latest = path
+        if path == STANDARD_OUTPUT:
+            sys.stdout.flush()
+            self._streams.callback(sys.stdout.buffer.flush)
+            return sys.stdout.buffer
         if not is_replaceable(path):
             return self._streams.enter_context(path.open("ab"))
         target = Path(os.path.realpath(path))
@@ -61,4 +79,5 @@ class Outputs:
         if isinstance(error, BrokenPipeError):
             raise error
         if isinstance(error, OSError) and self._latest:
-            raise AneError(f"{self._latest}: cannot write: {error.strerror or error}") from None
+            name = "standard output" if self._latest == STANDARD_OUTPUT else self._latest
+            raise AneError(f"{name}: cannot write: {error.strerror or error}") from None

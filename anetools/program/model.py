@@ -1,9 +1,9 @@
 """A program as its free values. Whatever follows from them by rule is derived when bytes are written."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from anetools.faults import Fault
 from anetools.isa.decode import decode_all
@@ -11,6 +11,9 @@ from anetools.isa.operation import Operation
 from anetools.isa.task import Task
 from anetools.specs.generations import Generation
 from anetools.tensors import Bytes, Tensor
+
+if TYPE_CHECKING:
+    from anetools.program.blocks import Constant, Entry
 
 FORMS = ("hwx", "ane", "raw")
 
@@ -77,6 +80,7 @@ class Program:
     scratch: int = 0
     filler: tuple[Patch, ...] = ()  # bytes of the task stream that belong to no task
     container: Container = field(default_factory=Container)
+    graph: object | None = None  # what the compiler made it from, which only the compiler reads
 
     @property
     def generation(self) -> str:
@@ -94,6 +98,13 @@ class Program:
     def decoded(self) -> list[Operation | Fault]:
         """Each task's Operation, or why it has none: the one view that every tool reads."""
         return decode_all(self.chip, self.descriptors)
+
+    def linked(self, entries: Iterable["Entry"], unused: Iterable["Constant"] = ()) -> "Program":
+        """This program with these tasks, and with their constant blocks placed, instead of its own."""
+        from anetools.program.blocks import Listing
+        from anetools.program.link import link
+
+        return link(Listing(self, tuple(entries), tuple(unused)))
 
     def __repr__(self) -> str:
         return f"<Program {self.generation} {self.form}, {len(self.descriptors)} tasks>"

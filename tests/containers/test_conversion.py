@@ -90,14 +90,14 @@ def test_the_payload_offset_can_be_chosen(ane):
     assert "expected ane" in ane("asm", "p.hwx", "--payload-offset", "0x800", "-o", "-", status=2).stderr
 
 
-@pytest.mark.parametrize("form", ["ane", "raw"])
-def test_only_h13_converts(form):
-    with pytest.raises(anetools.AneError, match="holds only h13"):
-        assemble(source(h14_file()), form)
+@pytest.mark.parametrize(("form", "subtype", "held"), [("ane", 6, "h13 and h14"), ("raw", 5, "h13")])
+def test_a_later_generation_does_not_convert(form, subtype, held):
+    with pytest.raises(anetools.AneError, match=f"holds only {held},"):
+        assemble(source(h14_file(subtype=subtype)), form)
 
 
 def test_a_batch_stride_that_the_header_cannot_hold_is_refused():
     document = source(own_files()["tanh.hwx"])
     document["inputs"]["x"] |= {"shape": [2, 1, 1, 77], "strides": [0x1000, 0xC0, 0xC0, 2]}
-    with pytest.raises(anetools.AneError, match="batch stride of 0x1000"):
+    with pytest.raises(anetools.AneError, match="expected a batch stride of 192"):
         assemble(document, "ane")

@@ -1,0 +1,70 @@
+"""The rules for a .ane file: whether each version of libane would bind and tile it as its tasks expect."""
+
+from collections.abc import Iterator
+
+from anetools.containers.driver import ZERO_PREFIX, payload_offset, slots
+from anetools.containers.driver_binding import libane_faults
+from anetools.faults import Fault
+from anetools.isa.task import Task
+from anetools.program.model import Program
+from anetools.specs import driver
+from anetools.specs.generations import Generation
+from anetools.specs.ports import FIRST, RESULT, RESULT_ENABLE, SECOND, SOURCE_ENABLE
+
+ERRORS = {
+    "driver-output-bar": "A .ane file's tasks write another BAR than its header's output",
+    "driver-input-bar": "A .ane file's input is on another BAR than its header implies",
+    "driver-tiling": "libane cannot tile a tensor of a .ane file",
+    "driver-payload": "An H14 .ane file's payload is not as its loader demands",
+}
+WARNINGS = {
+    "driver-input-order": "omarchy's libane takes a .ane file's inputs in another order than the header's",
+}
+
+_PORT_WORDS = {FIRST: SOURCE_ENABLE, SECOND: "tile_dma_src.src2_dma_cfg.en", RESULT: RESULT_ENABLE}
+
+
+def driver_faults(program: Program) -> Iterator[Fault]:
+    if program.form != "ane":
+        return
+    faults = libane_faults(program)
+    yield from faults
+    if not program.chip.traits.bars_in_header:
+        yield from _h14_payload(program)
+    elif all(fault.rule == "driver-tiling" for fault in faults):
+        yield from _input_order(program)
+
+
+def _h14_payload(program: Program) -> Iterator[Fault]:
+    if (offset := payload_offset(program)) != driver.PAYLOAD_OFFSETS[0]:
+        yield Fault("driver-payload", "container.overrides.header.payload_offset", f"{offset:#x}", "0x1000")
+    for patch in program.filler:
+        if any(patch.data):
+            expected = f"zeros in the stream's first {len(ZERO_PREFIX.data)} bytes and between tasks"
+            yield Fault("driver-payload", "container.filler", f"other bytes at {patch.offset:#x}", expected)
+
+
+def _input_order(program: Program) -> Iterator[Fault]:
+    """omarchy's libane puts first the inputs that a tile DMA port names, and goes by position if it loses count."""
+    chip, by_slot = program.chip, slots(program)
+    if not all(_is_walkable(chip, task) for task in program.descriptors):
+        return
+    read, written = set[int](), set[int]()
+    for task in program.descriptors:
+        for port, path in _PORT_WORDS.items():
+            if task.words.get(chip.address(path), driver.IDLE_PORT) != driver.IDLE_PORT:
+                (written if port is RESULT else read).add(task.get(chip, port.selector))
+    if written & by_slot.keys() != {tensor.bar for tensor in program.outputs}:
+        return
+    inputs = [tensor for tensor in by_slot.values() if not tensor.is_output]
+    taken = sorted(inputs, key=lambda tensor: tensor.bar not in read)
+    if taken != inputs:
+        found, expected = (", ".join(tensor.name for tensor in each) for each in (taken, inputs))
+        found = f"the order {found} in omarchy's libane, which puts last an input that no source port names"
+        yield Fault("driver-input-order", "inputs", found, f"{expected}; declare such an input last")
+
+
+def _is_walkable(chip: Generation, task: Task) -> bool:
+    """That libane takes the low bits of the coefficients' BAR for the flag of an eleventh header word."""
+    assumed = task.get(chip, "header.kernel_bases.kbase0") & 3 == 3
+    return assumed == bool(task.get(chip, "header.flags.tde"))

@@ -1,8 +1,4 @@
-"""The coefficient region: what kernel DMA gives each core.
-
-A core's stream is the activation table, the palette, then for each group its blocks, padded to 64 bytes.
-A block is one scale a lane, one bias a lane, then the weights by input channel, tap and lane.
-"""
+"""The parts of the coefficients that kernel DMA gives each core. stream_schema.py puts them together."""
 
 from construct import Array, Bytes, Int16sl, Int16ul, Int24ul, Struct
 
@@ -11,6 +7,10 @@ from anetools.specs.kinds import UINT
 
 STREAM_ALIGNMENT = 64
 ENTRIES = 33
+PALETTE_BITS = range(1, 9)
+
+LANE_ARRAYS = {"scale": 2, "bias": 2, "zero_point": 1}
+"""What a block may hold for each lane ahead of its weights, in order, with the bytes of an element."""
 
 Half = Int16ul  # an fp16 as its bits: Float16l would lose NaN payloads
 
@@ -48,3 +48,8 @@ CONTROL_SPARE = Field("unknown_bits", 8, 8, UINT, FILES)
 
 # Sparse weights: this length, then packets of a mask and one value for each of its set bits.
 SparseLength = Int24ul
+
+
+def sparse_slots(small_source_mode: int) -> int:
+    """The number that a tap's slots are a multiple of."""
+    return 4 if small_source_mode & 1 else 2

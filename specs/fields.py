@@ -21,7 +21,7 @@ class Role(StrEnum):
 
     FUNCTION = "function"  # decides values
     BINDING = "binding"  # chooses a buffer
-    HINT = "hint"  # caching, tiling, timing or events: no effect on values
+    HINT = "hint"  # caching, tiling, timing or events: no effect on values, for a reason in ignored.py
     LINK = "link"  # follows from the order and contents of the tasks
     UNRULED = "unruled"  # effect unknown: a task that sets it is refused
 

@@ -1,6 +1,7 @@
 """A generation as data: its framing, its registers, their defaults and what is known to work on it."""
 
 from collections.abc import Mapping
+from enum import StrEnum
 from functools import cache
 from importlib import import_module
 from typing import NamedTuple
@@ -13,6 +14,18 @@ L2_ALIGNMENT = 16  # bytes of its addresses and strides
 TEXT_BAR, CONSTANTS_BAR, SCRATCH_BAR = 0, 1, 3
 
 
+class Feature(StrEnum):
+    """What only some generations do, or are known to do."""
+
+    SHARED_SOURCE_WORD = "shared-source-word"  # one L2 word has the types of both sources
+    SHARED_SOURCE_DMA = "shared-source-dma"  # source 1's DMA enable and interleave serve source 2 too
+    NE_DEPTH = "ne-depth"  # an NE task runs once for each depth slice
+    REDUCE_DEPTH = "reduce-depth"  # a reduction covers depth too
+    ALIGNED_LAYOUT = "aligned-layout"  # blocks of weights at fixed strides, and a stream for the table
+    WIDE_UNICAST = "wide-unicast"  # a core takes several channels of a copy or a pool at a time
+    PRODUCT = "product"  # the NE multiplies pairs of channels
+
+
 class Traits(NamedTuple):
     name: str
     cpusubtype: int
@@ -23,7 +36,8 @@ class Traits(NamedTuple):
     writes_every_register: bool = False  # an unwritten register reads as 0; otherwise it holds its reset value
     first_bar: int = 6  # of the inputs and outputs
     kernel_segment: bool = False  # the compiler keeps coefficients out of __TEXT
-    modes: frozenset[str] = frozenset()  # what may run beyond the part that all generations share
+    sparse_mask_bits: int = 16
+    features: frozenset[Feature] = frozenset()
     shown: frozenset[str] | None = None  # rules that compiler output confirms; None stands for H13's grades
 
     @property
@@ -35,8 +49,8 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_H13_MODES = _names("integers abs ne-depth")
-_LATER_MODES = _names("aligned-layout result-variant reduce-depth wide-bypass wide-masks")
+_H13_FEATURES = frozenset({Feature.SHARED_SOURCE_WORD, Feature.SHARED_SOURCE_DMA, Feature.NE_DEPTH})
+_LATER = frozenset({Feature.ALIGNED_LAYOUT, Feature.REDUCE_DEPTH, Feature.WIDE_UNICAST})
 _SHOWN = _names("mac copy table table-mode transpose add l2 aligned-layout")
 _SHOWN_H14_H16 = _SHOWN | _names(
     "groups window unity-sum acc-bias multiply subtract pe-constants gain-offset reduction finish column-broadcast"
@@ -49,17 +63,17 @@ _SHOWN_H15 = _SHOWN | {"pe-constants"}
 _SHOWN_H16 = _SHOWN_H14_H16 | _names("post-scale ne-max")
 
 # fmt: off
-_H13 = Traits("h13", 4, "M1 family, A14", first_bar=4, modes=_H13_MODES,
+_H13 = Traits("h13", 4, "M1 family, A14", first_bar=4, sparse_mask_bits=8, features=_H13_FEATURES,
               linked_tasks=True, dense_records=True, bars_in_header=True, writes_every_register=True)
 KNOWN = {each.name: each for each in (
     _H13,
-    Traits("h14", 5, "M2 family, A15", first_bar=4, modes=_LATER_MODES | {"product", "abs"},
+    Traits("h14", 5, "M2 family, A15", first_bar=4, features=_LATER | {Feature.SHARED_SOURCE_WORD, Feature.PRODUCT},
            shown=_SHOWN_H14),
-    Traits("h15", 6, "M3 family, A16", modes=_LATER_MODES, shown=_SHOWN_H15),
-    Traits("h16", 7, "M4 family, A17 Pro", kernel_segment=True, modes=_LATER_MODES, shown=_SHOWN_H16),
-    Traits("h17", 9, "M5 family, A18", kernel_segment=True, modes=_LATER_MODES,
+    Traits("h15", 6, "M3 family, A16", features=_LATER, shown=_SHOWN_H15),
+    Traits("h16", 7, "M4 family, A17 Pro", kernel_segment=True, features=_LATER, shown=_SHOWN_H16),
+    Traits("h17", 9, "M5 family, A18", kernel_segment=True, features=_LATER,
            shown=_SHOWN | {"post-scale"}),
-    Traits("h18", 10, "A19", kernel_segment=True, modes=_LATER_MODES, shown=_SHOWN | {"multiply"}),
+    Traits("h18", 10, "A19", kernel_segment=True, features=_LATER, shown=_SHOWN | {"multiply"}),
 )}
 # fmt: on
 _UNDESCRIBED = {1: "h11", 3: "h12"}
@@ -82,6 +96,9 @@ class Generation:
         self.fields = {f"{r.path}.{f.name}": (r, f) for r in self.registers.values() for f in r.fields.values()}
         # Code names a field by its first path, wherever this generation keeps it.
         self.fields |= {path: self.fields[here] for path, here in moved.items()}
+        if source_word := self.registers.get(0x4804 if traits.name == "h13" else 0x504):
+            dual_source = self.field("l2.l2_cfg.src1_relu")._replace(name="dual_source", lsb=24)
+            self.fields["l2.src_cfg.dual_source"] = source_word, dual_source
         self.defaults = dict.fromkeys(self.registers, 0)
         for path, value in defaults.items():
             for each in {path.replace("*", str(core)) for core in range(CORES)}:
@@ -120,7 +137,7 @@ def by_cpusubtype(cpusubtype: int) -> Generation:
             return Generation(traits)
     name = _UNDESCRIBED.get(cpusubtype, f"subtype{cpusubtype}")
     if cpusubtype < _H13.cpusubtype:
-        return Generation(_H13._replace(name=name, cpusubtype=cpusubtype, chips="unknown", modes=frozenset()))
+        return Generation(_H13._replace(name=name, cpusubtype=cpusubtype, chips="unknown"))
     return Generation(Traits(name, cpusubtype, "unknown", first_bar=4))
 
 

@@ -26,7 +26,7 @@ class Port(NamedTuple):
 
     def bar(self, chip: Generation) -> str:
         """Where the task names this port's BAR."""
-        return self.selector if chip.traits.linked else chip.beside(self.dma_base, "bar")
+        return self.selector if chip.traits.bars_in_header else chip.beside(self.dma_base, "bar")
 
 
 def _port(name: str, dtype: str, selector: str, enable: str, dma: str) -> Port:
@@ -53,4 +53,6 @@ PORTS = {
 }
 FIRST, SECOND, RESULT = PORTS.values()
 SOURCE_ENABLE, RESULT_ENABLE = "tile_dma_src.src1_dma_cfg.en", "tile_dma_dst.dma_cfg.en"
-SOURCE_TYPE, RESULT_TYPE, DUAL_SOURCE = "l2.src_cfg.type", "l2.result_cfg.type", "l2.src_cfg.dual_source"
+SOURCE_TYPE, SOURCE2_TYPE, RESULT_TYPE = "l2.src_cfg.type", "l2.src_cfg.src2_type", "l2.result_cfg.type"
+SOURCE2_ENABLE = "tile_dma_src.src2_dma_cfg.en"
+DUAL_SOURCE = "l2.src_cfg.dual_source"

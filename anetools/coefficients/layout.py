@@ -4,6 +4,7 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
+from anetools.specs.coefficients import LANE_ARRAYS, STREAM_ALIGNMENT, TABLE_SIZE
 from anetools.tensors import ELEMENT_SIZES, align
 
 Pair = tuple[int, int]
@@ -17,6 +18,8 @@ class Block(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """All that decides the bytes of a task's streams. A lane is one phase of one output channel."""
+
     groups: int  # that are stored: 1 where all groups share their blocks
     outputs: int
     fan_in: int
@@ -46,41 +49,81 @@ class Layout(NamedTuple):
         return self.fan_in * prod(self.taps)
 
     @property
+    def weight_count(self) -> int:
+        return prod(self.lane_shape) * self.terms
+
+    @property
+    def value_bits(self) -> int:
+        """The width of a stored weight, or of its index in the palette."""
+        return self.palette_bits or 8 * ELEMENT_SIZES.get(self.weights or "", 0)
+
+    @property
+    def table_size(self) -> int:
+        return TABLE_SIZE if self.table else 0
+
+    @property
+    def lane_arrays(self) -> tuple[str, ...]:
+        """Those of the scale, bias and zero point that its blocks hold."""
+        return tuple(name for name in LANE_ARRAYS if getattr(self, name))
+
+    @property
     def has_blocks(self) -> bool:
         return bool(self.weights or self.scale or self.bias)
 
     @property
     def is_matrix(self) -> bool:
         """Whether the blocks are plain matrices, which is how a runtime tensor serves as weights."""
-        extras = self.palette_bits or self.sparse_slots or self.scale or self.bias or (self.table and not self.aligned)
-        return self.weights == "float16" and not extras and self.taps == self.phases == (1, 1)
+        is_dense_float = self.weights == "float16" and not (self.palette_bits or self.sparse_slots)
+        holds_more = self.scale or self.bias or (self.table and not self.aligned)
+        return is_dense_float and not holds_more and self.taps == self.phases == (1, 1)
 
     @property
     def blocks(self) -> tuple[tuple[Block, ...], ...]:
         """For each core that has channels, its blocks by round."""
         return _deal(self.outputs, self.cores, self.block_size, self.aligned)
 
+    @property
+    def lane_counts(self) -> set[int]:
+        """The numbers of lanes that its blocks have."""
+        return {self.lanes(block) for blocks in self.blocks for block in blocks}
+
     def lanes(self, block: Block) -> int:
         return block.channels * self.phases[0] * self.phases[1]
 
+    def lane_slices(self, core: int) -> list[slice]:
+        """For each of a core's blocks, its lanes among those of a group."""
+        phases = prod(self.phases)
+        return [slice(first * phases, (first + channels) * phases) for first, channels in self.blocks[core]]
+
     def dense_size(self, lanes: int) -> int:
         """The bytes of a block's weights, where they are not sparse."""
-        bits = self.palette_bits or 8 * ELEMENT_SIZES.get(self.weights or "", 0)
-        return -(-lanes * self.terms * bits // 8)
+        return -(-lanes * self.terms * self.value_bits // 8)
 
     @property
     def lane_shape(self) -> tuple[int, ...]:
-        """The logical shape of biases and scales."""
+        """The logical shape of biases, scales and zero points."""
         return (self.groups * self.outputs, *(self.phases if self.phases != (1, 1) else ()))
 
     def weight_shape(self, taps: Pair) -> tuple[int, ...]:
         return (*self.lane_shape, self.fan_in, *taps)
 
     def shapes(self, array: str) -> list[tuple[int, ...]]:
-        """The logical shapes that the palette, scale, bias or weights may have."""
+        """The logical shapes that an array of Coefficients may have."""
         if array == "weights":
             return [self.weight_shape(self.size), self.weight_shape(self.taps)]
-        return [(1 << self.palette_bits,) if array == "palette" else self.lane_shape]
+        if array == "palette":
+            return [(1 << self.palette_bits,), (len(self.blocks), 1 << self.palette_bits)]
+        if array == "padding":
+            return [(len(self.blocks), self.groups, STREAM_ALIGNMENT)]
+        return [self.lane_shape]
+
+    def dtype(self, array: str) -> str:
+        """The element type of an array of Coefficients."""
+        if array == "padding":
+            return "uint8"
+        if array in ("scale", "bias"):
+            return "float16"
+        return self.weights or "float16"
 
 
 @lru_cache(maxsize=32)

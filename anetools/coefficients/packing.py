@@ -1,22 +1,24 @@
-"""Coefficients in logical order to the cores' streams, and back."""
+"""Coefficients in logical order to the cores' streams, and back.
+
+This is the fast path for the layout of `specs/stream_schema.py`, to which a test holds it.
+"""
 
 from collections.abc import Iterator, Sequence
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from anetools._limits import enforce
 from anetools.arrays import Array
-from anetools.coefficients import sparse
+from anetools.coefficients import bit_strings, sparse
 from anetools.coefficients.layout import Layout
 from anetools.coefficients.table import Table, parse_table, table_bytes
 from anetools.errors import AneError
 from anetools.faults import Fault, Refused
-from anetools.specs.coefficients import STREAM_ALIGNMENT, TABLE_SIZE, SparseLength
+from anetools.specs.coefficients import LANE_ARRAYS, STREAM_ALIGNMENT, TABLE_SIZE, SparseLength
 from anetools.tensors import Bytes, align
 
-ARRAYS = ("palette", "scale", "bias", "weights")
+ARRAYS = ("palette", *LANE_ARRAYS, "weights")
 
 
 class Coefficients(NamedTuple):
@@ -26,13 +28,13 @@ class Coefficients(NamedTuple):
     """
 
     table: Table | None = None
-    palette: Array | None = None
+    palette: Array | None = None  # [entry], or [core, entry] where the cores' palettes differ
     scale: Array | None = None
     bias: Array | None = None
     weights: Array | None = None
     core_tables: tuple[Table, ...] = ()  # only where the cores' tables differ
     zero_point: Array | None = None  # shaped like the bias: a weight stands for scale * (weight - zero point)
-    core_palettes: Array | None = None  # [core, entry], in place of `palette` where the cores' palettes differ
+    padding: Array | None = None  # [core, group, 64]: what follows each group's blocks, unless all of it is zero
 
     def arrays(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in ARRAYS if getattr(self, name) is not None}
@@ -42,17 +44,31 @@ class Coefficients(NamedTuple):
 
     @property
     def tables(self) -> tuple[Table, ...]:
-        return self.core_tables or ((self.table,) if self.table else ())
+        if self.core_tables:
+            return self.core_tables
+        return (self.table,) if self.table else ()
 
 
 def needed_arrays(layout: Layout) -> list[str]:
-    """The fields of Coefficients that a layout stores."""
-    flags = (layout.table, layout.palette_bits, layout.scale, layout.bias, layout.weights)
-    return [name for name, flag in zip(("table", *ARRAYS), flags, strict=True) if flag]
+    """The fields of Coefficients that a layout stores, in the order of a stream."""
+    head = {"table": layout.table, "palette": layout.palette_bits}
+    names = [name for name, is_stored in head.items() if is_stored] + list(layout.lane_arrays)
+    return [*names, "weights"] if layout.weights else names
 
 
 def bits_of(values: Array) -> Array:
     return values.view(f"u{values.itemsize}")
+
+
+def least_size(layout: Layout, core: int) -> int:
+    """A stream's length for dense weights, without a palette. Sparse ones take at least this."""
+    lane_bytes = sum(LANE_ARRAYS[name] for name in layout.lane_arrays)
+    size = 0
+    for block in layout.blocks[core] if layout.has_blocks else ():
+        lanes = layout.lanes(block)
+        size += lanes * lane_bytes
+        size += lanes * layout.terms // 8 if layout.sparse_slots else layout.dense_size(lanes)
+    return layout.table_size + layout.groups * align(size, STREAM_ALIGNMENT)
 
 
 def _stream_order(layout: Layout, weights: Array) -> Array:
@@ -64,72 +80,68 @@ def _stream_order(layout: Layout, weights: Array) -> Array:
 
 def pack(layout: Layout, coefficients: Coefficients) -> Iterator[bytes]:
     """One stream for each core that has channels; for the aligned layout, just the table."""
-    head = table_bytes(coefficients.table) if layout.table and coefficients.table else b""
-    if layout.aligned or not layout.has_blocks:
-        yield from [head] * (1 if layout.aligned else len(layout.blocks))
+    table = table_bytes(coefficients.table) if layout.table and coefficients.table else b""
+    if layout.aligned:
+        yield table
         return
-    per_lane = [each for each in (coefficients.scale, coefficients.bias) if each is not None]
-    per_lane = [each.reshape(layout.groups, -1) for each in per_lane]
-    weights = codes = None
-    if coefficients.weights is not None:
-        weights = bits_of(coefficients.weights)
-        if weights.shape[-2:] != layout.taps:
-            extra = [(0, layout.taps[axis] - weights.shape[axis - 2]) for axis in (0, 1)]
-            weights = np.pad(weights, [(0, 0)] * (weights.ndim - 2) + extra)
-        weights = _stream_order(layout, weights)
-    if coefficients.palette is not None:
-        head += _padded(coefficients.palette.tobytes())
-        codes = np.full(1 << 16, -1, np.int16)
-        codes[bits_of(coefficients.palette)[::-1]] = np.arange(len(coefficients.palette))[::-1]
-
-    phases = prod(layout.phases)
-    for blocks in layout.blocks:
-        parts = [head]
-        for group in range(layout.groups):
-            run = []
-            for first, count in blocks:
-                lanes = slice(first * phases, (first + count) * phases)
-                run += [each[group, lanes].tobytes() for each in per_lane]
+    per_lane = [getattr(coefficients, name).reshape(layout.groups, -1) for name in layout.lane_arrays]
+    weights = None if coefficients.weights is None else _stream_order(layout, _all_taps(layout, coefficients.weights))
+    for core in range(len(layout.blocks)):
+        parts, indexes = [table], None
+        if coefficients.palette is not None:
+            palette = coefficients.palette[core] if coefficients.palette.ndim > 1 else coefficients.palette
+            parts.append(_padded(palette.tobytes()))
+            indexes = _indexes_by_value(palette)
+        for group in range(layout.groups if layout.has_blocks else 0):
+            blocks = []
+            for lanes in layout.lane_slices(core):
+                blocks += [each[group, lanes].tobytes() for each in per_lane]
                 if weights is not None:
-                    run.append(_pack_weights(layout, weights[group, ..., lanes], codes))
-            parts.append(_padded(b"".join(run)))
+                    blocks.append(_pack_weights(layout, weights[group, ..., lanes], indexes))
+            parts.append(_padded(b"".join(blocks)))
         yield b"".join(parts)
+
+
+def _all_taps(layout: Layout, weights: Array) -> Array:
+    """The weights' bits, with zeros for any taps that a stride adds."""
+    bits = bits_of(weights)
+    if bits.shape[-2:] == layout.taps:
+        return bits
+    added = [(0, taps - size) for taps, size in zip(layout.taps, bits.shape[-2:], strict=True)]
+    return np.pad(bits, [(0, 0)] * (bits.ndim - 2) + added)
+
+
+def _indexes_by_value(palette: Array) -> Array:
+    """For each pattern of bits, its first index in the palette, or -1."""
+    indexes = np.full(1 << 8 * palette.itemsize, -1, np.int16)
+    indexes[bits_of(palette)[::-1]] = np.arange(len(palette))[::-1]
+    return indexes
 
 
 def _padded(data: bytes) -> bytes:
     return data + bytes(-len(data) % STREAM_ALIGNMENT)
 
 
-def _pack_weights(layout: Layout, block: Array, codes: Array | None) -> bytes:
-    if not layout.sparse_slots and codes is None:
+def _pack_weights(layout: Layout, block: Array, indexes: Array | None) -> bytes:
+    if not layout.sparse_slots and indexes is None:
         return np.ascontiguousarray(block).tobytes()
     block = block.reshape(layout.terms, -1)
     if layout.sparse_slots:
         block = np.pad(block, [(0, 0), (0, -block.shape[1] % layout.sparse_slots)])
     values = block.reshape(-1)
     present = values != 0 if layout.sparse_slots else np.ones(len(values), bool)
-    if codes is not None:
-        missing = (codes[values] < 0) & present
+    if indexes is not None:
+        missing = (indexes[values] < 0) & present
         if missing.any():
             value = values[missing][:1].view(layout.weights)[0]
             raise AneError(f"weights: found {value}, expected only values that the palette holds")
-        values = codes[values].astype(np.uint8)
+        values = indexes[values].astype(np.uint8)
     if not layout.sparse_slots:
-        return (sparse.from_nibbles(values) if layout.palette_bits == 4 else values).tobytes()
-    packets = sparse.encode(values, present, layout.palette_bits or 8 * block.itemsize, layout.mask_bits)
+        return bit_strings.join(values, layout.palette_bits).tobytes()
+    packets = sparse.encode(values, present, layout.value_bits, layout.mask_bits)
     if len(packets) >> 8 * SparseLength.sizeof():
         raise AneError(f"weights: found a sparse block of {len(packets)} bytes, expected under 16 MiB")
     return len(packets).to_bytes(SparseLength.sizeof(), "little") + packets
-
-
-def least_size(layout: Layout, core: int) -> int:
-    """A stream's length for dense weights, without a palette's padding. Sparse ones take at least this."""
-    size = 0
-    for block in layout.blocks[core] if layout.has_blocks else ():
-        lanes = layout.lanes(block)
-        size += 2 * lanes * (layout.scale + layout.bias)
-        size += lanes * layout.terms // 8 if layout.sparse_slots else layout.dense_size(lanes)
-    return TABLE_SIZE * layout.table + layout.groups * align(size, STREAM_ALIGNMENT)
 
 
 def unpack(layout: Layout, streams: Sequence[Bytes]) -> Coefficients:
@@ -145,20 +157,31 @@ def unpack(layout: Layout, streams: Sequence[Bytes]) -> Coefficients:
     if layout.aligned:
         return result
 
-    scale, bias = (np.empty(layout.lane_shape, np.float16) if on else None for on in (layout.scale, layout.bias))
-    weights = palette = None
-    if layout.weights:
-        enforce("array_size", 2 * prod(layout.weight_shape(layout.taps)), "bytes of weights")
-        weights = np.empty(layout.weight_shape(layout.taps), layout.weights)
-    reader = _StreamReader(layout, [each for each in (scale, bias) if each is not None], weights)
-    for core, stream in enumerate(streams):
-        found = reader.read(core, np.frombuffer(stream, np.uint8))
-        palette = found if palette is None else palette
-    if weights is not None and layout.taps != layout.size:
-        rows, columns = layout.size
-        if not (bits_of(weights)[..., rows:, :].any() or bits_of(weights)[..., columns:].any()):
-            weights = np.ascontiguousarray(weights[..., :rows, :columns])
-    return result._replace(palette=palette, scale=scale, bias=bias, weights=weights)
+    reader = _StreamReader(layout)
+    palettes = [reader.read(core, np.frombuffer(stream, np.uint8)) for core, stream in enumerate(streams)]
+    return result._replace(
+        palette=_one_or_each([palette for palette in palettes if palette is not None]),
+        scale=reader.per_lane.get("scale"),
+        bias=reader.per_lane.get("bias"),
+        zero_point=reader.per_lane.get("zero_point"),
+        weights=None if reader.weights is None else _without_empty_taps(layout, reader.weights),
+        padding=reader.padding(),
+    )
+
+
+def _one_or_each(palettes: list[Array]) -> Array | None:
+    if not palettes:
+        return None
+    are_equal = len({palette.tobytes() for palette in palettes}) == 1
+    return palettes[0] if are_equal else np.stack(palettes)
+
+
+def _without_empty_taps(layout: Layout, weights: Array) -> Array:
+    rows, columns = layout.size
+    bits = bits_of(weights)
+    if layout.taps == layout.size or bits[..., rows:, :].any() or bits[..., columns:].any():
+        return weights
+    return np.ascontiguousarray(weights[..., :rows, :columns])
 
 
 def _misfit(core: int, found: str, expected: str, rule: str = "stream-length") -> Refused:
@@ -168,19 +191,22 @@ def _misfit(core: int, found: str, expected: str, rule: str = "stream-length") -
 class _StreamReader:
     """Fills the logical arrays from one stream after another."""
 
-    def __init__(self, layout: Layout, per_lane: list[Array], weights: Array | None) -> None:
+    def __init__(self, layout: Layout) -> None:
         self.layout, self.dtype = layout, np.dtype(layout.weights)
-        self.per_lane = [each.reshape(layout.groups, -1) for each in per_lane]
-        self.weights = None if weights is None else _stream_order(layout, weights)
+        self.per_lane = {name: np.empty(layout.lane_shape, layout.dtype(name)) for name in layout.lane_arrays}
+        self.weights = None
+        if layout.weights:
+            enforce("array_size", 2 * layout.weight_count, "bytes of weights")
+            self.weights = np.empty(layout.weight_shape(layout.taps), layout.weights)
+        self._padding: dict[tuple[int, int], bytes] = {}  # by core and group, where it is not zero
 
     def read(self, core: int, data: Array) -> Array | None:
         """Returns the stream's palette."""
-        layout = self.layout
-        self.core, self.data, self.at = core, data, TABLE_SIZE * layout.table
-        if not layout.palette_bits:
+        self.core, self.data, self.at = core, data, self.layout.table_size
+        if not self.layout.palette_bits:
             self._read_groups(None)
             return None
-        palette = self._take(self.dtype.itemsize << layout.palette_bits).view(self.dtype).copy()
+        palette = self._take(self.dtype.itemsize << self.layout.palette_bits).view(self.dtype).copy()
         end, padded = self.at, align(self.at, STREAM_ALIGNMENT)
         # Whether a short palette is padded is not known, so the stream decides.
         if end < padded and not data[end:padded].any():
@@ -193,6 +219,14 @@ class _StreamReader:
         self._read_groups(palette)
         return palette
 
+    def padding(self) -> Array | None:
+        if not self._padding:
+            return None
+        padding = np.zeros(self.layout.shapes("padding")[0], np.uint8)
+        for (core, group), data in self._padding.items():
+            padding[core, group, : len(data)] = np.frombuffer(data, np.uint8)
+        return padding
+
     def _take(self, size: int) -> Array:
         self.at += size
         if self.at > len(self.data):
@@ -200,35 +234,47 @@ class _StreamReader:
         return self.data[self.at - size : self.at]
 
     def _read_groups(self, palette: Array | None) -> None:
-        layout, phases = self.layout, prod(self.layout.phases)
+        layout = self.layout
+        per_lane = [each.reshape(layout.groups, -1) for each in self.per_lane.values()]
+        weights = None if self.weights is None else _stream_order(layout, self.weights)
         for group in range(layout.groups if layout.has_blocks else 0):
-            for first, count in layout.blocks[self.core]:
-                lanes = slice(first * phases, (first + count) * phases)
-                for each in self.per_lane:
-                    each[group, lanes] = self._take(2 * count * phases).view(np.float16)
-                if self.weights is not None:
-                    block = self.weights[group, ..., lanes]
-                    block[...] = self._block_weights(count * phases, palette).reshape(block.shape)
-            self.at = align(self.at, STREAM_ALIGNMENT)
+            for lanes in layout.lane_slices(self.core):
+                count = lanes.stop - lanes.start
+                for each in per_lane:
+                    each[group, lanes] = self._take(count * each.itemsize).view(each.dtype)
+                if weights is not None:
+                    block = weights[group, ..., lanes]
+                    block[...] = self._block_weights(count, palette).reshape(block.shape)
+            self._read_padding(group)
         if self.at != len(self.data):
             raise _misfit(self.core, f"{len(self.data):#x} bytes", f"{self.at:#x} for its layout")
 
+    def _read_padding(self, group: int) -> None:
+        start, self.at = self.at, align(self.at, STREAM_ALIGNMENT)
+        padding = self.data[start : self.at].tobytes()
+        if any(padding):
+            self._padding[self.core, group] = padding
+        else:  # an earlier attempt at this stream may have found some
+            self._padding.pop((self.core, group), None)
+
     def _block_weights(self, lanes: int, palette: Array | None) -> Array:
+        if self.layout.sparse_slots:
+            return self._sparse_weights(lanes, palette)
+        data = self._take(self.layout.dense_size(lanes))
+        if palette is None:
+            return data.view(self.dtype)
+        indexes = bit_strings.split(data, self.layout.palette_bits)[: lanes * self.layout.terms]
+        return np.asarray(palette[indexes])
+
+    def _sparse_weights(self, lanes: int, palette: Array | None) -> Array:
         layout = self.layout
-        if not layout.sparse_slots:
-            data = self._take(layout.dense_size(lanes))
-            if palette is None:
-                return data.view(self.dtype)
-            return np.asarray(
-                palette[(sparse.to_nibbles(data) if layout.palette_bits == 4 else data)[: lanes * layout.terms]]
-            )
         slots = align(lanes, layout.sparse_slots)
-        data = self._take(int.from_bytes(self._take(SparseLength.sizeof()).tobytes(), "little"))
-        bits = layout.palette_bits or 8 * self.dtype.itemsize
+        length = int.from_bytes(self._take(SparseLength.sizeof()).tobytes(), "little")
+        data = self._take(length)
         try:
-            present, values = sparse.decode(data, layout.terms * slots, bits, layout.mask_bits)
+            present, values = sparse.decode(data, layout.terms * slots, layout.value_bits, layout.mask_bits)
         except sparse.BadPackets as error:
-            raise _misfit(self.core, error.args[0], error.args[1], rule="sparse-block") from None
+            raise _misfit(self.core, error.found, error.expected, "sparse-block") from None
         filled = present[: layout.terms * slots].reshape(-1, slots)[:, :lanes]
         if np.count_nonzero(filled) != len(values):
             raise _misfit(self.core, "a mask bit for a spare slot", f"bits for {lanes} lanes only", "sparse-block")

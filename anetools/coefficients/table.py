@@ -2,6 +2,7 @@
 
 import struct
 from functools import lru_cache
+from math import inf, isnan
 from typing import NamedTuple
 
 from anetools.faults import Fault
@@ -18,7 +19,7 @@ ONLY_LINES = 64  # the largest index scale, which shrinks the entries to the poi
 def half(bits: int) -> float:
     """An fp16 word as the datapath reads it: a NaN is +infinity."""
     value = float(struct.unpack("<e", bits.to_bytes(2, "little"))[0])
-    return value if value == value else float("inf")
+    return inf if isnan(value) else value
 
 
 def half_bits(value: float) -> int:

@@ -1,164 +1,198 @@
 """The NE's registers to its part of an Operation."""
 
+from math import prod
+
 from anetools.coefficients.layout import Layout
-from anetools.isa.operation import CHANNEL, COLUMN, ROW, CoreStream, Kernel, Neural, Shape
+from anetools.isa.kernel_dma import KERNEL_BAR as KERNEL_BAR
+from anetools.isa.kernel_dma import KERNEL_BAR_ENABLE as KERNEL_BAR_ENABLE
+from anetools.isa.kernel_dma import KERNEL_BASE as KERNEL_BASE
+from anetools.isa.kernel_dma import TABLE_BASE as TABLE_BASE
+from anetools.isa.kernel_dma import TABLE_ENABLE as TABLE_ENABLE
+from anetools.isa.kernel_dma import TABLE_LENGTH as TABLE_LENGTH
+from anetools.isa.kernel_dma import decode_kernel as decode_kernel
+from anetools.isa.modes import Fill, NeuralMode, Nonlinear
+from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Shape
 from anetools.isa.registers import Registers
-from anetools.isa.unknown_bits import unruled_faults
-from anetools.isa.window import decode_window, require_defined_edges
-from anetools.specs.coefficients import STREAM_ALIGNMENT, TABLE_SIZE
-from anetools.specs.generations import CORES, core_registers
+from anetools.isa.window import decode_window, require_fill_for_sum, require_windows_meet_input
+from anetools.specs.coefficients import PALETTE_BITS, STREAM_ALIGNMENT, sparse_slots
+from anetools.specs.formats import BINARY_POINTS, MOST_RIGHT_SHIFT
+from anetools.specs.generations import CORES, Feature
+from anetools.specs.ports import FIRST
 from anetools.tensors import align
 
+TASK_TYPE, SMALL_SOURCE = "common.cfg.task_type", "common.cfg.small_source_mode"
 OP_MODE, UNITY, NONLINEAR = "ne.mac_cfg.op_mode", "ne.mac_cfg.kernel_mode", "ne.mac_cfg.nonlinear_mode"
 KERNEL_FORMAT, ALIGNED = "ne.kernel_cfg.kernel_fmt", "ne.kernel_cfg.aligned_kernel"
 OUTPUTS, BLOCK_SIZE, CORE_COUNT = "common.out_channels.channels", "common.conv_cfg.ocg_size", "common.cfg.active_ne"
 UNICAST, FAN_IN = "common.group_conv_cfg.unicast_en", "common.group_conv_cfg.unicast_cin"
-PRODUCT = "common.group_conv_cfg.elem_mult_mode"
-TABLE_ENABLE, TABLE_BASE = "kernel_dma_src.nonlinear_lut_dma_cfg.en", "kernel_dma_src.nonlinear_lut_base_lo.addr"
-TABLE_LENGTH, KERNEL_BASE = "kernel_dma_src.nonlinear_lut_size.size", "kernel_dma_src.base_lo.addr"
-KERNEL_BAR, KERNEL_BAR_ENABLE = "header.kernel_bases.kbase0", "header.kernel_bases.kbe0"
-UNITY_MODES = {"conv": "sum", "max": "max", "bypass": "copy", "elementwise_mult": "product"}  # with a unity kernel
+PRODUCT, MINIMUM = "common.group_conv_cfg.elem_mult_mode", "ne.mac_cfg.max_pool_mode"
+SPARSE, PALETTE_WIDTH = "ne.kernel_cfg.sparse_fmt", "ne.kernel_cfg.palettized_bits"
+ZERO_POINT, WINOGRAD = "ne.kernel_cfg.asym_quant_en", "common.cfg.winograd"
+_INPUTS, _SCALE, _RIGHT_SHIFT = "common.in_channels.channels", "ne.post_scale.scale", "ne.post_scale.right_shift"
 
+UNITY_MODES = {
+    "conv": NeuralMode.SUM,
+    "max": NeuralMode.MAX,
+    "bypass": NeuralMode.COPY,
+    "elementwise_mult": NeuralMode.PRODUCT,
+}
+"""What each `op_mode` does with a unity kernel."""
 
-def _cores(r: Registers) -> int:
-    if 1 << r[CORE_COUNT] > CORES:
-        r.refuse(CORE_COUNT, "0 to 4, for up to 16 cores")
-    return 1 << r[CORE_COUNT]
-
-
-def decode_layout(r: Registers) -> Layout | None:
-    """What the task needs from kernel DMA. This alone must be known to pack its coefficients."""
-    if r["common.cfg.task_type"]:
-        return None  # the NE is idle, and its registers may hold anything
-    weights = None if r[UNITY] else r.name(KERNEL_FORMAT)
-    table, bias = r[NONLINEAR] == 2, bool(r["ne.mac_cfg.bias_mode"])
-    scale = bool(r["ne.mac_cfg.post_scale_mode"])
-    if not (weights or table or bias or scale):
-        return None
-    groups = r.positive("common.group_conv_cfg.num_groups", "zero-extent")
-    window, palette_bits, slots = decode_window(r), 0, 0
-    if weights and r["ne.kernel_cfg.palettized_en"]:
-        palette_bits = r["ne.kernel_cfg.palettized_bits"]
-        if palette_bits not in (4, 8):
-            r.refuse("ne.kernel_cfg.palettized_bits", "4 or 8")
-    if weights and r["ne.kernel_cfg.sparse_fmt"]:
-        slots = 4 if r["common.cfg.small_source_mode"] & 1 else 2
-    return Layout(
-        1 if r["ne.kernel_cfg.group_kernel_reuse"] else groups,
-        r.positive(OUTPUTS, "zero-extent"),
-        r.positive(FAN_IN if r[UNICAST] else "common.in_channels.channels", "zero-extent"),
-        _cores(r),
-        1 << r[BLOCK_SIZE],
-        window.size,
-        window.stride,
-        window.phases,
-        weights,
-        palette_bits,
-        slots,
-        16 if "wide-masks" in r.modes else 8,
-        table,
-        scale,
-        bias,
-        "aligned-layout" in r.modes and bool(r[ALIGNED]),
-    )
-
-
-def decode_kernel(r: Registers, layout: Layout) -> Kernel:
-    """Where the coefficients lie. Whether they are all there is a matter for the whole program."""
-    kernel = Kernel(layout)
-    if layout.aligned and layout.table and r[TABLE_ENABLE]:
-        r.require(TABLE_LENGTH, TABLE_SIZE, rule="stream-length")
-        kernel = kernel._replace(table_at=r.base(TABLE_BASE, "", ""))
-    if layout.aligned and not layout.has_blocks:
-        return kernel
-    words, cores = r.words, core_registers(r.chip)[: len(layout.blocks)]
-    enabled = [(core, at) for core, at in enumerate(cores) if words.get(at.config, 0) & 1]
-    if not enabled:
-        return kernel._replace(reuse=bool(r.get("ne.kernel_cfg.use_prev_kernel")))
-    linked = r.chip.traits.linked
-    space, base = r.base(KERNEL_BAR if linked else KERNEL_BASE, KERNEL_BAR, KERNEL_BAR_ENABLE)
-    streams = []
-    for core, at in enabled:
-        offset, size = words.get(at.base, 0), words.get(at.size, 0)
-        if (offset | size) % STREAM_ALIGNMENT:
-            r.faults += unruled_faults(r.chip, r.task, {"streams"})
-        streams.append(CoreStream(core, offset if linked else base + offset, size))
-    kernel = kernel._replace(space=space, streams=tuple(streams))
-    if layout.aligned:
-        strides = r["kernel_dma_src.group_stride.stride"], r["kernel_dma_src.ocg_stride.stride"]
-        return kernel._replace(group_stride=strides[0], round_stride=strides[1])
-    return kernel
+_FIXED_FAN_IN = {NeuralMode.COPY: 1, NeuralMode.PRODUCT: 2}
 
 
 def decode_neural(r: Registers, shape: Shape) -> Neural:
     r.require_written(OP_MODE, "in an NE task")
-    r.require_written("ne.post_scale.scale", "in an NE task")
+    r.require_written(_SCALE, "in an NE task")
     r.require("ne.mac_cfg.arg_output_select", 1, "in an NE task")
-    op_mode = r.name(OP_MODE, ("conv", "max", "bypass", *(["elementwise_mult"] if "product" in r.modes else [])))
-    if op_mode != "conv":
-        r.require(UNITY, 1, f"with op_mode {op_mode}")
-    mode = UNITY_MODES[op_mode] if r[UNITY] else "conv"
-    kernel_format = r.name(KERNEL_FORMAT, None if "integers" in r.modes else ("float16",))
-    r.require("ne.mac_cfg.binary_point", -4 if kernel_format == "float16" else 0, f"with {kernel_format} weights")
-
+    mode = _mode(r)
+    kernel_format = r.name(KERNEL_FORMAT)
+    r.require("ne.mac_cfg.binary_point", BINARY_POINTS[kernel_format], f"with {kernel_format} weights")
     window, outputs = decode_window(r), r.positive(OUTPUTS, "zero-extent")
-    if r["ne.mac_cfg.max_pool_mode"] and (mode, window.fill) != ("max", "negative"):
-        r.refuse("ne.mac_cfg.max_pool_mode", "0, except with op_mode max and negative padding")
-    if mode in ("copy", "product"):
-        r.require("common.conv_cfg.kh", 1, f"with op_mode {op_mode}")
-        r.require("common.conv_cfg.kw", 1, f"with op_mode {op_mode}")
-    if "product" in r.modes or r.get(PRODUCT):
-        r.require(PRODUCT, mode == "product", f"with op_mode {op_mode}")
+    if mode == NeuralMode.MIN and window.fill == Fill.NEGATIVE:  # one source reads this as a maximum
+        r.refuse(MINIMUM, "0 with negative padding, which belongs to a maximum")
 
     layout = decode_layout(r)
-    scale, right_shift = r.real("ne.post_scale.scale"), r["ne.post_scale.right_shift"]
-    if right_shift > 15:
-        r.refuse("ne.post_scale.right_shift", "0 to 15")
-    if layout and layout.scale and scale not in (0, 1):
-        r.refuse("ne.post_scale.scale", "0 or 1 beside a per-channel scale")
+    scale = _scale(r, layout)
     if layout:
         _require_known_layout(r, layout)
+    if r.get(ZERO_POINT) and not (layout and layout.zero_point and not layout.sparse_slots):
+        r.refuse(ZERO_POINT, "0, except with dense integer weights")
     engine = Neural(
-        mode,
-        outputs,
-        _fan_in(r, mode, shape[CHANNEL], outputs),
-        bool(r[UNICAST]),
-        window,
-        layout and decode_kernel(r, layout),
-        r.real("ne.acc_bias.bias"),
-        r["ne.acc_bias.shift"],
-        1.0 if layout and layout.scale else scale,
-        right_shift,
-        r.name(NONLINEAR),
-        _cores(r),
+        mode=mode,
+        outputs=outputs,
+        fan_in=_fan_in(r, mode, layout, shape[CHANNEL]),
+        unicast=bool(r[UNICAST]),
+        window=window,
+        kernel=decode_kernel(r, layout) if layout else None,
+        acc_bias=r.real("ne.acc_bias.bias"),
+        bias_shift=r["ne.acc_bias.shift"],
+        scale=scale,
+        right_shift=r[_RIGHT_SHIFT],
+        activation=Nonlinear(r.name(NONLINEAR)),
+        cores=_cores(r),
+        winograd=bool(r.get(WINOGRAD)),
     )
-    require_defined_edges(r, window, engine.taps, (shape[ROW], shape[COLUMN]), "max" if mode == "max" else "sum")
+    extent = shape[ROW], shape[COLUMN]
+    if mode in (NeuralMode.MAX, NeuralMode.MIN):
+        require_windows_meet_input(r, window, extent)
+    else:
+        require_fill_for_sum(r, window, engine.taps, extent)
+    if engine.winograd and not _suits_winograd(r, engine):
+        r.refuse(WINOGRAD, "0, except in a 3x3 convolution of float16 at stride 1")
     return engine
 
 
-def _fan_in(r: Registers, mode: str, channels: int, outputs: int) -> int:
-    path, fan_in = "common.in_channels.channels", channels
+def decode_layout(r: Registers) -> Layout | None:
+    """What the task needs from kernel DMA. This alone must be known to pack its coefficients."""
+    if r[TASK_TYPE]:
+        return None  # the NE is idle, and its registers may hold anything
+    weights = None if r[UNITY] else r.name(KERNEL_FORMAT)
+    table = r.holds(NONLINEAR, Nonlinear.LUT)
+    bias, scale = bool(r["ne.mac_cfg.bias_mode"]), bool(r["ne.mac_cfg.post_scale_mode"])
+    if not (weights or table or bias or scale):
+        return None
+    groups = r.positive("common.group_conv_cfg.num_groups", "zero-extent")
+    window = decode_window(r)
+    return Layout(
+        groups=1 if r["ne.kernel_cfg.group_kernel_reuse"] else groups,
+        outputs=r.positive(OUTPUTS, "zero-extent"),
+        fan_in=r.positive(FAN_IN if r[UNICAST] else _INPUTS, "zero-extent"),
+        cores=_cores(r),
+        block_size=1 << r[BLOCK_SIZE],
+        size=window.size,
+        stride=window.stride,
+        phases=window.phases,
+        weights=weights,
+        palette_bits=_palette_bits(r) if weights else 0,
+        sparse_slots=sparse_slots(r[SMALL_SOURCE]) if weights and r[SPARSE] else 0,
+        mask_bits=r.chip.traits.sparse_mask_bits,
+        table=table,
+        scale=scale,
+        bias=bias,
+        aligned=Feature.ALIGNED_LAYOUT in r.features and bool(r[ALIGNED]),
+        zero_point=weights in ("int8", "uint8") and bool(r.get(ZERO_POINT)),
+    )
+
+
+def _mode(r: Registers) -> NeuralMode:
+    has_product = Feature.PRODUCT in r.features
+    op_mode = r.name(OP_MODE, UNITY_MODES if has_product else ("conv", "max", "bypass"))
+    why = f"with op_mode {op_mode}"
+    if op_mode != "conv":
+        r.require(UNITY, 1, why)
+    mode = UNITY_MODES[op_mode] if r[UNITY] else NeuralMode.CONV
+    if mode in _FIXED_FAN_IN:
+        r.require("common.conv_cfg.kh", 1, why)
+        r.require("common.conv_cfg.kw", 1, why)
+    r.require(PRODUCT, mode == NeuralMode.PRODUCT, why)
+    if mode != NeuralMode.MAX:
+        r.require(MINIMUM, 0, why)
+    return NeuralMode.MIN if r[MINIMUM] else mode
+
+
+def _cores(r: Registers) -> int:
+    cores = 1 << r[CORE_COUNT]
+    if cores > CORES:
+        r.refuse(CORE_COUNT, "0 to 4, for up to 16 cores")
+    return cores
+
+
+def _palette_bits(r: Registers) -> int:
+    if not r["ne.kernel_cfg.palettized_en"]:
+        return 0
+    if r[PALETTE_WIDTH] not in PALETTE_BITS:
+        r.refuse(PALETTE_WIDTH, f"{PALETTE_BITS[0]} to {PALETTE_BITS[-1]}")
+    return r[PALETTE_WIDTH]
+
+
+def _scale(r: Registers, layout: Layout | None) -> float:
+    """The factor for all channels. Scales among the coefficients take its place."""
+    if r[_RIGHT_SHIFT] > MOST_RIGHT_SHIFT:
+        r.refuse(_RIGHT_SHIFT, f"0 to {MOST_RIGHT_SHIFT}")
+    scale = r.real(_SCALE)
+    if not (layout and layout.scale):
+        return scale
+    if scale not in (0, 1):
+        r.refuse(_SCALE, "0 or 1 beside a per-channel scale")
+    return 1.0
+
+
+def _fan_in(r: Registers, mode: NeuralMode, layout: Layout | None, channels: int) -> int:
+    path, fan_in = _INPUTS, channels
     if r[UNICAST]:
-        path, fan_in = FAN_IN, r.positive(FAN_IN, "zero-extent")
-        if mode == "copy" and "wide-bypass" in r.modes:
-            fan_in = 1 if fan_in == 1 << r[BLOCK_SIZE] else fan_in
-        else:
-            r.require(BLOCK_SIZE, 0, "with unicast")
-        if channels != outputs * fan_in:
+        path, fan_in = FAN_IN, _unicast_fan_in(r, mode, layout)
+        if channels != r[OUTPUTS] * fan_in:
             expected = f"{channels / fan_in:g}: {channels} input channels, {fan_in} to each output"
             r.refuse(OUTPUTS, expected, "shape-mismatch")
-    needed = {"copy": 1, "product": 2}.get(mode, fan_in)
-    if fan_in != needed:
-        r.refuse(path, f"{needed} for each output of a {mode}")
+    if fan_in != _FIXED_FAN_IN.get(mode, fan_in):
+        r.refuse(path, f"{_FIXED_FAN_IN[mode]} for each output of a {mode}")
     return fan_in
 
 
+def _unicast_fan_in(r: Registers, mode: NeuralMode, layout: Layout | None) -> int:
+    """Where a core takes several channels at a time, only copies and pools are known."""
+    fan_in = r.positive(FAN_IN, "zero-extent")
+    if Feature.WIDE_UNICAST in r.features:
+        if mode == NeuralMode.COPY:  # it may count the channels of the whole block
+            return 1 if fan_in == 1 << r[BLOCK_SIZE] else fan_in
+        if fan_in == 1 and not (layout and layout.has_blocks):
+            return 1
+    r.require(BLOCK_SIZE, 0, "with unicast")
+    return fan_in
+
+
+def _suits_winograd(r: Registers, engine: Neural) -> bool:
+    window = engine.window
+    is_plain_3x3 = window.size == (3, 3) and window.stride == window.phases == (1, 1)
+    is_float = r.holds(KERNEL_FORMAT, "float16") and r.holds(FIRST.dtype, "float16")
+    return engine.mode == NeuralMode.CONV and is_plain_3x3 and is_float
+
+
 def _require_known_layout(r: Registers, layout: Layout) -> None:
-    if "aligned-layout" not in r.modes:
-        if r[ALIGNED] and layout.has_blocks and len(layout.blocks[0]) > 1:
-            sizes = (layout.dense_size(layout.lanes(block)) for blocks in layout.blocks for block in blocks)
-            if layout.sparse_slots or layout.bias or layout.scale or any(size % STREAM_ALIGNMENT for size in sizes):
-                r.refuse(ALIGNED, "0 where a core has several blocks that are not multiples of 64 bytes")
+    if Feature.ALIGNED_LAYOUT not in r.features:
+        if r[ALIGNED] and _alignment_would_move_blocks(layout):
+            r.refuse(ALIGNED, "0 where a core has several blocks that are not multiples of 64 bytes")
         return
     if layout.table:
         r.require(TABLE_ENABLE, layout.aligned, "for the table of this layout", "missing-table")
@@ -167,8 +201,20 @@ def _require_known_layout(r: Registers, layout: Layout) -> None:
     if not layout.weights:
         return
     r.require("common.cfg.fill_lower_ne", layout.aligned, "for weights in this layout")
-    for spread in ("common.ne_cfg.fat_tile_en", "common.ne_cfg.wu_stack_log2"):
-        r.require(spread, 0, "in a task with weights")
-    for block in {block for blocks in layout.blocks for block in blocks} if layout.sparse_slots else ():
-        if align(layout.lanes(block), layout.sparse_slots) * layout.terms // layout.fan_in % layout.mask_bits:
-            r.refuse("ne.kernel_cfg.sparse_fmt", "0 unless each input channel has a multiple of 16 slots")
+    r.require("common.ne_cfg.fat_tile_en", 0, "in a task with weights")
+    r.require("common.ne_cfg.wu_stack_log2", 0, "in a task with weights")
+    if layout.sparse_slots and _a_mask_spans_channels(layout):
+        r.refuse(SPARSE, f"0 unless there is one input channel, or each has a multiple of {layout.mask_bits} slots")
+
+
+def _alignment_would_move_blocks(layout: Layout) -> bool:
+    if not layout.has_blocks or len(layout.blocks[0]) == 1:
+        return False
+    if layout.sparse_slots or layout.bias or layout.scale:
+        return True
+    return any(layout.dense_size(lanes) % STREAM_ALIGNMENT for lanes in layout.lane_counts)
+
+
+def _a_mask_spans_channels(layout: Layout) -> bool:
+    slots_by_channel = (align(lanes, layout.sparse_slots) * prod(layout.taps) for lanes in layout.lane_counts)
+    return layout.fan_in > 1 and any(slots % layout.mask_bits for slots in slots_by_channel)

@@ -3,7 +3,8 @@
 import struct
 from collections.abc import Container
 from functools import cache
-from typing import NoReturn
+from math import isfinite
+from typing import NamedTuple, NoReturn
 
 from anetools.coefficients.table import half
 from anetools.faults import Fault, Refused
@@ -26,27 +27,42 @@ def show(field: Field, value: int) -> str:
     return hex(value) if field.kind.hexadecimal else str(value)
 
 
+class _Extractor(NamedTuple):
+    """What `Field.get` needs, worked out once: decoding reads about a hundred fields a task."""
+
+    address: int
+    lsb: int
+    mask: int
+    sign_bit: int  # 0 for an unsigned field
+    bias: int
+    unit: int
+
+
 @cache
-def _extractors(chip: Generation) -> dict[str, tuple[int, int, int, int, int]]:
-    """`Field.get` as plain numbers: decoding reads about a hundred fields a task."""
-    return {
-        path: (r.address, f.lsb, (1 << f.width) - 1, (f.kind.name == "int") << f.width - 1, f.kind.unit)
-        for path, (r, f) in chip.fields.items()
-    }
+def _extractors(chip: Generation) -> dict[str, _Extractor]:
+    extractors = {}
+    for path, (register, field) in chip.fields.items():
+        kind, mask = field.kind, field.mask >> field.lsb
+        sign_bit = 1 << (field.width - 1) if kind.name == "int" else 0
+        extractors[path] = _Extractor(register.address, field.lsb, mask, sign_bit, kind.bias, kind.unit)
+    return extractors
 
 
 class Registers:
     """Paths are H13's wherever H13 has the field. Faults use the generation's own."""
 
     def __init__(self, chip: Generation, task: Task) -> None:
-        self.chip, self.task, self.modes = chip, task, chip.traits.modes
-        self.words = task.words if chip.traits.linked else {**chip.defaults, **task.words}
+        self.chip, self.task, self.features = chip, task, chip.traits.features
+        self.words = task.words if chip.traits.writes_every_register else {**chip.defaults, **task.words}
         self.faults: list[Fault] = []
         self._extractors = _extractors(chip)
 
     def __getitem__(self, path: str) -> int:
-        address, lsb, mask, sign, unit = self._extractors[path]
-        return ((self.words.get(address, 0) >> lsb & mask ^ sign) - sign) * unit
+        address, lsb, mask, sign_bit, bias, unit = self._extractors[path]
+        value = (self.words.get(address, 0) >> lsb) & mask
+        if value & sign_bit:
+            value -= 2 * sign_bit
+        return (value + bias) * unit
 
     def get(self, path: str) -> int:
         """0 for a field that this generation lacks."""
@@ -54,6 +70,14 @@ class Registers:
 
     def is_written(self, path: str) -> bool:
         return self.chip.address(path) in self.task.words
+
+    def is_reset(self, path: str) -> bool:
+        """Whether the task leaves a field's register at the hardware's reset value."""
+        return not self.chip.traits.writes_every_register and not self.is_written(path)
+
+    def holds(self, path: str, name: str) -> bool:
+        """Whether an enum has the code of this name."""
+        return self.chip.field(path).kind.codes.get(self[path]) == name
 
     def name(self, path: str, allowed: Container[str] | None = None) -> str:
         """An enum's name. A code without one is refused, as is a name that is not allowed."""
@@ -66,12 +90,15 @@ class Registers:
     def real(self, path: str) -> float:
         field = self.chip.field(path)
         value = number(field, self[path])
-        if field.width == 32 and value - value != 0:
+        if field.width == 32 and not isfinite(value):
             self.refuse(path, "a finite number")
         return value
 
     def positive(self, path: str, rule: str) -> int:
-        return self[path] or self.refuse(path, "at least 1", rule)
+        value = self[path]
+        if not value:
+            self.refuse(path, "at least 1", rule)
+        return value
 
     def require(self, path: str, value: int, why: str = "", rule: str = "unknown-mode") -> None:
         if self.get(path) != value:
@@ -85,15 +112,17 @@ class Registers:
 
     def require_written(self, path: str, why: str) -> None:
         """For the registers whose default is unknown."""
-        if not self.chip.traits.linked and not self.is_written(path):
+        if self.is_reset(path):
             register = self.chip.fields[path][0]
             raise Refused(Fault("unwritten-register", register.path, "no write", f"one {why}"))
 
-    def base(self, path: str, selector: str, enable: str) -> tuple[int, int]:
-        """A DMA's BAR and offset. H13 names the BAR in the header, and later chips in a relative record."""
-        if self.chip.traits.linked:
-            self.require(enable, 1, "for a DMA that runs", "dma-disabled")
-            return self[selector], self[path]
+    def header_bar(self, selector: str, enable: str) -> int:
+        """A DMA's BAR, where the header names it."""
+        self.require(enable, 1, "for a DMA that runs", "dma-disabled")
+        return self[selector]
+
+    def relative_base(self, path: str) -> tuple[int, int]:
+        """A DMA's BAR and offset, where a relative record writes them."""
         low = self.chip.address(path)
         bar = self.task.bars.get(low)
         if bar is None or self.task.bars.get(low + 4) != bar:

@@ -11,6 +11,7 @@ from anetools.specs.kinds import (
     READ_CACHE,
     SOURCE,
     UINT,
+    UNKNOWN_CONDITION,
     WIDE_BITS,
 )
 from anetools.specs.registers import h14
@@ -24,7 +25,6 @@ TASK_HEADER = h14.TASK_HEADER.changed(
         Field("tde", 1, 1, BOOL, SINGLE, HINT),
         Field("last_task", 3, 1, BOOL, SINGLE, LINK),
         Field("ene", 16, 3, UINT, AGREED, LINK),
-        spare=HINT,
     ),
     h14.TASK_HEADER.like("dependency", HEADER + 0x20),
 )
@@ -86,7 +86,7 @@ L2 = h14.L2.changed(
 
 PE = h14.PE.changed(
     h14.PE.like("pe_cfg", 0x4500, "second_source",
-        Field("condition", 6, 3, UINT, SINGLE),
+        Field("condition", 6, 3, UNKNOWN_CONDITION, SINGLE),
     ),
     Register("bias", 0x4504, Field("bias", 0, 32, FP32, SINGLE)),
     Register("scale", 0x4508, Field("scale", 0, 32, FP32, SINGLE)),
@@ -271,6 +271,8 @@ BLOCKS = (TASK_HEADER, COMMON, L2, PE, NE, TILE_DMA_SRC, TILE_DMA_DST, KERNEL_DM
 
 MOVED = h14.MOVED | {
     "l2.src_cfg.type": "l2.src1_cfg.type",
+    "l2.src_cfg.src2_type": "l2.src2_cfg.type",
+    "l2.src_cfg.src2_dependent": "l2.src2_cfg.dependent",
     "pe.bias_scale.bias": "pe.bias.bias",
     "pe.bias_scale.scale": "pe.scale.scale",
     "pe.pre_scale.final_scale_epsilon": "pe.final_scale_epsilon.final_scale_epsilon",

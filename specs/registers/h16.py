@@ -15,6 +15,7 @@ from anetools.specs.kinds import (
     TEXTURE,
     UINT,
     WIDE_BITS,
+    WIDE_CONDITION,
 )
 from anetools.specs.registers import h15
 
@@ -23,7 +24,7 @@ TASK_HEADER = h15.TASK_HEADER.changed(
     h15.TASK_HEADER.like("id", HEADER + 0x00, "task_size"),
     Register("log_events", HEADER + 0x08, Field("mask", 0, 27, MASK, SINGLE, HINT), spare=HINT),
     Register("debug_log_events", HEADER + 0x10, Field("mask", 0, 27, MASK, SINGLE, HINT), spare=HINT),
-    Register("unknown_18", HEADER + 0x18, Field("value", 0, 32, MASK, SINGLE, HINT), spare=HINT),
+    Register("unknown_18", HEADER + 0x18, Field("value", 0, 32, MASK, SINGLE, UNRULED)),
     h15.TASK_HEADER.like("live_outs", HEADER + 0x1C),
     h15.TASK_HEADER.like("control", HEADER + 0x20, "tde ene"),
     h15.TASK_HEADER.like("dependency", HEADER + 0x24, "all"),
@@ -44,7 +45,7 @@ COMMON = h15.COMMON.changed(
         Field("unicast_en", 14, 1, BOOL, AGREED),
         Field("unicast_cin", 16, 16, UINT, AGREED),
     ),
-    Register("tile_cfg", 0x0034, Field("tile_height", 0, 17, UINT, AGREED, HINT), spare=HINT),
+    Register("tile_cfg", 0x0034, Field("tile_height", 0, 17, UINT, AGREED, HINT)),
     Register("tile_overlap", 0x0038,
         Field("overlap", 16, 5, UINT, SINGLE, UNRULED),
         Field("pad_top", 21, 5, UINT, SINGLE, UNRULED),
@@ -127,6 +128,9 @@ L2 = h15.L2.changed(
 )
 
 PE = h15.PE.changed(
+    h15.PE.like("pe_cfg", 0x4500, "second_source",
+        Field("condition", 6, 3, WIDE_CONDITION, SINGLE),
+    ),
     h15.PE.like("scale", 0x4508, "all"),
     Register("quant", 0x4538,
         Field("src1_offset", 0, 8, UINT, SINGLE, UNRULED),
@@ -138,7 +142,6 @@ PE = h15.PE.changed(
 NE = h15.NE.changed(
     h15.NE.like("kernel_cfg", 0x4900, "kernel_fmt palettized_bits aligned_kernel",
         Field("sparse_block_size", 21, 3, UINT, SINGLE, UNRULED),
-        Field("asym_quant_en", 24, 1, BOOL, SINGLE, UNRULED),
     ),
     h15.NE.like("mac_cfg", 0x4904, "kernel_mode nonlinear_mode arg_output_select",
         Field("op_mode", 0, 3, PLAIN_NE_OP, AGREED),

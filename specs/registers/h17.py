@@ -10,6 +10,9 @@ TASK_HEADER = h16.TASK_HEADER
 COMMON = h16.COMMON.changed(
     h16.COMMON.like("cfg", 0x003C, "task_type",
         Field("perf_trace_en", 22, 1, BOOL, SINGLE, UNRULED),
+        Field("relu_mode", 24, 3, UINT, SINGLE, UNRULED),
+        Field("winograd", 27, 1, BOOL, SINGLE),
+        without="relu_type",
     ),
     Register("task_info", 0x004C, Field("nid", 21, 8, UINT, SINGLE, HINT), spare=HINT),
 )
@@ -40,7 +43,7 @@ TILE_DMA_DST = h16.TILE_DMA_DST.changed(
 KERNEL_DMA_SRC = h16.KERNEL_DMA_SRC
 
 CACHE_DMA = h16.CACHE_DMA.changed(
-    Register("prefetch_rate", 0x5934, Field("value", 0, 32, MASK, SINGLE, HINT), spare=HINT),
+    Register("prefetch_rate", 0x5934, Field("value", 0, 32, MASK, SINGLE, HINT)),
 )
 
 BLOCKS = (TASK_HEADER, COMMON, L2, PE, NE, TILE_DMA_SRC, TILE_DMA_DST, KERNEL_DMA_SRC, CACHE_DMA)

@@ -27,12 +27,13 @@ def random_case(seed):
         stride=pick((1, 1), (2, 2), (1, 3)),
         phases=pick((1, 1), (1, 1), (2, 2)),
         weights=pick("float16", "int8", "uint8"),
-        palette_bits=pick(0, 0, 4, 8),
+        palette_bits=pick(0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8),
         sparse_slots=pick(0, 2, 4),
         scale=pick(False, True),
         bias=pick(False, True),
     )
-    weights = integers(*layout.weight_shape(layout.size), seed=seed, low=0, high=9).astype(layout.weights)
+    highest = min(9, (1 << (layout.palette_bits or 8)) - 1)
+    weights = integers(*layout.weight_shape(layout.size), seed=seed, low=0, high=highest).astype(layout.weights)
     palette = np.arange(1 << layout.palette_bits)[::-1].astype(layout.weights) if layout.palette_bits else None
     channels, phases = len(weights), np.prod(layout.phases)
     scale, bias = (integers(channels, seed=at) if on else None for at, on in enumerate((layout.scale, layout.bias)))
@@ -59,8 +60,8 @@ def test_both_directions_agree_with_an_independent_packer(seed):
     layout, coefficients, streams = random_case(seed)
     assert list(packing.pack(layout, coefficients)) == streams
     np.testing.assert_equal(packing.unpack(layout, streams).arrays(), coefficients.arrays())
-    # Cut short, a stream with a 4-bit palette may still fit as one without the palette's padding.
-    for wrong in [streams[0] + bytes(64)] + [streams[0][:-64]] * (layout.palette_bits != 4):
+    # Cut short, a stream with a short palette may still fit as one without the palette's padding.
+    for wrong in [streams[0] + bytes(64)] + [streams[0][:-64]] * (layout.palette_bits in (0, 6, 7, 8)):
         with pytest.raises(Refused, match="coeff_size_0"):
             packing.unpack(layout, [wrong, *streams[1:]])
 

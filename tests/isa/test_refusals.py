@@ -64,12 +64,11 @@ H13_CASES = [
         }.items()
     ],
     *ones("copy", " ".join(f"src1_pixel_offset_{at}.offset" for at in range(4))),
-    ("copy", {"src_cfg.type": "dma_kept_in_l2", "src1_fmt.interleave": 2}),
     ("l2", {"result_cfg.dma_interleave": 8}),
     ("binary", {"src2_fmt.interleave": 2}),
-    ("binary", {"src1_fmt.interleave": 2}),
-    ("copy", {"result_cfg.type": 1}),
-    ("copy", {0x4804: 1 << 25}),
+    *each("copy", 0x4804, 1 << 21, 1 << 27),
+    *[("copy", {address: 1 << 31}) for address in (0x28, 0x2C, 0x13800, 0x17800)],
+    *[("conv", {address: 1 << 31}) for address in (0x1F800, 0x1F804, 0x1F808)],
     *[("binary", {ending: 0}) for ending in ("rbe0", "rbe1", "wbe", "src1_dma_cfg.en", "tile_dma_dst.dma_cfg.en")],
     ("conv", {"kbe0": 0}),
     ("copy", {"src1_dma_cfg.en": 0, "src_cfg.type": "chained"}),
@@ -97,7 +96,6 @@ H13_CASES = [
     ("copy", {0x13810: 0x20}),
     *each("binary", "op", 5, 6, 7),
     ("reduce", {"pool_mode": 1}),
-    ("reduce", {"nl_mode": 3}),
     ("binary", {"second_source": 1}),
     *ones("binary", "bias_scale.bias final_scale_epsilon nl_mode"),
     ("unary", {"final_scale.final_scale": 2}),
@@ -106,8 +104,8 @@ H13_CASES = [
     ("pool", {"out_channels.channels": 3}),
     ("pool", {"ox": 2}),
     ("pool", {"bias_scale.scale": 0}),
-    ("pool", {"pool_mode": "avg", "final_scale.final_scale": 2}),
-    *each("conv", "palettized_bits", 1, 2, 6, palettized_en=1),
+    ("copy", {"op_mode": "max", "padding_mode": "negative", "max_pool_mode": 1}),
+    *each("conv", "palettized_bits", 0, 9, palettized_en=1),
     ("conv", {"aligned_kernel": 1}),
     ("conv", {"coeff_dma_cfg_0.en": 0, "coeff_dma_cfg_1.en": 0, "use_prev_kernel": 1}),
     ("conv", {0xC800: 1 << 20}),
@@ -173,13 +171,12 @@ LATER_CASES = [
     (ADD16, {"src1_dma_cfg.en": 0}),
     (ADD16, {"src2_dma_cfg.en": 0}),
     (CONV14, {"tile_dma_dst.dma_cfg.en": 0}),
-    (CONV14, {"in_fmt": "int8"}),
+    (CONV14, {"in_fmt": 3}),
     (ADD16, {"src1_fmt.mem_fmt": "uint8"}),
     (CONV14, {"out_depth.depth": 2, "in_depth.depth": 2}),
     (ADD16, {"out_depth.depth": 2}),
     (ADD16, {"kd": 1}),
-    (ADD16, {"src2_cfg.type": 3}),
-    *ones(CONV14, "bias_dma_cfg.en post_scale_dma_cfg.en palette_dma_cfg.en mac_cfg.post_scale_mode palettized_en"),
+    *ones(CONV14, "bias_dma_cfg.en post_scale_dma_cfg.en palette_dma_cfg.en"),
     *each(CONV14, 0xD00, *(1 << bit for bit in range(17, 28))),
     (ALIGNED14, {"mac_cfg.bias_mode": 1, "aligned_kernel": 1}),
     (ALIGNED14, {"kernel_cfg.sparse_fmt": 1, "aligned_kernel": 1}),
@@ -195,7 +192,10 @@ LATER_CASES = [
     ("h16_depthwise3x3_template", {"ocg_size": 1}),
     (TABLE16, {"op_mode": 2}),
     (CONV14, {"small_source_mode": 0, "ocg_size": 0, "kernel_cfg.sparse_fmt": 1}),
-    *each(ADD16, "condition", 1, 7),
+    *each(ADD16, "condition", 1, 6),
+    *each("h15_add_c64", "condition", 1, 7),
+    *ones("h17_add_c64", "winograd"),
+    *ones("h17_matmul_8x256", "winograd"),
 ]
 
 
@@ -235,8 +235,9 @@ def whole(first, last):
     return dict.fromkeys(range(first, last + 4, 4), 0xFFFFFFFF)
 
 
-HINTS = whole(0x28, 0x2C) | whole(0x38, 0x3C) | {0x34: 0x0407FF03, 0x4804: 0x00F00FFC, 0x4830: 0x00F00FFC}
-HINTS |= dict.fromkeys([0x13800, 0x13804, 0x17800, *range(0x1F808, 0x1F848, 4)], 0xFFFFFFFE) | {0x13840: 0x100}
+HINTS = whole(0x38, 0x3C) | {0x28: 0x7FFF, 0x2C: 0x1FF, 0x34: 0x04877703, 0x4804: 0x06500FFC, 0x4830: 0x00500FF8}
+HINTS |= {0x13800: 0xFFFF0, 0x13804: 0xFFFF0, 0x13840: 0x100, 0x17800: 0x0FCC03F0}
+HINTS |= dict.fromkeys(range(0x1F808, 0x1F848, 4), 0x100003F0)
 STAGING, SECOND_SOURCE = (
     whole(0x4808, 0x482C) | whole(0x4834, 0x4844),
     whole(0x1381C, 0x1382C) | whole(0x1383C, 0x1383C),

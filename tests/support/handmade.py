@@ -61,7 +61,7 @@ def dram(port, bar, shape, dtype="float16", interleave=1):
     fields |= {selector[0]: bar, selector[1]: 1, element: dtype, f"{dma}fmt.mem_fmt": dtype}
     fields[f"{dma}fmt.truncate"] = 3 * wide
     if port == "src2":
-        return fields | {"dual_source": 1, "src1_dma_cfg.en": 1}
+        return fields | {"src2_type": "dma", "src1_dma_cfg.en": 1}
     return fields | {f"{dma}fmt.fmt_mode": wide, f"{dma}fmt.interleave": interleave}
 
 
@@ -71,7 +71,7 @@ def l2(port, base, shape):
     if port == "src1":
         return fields | {"src_cfg.type": "l2_resident", "src1_dma_cfg.en": 0}
     if port == "src2":
-        return fields | {"dual_source": 0, "src2_in_fmt": "float16"}
+        return fields | {"src2_type": "l2_resident", "src2_in_fmt": "float16"}
     return fields | {"result_cfg.type": "l2_resident", "tile_dma_dst.dma_cfg.en": 0}
 
 

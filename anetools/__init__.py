@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from anetools._limits import limits as limits
     from anetools.builder import Builder as Builder
     from anetools.compiler.activations import Activation as Activation
-    from anetools.compiler.values import Value as Value
+    from anetools.compiler.node import Value as Value
     from anetools.errors import AneError as AneError
     from anetools.errors import AneWarning as AneWarning
     from anetools.execution import run as run
@@ -41,7 +41,7 @@ _MODULES = {
     "Finding": "verify.checker",
     "Program": "program.model",
     "Tensor": "tensors",
-    "Value": "compiler.values",
+    "Value": "compiler.node",
     "check": "verify.checker",
     "cost": "tools.cost.estimate",
     "diff": "tools.diff.differ",

@@ -1,34 +1,43 @@
 """Build a program from ops, in Python."""
 
 from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter, Signature
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from anetools.compiler import targets
 from anetools.compiler.activations import Activation
+from anetools.compiler.calls import call
 from anetools.compiler.fitting import candidates
-from anetools.compiler.methods import Ops
-from anetools.compiler.values import Value, checked_shape, whole, wholes
-from anetools.compiler.workspace import Workspace
+from anetools.compiler.graph import Graph, with_sources
+from anetools.compiler.node import Node, Op, Setting, Source, Value, sourced
+from anetools.compiler.ops import registry
+from anetools.compiler.ops.boundary import Input, Output
+from anetools.compiler.ops.keys import keys_of
+from anetools.compiler.ops.movement import Split
+from anetools.compiler.pipeline import compile_graph
+from anetools.compiler.tensors import require_valid
+from anetools.compiler.values import whole, wholes
 from anetools.emulator.precision import EXACT
 from anetools.emulator.table_unit import evaluate
 from anetools.errors import AneError
 from anetools.fp16 import every_fp16
 from anetools.program.declared import Declared
-from anetools.program.link import link
 from anetools.program.model import Program
-from anetools.specs.generations import by_name
-from anetools.text.nodes import Node
-from anetools.text.overrides import override
-from anetools.text.registers import RegisterReader
 
 _WIDEST_FIT, _LARGEST_FP16 = 2**14, 65504
 
 
-class Builder(Ops):
-    """Declare inputs, call one method for each op, name the outputs, then `build()` an H13 program."""
+class Builder:
+    """Declare inputs, call one method for each op, name the outputs, then `build()` a program."""
 
-    def __init__(self) -> None:
-        super().__init__(Workspace())
+    def __init__(self, generation: str = targets.DEFAULT) -> None:
+        self._frame = Program(targets.target(generation), "hwx", (), (), {})
+        self._nodes: dict[Node, None] = {}  # in the order of the calls
+        self._names: set[str] = set()
+        self._sources: dict[Source, Source] = {}  # of each op: as it was made, and as `output` and `set` left it
+        self._unnamed: set[Source] = set()
 
     def input(
         self,
@@ -41,7 +50,9 @@ class Builder(Ops):
         bar: int | None = None,
     ) -> Value:
         """Declare an input. Strides are bytes for N, C, H and W; by default rows are padded to 64 bytes."""
-        return self._work.read(Declared(name, False, checked_shape(shape), dtype, *_layout(strides, interleave, bar)))
+        tensor = Declared(name, False, wholes("shape", shape), dtype, *_layout(strides, interleave, bar))
+        with sourced(Source(name)):
+            return self._declare(name, Input(tensor)())
 
     def output(
         self,
@@ -54,16 +65,59 @@ class Builder(Ops):
         bar: int | None = None,
     ) -> None:
         """Make a value an output. Later ops may still read it."""
-        self._work.write(Declared(name, True, None, dtype, *_layout(strides, interleave, bar)), value)
+        tensor = Declared(name, True, None, dtype, *_layout(strides, interleave, bar))
+        with sourced(Source(name)):
+            self._declare(name, Output(tensor)(self._own(value)))
+        if value.source in self._unnamed:
+            self._unnamed.remove(value.source)
+            self._sources[value.source] = self._sources[value.source]._replace(layer=name)
 
     def set(self, value: Value, fields: Mapping[str, int | float | str]) -> None:
         """Override register fields in the tasks that made a value, by paths like `ne.mac_cfg.nonlinear_mode`."""
-        node = Node({path: str(each) for path, each in fields.items()}, ("set",))
-        override(self._work.steps(value), node, RegisterReader(by_name("h13")))
+        if isinstance(self._own(value).op, Input):
+            raise AneError("set: found a value that no task makes, expected the result of an op")
+        source = self._sources[value.source]
+        source = source._replace(settings=(*source.settings, *(Setting(*each) for each in fields.items())))
+        # A wrong path is refused at once, and so leaves the builder usable.
+        probe = Graph.of([Output(Declared("", True))(value)])
+        compile_graph(with_sources(probe, {value.source: source}), self._frame)
+        self._sources[value.source] = source
 
     def build(self) -> Program:
         """The program so far, for `run` or `save`."""
-        return link(self._work.listing(Program(by_name("h13"), "hwx", (), (), {})))
+        return compile_graph(with_sources(Graph.of(self._nodes), self._sources), self._frame)
+
+    def _own(self, value: object) -> Node:
+        if not isinstance(value, Node) or value not in self._nodes:
+            found = "a value of another builder" if isinstance(value, Node) else type(value).__name__
+            raise AneError(f"found {found}, expected a value from this builder's `input` or from one of its ops")
+        return value
+
+    def _declare(self, name: str, node: Node) -> Node:
+        require_valid(node, self._names)
+        self._names.add(name)
+        self._nodes[node] = None
+        return node
+
+    def _apply(self, op: type[Op], operands: Sequence[Any], name: str | None, keys: Mapping[str, Any]) -> list[Node]:
+        if name is not None and not isinstance(name, str):
+            raise AneError(f"name: found {name!r}, expected some text")
+        for each in operands:
+            if isinstance(each, Node):
+                self._own(each)
+        number = len(self._sources)
+        source = Source(name or f"{op.keyword}_{number}", place=f"op {number}")
+        with sourced(source):
+            results = call(op, operands, keys)
+        self._nodes |= dict.fromkeys(results)
+        self._sources[source] = source
+        if not name:
+            self._unnamed.add(source)
+        return results
+
+    if TYPE_CHECKING:  # each op's method is made from its definition, below
+
+        def __getattr__(self, name: str) -> Callable[..., Any]: ...
 
     @staticmethod
     def fit_table(function: Callable[[float], float], low: float, high: float) -> tuple[Activation, float]:
@@ -96,3 +150,36 @@ def _layout(
         whole("interleave", interleave),
         None if bar is None else whole("bar", bar),
     )
+
+
+def _signature(op: type[Op]) -> Signature:
+    parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in ("self", *op.operands)]
+    for name, key in keys_of(op).items():
+        kind = Parameter.POSITIONAL_OR_KEYWORD if key.is_positional else Parameter.KEYWORD_ONLY
+        parameters.append(Parameter(name, kind, default=Parameter.empty if key.is_required else key.default))
+    return Signature([*parameters, Parameter("name", Parameter.KEYWORD_ONLY, default=None)])
+
+
+def _method(op: type[Op]) -> Callable[..., Any]:
+    signature = _signature(op)
+
+    def method(self: Builder, *positional: Any, **named: Any) -> Value | list[Value]:
+        unknown = {key: named.pop(key) for key in list(named) if key not in signature.parameters}
+        try:
+            _, *arguments = signature.bind(self, *positional, **named).arguments.items()
+        except TypeError as error:
+            raise TypeError(f"Builder.{op.keyword}(): {error}") from None
+        keys = dict(arguments) | unknown
+        operands = [keys.pop(name) for name in op.operands]
+        if op.operands == ("values",):
+            operands = list(operands[0]) if np.iterable(operands[0]) else operands
+        results = self._apply(op, operands, keys.pop("name", None), keys)
+        return results if op is Split else results[0]
+
+    method.__name__, method.__qualname__, method.__doc__ = op.keyword, f"Builder.{op.keyword}", op.__doc__
+    method.__dict__["__signature__"] = signature
+    return method
+
+
+for _keyword, _op in registry().items():
+    setattr(Builder, _keyword, _method(_op))

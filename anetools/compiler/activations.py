@@ -4,14 +4,18 @@ The named tables hold the words that Apple's compiler emits, as published in jos
 (plugins/H13/H13ElementwiseConstants.inc) and in the programs of eiln/ane.
 """
 
-from dataclasses import dataclass
-from math import inf, isfinite, log, log2
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import erf, inf, isfinite, log, log2, pi, sqrt
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from anetools.arrays import chip_array, note_underflow
+from anetools.arrays import Array, chip_array, note_underflow
 from anetools.coefficients.packing import bits_of
 from anetools.coefficients.table import ONLY_LINES, Table, half, half_bits
+from anetools.emulator.precision import IDEAL
+from anetools.emulator.table_unit import evaluate
 from anetools.errors import AneError, one_of
 from anetools.specs.coefficients import ENTRIES, INDEX_MODE, SYMMETRY
 
@@ -55,6 +59,8 @@ _WORDS = {
         0000 0000 0000 0000 0006 00c9""",
 }
 
+_SMALLEST = 2.0**-24
+
 
 @dataclass(frozen=True)
 class Activation:
@@ -63,13 +69,16 @@ class Activation:
     _table: Table | None = None  # None for ReLU
     _before: float = 1.0  # factors ahead of the table, and after it
     _after: float = 1.0
+    _name: str = ""  # of the function that it stands for; a table without one stands for itself
+    _parameters: tuple[float, ...] = ()
 
     @classmethod
     def leaky_relu(cls, slope: float = 0.01) -> "Activation":
         """x, times `slope` where it is negative."""
-        _require_half("slope", slope)
+        require_half("slope", slope)
         note_underflow("slope", slope, half(half_bits(slope)))
-        return cls(_lines((-inf, inf), (-inf * slope if slope else 0, inf), 0, slope))
+        table = _lines((-inf, inf), (-inf * slope if slope else 0, inf), 0, slope)
+        return cls(table, _name="leaky_relu", _parameters=(slope,))
 
     @classmethod
     def clamp(cls, low: float = -inf, high: float = inf) -> "Activation":
@@ -77,8 +86,15 @@ class Activation:
         if not low < high:
             raise AneError(f"clamp: found the bounds {low} and {high}, expected the lower one first")
         for bound in filter(isfinite, (low, high)):
-            _require_half("clamp", bound)
-        return cls(_lines((low, high), (low, high), min(max(0, low), high), 1))
+            require_half("clamp", bound)
+        table = _lines((low, high), (low, high), min(max(0, low), high), 1)
+        return cls(table, _name="clamp", _parameters=(low, high))
+
+    @classmethod
+    def _steps(cls, below: float, at_zero: float, above: float) -> "Activation":
+        """One value for the negative numbers, one for 0 and one for the positive ones."""
+        table = _lines((-_SMALLEST, _SMALLEST), (below, above), at_zero, 0)
+        return cls(table, _name="steps", _parameters=(below, at_zero, above))
 
     @classmethod
     def from_entries(cls, entries: ArrayLike, low: float, high: float, *, odd: bool = False) -> "Activation":
@@ -99,7 +115,7 @@ class Activation:
         return cls(Table(half_bits(low), half_bits(high), first, last, words, 0, first, 0, last, int(scale), control))
 
 
-def _require_half(name: str, number: float) -> None:
+def require_half(name: str, number: float) -> None:
     if not isfinite(half(half_bits(number))):
         raise AneError(f"{name}: found {number:g}, expected a number within fp16's range")
 
@@ -114,12 +130,12 @@ def _table(name: str) -> Table:
     return Table(w[0], w[1], w[2], w[3], tuple(w[4:37]), w[37], w[38], w[39], w[40], w[41], w[42])
 
 
-NAMED = {name: Activation(_table(name)) for name in _WORDS} | {
-    "relu": Activation(),
+NAMED = {name: Activation(_table(name), _name=name) for name in _WORDS} | {
+    "relu": Activation(_name="relu"),
     "relu6": Activation.clamp(0, 6),
     "leaky_relu": Activation.leaky_relu(),
-    "exp": Activation(_table("exp2"), _before=half(half_bits(1 / log(2)))),
-    "log": Activation(_table("log2"), _after=half(half_bits(log(2)))),
+    "exp": Activation(_table("exp2"), _before=half(half_bits(1 / log(2))), _name="exp"),
+    "log": Activation(_table("log2"), _after=half(half_bits(log(2))), _name="log"),
 }
 
 
@@ -135,3 +151,56 @@ def resolve(activation: "str | Activation | None") -> Activation | None:
     if name != "none" and name not in NAMED:
         raise AneError(f"activation: {one_of(activation, NAMED)}")
     return NAMED.get(name)
+
+
+def _erf(x: Array) -> Array:
+    return np.fromiter(map(erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "relu": lambda x: np.maximum(x, 0),
+    "leaky_relu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "clamp": np.clip,
+    "steps": lambda x, below, at_zero, above: np.where(x < 0, below, np.where(x > 0, above, at_zero)),
+    "sigmoid": _sigmoid,
+    "tanh": np.tanh,
+    "gelu": lambda x: x * (1 + _erf(x / sqrt(2))) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh(sqrt(2 / pi) * (x + 0.044715 * x * x * x))) / 2,
+    "gelu_sigmoid": lambda x: x * _sigmoid(1.702 * x),
+    "silu": lambda x: x * _sigmoid(x),
+    "exp": np.exp,
+    "exp2": np.exp2,
+    "log": np.log,
+    "log2": np.log2,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "reciprocal": lambda x: 1 / x,
+    "erf": _erf,
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
+    "hard_sigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
+    "sin": lambda x, factor: np.sin(factor * x),
+}
+
+GELU_TANH = replace(NAMED["gelu"], _name="gelu_tanh")
+GELU_SIGMOID = replace(NAMED["gelu"], _name="gelu_sigmoid")
+"""A model's approximations of gelu. Each keeps its own meaning, and gets the one gelu table that is published."""
+
+
+@np.errstate(all="ignore")
+def exact(name: str, x: Array, *parameters: float) -> Array:
+    return np.asarray(_FUNCTIONS[name](x, *parameters))
+
+
+def activated(activation: Activation | None, x: Array) -> Array:
+    """What an activation stands for, without the error of its table."""
+    if activation is None:
+        return x
+    if activation._name:
+        return exact(activation._name, x, *activation._parameters)
+    assert activation._table
+    return evaluate(activation._table, x.astype(np.float64) * activation._before, IDEAL) * activation._after

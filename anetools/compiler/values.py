@@ -1,26 +1,18 @@
-"""The tensors that ops take and give, and the rules for their shapes and axes."""
+"""Checks of an op's arguments, and the rules for shapes that several ops share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from math import prod
 from operator import index
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from anetools.arrays import Array, squeezed
 from anetools.errors import AneError, one_of
+from anetools.program.declared import four_axes
 
-Axis = int | str
+Shape = tuple[int, ...]
 Ints = int | Sequence[int]
-_LETTERS = ("n", "c", "h", "w")
-
-
-@dataclass(frozen=True, eq=False)
-class Value:
-    """A tensor in a program that is being built. It has up to four axes: the last ones of N, C, H, W."""
-
-    shape: tuple[int, ...]
-    dtype: str
 
 
 def whole(name: str, value: Any) -> int:
@@ -36,58 +28,57 @@ def wholes(name: str, values: Any) -> tuple[int, ...]:
     return tuple(whole(name, each) for each in (values if is_several else [values]))
 
 
+def pair(name: str, value: Ints, least: int = 1) -> tuple[int, int]:
+    """For the rows and for the columns."""
+    given = wholes(name, value)
+    if len(given) not in (1, 2) or min(given) < least:
+        found = given[0] if len(given) == 1 else list(given)
+        raise AneError(
+            f"{name}: found {found}, expected a number of {least} or more, or one for rows and one for columns"
+        )
+    return given[0], given[-1]
+
+
 def choice(name: str, found: Any, allowed: Sequence[str]) -> str:
     if not isinstance(found, str) or found not in allowed:
         raise AneError(f"{name}: {one_of(str(found), allowed)}")
     return found
 
 
-def checked_shape(shape: Ints) -> tuple[int, ...]:
-    shape = wholes("shape", shape)
-    if not 1 <= len(shape) <= 4 or min(shape) < 1 or prod(shape) >> 32:
-        raise AneError(f"shape: found {list(shape)}, expected 1 to 4 axes, none empty, of under 2^32 elements")
-    return shape
+def image_shape(shape: Shape) -> Shape:
+    """As N, C, H and W."""
+    if len(shape) > 4:
+        raise AneError(f"found shape {list(shape)}, expected at most the four axes N, C, H and W")
+    return four_axes(shape)
 
 
-def axis_of(x: Value, axis: Axis) -> int:
-    """A letter, or a number among the value's own axes, as one of the four."""
-    if isinstance(axis, str):
-        return _LETTERS.index(choice("axis", axis.lower(), _LETTERS))
-    rank = len(x.shape)
-    if not -rank <= whole("axis", axis) < rank:
-        raise AneError(f"axis: found {axis}, expected {-rank} to {rank - 1} for shape {list(x.shape)}")
-    return 4 - rank + axis % rank
-
-
-def axes_of(x: Value, axes: Axis | Sequence[Axis]) -> list[int]:
-    found = [axis_of(x, axis) for axis in (axes if isinstance(axes, Sequence | np.ndarray) else [axes])]
-    if not found or len(set(found)) < len(found):
-        raise AneError(f"axes: found {axes}, expected one or more, each at most once")
-    return found
-
-
-def permutation(x: Value, axes: Sequence[Axis]) -> list[int]:
-    """The new order of the four axes, from that of the value's own or from two to swap."""
-    named = axes_of(x, axes)
-    order = [*range(4 - len(named)), *named]
-    keeps_a_matrix = len(x.shape) == len(named) == 2 and list(axes) == [0, 1]
-    if len(named) == 2 and not keeps_a_matrix:
-        order = list(range(4))
-        order[named[0]], order[named[1]] = named[1], named[0]
-    if sorted(order) != [0, 1, 2, 3]:
-        raise AneError(f"axes: found {axes}, expected all {len(x.shape)} in their new order, or two to swap")
-    return order
-
-
-def like(x: Value, shape: Sequence[int]) -> Sequence[int]:
-    """Four axes, less the leading ones of extent 1 that `x` does not have either."""
-    while len(shape) > len(x.shape) and shape[0] == 1:
+def like(operand: Shape, shape: Shape) -> Shape:
+    """A result's shape, less the leading axes of extent 1 that the operand does not have either."""
+    while len(shape) > len(operand) and shape[0] == 1:
         shape = shape[1:]
     return shape
 
 
-def broadcast(a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]:
+def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+def broadcast(*shapes: Shape) -> Shape:
     try:
-        return np.broadcast_shapes(tuple(a), tuple(b))
+        return np.broadcast_shapes(*shapes)
     except ValueError:
-        raise AneError(f"found the shapes {list(a)} and {list(b)}, expected ones that broadcast") from None
+        found = " and ".join(str(list(shape)) for shape in shapes)
+        raise AneError(f"found the shapes {found}, expected ones that broadcast") from None
+
+
+def shaped(name: str, array: Array, shape: Shape) -> Array:
+    """One number for all, or an array of this shape but for axes of extent 1."""
+    if array.size != 1 and squeezed(array.shape) != squeezed(shape):
+        raise AneError(f"{name}: found shape {list(array.shape)}, expected {squeezed(shape) or [1]}")
+    return np.broadcast_to(array.reshape(()), shape) if array.size == 1 else array.reshape(shape)
+
+
+@np.errstate(over="ignore")
+def to_fp16(numbers: ArrayLike) -> Array:
+    """In silence: a front end has said what does not fit."""
+    return np.asarray(numbers).astype(np.float16, copy=False)

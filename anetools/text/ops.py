@@ -1,29 +1,31 @@
-"""Op shorthands in YAML. An op's keys are the parameters of its method on the builder."""
+"""Ops in YAML, read into a graph. An op's keys are those of its definition."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache
-from inspect import Parameter, signature
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from anetools.compiler import node as ir
 from anetools.compiler.activations import NAMED
-from anetools.compiler.methods import CombineOptions, Ops
-from anetools.compiler.selection.filters import FilterOptions
-from anetools.compiler.values import Value
-from anetools.compiler.workspace import Workspace
-from anetools.containers.hwx.ident import style_of
+from anetools.compiler.calls import call
+from anetools.compiler.graph import Graph
+from anetools.compiler.node import NodeError, Op, Setting, Source, sourced
+from anetools.compiler.ops import registry
+from anetools.compiler.ops.activations import Activate
+from anetools.compiler.ops.boundary import Input, Output, RegisterTask
+from anetools.compiler.ops.keys import keys_of
+from anetools.compiler.ops.movement import Split
+from anetools.compiler.pipeline import compile_graph
+from anetools.compiler.tensors import folded, require_valid
 from anetools.errors import one_of
 from anetools.program.blocks import Entry, Listing
-from anetools.program.declared import Declared, four_axes
 from anetools.program.model import Program
+from anetools.program.unlink import unlink
 from anetools.text.arrays import ArrayReader, names_a_file
 from anetools.text.nodes import Node
-from anetools.text.op_arguments import FUNCTION_KEYS, read_argument, read_function
-from anetools.text.overrides import override
+from anetools.text.op_arguments import FUNCTION_KEYS, read_argument, read_function, read_numbers
 from anetools.text.registers import RegisterReader
 from anetools.text.tensors import Declaration
 
-OPS = tuple(name for name in vars(Ops) if not name.startswith("_"))
-_ARITHMETIC = ("add", "sub", "mul", "max", "min")
+_COMMON_KEYS = ("op", "name", "input", "inputs", "output", "outputs", "set")
 _ALIASES = {
     "axis": "axes",
     "axes": "axis",
@@ -33,45 +35,52 @@ _ALIASES = {
     "eps": "epsilon",
     "gamma": "weights",
     "beta": "bias",
+    "reps": "repeats",
+    "sizes": "parts",
+    "pads": "padding",
+    "var": "variance",
 }
 
 
-@cache
-def _parameters(op: str) -> dict[str, bool]:
-    """Each of the op's keys besides its operands, and whether it is required."""
-    if op == "activation":
-        return dict.fromkeys((*FUNCTION_KEYS, "dtype"), False)
-    keys: dict[str, bool] = {}
-    for name, parameter in signature(getattr(Ops, op)).parameters.items():
-        if name == "options":
-            keys |= dict.fromkeys((CombineOptions if op in _ARITHMETIC else FilterOptions).__annotations__, False)
-        elif name not in ("self", "x", "a", "b", "values"):
-            keys[name] = parameter.default is Parameter.empty
-    return keys
-
-
-def _op_name(node: Node) -> str:
+def _op(task: Node) -> type[Op]:
+    node = next(each for key, each in task.entries().items() if key.lower() == "op")
     if (name := node.text().strip().lower()) in (*NAMED, "clamp"):
         node.fail(f"found {name!r}, expected `op: activation` with `function: {name}`")
-    return node.choice(OPS)
+    return registry()[node.choice(sorted(registry()))]
 
 
-def _fields(op: str, node: Node) -> dict[str, Node]:
+def _fields(op: type[Op], task: Node) -> dict[str, Node]:
     """An op's keys, each under its own name. One without a value is left to its default."""
-    parameters = _parameters(op)
-    for key in (key for key in ("scalar", "value", "constant") if op in _ARITHMETIC and key in node.entries()):
-        node.fail(f"found {key!r}, expected the number among the operands, as in `inputs: [x, 2]`")
-    aliases = {alias: name for alias, name in _ALIASES.items() if name in parameters}
-    fields = node.fields(("op", "input", "inputs", "output", "set", *parameters, *aliases), ("output",))
+    keys = (*keys_of(op), *FUNCTION_KEYS) if op is Activate else tuple(keys_of(op))
+    for key in ("scalar", "value", "constant"):
+        if op.takes_constants and key in task.entries():
+            task.fail(f"found {key!r}, expected the number among the operands, as in `inputs: [x, 2]`")
+    aliases = {"outputs": "output"} | {alias: name for alias, name in _ALIASES.items() if name in keys}
+    fields = task.fields(dict.fromkeys((*_COMMON_KEYS, *keys, *aliases)))
     fields = {key: each for key, each in fields.items() if key == "output" or each.value not in ("", "~", "null")}
     for alias, name in aliases.items():
         if alias in fields and name in fields:
-            node.fail(f"found both {alias} and {name}, expected one")
+            task.fail(f"found both {alias} and {name}, expected one")
         if alias in fields:
             fields[name] = fields.pop(alias)
-    for name in (name for name, is_required in parameters.items() if is_required and name not in fields):
-        node.fail(f"found no {name!r}, which {op} requires")
+    required = [] if op in (Activate, Split) else [name for name, key in keys_of(op).items() if key.is_required]
+    for name in ("output", *required):
+        if name not in fields:
+            task.fail(f"found no {name!r}, which {op.keyword} requires")
     return fields
+
+
+def _listed(node: Node) -> list[Node]:
+    return node.items() if isinstance(node.value, list) else [node]
+
+
+def _settings(node: Node, path: str = "") -> Iterator[tuple[str, Node]]:
+    """Keys may be nested, dotted or both."""
+    if path and not isinstance(node.value, dict):
+        yield path, node
+        return
+    for key, each in node.entries().items():
+        yield from _settings(each, f"{path}.{key}" if path else key)
 
 
 def lower_tasks(
@@ -83,81 +92,106 @@ def lower_tasks(
     lines: Mapping[int, int],
 ) -> Listing:
     """`tasks` has each task's node, and its entry where it is at register level."""
-    work = Workspace()
-    reader = _OpReader(work, declarations, registers, arrays)
-    for node, entry in tasks:
+    reader = _OpReader(declarations, arrays)
+    for task, entry in tasks:
         if entry:
-            work.schedule.drafts.append(entry)
-        elif frame.generation != "h13":
-            node.fail(f"found an op in an {frame.generation} program, expected registers: ops assemble for h13 only")
+            reader.nodes.append(RegisterTask(entry)())
         else:
-            reader.read(node, lines.get(id(node.value)))
+            reader.read(task, lines.get(id(task.value)))
     for name, (tensor, node) in reader.waiting.items():
         if tensor.is_output and not (tensor.shape and any(entry for _, entry in tasks)):
             node.fail(f"no op writes this output: {one_of(name, reader.values)}")
-        work.tensors[name] = tensor
-    work.tensors = {each.tensor.name: work.tensors[each.tensor.name] for each in declarations}
-    taken = [entry.coefficients.bar for _, entry in tasks if entry and entry.coefficients]
-    return work.listing(frame, style_of(frame.chip, frame.container).sorted_windows, taken)
+    try:
+        return unlink(compile_graph(Graph.of(reader.nodes), frame, [each.tensor for each in declarations]))
+    except NodeError as error:
+        if (error.source, error.setting) in reader.places:
+            reader.places[error.source, error.setting].fail(error.problem)
+        raise
 
 
 class _OpReader:
-    def __init__(
-        self, work: Workspace, declarations: Sequence[Declaration], registers: RegisterReader, arrays: ArrayReader
-    ) -> None:
-        self.work, self.registers, self.arrays = work, registers, arrays
-        self.values: dict[str, Value] = {}
+    def __init__(self, declarations: Sequence[Declaration], arrays: ArrayReader) -> None:
+        self.arrays = arrays
+        self.nodes: list[ir.Node] = []
+        self.values: dict[str, ir.Node] = {}
+        self.places: dict[tuple[Source, str], Node] = {}  # of each op, and of each of its settings
         self.waiting: dict[str, Declaration] = {}  # the tensors that no op has read or written yet
         for each in declarations:
             if self.waiting.setdefault(each.tensor.name, each) is not each:
                 each.node.fail(f"found a second tensor named {each.tensor.name!r}, expected each to have its own name")
 
-    def read(self, node: Node, line: int | None) -> None:
-        op = _op_name(next(each for key, each in node.entries().items() if key.lower() == "op"))
-        parameters = _parameters(op)
-        fields = _fields(op, node)
-        operands = self._operands(op, node, fields)
-        name = fields["output"].text()
-        declared = self.waiting[name].tensor if name in self.waiting else None
-        if name in self.values or (declared and not declared.is_output):
-            fields["output"].fail(f"found {name!r}, which already has a value, expected a new name")
+    def read(self, task: Node, line: int | None) -> None:
+        op = _op(task)
+        fields = _fields(op, task)
+        operands = self._operands(op, task, fields)
+        names = self._new_names(_listed(fields["output"]) if op is Split else [fields["output"]])
+        if not names:
+            fields["output"].fail("found no name, expected one for each part")
+        arguments = self._arguments(op, task, fields)
+        if op is Split:
+            arguments.setdefault("parts", len(names))
+        if names[0] in self.waiting and "dtype" in keys_of(op):
+            arguments.setdefault("dtype", self.waiting[names[0]].tensor.dtype)
 
-        given = {key: each for key, each in fields.items() if key in parameters}
-        options: dict[str, Any] = {}
-        if op == "activation":  # its function's keys stand beside its own
-            function = {key: given.pop(key) for key in FUNCTION_KEYS if key in given}
-            options["function"] = read_function(node, function, self.arrays)
-        options |= {key: read_argument(key, each, self.arrays) for key, each in given.items()}
-        if declared and declared.dtype and "dtype" in parameters:
-            options.setdefault("dtype", declared.dtype)
-        self.work.place = f" -> {name}" + (f", line {line}" if line else "")
-        with node.blamed():
-            value = self.values[name] = getattr(Ops(self.work), op)(*operands, **options)
-        if "set" in fields:
-            override(self.work.steps(value), fields["set"], self.registers)
-        if declared:
-            self._output(declared, value, self.waiting.pop(name).node)
+        settings = dict(_settings(fields["set"])) if "set" in fields else {}
+        layer = fields["name"].text() if "name" in fields else names[0]
+        place = f"line {line}" if line else f"tasks[{task.path[-1]}]"
+        source = Source(layer, "", place, tuple(Setting(path, each.text()) for path, each in settings.items()))
+        self.places |= {(source, path): each for path, each in {"": task, **settings}.items()}
+        with task.blamed(), sourced(source):
+            results = call(op, operands, arguments)
+        if len(results) != len(names):
+            fields["output"].fail(f"found {len(names)} names, expected one for each of the {len(results)} parts")
+        self.nodes += results
+        for name, result in zip(names, results, strict=True):
+            self.values[name] = result
+            if name in self.waiting:
+                self._write(self.waiting.pop(name), result)
 
-    def _output(self, declared: Declared, value: Value, node: Node) -> None:
-        if declared.shape and four_axes(declared.shape) != four_axes(value.shape):
-            node.fail(f"found shape {list(declared.shape)}, expected {list(value.shape)}, which its op gives")
-        with node.blamed():
-            self.work.write(declared, value)
+    def _new_names(self, nodes: Sequence[Node]) -> list[str]:
+        names: list[str] = []
+        for node in nodes:
+            name = node.text()
+            if (
+                name in self.values
+                or name in names
+                or (name in self.waiting and not self.waiting[name].tensor.is_output)
+            ):
+                node.fail(f"found {name!r}, which already has a value, expected a new name")
+            names.append(name)
+        return names
 
-    def _operands(self, op: str, node: Node, fields: Mapping[str, Node]) -> list[Any]:
-        given = []
-        for each in (fields[key] for key in ("input", "inputs") if key in fields):
-            given += each.items() if isinstance(each.value, list) else [each]
-        if op == "concat":
-            return [[self._tensor(each) for each in given]]
-        takes_constants = op in _ARITHMETIC
-        count = 2 if takes_constants or op == "matmul" else 1
-        if len(given) != count:
-            node.fail(
-                f"found {len(given)} operands, expected {'`inputs: [a, b]`' if count == 2 else '`input: x`'} for {op}"
+    def _arguments(self, op: type[Op], task: Node, fields: Mapping[str, Node]) -> dict[str, Any]:
+        given = {name: (key.kind, fields[name]) for name, key in keys_of(op).items() if name in fields}
+        arguments: dict[str, Any] = {}
+        if op is Activate:  # its function's keys stand beside its own
+            given.pop("function", None)
+            arguments["function"] = read_function(
+                task, {k: fields[k] for k in FUNCTION_KEYS if k in fields}, self.arrays
             )
+        return arguments | {name: read_argument(kind, node, self.arrays) for name, (kind, node) in given.items()}
+
+    def _write(self, declaration: Declaration, value: ir.Node) -> None:
+        tensor, node = declaration
+        if tensor.shape and folded(tensor.shape) != folded(value.shape):
+            node.fail(f"found shape {list(tensor.shape)}, expected {list(value.shape)}, which its op gives")
+        self._declare(declaration, Output(tensor), value)
+
+    def _declare(self, declaration: Declaration, op: Op, *inputs: ir.Node) -> ir.Node:
+        source = Source(declaration.tensor.name)
+        self.places[source, ""] = declaration.node
+        with declaration.node.blamed(), sourced(source):
+            self.nodes.append(op(*inputs))
+            require_valid(self.nodes[-1], ())
+        return self.nodes[-1]
+
+    def _operands(self, op: type[Op], task: Node, fields: Mapping[str, Node]) -> list[Any]:
+        given = [each for key in ("input", "inputs") if key in fields for each in _listed(fields[key])]
+        if op.operands != ("values",) and len(given) != len(op.operands):
+            form = "input: x" if len(op.operands) == 1 else f"inputs: [{', '.join(op.operands)}]"
+            task.fail(f"found {len(given)} operands, expected `{form}` for {op.keyword}")
         return [
-            self._tensor(each) if not takes_constants or self._is_name(each) else self.arrays.read(each, "float16")
+            read_numbers(each, self.arrays) if op.takes_constants and not self._is_name(each) else self._tensor(each)
             for each in given
         ]
 
@@ -167,13 +201,11 @@ class _OpReader:
             return False
         return text in self.values or text in self.waiting or (names_a_file(text) and ".np" not in text.lower())
 
-    def _tensor(self, node: Node) -> Value:
+    def _tensor(self, node: Node) -> ir.Node:
         name = node.text()
         if name in self.waiting and self.waiting[name].tensor.shape:
-            tensor, declaration = self.waiting.pop(name)
-            self.work.place = ""
-            with declaration.blamed():
-                self.values[name] = self.work.read(tensor)
+            declaration = self.waiting.pop(name)
+            self.values[name] = self._declare(declaration, Input(declaration.tensor))
         if name not in self.values:
             readable = [known for known, each in self.waiting.items() if each.tensor.shape]
             node.fail(f"tensor: {one_of(name, [*self.values, *readable])}")

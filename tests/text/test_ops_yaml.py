@@ -7,8 +7,9 @@ import pytest
 import yaml
 
 import anetools
+from anetools.compiler.ops import registry
+from anetools.compiler.ops.keys import keys_of
 from anetools.text.op_arguments import FUNCTION_KEYS
-from anetools.text.ops import OPS, _parameters
 from support import op_reference
 from support.common import ROOT, blocks
 from support.op_models import execute, operations
@@ -61,7 +62,7 @@ def test_the_manuals_single_ops_assemble():
 
 
 def test_the_manual_has_every_op_and_key():
-    names = {*OPS, *FUNCTION_KEYS, *(key for op in OPS for key in _parameters(op))}
+    names = {*registry(), *FUNCTION_KEYS, *(key for op in registry().values() for key in keys_of(op))}
     assert not [name for name in names if not re.search(rf"`{name}[`:]", MANUAL.read_text())]
 
 

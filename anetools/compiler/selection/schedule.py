@@ -16,7 +16,7 @@ from anetools.isa.operation import CHANNEL, COLUMN, Neural, Planar
 from anetools.program.blocks import Constant, Entry, packed
 from anetools.program.declared import four_axes
 from anetools.specs.compiler import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS
-from anetools.specs.generations import CONSTANTS_BAR, CORES
+from anetools.specs.generations import CONSTANTS_BAR, CORES, Generation
 
 
 @dataclass
@@ -31,6 +31,8 @@ class Draft:
     weights: Region | None = None  # [out, in] rows of a runtime tensor
     input_relu: bool = False
     origin: str = ""
+    layer: str = ""
+    module: str = ""
     edits: tuple[Callable[[Entry], Entry], ...] = ()
 
     @property
@@ -47,14 +49,17 @@ class Draft:
 
 
 class Schedule:
-    def __init__(self) -> None:
+    def __init__(self, chip: Generation) -> None:
+        self.chip = chip
+        self.layer = self.module = ""
+        self.added_axes = 0  # of extent 1, ahead of the operand's own, in the regions of the op at hand
         self.drafts: list[Draft | Entry] = []  # an Entry is a task given at register level
         self.origin = ""
         self._constants: dict[object, Constant] = {}
 
     def add(self, step: Draft) -> None:
         enforce("tasks", len(self.drafts) + 1, "tasks")
-        step.origin = self.origin
+        step.origin, step.layer, step.module = self.origin, self.layer, self.module
         self.drafts.append(step)
 
     def pack(self, layout: Layout, coefficients: Coefficients) -> Constant:

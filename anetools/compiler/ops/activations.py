@@ -1,0 +1,24 @@
+"""A function of one number that is a single task."""
+
+from dataclasses import KW_ONLY
+
+from anetools.arrays import Array
+from anetools.compiler.activations import Activation, activated
+from anetools.compiler.node import Op
+from anetools.compiler.selection import pointwise
+from anetools.compiler.selection.region import Region
+from anetools.compiler.selection.schedule import Schedule
+
+
+class Activate(Op, keyword="activation"):
+    """A function of each element. `none` with a `dtype` only converts."""
+
+    function: Activation | None
+    _: KW_ONLY
+    dtype: str | None = None
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return activated(self.function, arrays[0])
+
+    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
+        pointwise.activate(schedule, sources[0], self.function, target)

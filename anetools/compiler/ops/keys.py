@@ -1,0 +1,83 @@
+"""The types that an op's keys may have. YAML and the Builder both read a key by its type."""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, fields
+from enum import Enum, auto
+from functools import cache
+from types import NoneType, UnionType
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
+
+from anetools.arrays import Array
+from anetools.compiler.activations import Activation
+from anetools.compiler.node import Node, Op
+from anetools.errors import AneError
+
+
+class Kind(Enum):
+    FLAG = auto()
+    WHOLE = auto()
+    REAL = auto()
+    WORD = auto()
+    WHOLES = auto()  # one whole number, or several
+    AXIS = auto()  # a number, or a letter of N, C, H, W
+    AXES = auto()
+    PADDING = auto()  # whole numbers, or a word
+    ARRAY = auto()
+    ACTIVATION = auto()
+    INTERNAL = auto()  # only a front end or a pass gives it
+
+
+Axis = Annotated[int, Kind.AXIS]
+Axes = Annotated[tuple[int, ...], Kind.AXES]
+Padding = Annotated[tuple[int, ...] | str, Kind.PADDING]
+
+_KINDS: Mapping[Any, Kind] = {
+    bool: Kind.FLAG,
+    int: Kind.WHOLE,
+    float: Kind.REAL,
+    str: Kind.WORD,
+    tuple[int, ...]: Kind.WHOLES,
+    Array: Kind.ARRAY,
+    Activation: Kind.ACTIVATION,
+}
+
+
+class Key(NamedTuple):
+    kind: Kind
+    default: Any  # MISSING where the key is required
+    is_positional: bool
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is MISSING
+
+
+def _kind_of(annotation: Any) -> Kind:
+    if get_origin(annotation) is Annotated:
+        return Kind(get_args(annotation)[1])
+    if get_origin(annotation) in (Union, UnionType):
+        return _kind_of(next(each for each in get_args(annotation) if each is not NoneType))
+    return _KINDS[annotation]
+
+
+@cache
+def keys_of(op: type[Op]) -> dict[str, Key]:
+    """The keys that a user may give, the positional ones first."""
+    hints = get_type_hints(op, include_extras=True)
+    declared = sorted(fields(op), key=lambda each: bool(each.kw_only))  # type: ignore[arg-type]
+    keys = {each.name: Key(_kind_of(hints[each.name]), each.default, not each.kw_only) for each in declared}
+    return {name: key for name, key in keys.items() if key.kind is not Kind.INTERNAL}
+
+
+def own_axis(x: Node, axis: int) -> int:
+    """An axis as counted from the first."""
+    if not -x.rank <= axis < x.rank:
+        raise AneError(f"axis: found {axis}, expected {-x.rank} to {x.rank - 1} for shape {list(x.shape)}")
+    return axis % x.rank
+
+
+def own_axes(x: Node, axes: tuple[int, ...]) -> tuple[int, ...]:
+    found = tuple(own_axis(x, axis) for axis in axes)
+    if not found or len(set(found)) < len(found):
+        raise AneError(f"axes: found {list(axes)}, expected one or more, each at most once")
+    return found

@@ -1,0 +1,61 @@
+"""A graph's own meaning, in float64: no tasks, tables or roundings."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+
+import numpy as np
+
+from anetools.arrays import Array
+from anetools.compiler.graph import Graph
+from anetools.compiler.node import Node, NodeError
+from anetools.compiler.ops.boundary import Host, Input, Output, RegisterTask
+from anetools.emulator.precision import IDEAL
+from anetools.errors import AneError
+
+
+@np.errstate(all="ignore")
+def value_of(node: Node, operands: Sequence[Array], real: type[np.floating] = np.float64) -> Array:
+    """One node's result, with real numbers in the precision `real`."""
+    if node.constant is not None:
+        return node.constant
+    # An op of the host gets its integers as they are; so does one that moves them.
+    keeps_integers = isinstance(node.op, Host | Output) or node.dtype not in ("float16", "int8", "uint8")
+    arrays = [x if keeps_integers and x.dtype.kind != "f" else x.astype(real, copy=False) for x in operands]
+    try:
+        result = np.asarray(node.op.evaluate(*arrays)).reshape(node.shape)
+    except (ValueError, IndexError) as error:
+        raise NodeError(node.source, str(error)) from None
+    if node.dtype == "float16":
+        return result.astype(real, copy=False)
+    if node.dtype in ("int8", "uint8") and result.dtype.kind == "f":
+        return IDEAL.store(result, node.dtype).astype(node.dtype)
+    return result.astype(node.dtype, copy=False)
+
+
+def walk(
+    nodes: Sequence[Node], values: MutableMapping[Node, Array], real: type[np.floating] = np.float64
+) -> Iterator[Node]:
+    """Put each node's result into `values`, which has what they read from elsewhere, and yield it.
+
+    The caller may change a value when its node is yielded. It is dropped once its last reader has run.
+    """
+    readers = Counter(each for node in nodes for each in node.inputs)
+    for node in nodes:
+        if node not in values:
+            values[node] = value_of(node, [values[each] for each in node.inputs], real)
+        yield node
+        readers.subtract(node.inputs)
+        for each in node.inputs:
+            if not readers[each]:
+                values.pop(each, None)
+
+
+def evaluate(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """The outputs, from an array of the right shape for each input."""
+    for node in graph.nodes:
+        if isinstance(node.op, RegisterTask) or (isinstance(node.op, Input) and node.op.tensor.is_output):
+            raise AneError("found a task at register level, expected only ops for the reference; try ideal arithmetic")
+    values = {node: inputs[name] for name, node in graph.inputs.items()}
+    for _ in walk(graph.nodes, values):
+        pass
+    return {name: values[node] for name, node in graph.outputs.items()}

@@ -1,0 +1,52 @@
+"""A graph's inputs and outputs as the tensors of a program."""
+
+from collections.abc import Collection
+from math import prod
+
+from anetools.compiler.node import Node
+from anetools.compiler.ops.boundary import Input, Output
+from anetools.compiler.selection.filters import known_dtype
+from anetools.compiler.values import Shape
+from anetools.errors import AneError
+from anetools.program.buffers import is_addressable
+from anetools.program.declared import Declared, complete, four_axes
+from anetools.specs import driver
+from anetools.specs.generations import SCRATCH_BAR
+from anetools.tensors import ROW_ALIGNMENT
+
+_LARGEST_INTERLEAVE = 15
+_BARS = range(SCRATCH_BAR + 1, driver.BARS)
+
+
+def folded(shape: Shape) -> Shape:
+    """Four axes. Any further ones are folded into N."""
+    return four_axes(shape) if len(shape) <= 4 else (prod(shape[:-3]), *shape[-3:])
+
+
+def as_tensor(node: Node) -> Declared:
+    """What an input or an output is in the program."""
+    assert isinstance(node.op, Input | Output)
+    return node.op.tensor._replace(shape=folded(node.shape), dtype=node.dtype)
+
+
+def require_valid(node: Node, taken_names: Collection[str]) -> None:
+    """Of an input or an output that a user declares."""
+    tensor = as_tensor(node)
+    if not isinstance(tensor.name, str) or not tensor.name:
+        raise AneError(f"name: found {tensor.name!r}, expected some text")
+    if tensor.name in taken_names:
+        raise AneError(f"found a second tensor named {tensor.name!r}, expected each to have its own name")
+    if not node.shape:
+        raise AneError("shape: found [], expected at least one axis")
+    if not 1 <= tensor.interleave <= _LARGEST_INTERLEAVE:
+        raise AneError(f"interleave: found {tensor.interleave}, expected 1 to {_LARGEST_INTERLEAVE}")
+    if tensor.bar is not None and tensor.bar not in _BARS:
+        raise AneError(f"bar: found {tensor.bar}, expected {_BARS[0]} to {_BARS[-1]}")
+    known_dtype("dtype", node.dtype)
+    (laid_out,) = complete([tensor], 4, False)
+    strides = laid_out.strides
+    if len(strides) != 4 or any(each % ROW_ALIGNMENT for each in strides[:3]) or not is_addressable(laid_out):
+        raise AneError(
+            f"strides: found {list(strides)}, expected three multiples of 64 that hold the tensor,"
+            " then the element's size"
+        )

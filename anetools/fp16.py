@@ -9,6 +9,9 @@ from anetools.arrays import Array
 INFINITY = 65536.0
 """The number that the datapath takes an fp16 infinity for, so inf - inf and 0 * inf are both 0."""
 
+INFINITY_WORD = 0x7C00
+SIGN_BIT = 0x8000
+
 
 def every_fp16() -> Array:
     """All 65,536 fp16 words, in the order of their bits."""

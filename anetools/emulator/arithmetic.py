@@ -1,4 +1,4 @@
-"""The M1's rounding. Every tie goes away from zero, which a NumPy cast to float16 does not do.
+"""The chip's rounding. Every tie goes away from zero, which a NumPy cast to float16 does not do.
 
 docs/accuracy.md gives the published measurements behind each rule. float64 holds every intermediate.
 """
@@ -32,17 +32,3 @@ def store(values: Array, dtype: str = "float16") -> Array:
     rounded[tiny] = round_half_away(rounded[tiny] / _SUBNORMAL_STEP) * _SUBNORMAL_STEP + 0.0
     with np.errstate(over="ignore"):
         return rounded.astype(np.float16)
-
-
-def sum_rows(values: Array) -> Array:
-    """The PE's sum over the last axis: groups of four through a 12-bit adder, then the groups exactly.
-
-    This fits every published sum with known operands, but not the fingerprints of random rows.
-    """
-    groups = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % 4)])
-    total = groups[..., 0::4]
-    for lane in range(1, 4):
-        term = groups[..., lane::4]
-        step = np.ldexp(1.0, np.frexp(np.maximum(np.abs(total), np.abs(term)))[1] - 12)
-        total = (np.trunc(total / step) + np.trunc(term / step)) * step
-    return np.asarray(total.sum(axis=-1))

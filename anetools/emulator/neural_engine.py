@@ -1,218 +1,187 @@
 """The NE: window, multiply-accumulate, bias, scale and activation."""
 
-from functools import cached_property, lru_cache
+from collections.abc import Callable
+from functools import cached_property
 from math import prod
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
 from anetools.arrays import Array
 from anetools.coefficients.packing import Coefficients
 from anetools.coefficients.table import Table
-from anetools.emulator import diagnosis, table_unit
-from anetools.emulator.context import TILE, Context, Probe, fill_value
-from anetools.emulator.precision import EXACT, Precision, exact_sums
-from anetools.fp16 import every_fp16
+from anetools.emulator import diagnosis, lookups, table_unit, winograd
+from anetools.emulator.context import TILE, Context, Probe
+from anetools.emulator.lanes import Lanes
+from anetools.emulator.precision import EXACT, Precision
+from anetools.fp16 import INFINITY_WORD
 from anetools.isa import strided
+from anetools.isa.modes import Fill, NeuralMode, Nonlinear
 from anetools.isa.operation import CHANNEL, DEPTH, GROUP, Neural, Operation
 
-_FP16_VALUES = 1 << 16
+# The modes that do not pass through the accumulator.
+_WITHOUT_ACCUMULATOR = {
+    NeuralMode.MAX: np.maximum,
+    NeuralMode.MIN: np.minimum,
+    NeuralMode.PRODUCT: np.multiply,
+    NeuralMode.COPY: np.add,  # of one value
+}
 
 
 class NeuralEngine:
-    """One task's NE, with its coefficients loaded.
-
-    Inside, the output channels that read the same inputs form a unit: a group, or with unicast one
-    channel. A unit has a lane for each of its channels and phases.
-    """
+    """One task's NE, with its coefficients loaded."""
 
     def __init__(self, operation: Operation, engine: Neural, coefficients: Coefficients) -> None:
         self.operation, self.engine, self.coefficients = operation, engine, coefficients
-        self.units = operation.shape[GROUP] * (engine.outputs if engine.unicast else 1)
-        self.lanes = prod(engine.window.phases) * (1 if engine.unicast else engine.outputs)
+        self.lanes = Lanes(engine, operation.shape[GROUP], coefficients)
         self.dtype = operation.result.dtype
-        weights = coefficients.weights
-        self.is_integer = operation.sources[0].view.dtype != "float16" and (
-            weights is None or weights.dtype.kind in "iu"
-        )
-        self._compiled: Any = None
+        has_float_weights = coefficients.weights is not None and coefficients.weights.dtype.kind == "f"
+        self.is_integer = operation.sources[0].view.dtype != "float16" and not has_float_weights
+        self.accumulates = engine.mode not in _WITHOUT_ACCUMULATOR
+        self.is_winograd = engine.winograd and not self.is_integer  # sums of integers are exact in any form
+        self._compiled: Callable[[Array, Array], Array] | None = None
 
-    def __call__(self, operands: list[Array], out: Array, context: Context) -> None:
+    def __call__(self, operands: list[Array], out: Array, context: Context) -> bool:
+        """Fill `out`, and tell whether it may hide an overflow: of the accumulator, or ahead of the table."""
         x = operands[0] if operands[0].dtype.kind == "f" else operands[0].astype(np.float16)
-        if context.precision is EXACT and not context.probe and self._is_one_function and out.size >= _FP16_VALUES // 8:
-            stage = (self.engine.mode, *_constants(self.engine, EXACT), self.engine.activation)
-            _look_up(_function_of_one_value(stage, self.coefficients.table), x, out, context.kernels)
-            return
-        has_table = self.engine.activation == "lut"
-        scaled = np.empty(out.shape, np.float16 if context.precision is EXACT else np.float64) if has_table else out
-        overflowed = np.zeros(out.shape, bool) if context.probe else None
-        for depth in range(x.shape[DEPTH]):
-            self._slice(x[:, depth], scaled[:, depth], None if overflowed is None else overflowed[:, depth], context)
-        if context.probe and overflowed is not None:
-            self._diagnose(x, scaled, overflowed, context.precision, context.probe)
+        is_exact = context.precision is EXACT
+        if is_exact and not context.probe and self._lookup and out.size >= lookups.WORTH_A_LOOKUP:
+            lookup = lookups.lookup(self._lookup, self.coefficients.table)
+            lookup.fill(x, out, context.kernels)
+            return lookup.may_overflow(x)
+
+        has_table = self.engine.activation == Nonlinear.LUT
+        scaled = np.empty(out.shape, np.float16 if is_exact else np.float64) if has_table else out
+        overflows = [self._slice(x[:, depth], scaled[:, depth], context) for depth in range(x.shape[DEPTH])]
+        if context.probe:
+            self._diagnose(x, scaled, overflows, context.precision, context.probe)
         if has_table:
             self._activate(scaled, out, context)
+        return any(map(len, overflows)) or (has_table and is_exact and lookups.reaches(scaled, INFINITY_WORD))
 
     @cached_property
-    def _is_one_function(self) -> bool:
-        """Whether every output is the same function of the one input at its position."""
+    def _lookup(self) -> lookups.Stage | None:
+        """The task's stage, if every output is the same function of the one input at its position."""
         engine, coefficients = self.engine, self.coefficients
         is_uniform = not (coefficients.arrays() or coefficients.core_tables or self.is_integer)
         is_pointwise = engine.window.is_plain(self.operation.extent) and engine.outputs == self.operation.shape[CHANNEL]
-        return is_uniform and is_pointwise and engine.fan_in == 1 and self.dtype == "float16"
+        if not (is_uniform and is_pointwise and engine.fan_in == 1 and self.dtype == "float16"):
+            return None
+        bias, scale = self.lanes.shared_bias_and_scale(EXACT)
+        return lookups.Stage(self.accumulates, bias, scale, relu=engine.activation == Nonlinear.RELU)
 
-    def per_lane(self, values: Array, *tail: int) -> Array:
-        """Logical coefficients as [unit, lane, ...], repeated where groups share them."""
-        by_group = values.reshape(-1, self.units * self.lanes // self.operation.shape[GROUP], *tail)
-        by_group = np.broadcast_to(by_group, (self.operation.shape[GROUP], *by_group.shape[1:]))
-        return by_group.reshape(self.units, self.lanes, *tail)
-
-    @cached_property
-    def weights(self) -> Array:
-        weights, engine = self.coefficients.weights, self.engine
-        if weights is None:
-            return np.broadcast_to(np.float16(1), (self.units, self.lanes, engine.fan_in, *engine.window.size))
-        return self.per_lane(weights if weights.dtype.kind == "f" else weights.astype(np.float16), *weights.shape[-3:])
-
-    def bias_and_scale(self, precision: Precision) -> tuple[Array, Array]:
-        bias, scale = map(np.asarray, _constants(self.engine, precision))
-        if self.coefficients.bias is not None:
-            bias = bias + self.per_lane(precision.widen(self.coefficients.bias)) * 2.0**self.engine.bias_shift
-        if self.coefficients.scale is not None:
-            scale = scale * self.per_lane(precision.widen(self.coefficients.scale))
-        return np.broadcast_to(bias, (self.units, self.lanes)), np.broadcast_to(scale, (self.units, self.lanes))
-
-    def windows(self, x: Array) -> Array:
-        """One depth slice as [unit, output row, output column, input channel, tap row, tap column]."""
-        window = self.engine.window
-        by_unit = x.reshape(self.units, self.engine.fan_in, *x.shape[-2:])
-        taps = (self.weights.shape[-2], self.weights.shape[-1])
-        return np.moveaxis(strided.windows(by_unit, window, taps, fill_value(window.fill)), 1, 3)
-
-    def _slice(self, x: Array, out: Array, overflowed: Array | None, context: Context) -> None:
-        engine = self.engine
+    def _slice(self, x: Array, out: Array, context: Context) -> Array:
+        """Fill one depth slice up to the table. Returns the flat indexes, by lane, of the sums that overflowed."""
+        engine, lanes = self.engine, self.lanes
         is_direct = not engine.unicast and engine.window.phases == (1, 1)
-        by_lane = out if is_direct else np.empty((self.units, self.lanes, *engine.window.positions), out.dtype)
-        sums_fp16 = engine.mode in ("conv", "sum") and not self.is_integer and out.dtype == np.float16
-        if context.kernels and sums_fp16:
-            flat = self._run_compiled(x, by_lane, context.kernels)
+        by_lane = out if is_direct else np.empty((lanes.units, lanes.count, *engine.window.positions), out.dtype)
+        if context.kernels and self.accumulates and not self.is_integer and out.dtype == np.float16:
+            overflows = self._run_compiled(x, by_lane, context.kernels)
         else:
-            flat = self._run_numpy(x, by_lane, context.precision)
+            overflows = self._run_numpy(x, by_lane, context.precision)
         if not is_direct:
-            out[...] = self._placed(by_lane)
-        if overflowed is not None and len(flat):
-            flags = np.zeros(by_lane.shape, bool)
-            flags.reshape(-1)[flat] = True
-            overflowed[...] = self._placed(flags)
-
-    def _placed(self, by_lane: Array) -> Array:
-        """[unit, lane, position] as [group, channel, row, column]: a position's phases land side by side."""
-        (up, across), (rows, columns) = self.engine.window.phases, self.engine.window.positions
-        split = by_lane.reshape(-1, self.engine.outputs, up, across, rows, columns)
-        return split.transpose(0, 1, 4, 2, 5, 3).reshape(-1, self.engine.outputs, rows * up, columns * across)
+            out[...] = lanes.placed(by_lane)
+        return overflows
 
     def _run_compiled(self, x: Array, out: Array, kernels: ModuleType) -> Array:
         engine, window = self.engine, self.engine.window
-        repeats_edge = window.fill == "replicate"
+        repeats_edge = window.fill == Fill.REPLICATE
         if self._compiled is None:
-            geometry = {"stride": window.stride, "padding": (0, 0) if repeats_edge else window.padding}
-            relu = engine.activation == "relu"
-            self._compiled = kernels.Convolution(self.weights, *self.bias_and_scale(EXACT), **geometry, relu=relu)
+            self._compiled = (kernels.Winograd if self.is_winograd else kernels.Convolution)(
+                self.lanes.weights,
+                *self.lanes.bias_and_scale(EXACT),
+                stride=window.stride,
+                padding=(0, 0) if repeats_edge else window.padding,
+                relu=engine.activation == Nonlinear.RELU,
+            )
         x = strided.padded(x, window, engine.taps, None) if repeats_edge else x
-        return np.asarray(self._compiled(x.reshape(self.units, engine.fan_in, *x.shape[-2:]), out))
+        return self._compiled(self.lanes.by_unit(x), out)
 
     def _run_numpy(self, x: Array, out: Array, precision: Precision) -> Array:
-        """Returns the flat indexes of the outputs whose accumulator overflowed."""
-        engine, windows, (bias, scale) = self.engine, self.windows(x), self.bias_and_scale(precision)
-        terms, overflowed = prod(windows.shape[3:]), np.zeros(out.shape, bool)
-        accumulate = exact_sums if self.is_integer else precision.accumulate
-        budget = max(TILE // terms, 1)
-        if accumulate is exact_sums:  # a matrix product, which holds no array of all products
-            budget = min(64 * budget * self.lanes, 16 * TILE)
-        for units, rows, columns, lanes in strided.tiles((self.units, *out.shape[2:], self.lanes), budget):
-            taps = precision.widen(windows[units, rows, columns])
-            inputs = taps.reshape(len(taps), -1, terms).swapaxes(1, 2)
-            if engine.mode in ("conv", "sum"):
-                weights = precision.widen(self.weights[units, lanes]).reshape(len(taps), -1, terms)
-                z, flags = accumulate(inputs, weights, bias[units, lanes])
-                overflowed[units, lanes, rows, columns] = flags.reshape(*z.shape[:2], *taps.shape[1:3])
+        paired = self.is_winograd and precision is EXACT
+        windows, (bias, scale) = self.lanes.windows(x, paired), self.lanes.bias_and_scale(precision)
+        overflowed = np.zeros(out.shape, bool)
+        budget = max(TILE // prod(windows.shape[3:]), 1)
+        if self.is_integer or precision is not EXACT:  # a matrix product, which holds no array of all products
+            budget = min(64 * budget * self.lanes.count, 16 * TILE)
+        for units, rows, columns, lanes in strided.tiles((*windows.shape[:3], self.lanes.count), budget):
+            taps, weights = precision.widen(windows[units, rows, columns]), self.lanes.weights[units, lanes]
+            if paired:
+                z, flags = winograd.accumulate(taps, weights, bias[units, lanes])
+                columns = slice(2 * columns.start, 2 * columns.stop)
             else:
-                combined = inputs.max(axis=1) if engine.mode == "max" else inputs.prod(axis=1)
-                z = precision.round_11_bits(combined[:, None] + bias[units, lanes, None])
-            dtype = "float16" if engine.activation == "lut" else self.dtype
-            stored = _scale(z, scale[units, lanes, None], engine.activation, dtype, precision)
-            out[units, lanes, rows, columns] = stored.reshape(*z.shape[:2], *taps.shape[1:3])
+                z, flags = self._combine(taps, weights, bias[units, lanes], precision)
+            place = units, lanes, rows, columns
+            width = out[place].shape[-1]  # less than Winograd's form computes, where it is odd
+            out[place] = self._stored(z[..., :width] * scale[units, lanes, None, None], precision)
+            overflowed[place] = flags[..., :width]
         return np.flatnonzero(overflowed)
 
-    def _diagnose(self, x: Array, scaled: Array, overflowed: Array, precision: Precision, probe: Probe) -> None:
-        if precision is EXACT and self.engine.mode in ("conv", "sum") and not self.is_integer:
-            probe.dropped += sum(
-                diagnosis.dropped_products(self.windows(x[:, d]), self.weights) for d in range(x.shape[DEPTH])
-            )
-        if overflowed.any():
-            probe.overflows += int(overflowed.sum())
-            group, depth, channel, row, column = np.unravel_index(overflowed.argmax(), overflowed.shape)
-            (up, across), outputs = self.engine.window.phases, self.engine.outputs
-            unit, lane = divmod(
-                int(((group * outputs + channel) * up + row % up) * across + column % across), self.lanes
-            )
-            terms = self.windows(x[:, depth])[unit, row // up, column // across]
-            why = diagnosis.explain_overflow(terms, self.weights[unit, lane], self.bias_and_scale(EXACT)[0][unit, lane])
-            probe.note("accumulator", overflowed, why)
-        probe.note("scale", np.isinf(scaled), "after the bias and the scale, the value is beyond fp16's 65504")
+    def _combine(self, taps: Array, weights: Array, bias: Array, precision: Precision) -> tuple[Array, Array]:
+        """Windows as the values ahead of the scale, and where they overflowed. Both are [unit, lane, row, column]."""
+        units, rows, columns = taps.shape[:3]
+        inputs = taps.reshape(units, rows * columns, -1).swapaxes(1, 2)
+        if self.accumulates:
+            accumulate = precision.accumulate_integers if self.is_integer else precision.accumulate
+            z, flags = accumulate(inputs, precision.widen(weights).reshape(*bias.shape, -1), bias)
+        else:
+            combined = _WITHOUT_ACCUMULATOR[self.engine.mode].reduce(inputs, axis=1, keepdims=True)
+            z = precision.round_11_bits(combined + bias[..., None])
+            flags = np.zeros(z.shape, bool)
+        return z.reshape(units, -1, rows, columns), flags.reshape(units, -1, rows, columns)
+
+    def _stored(self, scaled: Array, precision: Precision) -> Array:
+        if self.engine.activation == Nonlinear.RELU:
+            scaled = np.maximum(scaled, 0)
+        return precision.store(scaled, "float16" if self.engine.activation == Nonlinear.LUT else self.dtype)
 
     def _activate(self, scaled: Array, out: Array, context: Context) -> None:
-        coefficients, precision = self.coefficients, context.precision
-        parts: list[tuple[Table | None, slice]] = [(coefficients.table, slice(None))]
-        if coefficients.core_tables and self.engine.kernel:
-            cores = zip(coefficients.core_tables, self.engine.kernel.layout.blocks, strict=True)
-            parts = [(table, slice(first, first + count)) for table, blocks in cores for first, count in blocks]
-        for table, channels in parts:
-            assert table is not None
+        precision = context.precision
+        for table, channels in self._tables():
             x, y = scaled[:, :, channels], out[:, :, channels]
-            if precision is EXACT and self.dtype == "float16" and x.size >= _FP16_VALUES // 8:
-                _look_up(_function_of_one_value(None, table), x, y, context.kernels)
+            if precision is EXACT and self.dtype == "float16" and x.size >= lookups.WORTH_A_LOOKUP:
+                lookups.lookup(lookups.Stage(), table).fill(x, y, context.kernels)
             else:
                 for tile in strided.tiles(x.shape, TILE):
-                    y[tile] = precision.store(
-                        table_unit.evaluate(table, precision.widen(x[tile]), precision), self.dtype
-                    )
+                    values = table_unit.evaluate(table, precision.widen(x[tile]), precision)
+                    y[tile] = precision.store(values, self.dtype)
             if context.probe:
                 context.probe.clamps += int(table_unit.clamped(table, precision.widen(x), precision).sum())
         if context.probe:
             context.probe.note("table", np.isinf(out), "the activation table gives infinity for this input")
 
+    def _tables(self) -> list[tuple[Table, slice]]:
+        """Each table with the output channels that it serves."""
+        if self.coefficients.core_tables and self.engine.kernel:
+            cores = zip(self.coefficients.core_tables, self.engine.kernel.layout.blocks, strict=True)
+            return [(table, slice(first, first + count)) for table, blocks in cores for first, count in blocks]
+        return [(table, slice(None)) for table in self.coefficients.tables]
 
-def _constants(engine: Neural, precision: Precision) -> tuple[float, float]:
-    """The bias and the scale that all channels share, with their shifts applied."""
-    bias = precision.number(engine.acc_bias) * 2.0**engine.bias_shift
-    return bias, precision.number(engine.scale) * 2.0**-engine.right_shift
+    def _diagnose(self, x: Array, scaled: Array, overflows: list[Array], precision: Precision, probe: Probe) -> None:
+        lanes, overflowed = self.lanes, np.zeros(scaled.shape, bool)
+        for depth, indexes in enumerate(overflows):
+            by_lane = np.zeros((lanes.units, lanes.count, *self.engine.window.positions), bool)
+            by_lane.reshape(-1)[indexes] = True
+            overflowed[:, depth] = lanes.placed(by_lane)
+            if precision is EXACT and self.accumulates and not self.is_integer:
+                probe.dropped += self._dropped_products(x[:, depth])
+        if overflowed.any():
+            probe.overflows += int(overflowed.sum())
+            group, depth, *element = map(int, np.unravel_index(overflowed.argmax(), overflowed.shape))
+            probe.note("accumulator", overflowed, self._why_overflow(x[:, depth], *lanes.origin(group, *element)))
+        probe.note("scale", np.isinf(scaled), "after the bias and the scale, the value is beyond fp16's 65504")
 
+    def _dropped_products(self, x: Array) -> int:
+        windows, weights = self.lanes.windows(x, self.is_winograd), self.lanes.weights
+        if not self.is_winograd:
+            return diagnosis.dropped_products(windows, weights)
+        forms = zip(winograd.transform_inputs(EXACT.widen(windows)), winograd.transform_weights(weights), strict=True)
+        return sum(diagnosis.dropped_products(inputs[..., None], factors[..., None]) for inputs, factors in forms)
 
-def _scale(z: Array, scale: Array | float, activation: str, dtype: str, precision: Precision) -> Array:
-    scaled = z * scale
-    return precision.store(np.maximum(scaled, 0) if activation == "relu" else scaled, dtype)
-
-
-@lru_cache(maxsize=64)
-def _function_of_one_value(stage: tuple[str, float, float, str] | None, table: Table | None) -> Array:
-    """The result's bits for each of the 65,536 inputs. `stage` is the mode, bias, scale and activation."""
-    x = every_fp16()
-    if stage:
-        mode, bias, scale, activation = stage
-        if mode == "sum":
-            z = EXACT.accumulate(EXACT.widen(x)[None], np.ones((1, 1)), np.full(1, bias))[0][0]
-        else:
-            z = EXACT.round_11_bits(EXACT.widen(x) + bias)
-        x = _scale(z, scale, activation, "float16", EXACT)
-    return (EXACT.store(table_unit.evaluate(table, EXACT.widen(x), EXACT), "float16") if table else x).view(np.uint16)
-
-
-def _look_up(function: Array, x: Array, out: Array, kernels: ModuleType | None) -> None:
-    if kernels:
-        for depth in range(x.shape[DEPTH]):
-            kernels.look_up(function, x[:, depth], out[:, depth])
-        return
-    for tile in strided.tiles(x.shape, TILE):
-        out[tile].view(np.uint16)[...] = function.take(x[tile].view(np.uint16), mode="wrap")
+    def _why_overflow(self, x: Array, unit: int, lane: int, row: int, column: int) -> str:
+        if self.is_integer:
+            return "the sum of integers leaves the accumulator's 32 bits"
+        if self.is_winograd:
+            return "a sum of Winograd's form leaves the Q16.16 accumulator's range, -32768 to just under 32768"
+        inputs, bias = self.lanes.windows(x)[unit, row, column], self.lanes.bias_and_scale(EXACT)[0][unit, lane]
+        return diagnosis.explain_overflow(inputs, self.lanes.weights[unit, lane], bias)

@@ -1,114 +1,115 @@
-"""The PE: elementwise work, reductions and pooling. Each result is formed exactly and rounded once."""
+"""The PE: elementwise work, reductions and pooling. It rounds to 11 bits after each step, and stores at the end."""
 
 from collections.abc import Callable
+from functools import cached_property
 from math import prod
 from types import ModuleType
 
 import numpy as np
 
 from anetools.arrays import Array
+from anetools.emulator import formula, reduction
 from anetools.emulator.context import TILE, Context, fill_value
+from anetools.emulator.formula import Formula
 from anetools.emulator.precision import EXACT, Precision
 from anetools.isa import strided
-from anetools.isa.operation import CHANNEL, DEPTH, GROUP, Operation, Planar, Window
+from anetools.isa.modes import Fill, Gather, PlanarKind
+from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, ROW, Operation, Planar, Window
+from anetools.specs.arithmetic import BY_GENERATION, Arithmetic, Unit
 
-_COMBINE: dict[str, Callable[[Array, Array], Array]] = {
-    "add": np.add,
-    "mul": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
-    "sum_sqr": lambda a, b: np.square(a + b),
-}
+_GATHER = {Gather.MAX: np.maximum, Gather.MIN: np.minimum}  # the other ways all add
+_PADDING_NEVER_WINS = ((Gather.MAX, Fill.NEGATIVE), (Gather.MIN, Fill.POSITIVE))
 
 
 class PlanarEngine:
-    def __init__(self, operation: Operation, engine: Planar) -> None:
-        self.shape, self.dtype, self.engine = operation.shape, operation.result.dtype, engine
+    """One task's PE, on a chip with this arithmetic."""
 
-    def __call__(self, operands: list[Array], out: Array, context: Context) -> None:
+    def __init__(self, operation: Operation, engine: Planar, arithmetic: Arithmetic = BY_GENERATION["h13"]) -> None:
+        self.shape, self.dtype, self.engine = operation.shape, operation.result.dtype, engine
+        self.regions = reduction.regions(arithmetic, *operation.extent, engine.patch_width) if engine.is_sum else []
+
+    def __call__(self, operands: list[Array], out: Array, context: Context) -> bool:
+        """Fill `out`. Returns False: unlike the NE, it hides no overflow from its result."""
         engine, precision = self.engine, context.precision
-        if engine.kind == "gain_offset":
-            operands = [operands[0], operands[1][..., :1, :], operands[1][..., 1:, :]]
-        operands = [np.broadcast_to(operand, self.shape) for operand in operands]
+        if engine.kind == PlanarKind.GAIN_OFFSET:
+            offsets, gains = operands[1][..., :1, :], operands[1][..., 1:, :]
+            operands = [operands[0], offsets, gains]
+        operands = [each if each.shape == self.shape else np.broadcast_to(each, self.shape) for each in operands]
         all_fp16 = all(each.dtype == np.float16 for each in (*operands, out))
-        if context.kernels and all_fp16 and self._run_compiled(operands, out, context.kernels):
-            pass
-        elif engine.window:
-            self._pool(operands[0], engine.window, out, precision)
-        elif engine.kind == "reduce":
-            self._reduce(operands, out, precision)
+        kernels = context.kernels if all_fp16 and self._exact_formula.fits_float32 else None
+        if engine.window:
+            self._pool(operands[0], engine.window, out, precision, kernels)
+        elif engine.kind == PlanarKind.REDUCE:
+            self._reduce(operands, out, precision, kernels)
+        elif kernels:
+            kernels.combine(self._exact_formula, operands, out)
         else:
             for tile in strided.tiles(self.shape, TILE):
-                out[tile] = precision.store(self._values([each[tile] for each in operands], precision), self.dtype)
+                out[tile] = precision.store(self._elements(operands, tile, precision), self.dtype)
         if context.probe:
             context.probe.note("pe", np.isinf(out), "the result is beyond fp16's 65504, or the reciprocal of 0")
+        return False
 
-    def _factors(self, precision: Precision) -> tuple[float, float]:
-        """What the two operands are multiplied by."""
+    @cached_property
+    def _exact_formula(self) -> Formula:
+        return formula.of(self.engine, EXACT)
+
+    def _elements(self, operands: list[Array], tile: tuple[slice, ...], precision: Precision) -> Array:
+        numbers = [precision.widen(each[tile]) for each in operands]
+        return formula.of(self.engine, precision).apply(numbers, precision.round_11_bits)
+
+    def _reduce(self, operands: list[Array], out: Array, precision: Precision, kernels: ModuleType | None) -> None:
+        engine, rounded = self.engine, precision.round_11_bits
+        gather = _GATHER.get(engine.gather, np.add)
+        if engine.is_sum and precision is EXACT:
+            parts = [self._unit_sums([x[..., span] for x in operands], unit, kernels) for span, unit in self.regions]
+        elif kernels:
+            parts = [kernels.extremes(self._exact_formula, operands, maximum=engine.gather == Gather.MAX)]
+        else:
+            whole_row = 1, self.shape[COLUMN]
+            parts = [self._by_block(operands, whole_row, lambda x: gather.reduce(x, -1, keepdims=True), precision)]
+        totals = sum(gather.reduce(part, axis=(DEPTH, ROW, COLUMN), dtype=np.float64) for part in parts)
+        z = rounded(totals * precision.number(engine.final_scale))
+        if engine.epsilon:
+            z = rounded(z + precision.number(engine.epsilon))
+        out[:, 0, :, 0, 0] = precision.store(precision.finish(engine.finish, z), self.dtype)
+
+    def _unit_sums(self, operands: list[Array], unit: Unit, kernels: ModuleType | None) -> Array:
+        if kernels:
+            return np.asarray(kernels.unit_sums(self._exact_formula, operands, unit), np.float64)
+        return self._by_block(operands, (len(unit), len(unit[0])), lambda x: reduction.unit_sums(x, unit), EXACT)
+
+    def _by_block(
+        self, operands: list[Array], block: tuple[int, int], gather: Callable[[Array], Array], precision: Precision
+    ) -> Array:
+        """One value for each block of rows and columns. `gather` gets the elements of whole rows of blocks."""
+        (*outer, rows, columns), (height, width) = operands[0].shape, block
+        results = np.empty((*outer, -(-rows // height), -(-columns // width)))
+        for *planes, bands in strided.tiles(results.shape[:-1], max(TILE // (height * columns), 1)):
+            tile = (*planes, slice(bands.start * height, bands.stop * height))
+            results[*planes, bands] = gather(self._elements(operands, tile, precision))
+        return results
+
+    def _pool(self, x: Array, window: Window, out: Array, precision: Precision, kernels: ModuleType | None) -> None:
+        """A pool's rounding is unmeasured, so it is formed exactly and stored once. The final scale has no effect."""
         engine = self.engine
-        first = precision.number(engine.pre_scale)
-        return -first if engine.negate else first, -1.0 if engine.second == "negated_src2" else 1.0
-
-    def _values(self, operands: list[Array], precision: Precision) -> Array:
-        engine, (first, second) = self.engine, self._factors(precision)
-        a, *others = map(precision.widen, operands)
-        b = others[0] * second if others else np.asarray(precision.number(engine.bias))
-        values = _COMBINE[engine.op](a * first, b) * precision.number(engine.scale)
-        values = values * others[1] if engine.kind == "gain_offset" else values
-        values = np.abs(values) if engine.absolute else values
-        return np.maximum(values, 0) if engine.relu else values
-
-    def _reduce(self, operands: list[Array], out: Array, precision: Precision) -> None:
-        engine = self.engine
-        gather = {"sum": np.add, "max": np.maximum, "min": np.minimum}[engine.gather]
-        totals = np.full(
-            (self.shape[GROUP], self.shape[CHANNEL]),
-            {"sum": 0, "max": -np.inf, "min": np.inf}[engine.gather],
-            np.float64,
-        )
-        for tile in strided.tiles(self.shape[:-1], max(TILE // self.shape[-1], 1)):
-            values = self._values([each[tile] for each in operands], precision)
-            rows = precision.sum_rows(values) if engine.gather == "sum" else gather.reduce(values, axis=-1)
-            at = tile[GROUP], tile[CHANNEL]
-            totals[at] = gather(totals[at], gather.reduce(rows, axis=(DEPTH, -1)))
-        totals = totals * engine.final_scale + precision.number(engine.epsilon)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            if engine.finish == "reciprocal":
-                totals = 1 / (totals + 0.0)
-            elif engine.finish == "rsqrt":  # 0 for a negative number, as the table gives on the device
-                totals = np.where(totals < 0, 0.0, 1 / np.sqrt(totals + 0.0))
-        out[:, 0, :, 0, 0] = precision.store(totals, self.dtype)
-
-    def _pool(self, x: Array, window: Window, out: Array, precision: Precision) -> None:
-        engine = self.engine
-        x = x if x.dtype.kind == "f" else x.astype(np.float16)
-        windows = strided.windows(x, window, window.size, 0.0 if engine.gather == "avg" else fill_value(window.fill))
-        factor = prod(map(precision.number, (engine.pre_scale, engine.scale, engine.final_scale)))
-        divisor = np.ones(window.positions)
-        if engine.gather == "avg":
-            divisor = strided.windows(np.ones(x.shape[-2:]), window, window.size, 0.0).sum(axis=(-2, -1))
-        gather = {"max": np.maximum, "min": np.minimum}.get(engine.gather, np.add)
-        for tile in strided.tiles(out.shape, max(TILE // prod(window.size), 1)):
-            values = gather.reduce(precision.widen(windows[tile]), axis=(-2, -1)) * factor / divisor[tile[-2:]]
-            out[tile] = precision.store(np.maximum(values, 0) if engine.relu else values, self.dtype)
-
-    def _run_compiled(self, operands: list[Array], out: Array, kernels: ModuleType) -> bool:
-        """False where no kernel covers the task."""
-        engine, window = self.engine, self.engine.window
-        if window:
-            is_plain = (engine.pre_scale, engine.scale, engine.final_scale, engine.relu) == (1, 1, 1, False)
-            if not is_plain or (engine.gather, window.fill) not in (("max", "negative"), ("min", "positive")):
-                return False
+        factor = precision.number(engine.pre_scale) * precision.number(engine.scale)
+        if kernels and (engine.gather, window.fill) in _PADDING_NEVER_WINS and factor == 1 and not engine.relu:
             geometry = {"size": window.size, "stride": window.stride, "padding": window.padding}
             for planes in np.ndindex(self.shape[:CHANNEL]):
-                kernels.pool_extreme(operands[0][planes], out[planes], **geometry, maximum=engine.gather == "max")
-            return True
-        if engine.kind != "elementwise" or engine.op == "sum_sqr" or engine.absolute:
-            return False
-        first, second = self._factors(EXACT)
-        if engine.second == "bias":
-            operands, second = [operands[0], np.broadcast_to(np.float16(1), self.shape)], EXACT.number(engine.bias)
-        factors = {"a_factor": first, "b_factor": second, "scale": EXACT.number(engine.scale)}
-        for depth in range(self.shape[DEPTH]):
-            kernels.combine(engine.op, *(each[:, depth] for each in (*operands, out)), **factors, relu=engine.relu)
-        return True
+                kernels.pool_extreme(x[planes], out[planes], **geometry, maximum=engine.gather == Gather.MAX)
+            return
+        x = x if x.dtype.kind == "f" else x.astype(np.float16)
+        fill = 0.0 if engine.gather == Gather.AVG else fill_value(window.fill)
+        windows, divisors = strided.windows(x, window, window.size, fill), self._divisors(window)
+        gather, bounds = _GATHER.get(engine.gather, np.add), formula.of(engine, precision)
+        for tile in strided.tiles(out.shape, max(TILE // prod(window.size), 1)):
+            values = gather.reduce(precision.widen(windows[tile]), axis=(-2, -1)) * factor / divisors[tile[-2:]]
+            out[tile] = precision.store(np.clip(values, bounds.low, bounds.high), self.dtype)
+
+    def _divisors(self, window: Window) -> Array:
+        """What the value of each window is divided by."""
+        if self.engine.gather == Gather.AVG:
+            inside = strided.windows(np.ones(self.shape[ROW:]), window, window.size, 0.0)
+            return np.asarray(inside.sum(axis=(-2, -1)))
+        return np.full(window.positions, prod(window.size) if self.engine.gather == Gather.PADDED_AVG else 1)

@@ -1,5 +1,6 @@
-"""The two arithmetics that the engines can run in: the M1's, and float64 without any rounding."""
+"""The two arithmetics that the engines can run in: the chip's, and float64 without any rounding."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from anetools import fp16
 from anetools.arrays import Array
-from anetools.emulator import arithmetic, mac
+from anetools.emulator import arithmetic, mac, reduction
+from anetools.isa.modes import Finish
 
 
 class Precision(NamedTuple):
@@ -16,10 +18,12 @@ class Precision(NamedTuple):
     round_11_bits: Callable[[Array], Array]
     store: Callable[[Array, str], Array]
     accumulate: Callable[[Array, Array, Array], tuple[Array, Array]]
-    sum_rows: Callable[[Array], Array]
+    accumulate_integers: Callable[[Array, Array, Array], tuple[Array, Array]]
+    finish: Callable[[Finish, Array], Array]
 
     def number(self, constant: float) -> float:
-        return constant if constant - constant == 0 else float(np.copysign(self.infinity, constant))
+        """A register's constant as the datapath reads it."""
+        return constant if math.isfinite(constant) else math.copysign(self.infinity, constant)
 
 
 def _widen(elements: Array) -> Array:
@@ -33,19 +37,28 @@ def _store(values: Array, dtype: str) -> Array:
     return values + 0.0 if dtype == "float16" else arithmetic.store(np.nan_to_num(values), dtype)
 
 
-def exact_sums(inputs: Array, weights: Array, bias: Array) -> tuple[Array, Array]:
-    """`mac.accumulate` without a grid or a limit, which is also how integers are summed."""
-    sums = weights @ inputs + bias[..., None]
+def _accumulate(inputs: Array, weights: Array, bias: Array) -> tuple[Array, Array]:
+    """`mac.accumulate` without a grid or a limit."""
+    sums = mac.matmul(weights, inputs) + bias[..., None]
     return sums, np.zeros(sums.shape, bool)
 
 
 EXACT = Precision(
-    fp16.INFINITY,
-    fp16.widen,
-    arithmetic.round_11_bits,
-    arithmetic.store,
-    mac.accumulate,
-    arithmetic.sum_rows,
+    infinity=fp16.INFINITY,
+    widen=fp16.widen,
+    round_11_bits=arithmetic.round_11_bits,
+    store=arithmetic.store,
+    accumulate=mac.accumulate,
+    accumulate_integers=mac.accumulate_integers,
+    finish=reduction.finish,
 )
-IDEAL = Precision(np.inf, _widen, lambda values: values, _store, exact_sums, lambda values: values.sum(axis=-1))
+IDEAL = Precision(
+    infinity=np.inf,
+    widen=_widen,
+    round_11_bits=lambda values: values,
+    store=_store,
+    accumulate=_accumulate,
+    accumulate_integers=_accumulate,
+    finish=reduction.true_finish,
+)
 BY_NAME = {"exact": EXACT, "ideal": IDEAL}

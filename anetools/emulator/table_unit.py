@@ -1,12 +1,15 @@
 """The activation table unit."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from anetools.arrays import Array
 from anetools.coefficients.table import HALVES, Table
 from anetools.emulator.precision import Precision
 
-_ANCHORS = {"centred": 16, "up_to_zero": 32}  # the entry that zero falls on; otherwise the first
+_ANCHORS = {"from_zero": 0, "centred": 16, "up_to_zero": 32}  # the entry that zero falls on
 _LAST = 32
 
 
@@ -26,41 +29,58 @@ def clamped(table: Table, x: Array, precision: Precision) -> Array:
     return np.asarray((a >= bounds["x_high"]) | (a <= bounds["x_low"]))
 
 
-def _split(mode: str | None, a: Array, scale: int) -> tuple[Array, Array | int, Array | int]:
-    """The distance from the anchor in entries, the result's exponent, and what is added to it."""
+class _Place(NamedTuple):
+    """Where inputs fall among the entries."""
+
+    anchor: Array | int  # the entry from which the walk starts
+    distance: Array  # from the anchor, in entries
+    exponent: Array | int = 0  # of the power of two that multiplies the result
+    addend: Array | None = None
+
+
+def _place(table: Table, a: Array) -> _Place:
+    mode, scale = table.index_mode, table.index_scale
+    if mode in _ANCHORS:
+        return _Place(_ANCHORS[mode], np.ldexp(a, max(scale, -200)))
     if mode == "exp2":
         whole = np.floor(a)
-        return np.ldexp(a - whole, scale), np.clip(whole, -999, 999).astype(np.int32), 0
-    if mode not in ("sqrt", "rsqrt", "reciprocal", "log2"):
-        return np.ldexp(a, max(scale, -200)), 0, 0
+        anchor = np.where((a < 0) & (a != whole), _LAST, 0)  # a negative input walks down from the last entry
+        return _Place(anchor, np.ldexp(a - whole, scale) - anchor, np.clip(whole, -999, 999).astype(np.int32))
     mantissa, exponent = np.frexp(a)
     if mode in ("sqrt", "rsqrt"):
-        return np.ldexp(mantissa, scale + exponent % 2), exponent // 2 * (1 if mode == "sqrt" else -1), 0
+        halved = exponent // 2
+        return _Place(0, np.ldexp(mantissa, scale + exponent % 2), halved if mode == "sqrt" else -halved)
     distance = np.ldexp(mantissa, scale) - _LAST
-    return (distance, -exponent, 0) if mode == "reciprocal" else (distance, 0, exponent)
+    return _Place(0, distance, -exponent) if mode == "reciprocal" else _Place(0, distance, addend=exponent)
+
+
+def _interpolate(entries: Array, place: _Place, rounded: Callable[[Array], Array]) -> Array:
+    """Walk outward from the anchor, so that a tiny distance keeps all its bits."""
+    reach = np.fmin(np.abs(place.distance), _LAST + 1)
+    steps, direction = reach.astype(np.intp), np.where(place.distance < 0, -1, 1)
+    nearer = place.anchor + direction * steps
+    near, far = entries.take(nearer, mode="clip"), entries.take(nearer + direction, mode="clip")
+    y = near + rounded((reach - steps) * rounded(far - near))
+    return np.asarray(np.ldexp(y, place.exponent) if place.addend is None else rounded(y) + place.addend)
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def evaluate(table: Table, x: Array, precision: Precision) -> Array:
     """The table at each number, ahead of the rounding that stores it."""
-    (word, entries), mode, a = _numbers(table, precision), table.index_mode, _argument(table, x)
-    rounded = precision.round_11_bits
+    word, entries = _numbers(table, precision)
+    mode, a, rounded = table.index_mode, _argument(table, x), precision.round_11_bits
     if mode in ("fraction", "integer_part"):
         y = a - np.floor(a) if mode == "fraction" else np.floor(a)
     else:
-        anchor = _ANCHORS.get(mode or "", 0)
-        distance, exponent, addend = _split(mode, a, table.index_scale)
-        # Walk outward from the anchor, so that a tiny distance keeps all its bits.
-        reach = np.minimum(np.abs(np.nan_to_num(distance)), _LAST + 1)
-        steps, direction = np.floor(reach), np.sign(np.nan_to_num(distance))
-        near = entries.take((anchor + direction * steps).astype(np.intp), mode="clip")
-        far = entries.take((anchor + direction * (steps + 1)).astype(np.intp), mode="clip")
-        y = np.ldexp(near + rounded((reach - steps) * rounded(far - near)), exponent) + addend
-        if mode in ("from_zero", "centred", "up_to_zero"):
-            right, left = (distance > 0) & (distance >= _LAST - anchor), (distance < 0) & (distance <= -anchor)
-            y = np.where(right, rounded(word["right_slope"] * a) + word["right_intercept"], y)
-            y = np.where(left, rounded(word["left_slope"] * a) + word["left_intercept"], y)
-    y = np.where(a >= word["x_high"], word["y_high"], np.where(a <= word["x_low"], word["y_low"], y))
+        place = _place(table, a)
+        y = _interpolate(entries, place, rounded)
+        if mode in _ANCHORS:  # only these modes can leave the entries, for the outer lines
+            right = (place.distance > 0) & (place.distance >= _LAST - place.anchor)
+            left = (place.distance < 0) & (place.distance <= -place.anchor)
+            y[right] = rounded(word["right_slope"] * a[right]) + word["right_intercept"]
+            y[left] = rounded(word["left_slope"] * a[left]) + word["left_intercept"]
+    y[a <= word["x_low"]] = word["y_low"]
+    y[a >= word["x_high"]] = word["y_high"]
     if table.symmetry == "none":
         return y
     return np.where(x < 0, -y if table.symmetry == "odd" else 0.0, y)

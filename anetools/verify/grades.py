@@ -18,6 +18,7 @@ class Grade(IntEnum):
     EXACT = 0  # every rule matches published device results
     APPROXIMATE = 1  # the function is known, but its rounding is unmeasured
     INFERRED = 2  # the function itself is a reading of the evidence
+    GUESSED = 3  # bits without a rule were taken to be idle, at the user's request
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -28,7 +29,7 @@ class Rule(NamedTuple):
     what: str
 
 
-EXACT, APPROXIMATE, INFERRED = Grade
+EXACT, APPROXIMATE, INFERRED, GUESSED = Grade
 RULES = {
     "mac": Rule(EXACT, "Sums of fp16 products: convolution, linear, matmul"),
     "window": Rule(EXACT, "Windows with zero padding"),
@@ -163,7 +164,7 @@ def _neural(chip: Generation, operation: Operation, engine: Neural, coefficients
     )
     if engine.kernel and layout:
         is_runtime = layout.weights and coefficients.weights is None and engine.kernel.space >= SCRATCH_BAR
-        yield from _layout(layout, coefficients, operation.shape[GROUP], chip.traits.linked)
+        yield from _layout(layout, coefficients, operation.shape[GROUP], chip.traits.linked_tasks)
         yield from _when(
             integer_weights=layout.weights == "int8" and operation.sources[0].view.dtype != "float16",
             kernel_reuse=engine.kernel.reuse,

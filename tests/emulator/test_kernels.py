@@ -1,4 +1,4 @@
-"""The compiled kernels give the bits of the NumPy definitions, for every kind of value and layout."""
+"""The NE's compiled kernels give the bits of the NumPy definitions, for every kind of value and layout."""
 
 import os
 import subprocess
@@ -8,61 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 
-from anetools.emulator import mac
-from anetools.emulator.arithmetic import round_11_bits, store
-from anetools.emulator.kernels import Convolution, combine, look_up, pool_extreme
-from anetools.fp16 import every_fp16, widen
+from anetools.emulator import mac, winograd
+from anetools.emulator.arithmetic import store
+from anetools.emulator.kernels import Convolution, Winograd, look_up
+from anetools.fp16 import widen
 from support.common import ROOT
-
-LAYOUTS = ("dense", "padded", "transposed", "alternate", "sparse")
-UNTOUCHED = 0x7E55  # a NaN, which arithmetic never produces
-
-
-def allocate(shape, layout):
-    """A tensor in a layout, and the words of the memory around and under it."""
-    step = {"alternate": 2, "sparse": 3}.get(layout, 1)
-    *outer, width = shape[::-1] if layout == "transposed" else shape
-    pitch = width if layout == "dense" else -(-width * step // 32) * 32
-    memory = np.full((*outer, pitch), UNTOUCHED, np.uint16)
-    tensor = memory.view(np.float16)[..., : width * step : step]
-    return tensor.T if layout == "transposed" else tensor, memory
-
-
-def lay_out(values, layout):
-    tensor, _ = allocate(values.shape, layout)
-    tensor[...] = values
-    tensor.flags.writeable = False
-    return tensor
-
-
-def assert_written(out, memory, expected):
-    np.testing.assert_array_equal(out.view(np.uint16), expected.view(np.uint16))
-    out.view(np.uint16)[...] = UNTOUCHED
-    assert (memory == UNTOUCHED).all()
-
-
-def any_words(rng, shape):
-    """Words of every class, with more zeros, infinities and NaNs than chance would give."""
-    special = rng.choice([0, 0x8000, 1, 0x83FF, 0x7BFF, 0x7C00, 0xFC00, 0x7C01, 0xFE00], shape)
-    words = np.where(rng.random(shape) < 0.1, special, rng.integers(0, 1 << 16, shape))
-    return words.astype(np.uint16).view(np.float16)
-
-
-def spread(rng, shape, low, high, bits=11):
-    """Numbers of either sign with so many significant bits, and exponents from low to high."""
-    significands = rng.integers(1 << bits - 1, 1 << bits, shape) / (1 << bits - 1)
-    signs = rng.choice([-1, 1], shape)
-    return (signs * significands * 2.0 ** rng.integers(low, high + 1, shape)).astype(np.float16)
-
-
-def windows(numbers, size, stride, padding, out_size, outside):
-    """[..., Ho, Wo, Kh, Kw] from [..., H, W]."""
-    edges = [(p, o * s + k) for p, o, s, k in zip(padding, out_size, stride, size, strict=True)]
-    padded = np.pad(numbers, [(0, 0)] * (numbers.ndim - 2) + edges, constant_values=outside)
-    every = sliding_window_view(padded, size, axis=(-2, -1))[..., :: stride[0], :: stride[1], :, :]
-    return every[..., : out_size[0], : out_size[1], :, :]
+from support.operands import LAYOUTS, allocate, any_words, assert_written, lay_out, spread, windows
 
 
 @dataclass
@@ -160,12 +112,12 @@ def test_large_sums_cancel_exactly(layer, peak):
 
 @each_layer
 @pytest.mark.parametrize("bias", [0, -2000])
-def test_sums_that_only_just_overflow(layer, bias):
+def test_sums_that_only_just_overflow_unless_the_bias_starts_them_lower(layer, bias):
     x_shape, weights_shape = layer.shapes
     x, weights = np.ones(x_shape, np.float16), np.ones(weights_shape, np.float16)
     x *= 33000 / np.prod(weights_shape[2:])
     assert 2**31 < steps(layer, x, weights)[0].sum(axis=2).max() < 1.01 * 2**31
-    assert layer.check(x, weights, bias)[1].any()
+    assert layer.check(x, weights, bias)[1].any() == (bias == 0)
 
 
 @each_layer
@@ -222,64 +174,26 @@ def test_broadcast_input(layer, axis):
     layer.check(np.broadcast_to(x.take([0], axis), x.shape), weights, layouts=(None, "padded"))
 
 
-OPERATIONS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-
-
-def check_combine(operation, a, b, factors, relu=False, layout="dense"):
-    a_factor, b_factor, scale = factors
-    exact = OPERATIONS[operation](widen(a) * a_factor, widen(b) * b_factor) * scale
-    out, memory = allocate(a.shape, layout)
-    combine(operation, a, b, out, a_factor=a_factor, b_factor=b_factor, scale=scale, relu=relu)
-    assert_written(out, memory, store(np.maximum(exact, 0) if relu else exact))
-    return exact
-
-
-@pytest.mark.parametrize("operation", OPERATIONS)
-@pytest.mark.parametrize("factors", [(1, 1, 1), (1, -1, 1), (-1, 1, -1), (0.5, 4, 0.25), (0.3, -1.7, 1e-3)])
-def test_combine_every_word(operation, factors):
-    a = np.broadcast_to(every_fp16(), (1, 2, 4, 1 << 16))
-    b = any_words(np.random.default_rng(7), a.shape)
-    exact = check_combine(operation, a, b, factors)
-    assert ((exact != 0) & (abs(exact) < 2.0**-14)).any()
-    if operation in ("add", "mul") and factors[0] != 0.3:
-        assert (round_11_bits(exact) != round_11_bits(np.nextafter(exact, 0))).any(), "no tie"
-
-
-def test_add_just_short_of_a_tie():
-    b, a = np.meshgrid(every_fp16(), np.float16([1, -1, 1025, 2047, 32768]))
-    exact = check_combine("add", a[None, None], b[None, None], (1, 1, 1))
-    assert (exact.astype(np.float32) != exact).any(), "float32 holds every sum"
-
-
 @pytest.mark.parametrize("seed", range(60))
-def test_elementwise_layouts(seed):
+def test_winograds_form(seed):
     rng = np.random.default_rng(seed)
-    shape = tuple(rng.permutation([rng.choice([1, 2]), rng.choice([1, 3]), *rng.choice([1, 7, 64, 150], 2)]))
-    a = lay_out(any_words(rng, shape), rng.choice(LAYOUTS))
-    b = lay_out(any_words(rng, tuple(np.where(rng.random(4) < 0.3, 1, shape))), rng.choice(LAYOUTS))
-    b = np.broadcast_to(b, shape)
-    check_combine(rng.choice(list(OPERATIONS)), a, b, (1, -1, 1 + seed % 2), seed % 3 == 0, rng.choice(LAYOUTS))
+    groups, outputs, channels, taps, down = rng.integers(1, [3, 14, 40, 4, 3]).tolist()
+    image, out_size = (tuple(rng.integers(1, [6, 40]).tolist()) for _ in range(2))
+    padding = tuple(rng.integers(0, 3, 2).tolist())
+    shapes = (groups, channels, *image), (groups, outputs, channels, taps, 3)
+    x, weights = (spread(rng, shape, -16, rng.integers(-6, 9)) for shape in shapes)
+    x = any_words(rng, x.shape) if seed % 10 == 0 else x
+    bias, scale = rng.normal(size=(2, groups, outputs))
+    bias *= rng.choice([1, 30000])
 
-    table = rng.permutation(1 << 16).astype(np.uint16)
-    for x in (a, b):
-        out, memory = allocate(shape, rng.choice(LAYOUTS))
-        look_up(table, x, out)
-        assert_written(out, memory, table[x.view(np.uint16)])
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_pool_extreme(seed):
-    rng = np.random.default_rng(seed)
-    image, size, stride = rng.integers(1, [12, 200]), rng.integers(1, 6, 2), rng.integers(1, 4, 2)
-    padding, maximum = rng.integers(0, size), seed % 2 == 0
-    out_size = (image + padding - 1) // stride + 1
-    size, stride, padding = (tuple(pair.tolist()) for pair in (size, stride, padding))
-    x = any_words(rng, (3, *image))
-    x.flat[0] = -np.nan
-    every = windows(widen(x), size, stride, padding, out_size, -np.inf if maximum else np.inf)
-    out, memory = allocate((3, *out_size), rng.choice(LAYOUTS))
-    pool_extreme(lay_out(x, rng.choice(LAYOUTS)), out, size=size, stride=stride, padding=padding, maximum=maximum)
-    assert_written(out, memory, store((np.max if maximum else np.min)(every, axis=(-2, -1))))
+    taken = windows(widen(x), (taps, 4), (down, 2), padding, (out_size[0], -(-out_size[1] // 2)), 0)
+    z, overflowed = (each[..., : out_size[1]] for each in winograd.accumulate(np.moveaxis(taken, 1, 3), weights, bias))
+    relu = seed % 3 == 0
+    out, memory = allocate((groups, outputs, *out_size), rng.choice(LAYOUTS))
+    convolution = Winograd(weights, bias, scale, stride=(down, 1), padding=padding, relu=relu)
+    indices = convolution(lay_out(x, rng.choice(LAYOUTS)), out)
+    assert_written(out, memory, store(np.maximum(z * scale[..., None, None], 0 if relu else -np.inf)))
+    np.testing.assert_array_equal(indices, np.flatnonzero(overflowed))
 
 
 def test_shapes_that_do_not_fit_are_refused():
@@ -319,5 +233,7 @@ def test_after_a_fork():
 
 
 def test_a_cpu_without_vector_extensions():
-    code = "test_combine_every_word('mul', (1, 1, 1)); test_ties_go_away_from_zero(LAYERS['stem'])"
+    planar = ROOT / "tests" / "emulator" / "test_planar_kernels.py"
+    code = f"runpy.run_path({str(planar)!r})['test_every_word']('mul', (1, 1, 1))\n"
+    code += "test_ties_go_away_from_zero(LAYERS['stem'])"
     run_python(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")

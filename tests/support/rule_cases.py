@@ -155,8 +155,10 @@ CASES = [
     ("pool", pooled(POOL | {"pool_mode": "max", "padding_mode": "negative"}, np.max, **LOWEST)),
     ("pool", pooled(POOL | {"pool_mode": "min", "padding_mode": "positive"}, np.min, constant_values=np.inf)),
     ("pool", pooled(POOL | {"pool_mode": "min"}, np.min)),
-    ("pool", pooled(POOL | {"padding_mode": "replicate"}, np.sum, mode="edge")),
-    ("pool", pooled(POOL | {"pool_mode": "avg"}, np.nanmean, constant_values=np.nan)),
+    ("pool", pooled(POOL | {"pool_mode": 1, "padding_mode": "replicate"}, np.mean, mode="edge")),
+    ("pool", pooled(POOL | {"pool_mode": 1}, np.mean)),
+    ("pool", pooled(POOL | {"pool_mode": 1, "pre_scale.pre_scale": 9}, np.sum)),
+    ("pool", pooled(POOL | {"pool_mode": 0}, np.nanmean, constant_values=np.nan)),
     (
         "minimum-reduction",
         task(REDUCE | {"pool_mode": "min", "out_dim.width": 6, "out_dim.height": 6}, x.min((2, 3), keepdims=True)),

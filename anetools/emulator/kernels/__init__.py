@@ -1,4 +1,4 @@
-"""Compiled kernels, bit-identical to the NumPy definitions in `arithmetic` and `mac`.
+"""Compiled kernels, bit-identical to the NumPy definitions in `mac`, `winograd`, `formula` and `reduction`.
 
 Tensors are float16 views with any non-negative strides. An output never overlaps an input.
 """
@@ -6,5 +6,7 @@ Tensors are float16 views with any non-negative strides. An output never overlap
 from anetools.emulator.kernels.convolution import Convolution
 from anetools.emulator.kernels.elementwise import combine, look_up
 from anetools.emulator.kernels.pooling import pool_extreme
+from anetools.emulator.kernels.reduction import extremes, unit_sums
+from anetools.emulator.kernels.winograd import Winograd
 
-__all__ = ["Convolution", "combine", "look_up", "pool_extreme"]
+__all__ = ["Convolution", "Winograd", "combine", "extremes", "look_up", "pool_extreme", "unit_sums"]

@@ -26,7 +26,7 @@ from anetools.emulator.kernels.vectors import (
     view,
     where,
 )
-from anetools.emulator.mac import DROP_BELOW, GRID
+from anetools.emulator.mac import DROP_BELOW, GRID, RANGE
 
 TILE = 4
 """How many outputs `add_small` serves at once."""
@@ -37,7 +37,6 @@ INPUT, THRESHOLD = 0, 1
 SMALL = 0.99 * 2.0**22
 IN_RANGE = 0.99 * 2.0**31
 
-_RANGE = 2.0**31
 _ANCHOR = np.float32(1.5 * 2**23)  # within 2**22 of it, the float32 numbers are the integers
 _SMALLEST_NORMAL = 2.0**-14
 _EXPONENT_FIELD = 0xFF << 23
@@ -118,7 +117,7 @@ def add_in_range(totals: Array, output: int, panel: Array, terms: range, weights
 @inline
 def saturate(sums: Vector) -> Vector:
     """Make the sums that have left the range infinite, which no later term can undo."""
-    return where(sums >= _RANGE, np.inf, where(sums < -_RANGE, -np.inf, sums))
+    return where(sums >= RANGE, np.inf, where(sums < -RANGE, -np.inf, sums))
 
 
 @inline

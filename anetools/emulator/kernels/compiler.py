@@ -77,5 +77,5 @@ def kernel(*argument_types: Any) -> Callable[[Function], Function]:
 @cache
 def _source_checksum() -> int:
     here = Path(__file__).parent
-    files = [*sorted(here.glob("*.py")), *here.parent.glob("arithmetic.py"), *here.parent.glob("mac.py")]
+    files = [*sorted(here.glob("*.py")), here.parent / "mac.py", here.parents[1] / "fp16.py"]
     return zlib.crc32(b"".join(file.read_bytes() for file in files))

@@ -9,11 +9,9 @@ from anetools.emulator.arithmetic import round_half_away
 from anetools.emulator.kernels import dots, panels
 from anetools.emulator.mac import GRID
 
-_LARGEST_BIAS = 2.0**17  # overflows any accumulator, just as a larger one would
-
 
 class Convolution:
-    """Weights [G, O, U, Kh, Kw] with a bias and a scale [G, O], copied for any number of runs.
+    """Weights [G, O, U, Kh, Kw] with a bias and a scale [G, O], for any number of runs.
 
     The padding is (top, left); the size of the output implies the other two sides.
     """
@@ -29,8 +27,8 @@ class Convolution:
         relu: bool,
     ) -> None:
         groups, outputs, self._channels, height, width = weights.shape
-        self._words = np.array(weights.view(np.uint16), order="C").reshape(groups, outputs, -1)
-        self._bias = round_half_away(np.array(bias, np.float64, order="C").clip(-_LARGEST_BIAS, _LARGEST_BIAS) * GRID)
+        self._words = weights.view(np.uint16).reshape(groups, outputs, -1)
+        self._bias = round_half_away(np.array(bias, np.float64, order="C") * GRID)
         self._scale = np.array(scale, np.float64, order="C")
         self._floor = 0.0 if relu else -np.inf
         self._geometry = (height, width), stride, padding
@@ -41,6 +39,10 @@ class Convolution:
     def _packed(self) -> tuple[Array, Array]:
         return panels.pack(self._words)
 
+    @cached_property
+    def _dense_words(self) -> Array:
+        return np.ascontiguousarray(self._words)
+
     def __call__(self, x: Array, out: Array) -> Array:
         """Fill out [G, O, Ho, Wo] from x [G, U, H, W], and give the flat indices that overflowed."""
         if x.shape[:2] != (len(self._words), self._channels) or out.shape[:2] != self._bias.shape:
@@ -48,6 +50,6 @@ class Convolution:
         x, out = x.view(np.uint16), out.view(np.uint16)
         settings = self._bias, self._scale, self._floor, self._geometry
         few = out.shape[2] * out.shape[3] <= dots.MOST_POSITIONS
-        if few and dots.try_convolve(x, out, self._words, *settings):
+        if few and dots.try_convolve(x, out, self._dense_words, *settings):
             return np.empty(0, np.int64)
         return panels.convolve(x, out, self._packed, *settings)

@@ -83,7 +83,7 @@ def _dot(window: Array, words: Array) -> tuple[float, float]:
         QUEUE,
         source(4),
         target(4),
-        dense("uint16", 3),
+        source(3).copy(layout="C"),
         dense("float64", 2),
         dense("float64", 2),
         numba.float64,

@@ -1,90 +1,45 @@
 """Kernels that compute each element from the elements at the same index."""
 
-import numba
 import numpy as np
 
 from anetools.arrays import Array
-from anetools.emulator.kernels.compiler import LANES, PAIR, inline, kernel, source, target
-from anetools.emulator.kernels.memory import lanes_between, read, write
-from anetools.emulator.kernels.rounding import store_float32, store_float64, widen
+from anetools.emulator.formula import Formula
+from anetools.emulator.kernels import rows
+from anetools.emulator.kernels.compiler import LANES, PAIR, dense, kernel, source, target
+from anetools.emulator.kernels.memory import lanes_between, load, write
+from anetools.emulator.kernels.rounding import store_float32
+from anetools.emulator.kernels.rows import PIECE, form
 from anetools.emulator.kernels.threads import QUEUE, batches, claim, share
 from anetools.emulator.kernels.tiling import arrange, locate
-from anetools.emulator.kernels.vectors import Vector, convert, larger, smaller, splat
-
-_OPERATIONS = ("add", "mul", "max", "min")
-_ADD, _MUL, _MAX, _MIN = range(4)
 
 
-def combine(
-    operation: str,
-    a: Array,
-    b: Array,
-    out: Array,
-    *,
-    a_factor: float,
-    b_factor: float,
-    scale: float,
-    relu: bool,
-) -> None:
-    """out = store(operation(a * a_factor, b * b_factor) * scale), with max(., 0) if `relu`."""
-    tensors, tile, jobs = arrange(out, a, b)
-    formula = (
-        _OPERATIONS.index(operation),
-        float(a_factor),
-        float(b_factor),
-        float(scale),
-        0.0 if relu else -np.inf,
-    )
+def combine(formula: Formula, operands: list[Array], out: Array) -> None:
+    """Store a formula's elements. All tensors have five axes and one shape."""
+    (out_words, *words), tile, jobs = arrange(out, *operands)
+    arguments = rows.arguments(formula, words)
     vectors = out.size / max(1, min(LANES, tile[1]))
-    share(lambda queue: _combine(queue, *tensors, tile, *formula), jobs, 8 * vectors)
+    share(lambda queue: _combine(queue, out_words, tile, *arguments, rows.scratch()), jobs, 8 * vectors)
 
 
-@inline
-def _apply(operation: int, a: Vector, b: Vector) -> Vector:
-    if operation == _ADD:
-        return a + b
-    if operation == _MUL:
-        return a * b
-    return larger(a, b) if operation == _MAX else smaller(a, b)
-
-
-@kernel(QUEUE, target(4), source(4), source(4), PAIR, numba.int64, *[numba.float64] * 4)
+@kernel(QUEUE, target(5), PAIR, *rows.OPERANDS, dense("float32", 2))
 def _combine(
-    queue: Array,
-    out: Array,
-    a: Array,
-    b: Array,
-    tile: tuple[int, int],
-    operation: int,
-    a_factor: float,
-    b_factor: float,
-    scale: float,
-    floor: float,
+    queue: Array, out: Array, tile: tuple[int, int], a: Array, b: Array, gain: Array, settings: Array, numbers: Array
 ) -> None:
-    # float32 holds any product of two fp16 numbers. It rounds a sum only if one term is too small to
-    # bring the other to a tie, so the stored result is the same.
-    float32_suffices = abs(a_factor) == abs(b_factor) == abs(scale) == 1
-    zeros = splat(np.uint16(0))
+    elements = numbers[0]  # each takes the place of its first operand
     for _ in batches(queue):
         for job in claim(queue):
-            batch, plane, rows, start, stop = locate(job, out.shape, tile)
-            for row in rows:
-                for column in range(start, stop, LANES):
-                    index, lanes = (batch, plane, row, column), lanes_between(0, stop - column)
-                    left = widen(read(a, index, a.strides[3], lanes, zeros))
-                    right = widen(read(b, index, b.strides[3], lanes, zeros))
-                    if float32_suffices:
-                        result = _apply(operation, left * a_factor, right * b_factor)
-                        words = store_float32(larger(result * scale, floor))
-                    else:
-                        wide_left, wide_right = convert(left, np.float64), convert(right, np.float64)
-                        wide_result = _apply(operation, wide_left * a_factor, wide_right * b_factor)
-                        words = store_float64(larger(wide_result * scale, floor))
-                    write(out, index, out.strides[3], lanes, words)
+            group, depth, channel, tile_rows, left, right = locate(job, out.shape, tile)
+            for row in tile_rows:
+                for start in range(left, right, PIECE):
+                    count = min(PIECE, right - start)
+                    form(elements, numbers, (a, b, gain), settings, (group, depth, channel, row, start), count)
+                    for column in range(0, count, LANES):
+                        index, lanes = (group, depth, channel, row, start + column), lanes_between(0, count - column)
+                        write(out, index, out.strides[4], lanes, store_float32(load(elements, column)))
 
 
 def look_up(table: Array, x: Array, out: Array) -> None:
-    """Set the bits of each element of `out` to the table's entry for the bits of x's."""
+    """Set the bits of each element of `out` to the table's entry for the bits of x's. Both have five axes."""
     if table.shape != (1 << 16,):
         raise ValueError(f"a table has 65536 entries, not {table.shape}")
     table = np.ascontiguousarray(table)
@@ -92,13 +47,13 @@ def look_up(table: Array, x: Array, out: Array) -> None:
     share(lambda queue: _look_up(queue, table, *tensors, tile), jobs, 0.3 * out.size)
 
 
-@kernel(QUEUE, source(1).copy(layout="C"), target(4), source(4), PAIR)
+@kernel(QUEUE, source(1).copy(layout="C"), target(5), source(5), PAIR)
 def _look_up(queue: Array, table: Array, out: Array, x: Array, tile: tuple[int, int]) -> None:
     for _ in batches(queue):
         for job in claim(queue):
-            batch, plane, rows, start, stop = locate(job, out.shape, tile)
-            for row in rows:
-                inputs, outputs = x[batch, plane, row], out[batch, plane, row]
+            group, depth, channel, tile_rows, left, right = locate(job, out.shape, tile)
+            for row in tile_rows:
+                inputs, outputs = x[group, depth, channel, row], out[group, depth, channel, row]
                 # An unsigned index spares numba the test for a negative one.
-                for column in range(np.uint64(start), np.uint64(stop)):
+                for column in range(np.uint64(left), np.uint64(right)):
                     outputs[column] = table[inputs[column]]

@@ -5,6 +5,8 @@ panel that stays in the first-level cache, and passes all its weights over it. B
 norms of a chunk's inputs and weights bound its partial sums, and that picks the way to add it.
 """
 
+from typing import NamedTuple
+
 import numba
 import numpy as np
 
@@ -50,7 +52,7 @@ def pack(words: Array) -> tuple[Array, Array]:
     return weights, norms
 
 
-@kernel(dense("float32", 1), dense("uint16", 3), dense("float32", 2), dense("float32", 3))
+@kernel(dense("float32", 1), source(3), dense("float32", 2), dense("float32", 3))
 def _pack(table: Array, words: Array, weights: Array, norms: Array) -> None:
     groups, outputs, terms = words.shape
     for group in range(groups):
@@ -67,6 +69,38 @@ def _pack(table: Array, words: Array, weights: Array, norms: Array) -> None:
                 norms[place] = max(norms[place], np.sqrt(squares))
 
 
+class Division(NamedTuple):
+    """How a convolution is cut into jobs."""
+
+    jobs: int
+    tiles: int  # of outputs, in a job's slice
+    nanoseconds: float
+
+
+def divide(shape: tuple[int, ...], terms: int) -> Division:
+    """For sums [G, O, Ho, Wo] of so many terms each."""
+    groups, outputs, height, width = shape
+    vectors = groups * -(-height * width // LANES)
+    slices = max(-(-outputs // _LONGEST_SLICE), min(-(-THREADS // vectors), outputs // _SHORTEST_SLICE))
+    tiles = -(-outputs // (slices * TILE))
+    nanoseconds = 0.7 * vectors * (outputs + _GATHER_COST) * (terms + CHUNK)
+    return Division(vectors * -(-outputs // (tiles * TILE)), tiles, nanoseconds)
+
+
+SCRATCH = (dense("float64", 1), dense("float32", 3), dense("float32", 1), dense("int64", 2))
+"""The types of what `scratch` gives."""
+
+
+def scratch(tiles: int, size: Pair) -> tuple[Array, ...]:
+    """One thread's bounds, panel, input norms and runs."""
+    return (
+        np.empty(tiles),
+        aligned((_BLOCK, 2, LANES), np.float32),
+        np.empty(_BLOCK // CHUNK, np.float32),
+        np.empty((LANES, INSIDE + size[1]), np.int64),
+    )
+
+
 def convolve(
     x: Array,
     out: Array,
@@ -77,27 +111,14 @@ def convolve(
     geometry: tuple[Pair, Pair, Pair],
 ) -> Array:
     """Fill `out`, and give the flat indices that overflowed. The geometry is size, stride and padding."""
-    groups, outputs, height, width = out.shape
-    vectors = groups * -(-height * width // LANES)
-    slices = max(-(-outputs // _LONGEST_SLICE), min(-(-THREADS // vectors), outputs // _SHORTEST_SLICE))
-    tiles = -(-outputs // (slices * TILE))
+    jobs, tiles, nanoseconds = divide(out.shape, packed[0].shape[1] // out.shape[1])
     overflowed = np.zeros(out.shape, np.bool_)  # costs no memory until it is written
 
     def work(queue: Array) -> bool:
-        scratch = (
-            aligned((tiles * TILE, LANES), np.float64),
-            np.empty(tiles),
-            aligned((_BLOCK, 2, LANES), np.float32),
-            np.empty(_BLOCK // CHUNK, np.float32),
-            np.empty((LANES, INSIDE + geometry[0][1]), np.int64),
-        )
-        return bool(_convolve(queue, x, out, overflowed, *packed, bias, scale, floor, *geometry, *scratch))
+        own = aligned((tiles * TILE, LANES), np.float64), *scratch(tiles, geometry[0])
+        return bool(_convolve(queue, x, out, overflowed, *packed, bias, scale, floor, *geometry, *own))
 
-    terms = packed[0].shape[1] // outputs
-    nanoseconds = 0.7 * vectors * (outputs + _GATHER_COST) * (terms + CHUNK)
-    if any(share(work, vectors * -(-outputs // (tiles * TILE)), nanoseconds)):
-        return np.flatnonzero(overflowed)
-    return np.empty(0, np.int64)
+    return np.flatnonzero(overflowed) if any(share(work, jobs, nanoseconds)) else np.empty(0, np.int64)
 
 
 @inline
@@ -142,14 +163,35 @@ def _add_panel(
 
 
 @inline
-def _write_results(
-    out: Array, overflowed: Array, totals: Array, runs: Array, bias: Array, scale: Array, floor: float
-) -> bool:
-    """Read totals out into out [O, Ho, Wo], and tell whether any overflowed."""
+def add_terms(
+    totals: Array,
+    x: Array,
+    runs: Array,
+    weights: Array,
+    weight_norms: Array,
+    first: int,
+    geometry: tuple[Pair, Pair, Pair],
+    room: tuple[Array, Array, Array],
+) -> None:
+    """Add all of a group's terms to the totals of its outputs from `first` on. x is [U, H, W]."""
+    (size, stride, padding), (bounds, panel, input_norms) = geometry, room
+    terms = len(x) * size[0] * size[1]
+    outputs = len(weights) // terms
+    bounds[:] = np.inf  # unknown, until the totals are looked at
+    for block in range(0, terms, _BLOCK):
+        count = min(_BLOCK, terms - block)
+        fill_panel(panel, input_norms, x, runs, block, count, size, stride, padding)
+        own_weights = weights[block * outputs + first * count :]
+        own_norms = weight_norms[block // CHUNK :, first // TILE :]
+        _add_panel(totals, bounds, panel[:count], input_norms, own_weights, own_norms)
+
+
+@inline
+def write_results(out: Array, overflowed: Array, totals: Array, runs: Array, scale: Array, floor: float) -> bool:
+    """Read saturated totals out into out [O, Ho, Wo], and tell whether any overflowed."""
     largest = splat(0.0)
     for output in range(len(totals)):
-        sums = saturate(load(totals, (output, 0)) + broadcast(bias, output))
-        save(totals, (output, 0), sums)
+        sums = load(totals, (output, 0))
         largest = larger(largest, magnitude(sums))
         words = read_out(sums, broadcast(scale, output), floor)
         for run in range(len(runs)):
@@ -168,7 +210,7 @@ def _write_results(
 @kernel(
     *(QUEUE, source(4), target(4), dense("boolean", 4), dense("float32", 2), dense("float32", 3)),
     *(dense("float64", 2), dense("float64", 2), numba.float64, PAIR, PAIR, PAIR),
-    *(dense("float64", 2), dense("float64", 1), dense("float32", 3), dense("float32", 1), dense("int64", 2)),
+    *(dense("float64", 2), *SCRATCH),
 )
 def _convolve(
     queue: Array,
@@ -190,8 +232,8 @@ def _convolve(
     all_runs: Array,
 ) -> bool:
     outputs, height, width = out.shape[1:]
-    terms = x.shape[1] * size[0] * size[1]
     vectors, slices = -(-height * width // LANES), -(-outputs // len(all_totals))
+    geometry, room = (size, stride, padding), (bounds, panel, input_norms)
     any_overflowed = False
     for _ in batches(queue):
         for job in claim(queue):
@@ -200,16 +242,9 @@ def _convolve(
             first = part * len(all_totals)
             totals = all_totals[: outputs - first]
             for output in range(len(totals)):
-                save(totals, (output, 0), splat(0.0))
-                bounds[output // TILE] = 0
+                save(totals, (output, 0), saturate(broadcast(bias, (group, first + output))))
             runs = all_runs[: find_runs(all_runs, vector * LANES, (height, width), x.shape[3], stride[1], padding[1])]
-            for block in range(0, terms, _BLOCK):
-                count = min(_BLOCK, terms - block)
-                fill_panel(panel, input_norms, x[group], runs, block, count, size, stride, padding)
-                own_weights = weights[group, block * outputs + first * count :]
-                own_norms = weight_norms[group, block // CHUNK :, first // TILE :]
-                _add_panel(totals, bounds, panel[:count], input_norms, own_weights, own_norms)
+            add_terms(totals, x[group], runs, weights[group], weight_norms[group], first, geometry, room)
             own_out, own_flags = out[group, first:], overflowed[group, first:]
-            own_bias, own_scale = bias[group, first:], scale[group, first:]
-            any_overflowed |= _write_results(own_out, own_flags, totals, runs, own_bias, own_scale, floor)
+            any_overflowed |= write_results(own_out, own_flags, totals, runs, scale[group, first:], floor)
     return any_overflowed

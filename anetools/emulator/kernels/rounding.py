@@ -11,13 +11,11 @@ from anetools.emulator.kernels.vectors import (
     larger,
     smaller,
     splat,
+    to_fp16,
     view,
     where,
 )
-from anetools.fp16 import INFINITY
-
-INFINITY_WORD = 0x7C00
-SIGN_BIT = 0x8000
+from anetools.fp16 import INFINITY, INFINITY_WORD, SIGN_BIT
 
 _SMALLEST_NORMAL_WORD = 0x0400
 _SUBNORMAL_STEP = 2.0**-24
@@ -61,8 +59,24 @@ def round_11_bits(values: Vector) -> Vector:
 
 
 @inline
-def store_float32(values: Vector) -> Vector:
-    """Numbers as fp16 words."""
+def round_float32(values: Vector) -> Vector:
+    """Round float32 numbers to fp16's precision.
+
+    float32 holds any product of two 11-bit numbers. It rounds a sum of two only if one is too small to bring
+    the other to a tie, so this gives what rounding the exact sum would.
+    """
+    return view((view(values, np.int32) + (1 << _SPARE_BITS_32 - 1)) & -(1 << _SPARE_BITS_32), np.float32)
+
+
+@inline
+def _store_natively(values: Vector) -> Vector:
+    # Setting the last bit makes IEEE's rounding send the tie of a subnormal away from zero.
+    words = to_fp16(view(view(round_float32(values), np.int32) | 1, np.float32))
+    return where((words & (SIGN_BIT - 1)) > 0, words, 0)
+
+
+@inline
+def _store_bitwise(values: Vector) -> Vector:
     bits = view(values, np.int32)
     rounded = ((bits & 0x7FFFFFFF) + (1 << _SPARE_BITS_32 - 1)) >> _SPARE_BITS_32
     normal = smaller(rounded - _EXTRA_EXPONENT, INFINITY_WORD)
@@ -71,7 +85,11 @@ def store_float32(values: Vector) -> Vector:
     return convert(where(size > 0, size | ((bits >> 16) & SIGN_BIT), size), np.uint16)
 
 
+store_float32 = _store_natively if CONVERTS_FP16 else _store_bitwise
+"""Finite numbers as fp16 words."""
+
+
 @inline
 def store_float64(values: Vector) -> Vector:
     """Numbers as fp16 words. Once rounded, all that fp16 can tell from 0 and infinity fit a float32."""
-    return store_float32(convert(round_11_bits(values), np.float32))
+    return store_float32(larger(smaller(convert(round_11_bits(values), np.float32), INFINITY), -INFINITY))

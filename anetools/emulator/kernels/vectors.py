@@ -177,6 +177,17 @@ def from_fp16(typing: Any, words: Any) -> Any:
     return VectorType(types.float32)(words), emit
 
 
+@intrinsic
+def to_fp16(typing: Any, vector: Any) -> Any:
+    """IEEE's conversion of float32 numbers to words. Like `from_fp16`, it needs the CPU's instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        halves = builder.fptrunc(values[0], ir.VectorType(ir.HalfType(), LANES))
+        return builder.bitcast(halves, ir.VectorType(ir.IntType(16), LANES))
+
+    return VectorType(types.uint16)(vector), emit
+
+
 def _lane_by_lane(name: str, vector: VectorType) -> Function:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return call_llvm(builder, f"llvm.{name}.{_suffix(vector)}", values[0].type, *values)

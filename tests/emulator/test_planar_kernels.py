@@ -1,0 +1,105 @@
+"""The PE's compiled kernels give the bits of the NumPy definitions, for every kind of value and layout."""
+
+import numpy as np
+import pytest
+
+from anetools.emulator import reduction
+from anetools.emulator.arithmetic import round_11_bits, store
+from anetools.emulator.formula import Formula
+from anetools.emulator.kernels import combine, extremes, look_up, pool_extreme, unit_sums
+from anetools.fp16 import every_fp16, widen
+from anetools.isa.modes import PlanarOp
+from anetools.specs.arithmetic import BY_GENERATION
+from support.operands import LAYOUTS, allocate, any_words, assert_written, lay_out, spread, windows
+
+UNITS = sorted({unit for each in BY_GENERATION.values() for unit in each[:3] if unit})
+
+
+def elements(formula, operands):
+    assert formula.fits_float32
+    return formula.apply(list(map(widen, operands)), round_11_bits)
+
+
+def check_combine(formula, operands, layout="dense"):
+    out, memory = allocate(operands[0].shape, layout)
+    combine(formula, operands, out)
+    expected = elements(formula, operands)
+    assert_written(out, memory, store(expected))
+    return expected
+
+
+def random_formula(rng, tensors):
+    first, second, scale = (float(rng.choice([1, -1, widen(any_words(rng, 1))[0]])) for _ in range(3))
+    low, high = [(-np.inf, np.inf), (-np.inf, np.inf), (0.0, np.inf), (0.0, 6.0)][rng.integers(4)]
+    second = second if tensors == 1 else float(rng.choice([1, -1]))
+    return Formula(list(PlanarOp)[rng.integers(5)], first, second, scale, rng.random() < 0.2, low, high)
+
+
+def random_operands(rng, shape, numbers):
+    """One to three tensors in any layout. All but the first may be broadcast."""
+    shapes = [shape, *(tuple(np.where(rng.random(5) < 0.3, 1, shape)) for _ in range(rng.integers(3)))]
+    return [np.broadcast_to(lay_out(numbers(rng, each), rng.choice(LAYOUTS)), shape) for each in shapes]
+
+
+@pytest.mark.parametrize("op", PlanarOp)
+@pytest.mark.parametrize("factors", [(1, 1, 1), (-1, -1, -1), (0.5, 1, 0.25), (0.3, -1, 1e-3), (2**-24, 1, 2**-24)])
+def test_every_word(op, factors):
+    a = np.broadcast_to(every_fp16(), (1, 1, 2, 2, 1 << 16))
+    b = any_words(np.random.default_rng(7), a.shape)
+    expected = check_combine(Formula(op, *np.float16(factors).tolist()), [a, b])
+    assert ((expected != 0) & (abs(expected) < 2.0**-14)).any()
+
+
+def test_add_just_short_of_a_tie():
+    b, a = np.meshgrid(every_fp16(), np.float16([1, -1, 1025, 2047, 32768]))
+    exact = widen(a) + widen(b)
+    assert (exact.astype(np.float32) != exact).any(), "float32 holds every sum"
+    assert (round_11_bits(exact) != round_11_bits(np.nextafter(exact, 0))).any(), "no tie"
+    check_combine(Formula(PlanarOp.ADD), [a[None, None, None], b[None, None, None]])
+
+
+def test_constants_beyond_fp16_are_left_to_numpy():
+    assert not any(Formula(PlanarOp.ADD, scale=scale).fits_float32 for scale in (0.3, 2.0**17, 2.0**-25))
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_elementwise_layouts(seed):
+    rng = np.random.default_rng(seed)
+    long_axes = rng.choice([1, 7, 64]), rng.choice([1, 7, 150, 600])
+    shape = tuple(rng.permutation([*rng.choice([1, 1, 2], 3), *long_axes]).tolist())
+    operands = random_operands(rng, shape, any_words)
+    check_combine(random_formula(rng, len(operands)), operands, rng.choice(LAYOUTS))
+
+    table = rng.permutation(1 << 16).astype(np.uint16)
+    out, memory = allocate(shape, rng.choice(LAYOUTS))
+    look_up(table, operands[-1], out)
+    assert_written(out, memory, table[operands[-1].view(np.uint16)])
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_reductions(seed):
+    rng = np.random.default_rng(seed)
+    plane = rng.choice([1, 1, 3, 4, 9]), rng.choice([1, 5, 32, 77, 512, 1100])
+    shape = (*rng.integers(1, [3, 3, 9]).tolist(), *map(int, plane))
+    operands = random_operands(rng, shape, any_words if seed % 3 == 0 else lambda rng, each: spread(rng, each, -3, 3))
+    formula, unit = random_formula(rng, len(operands)), UNITS[seed % len(UNITS)]
+    expected = elements(formula, operands)
+    np.testing.assert_array_equal(unit_sums(formula, operands, unit), reduction.unit_sums(expected, unit))
+    for gather in (np.max, np.min):
+        pieces = extremes(formula, operands, maximum=gather is np.max)
+        np.testing.assert_array_equal(gather(pieces, axis=(-2, -1)), gather(expected, axis=(-2, -1)))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_pool_extreme(seed):
+    rng = np.random.default_rng(seed)
+    image, size, stride = rng.integers(1, [12, 200]), rng.integers(1, 6, 2), rng.integers(1, 4, 2)
+    padding, maximum = rng.integers(0, size), seed % 2 == 0
+    out_size = (image + padding - 1) // stride + 1
+    size, stride, padding = (tuple(pair.tolist()) for pair in (size, stride, padding))
+    x = any_words(rng, (3, *image))
+    x.flat[0] = -np.nan
+    every = windows(widen(x), size, stride, padding, out_size, -np.inf if maximum else np.inf)
+    out, memory = allocate((3, *out_size), rng.choice(LAYOUTS))
+    pool_extreme(lay_out(x, rng.choice(LAYOUTS)), out, size=size, stride=stride, padding=padding, maximum=maximum)
+    assert_written(out, memory, store((np.max if maximum else np.min)(every, axis=(-2, -1))))

@@ -2,38 +2,49 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from numpy.typing import ArrayLike
 
 from anetools.arrays import Array
-from anetools.emulator.machine import Machine, Run
+from anetools.emulator.session import Run, Session
 from anetools.errors import AneError, AneWarning
 from anetools.program.model import Program
 
-_machines: WeakKeyDictionary[Program, Machine] = WeakKeyDictionary()
+_sessions: WeakKeyDictionary[Program, Session] = WeakKeyDictionary()
 
 
-def machine_for(program: Program) -> Machine:
-    """A program is decoded and checked once, however many inputs it runs."""
-    if program not in _machines:
-        # On a copy: a machine that held its own key would keep both alive for ever.
-        _machines[program] = Machine(replace(program))
-    return _machines[program]
+def session_for(program: Program, assume_idle: bool = False) -> Session:
+    """A program is checked and planned once, however many inputs it runs."""
+    if not isinstance(program, Program):
+        raise AneError(f"program: found a {type(program).__name__}, expected a Program, such as `load` returns")
+    if program not in _sessions:
+        _sessions[program] = Session(program, assume_idle)
+    session = _sessions[program]
+    if session.idle_bits and not assume_idle:
+        raise session.refusal(*session.idle_bits)
+    return session
+
+
+machine_for = session_for
 
 
 def run(
-    program: Program, inputs: Mapping[str, ArrayLike], *, arithmetic: str = "exact", strict: bool = False
+    program: Program,
+    inputs: Mapping[str, ArrayLike],
+    *,
+    arithmetic: str = "exact",
+    strict: bool = False,
+    assume_idle: bool = False,
 ) -> dict[str, Array]:
     """Execute a program, and return each output as an [N, C, H, W] array.
 
     `arithmetic="ideal"` computes in float64. An inferred rule gives an AneWarning, or with `strict` an AneError.
     """
-    if not isinstance(program, Program):
-        raise AneError(f"program: found a {type(program).__name__}, expected a Program, such as `load` returns")
-    execution = Run(machine_for(program), inputs, arithmetic, strict)
+    execution = Run(session_for(program, assume_idle), inputs, arithmetic, strict)
     outputs = execution.finish()
-    if message := execution.inferred_warning():
+    for message in execution.warnings():
         warnings.warn(message, AneWarning, stacklevel=2)
+    if execution.overflow:
+        warnings.warn(execution.overflow.describe(), AneWarning, stacklevel=2)
     return outputs

@@ -67,7 +67,7 @@ def _say_case(report: Report) -> None:
 
 
 def say_reports(run: Run, reports: list[Report], arithmetic: str, as_json: bool) -> None:
-    grades = {rule: grade_of(run.machine.program.chip, rule) for rule in run.rules}
+    grades = {rule: grade_of(run.session.program.chip, rule) for rule in run.rules}
     if as_json:
         head = {"arithmetic": arithmetic, "grade": str(run.grade), "rules": {r: str(g) for r, g in grades.items()}}
         say_json(head | ({"cases": reports} if "case" in reports[0] else reports[0]))

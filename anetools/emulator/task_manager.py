@@ -1,23 +1,81 @@
-"""The task manager: given the first descriptor and a count, it follows the links through the task stream."""
+"""The task manager: from the first descriptor it follows the links, until it has as many tasks as it was asked for."""
 
 from itertools import islice
 
-from anetools.containers.stream import walk, write_stream
-from anetools.errors import AneError
-from anetools.faults import Refused
+from anetools._limits import enforce
+from anetools.containers.links import Place, unlinked
+from anetools.containers.stream import Stream, place_tasks, walk
+from anetools.emulator.address_space import PAGE, AddressSpace
+from anetools.errors import AneError, DamagedFile
+from anetools.faults import Fault, Refused
 from anetools.isa.task import Task
 from anetools.program.model import Program
+from anetools.specs import framing
+from anetools.specs.generations import Generation
 from anetools.verify.links import link_faults, require_described, stated_value
 
+_NEXT_OFFSET, _NEXT_SIZE = "header.next_pointer.offset", "header.size.next_size"
 
-def fetch_tasks(program: Program) -> list[Task]:
-    """The tasks that run, read from the assembled bytes. As on a device, a low count skips the rest."""
+
+def task_count(program: Program) -> int:
+    """How many of a program's tasks run. As on a device, a low count skips the rest."""
     require_described(program)
-    stream = write_stream(program)
-    for fault in link_faults(program, stream):
+    if not program.descriptors:
+        raise AneError("tasks: found none, expected at least one")
+    for fault in link_faults(program, Stream(b"", *place_tasks(program.chip, program.descriptors))):
         if fault.rule != "task-count":
             raise Refused(fault)
-    if not stream.places:
-        raise AneError("tasks: found none, expected at least one")
-    count = stated_value(program, "task_count", len(program.descriptors))
-    return [task for _, task in islice(walk(program.chip, stream.data, *stream.places[0]), count)]
+    return stated_value(program, "task_count", len(program.descriptors))
+
+
+def fetch_tasks(
+    chip: Generation, dram: AddressSpace, stream: int | None, first: int, count: int, size: int | None
+) -> tuple[tuple[Task, ...], Fault | None]:
+    """The tasks that run, and what is wrong with the count. Links are offsets from the address `stream`."""
+    enforce("tasks", count, "tasks")
+    try:
+        if chip.traits.linked_tasks:
+            found, has_more = _follow_links(chip, dram, stream, first, count, size)
+        else:
+            found, has_more = _follow_sizes(chip, dram, first, count), False
+    except DamagedFile as error:
+        raise Refused(Fault("broken-link", "first", f"no whole task ({error})", "a descriptor")) from None
+    places = [place for place, _ in found]
+    tasks = tuple(unlinked(chip, task, index, places) for index, (_, task) in enumerate(found))
+    if has_more:
+        return tasks, Fault("task-count", "count", str(count), f"more: tasks[{count - 1}] links to one that is skipped")
+    if len(tasks) < count:
+        return tasks, Fault("task-count", "count", str(count), f"{len(tasks)}, the tasks that the links reach")
+    return tasks, None
+
+
+def _follow_links(
+    chip: Generation, dram: AddressSpace, stream: int | None, first: int, count: int, size: int | None
+) -> tuple[list[tuple[Place, Task]], bool]:
+    """The tasks, and whether the last one links to another."""
+    found = [_linked_task(chip, dram, first, size)]
+    while True:
+        index, (_, last) = len(found) - 1, found[-1]
+        offset = last.get(chip, _NEXT_OFFSET)
+        if not offset or len(found) == count:
+            return found, bool(offset)
+        if stream is None:
+            raise Refused(Fault("unmapped-bar", _NEXT_OFFSET, "a link into BAR 0", "a buffer there", index))
+        try:
+            place, task = _linked_task(chip, dram, stream + offset, last.get(chip, _NEXT_SIZE))
+        except DamagedFile:
+            expected = f"the offset of a task that is as long as {_NEXT_SIZE} says"
+            raise Refused(Fault("broken-link", _NEXT_OFFSET, hex(offset), expected, index)) from None
+        found.append((place._replace(offset=offset), task))
+
+
+def _linked_task(chip: Generation, dram: AddressSpace, address: int, size: int | None) -> tuple[Place, Task]:
+    return next(walk(chip, dram.read(address, PAGE).tobytes(), 0, size))
+
+
+def _follow_sizes(chip: Generation, dram: AddressSpace, first: int, count: int) -> list[tuple[Place, Task]]:
+    """Tasks without links lie one after another, in one buffer."""
+    buffer = dram.holding(first)
+    assert buffer
+    text = bytes(len(framing.STREAM_PREFIX)) + dram.read(first, min(buffer.end - first, count * PAGE)).tobytes()
+    return list(islice(walk(chip, text), count))

@@ -23,6 +23,17 @@ def tensor_view(tensor: Tensor) -> View:
     return View(tensor.bar, 0, (batch, 1, channels, rows, columns), strides, tensor.dtype, tensor.interleave)
 
 
+def is_packed(tensor: Tensor) -> bool:
+    """Whether its buffer holds its elements in order and nothing else."""
+    view = tensor_view(tensor)
+    span = view.row_bytes
+    for extent, stride in reversed(list(zip(view.rows, view.strides, strict=True))):
+        if extent > 1 and stride != span:
+            return False
+        span *= extent
+    return tensor.interleave == 1 and span == tensor.size
+
+
 def is_addressable(tensor: Tensor) -> bool:
     """Whether DMA could reach its elements at all."""
     element = ELEMENT_SIZES.get(tensor.dtype)
@@ -40,7 +51,7 @@ def buffers_of(program: Program) -> dict[int, Buffer]:
     for tensor in program.tensors:
         buffers[tensor.bar] = Buffer(tensor.name, tensor.size, "output" if tensor.is_output else "input", tensor)
     # A BAR that the file points somewhere else than the rule has no buffer that we know of.
-    spacing = hwx.BAR_SPACING[hwx.LINKED_PROGRAM if program.chip.traits.linked else hwx.SIZED_PROGRAM]
+    spacing = hwx.BAR_SPACING[hwx.LINKED_PROGRAM if program.chip.traits.linked_tasks else hwx.SIZED_PROGRAM]
     moved = program.container.program_overrides
     return {bar: buffer for bar, buffer in buffers.items() if f"bars_{bar * spacing}" not in moved}
 

@@ -44,9 +44,9 @@ def _drift(a: Array, b: Array) -> Drift:
 
 def trace(run: Run, other: Run | None = None) -> Iterator[Traced]:
     """`other` is the same run in the other arithmetic, to measure the drift."""
-    program = run.machine.program
+    program = run.session.program
     names, others = names_of(program), other.steps() if other else None
-    for task, operation, result, probe in run.steps(probed=True):
+    for task, operation, result, probe, _ in run.steps(probed=True):
         assert probe
         infinity = probe.infinities[0] if probe.infinities else None
         is_flat = result.shape[DEPTH] == 1

@@ -8,14 +8,15 @@ import numpy as np
 from anetools._limits import enforce
 from anetools.coefficients import packing
 from anetools.faults import Fault
-from anetools.isa.neural import KERNEL_BAR, KERNEL_BASE, NONLINEAR, TABLE_BASE
+from anetools.isa.kernel_dma import KERNEL_BAR, KERNEL_BASE, TABLE_BASE
+from anetools.isa.neural import NONLINEAR
 from anetools.isa.operation import CHAIN, COLUMN, Kernel, Operation, View
-from anetools.isa.strided import matrix_blocks
 from anetools.program.buffers import Buffer
 from anetools.specs.coefficients import STREAM_ALIGNMENT, TABLE_SIZE
-from anetools.specs.generations import Generation
+from anetools.specs.generations import L2_SIZE, Generation
 from anetools.specs.ports import PORTS, RESULT
 from anetools.tensors import align
+from anetools.verify.addressing import weight_span
 from anetools.verify.workload import BLOCK_WORK
 
 
@@ -25,11 +26,10 @@ class Access:
 
     def port_faults(self, operation: Operation) -> Iterator[Fault]:
         for name, view in operation.ports:
-            if view.space != CHAIN:
-                port, verb = PORTS[name], "write" if name == "result" else "read"
-                yield from self._bounds(
-                    view.space, view.base, view.end, port.bar(self.chip), port.base(view.in_dram), verb
-                )
+            if view.space == CHAIN or _wraps_once(view):
+                continue
+            port, verb = PORTS[name], "write" if name == "result" else "read"
+            yield from self._bounds(view.space, view.base, view.end, port.bar(self.chip), port.base(view.in_dram), verb)
         target = self.buffers.get(operation.result.space)
         if target and target.kind in ("input", "constants"):
             found = f"BAR {operation.result.space}, which holds {target.name}"
@@ -67,7 +67,7 @@ class Access:
             yield Fault("missing-stream", f"kernel_dma_src.coeff_dma_cfg_{core}.en", found, expected)
 
     def _packed_faults(self, kernel: Kernel) -> Iterator[Fault]:
-        bar_field = KERNEL_BAR if self.chip.traits.linked else self.chip.beside(KERNEL_BASE, "bar")
+        bar_field = KERNEL_BAR if self.chip.traits.bars_in_header else self.chip.beside(KERNEL_BASE, "bar")
         for core, offset, size in kernel.streams:
             if kernel.layout.is_matrix:  # any other length is checked as its stream is unpacked
                 yield from _length(core, size, packing.least_size(kernel.layout, core))
@@ -79,8 +79,10 @@ class Access:
         for core, _, size in kernel.streams:
             yield from _length(core, size, align(2 * layout.block_size * layout.fan_in, STREAM_ALIGNMENT))
         enforce("work", layout.groups * layout.outputs * BLOCK_WORK // layout.block_size, "work")
-        for _, _, view in matrix_blocks(kernel):
-            yield from self._bounds(view.space, view.base, view.end, self.chip.beside(KERNEL_BASE, "bar"), KERNEL_BASE)
+        if kernel.streams:
+            yield from self._bounds(
+                kernel.space, *weight_span(kernel), self.chip.beside(KERNEL_BASE, "bar"), KERNEL_BASE
+            )
 
     def _bounds(
         self, space: int, start: int, end: int, bar_field: str, field: str, verb: str = "read"
@@ -93,6 +95,11 @@ class Access:
             found = f"a {verb} of {end - start} bytes at {start}, which ends at {end}"
             expected = f"at most the {buffer.size} bytes of {buffer.name}"
             yield Fault("out-of-bounds", self.chip.path(field), found, expected)
+
+
+def _wraps_once(view: View) -> bool:
+    """L2's addresses wrap, so a view may pass its end, as long as it stops short of its own start."""
+    return view.wraps and view.base < L2_SIZE and view.end - view.base <= L2_SIZE
 
 
 def _length(core: int, size: int, expected: int) -> Iterator[Fault]:

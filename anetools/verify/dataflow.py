@@ -13,20 +13,24 @@ from anetools.coefficients.layout import Pair
 from anetools.faults import Fault
 from anetools.isa import strided
 from anetools.isa.operation import CHAIN, CHANNEL, COLUMN, DEPTH, ROW, Neural, Operation, View, Window
-from anetools.program.buffers import Buffer, tensor_view
+from anetools.program.buffers import Buffer, is_packed, tensor_view
 from anetools.specs.coefficients import TABLE_SIZE
 from anetools.specs.generations import Generation
 from anetools.specs.ports import PORTS
 from anetools.tensors import ELEMENT_SIZES
+from anetools.verify import addressing
 
 # A byte's state. Those between are marks, so that the minimum over a result's inputs is its state.
 _UNWRITTEN, _DEFINED = 0, 0xFF
+_WORDS = {1: "uint8", 2: "uint16"}  # hold the states of an element of that size
 
 
 class Dataflow:
     def __init__(self, chip: Generation, buffers: Mapping[int, Buffer]) -> None:
         self.chip, self.buffers = chip, buffers
-        self.states = {bar: np.zeros(b.size, np.uint8) for bar, b in buffers.items() if b.kind != "constants"}
+        self.states = {space: np.zeros(each.size, np.uint8) for space, each in buffers.items() if not _is_full(each)}
+        # Views that are wholly defined. Tasks come back to the same few, and only a marked write can spoil one.
+        self._defined: dict[int, set[View]] = {space: set() for space in self.states}
         self.reads: list[Fault] = []
         self.chained: Array | None = None
         for buffer in buffers.values():
@@ -47,28 +51,37 @@ class Dataflow:
             self._write(operation.result, _propagate(operation, operands, weights))
 
     def output_faults(self) -> Iterator[Fault]:
-        reported: set[int] = set()
+        reported: set[Fault] = set()
         for buffer in self.buffers.values():
             states = self._states(tensor_view(buffer.tensor)) if buffer.tensor and buffer.kind == "output" else None
             if states is None:
                 continue
-            counts = np.bincount(states.reshape(-1), minlength=_DEFINED + 1)
-            for mark in sorted({int(mark) for mark in np.flatnonzero(counts[1:_DEFINED])} - reported):
-                reported.add(mark)
-                yield self.reads[mark]
-            if counts[_UNWRITTEN]:
-                found = f"{states.size - counts[_UNWRITTEN]} of its elements written"
+            reads = [read for read in self._reads_behind(states) if read not in reported]
+            reported.update(reads)
+            yield from reads
+            if (written := np.count_nonzero(states != _UNWRITTEN)) < states.size:
+                found = f"{written} of its elements written"
                 yield Fault("unwritten-output", f"outputs.{buffer.name}", found, f"all {states.size}")
+
+    def result_faults(self, result: View) -> list[Fault]:
+        """The undefined reads that reach the result of the latest task."""
+        states = self._states(result)
+        return [] if states is None else self._reads_behind(states)
+
+    def _reads_behind(self, states: Array) -> list[Fault]:
+        counts = np.bincount(states.reshape(-1), minlength=_DEFINED + 1)
+        return [self.reads[mark] for mark in np.flatnonzero(counts[1:_DEFINED])]
 
     def _states(self, view: View) -> Array | None:
         """Each element's state, or None where all are defined."""
         if view.space not in self.states:
             return self.chained if view.space == CHAIN else None
-        element = ELEMENT_SIZES[view.dtype]
-        words = strided.load(self.states[view.space], view, f"uint{8 * element}")
-        if words.min() == (1 << 8 * element) - 1:
+        if view in self._defined[view.space]:
             return None
-        return np.asarray(np.minimum(words >> 8 * (element - 1), words & 0xFF), np.uint8)
+        states = _element_states(addressing.load(self.states[view.space], view, _WORDS[ELEMENT_SIZES[view.dtype]]))
+        if states is None:
+            self._defined[view.space].add(view)
+        return states
 
     def _read(self, view: View, index: int, field: str) -> Array | None:
         states = self._states(view)
@@ -79,6 +92,7 @@ class Dataflow:
         outer[CHANNEL], lane = divmod(outer[CHANNEL], view.interleave)
         offset = view.base + (column * view.interleave + lane) * ELEMENT_SIZES[view.dtype]
         offset += sum(at * stride for at, stride in zip(outer, view.strides, strict=True))
+        offset %= self.buffers[view.space].size  # L2 wraps
         found = f"a read of {np.count_nonzero(unwritten)} elements that nothing wrote"
         found += f", the first at {self.buffers[view.space].name}+{offset:#x}"
         if len(self.reads) < _DEFINED - 1:
@@ -95,7 +109,8 @@ class Dataflow:
         spans = [(*kernel.table_at, TABLE_SIZE)] if kernel.table_at else []
         parts: list[tuple[int | slice, slice, View]] = []
         if kernel.space in self.states and layout.is_matrix:
-            parts += strided.matrix_blocks(kernel)
+            if _element_states(addressing.load_weights(self.states[kernel.space], kernel, "uint16")) is not None:
+                parts += strided.matrix_blocks(kernel)
         elif kernel.space in self.states:
             spans += [(kernel.space, offset, size) for _, offset, size in kernel.streams]
         parts += [(slice(None), slice(None), View(s, at, (1, 1, 1, 1, n), (0,) * 4, "uint8")) for s, at, n in spans]
@@ -112,10 +127,33 @@ class Dataflow:
     def _write(self, view: View, states: Array | None) -> None:
         if view.space == CHAIN:
             self.chained = states
-        elif view.space in self.states:
-            states = np.asarray(_DEFINED, np.uint8) if states is None else states
-            both_bytes = states.astype(np.uint16) * np.uint16(0x0101) if ELEMENT_SIZES[view.dtype] == 2 else states
-            strided.store(self.states[view.space], view, np.asarray(both_bytes))
+            return
+        if view.space not in self.states:
+            return
+        defined, size = self._defined[view.space], ELEMENT_SIZES[view.dtype]
+        if states is not None:
+            defined.clear()
+        elif view in defined:
+            return
+        else:
+            defined.add(view)
+            states = np.asarray(_DEFINED, np.uint8)
+        both_bytes = states.astype(np.uint16) * np.uint16(0x0101) if size == 2 else states
+        addressing.store(self.states[view.space], view, np.asarray(both_bytes))
+
+
+def _is_full(buffer: Buffer) -> bool:
+    """Whether every byte is defined from the start, so that it needs no states."""
+    if buffer.tensor and buffer.kind == "input":
+        return is_packed(buffer.tensor)
+    return buffer.kind == "constants"
+
+
+def _element_states(words: Array) -> Array | None:
+    """The worse state of each element's bytes, or None where all are defined."""
+    if words.min() == np.iinfo(words.dtype).max:
+        return None
+    return np.asarray(np.minimum(words >> 8 * (words.itemsize - 1), words & 0xFF), np.uint8)
 
 
 def _propagate(operation: Operation, operands: list[Array | None], weights: Array | None) -> Array:

@@ -8,16 +8,17 @@ from anetools.coefficients import packing
 from anetools.coefficients.packing import Coefficients
 from anetools.coefficients.table import table_fault
 from anetools.faults import Fault, Refused
-from anetools.isa.operation import CHAIN, Kernel, Operation
+from anetools.isa.causes import further_faults
+from anetools.isa.operation import Kernel, Operation
 from anetools.program.buffers import buffers_of, is_addressable
 from anetools.program.model import Program
 from anetools.specs.coefficients import TABLE_SIZE
-from anetools.specs.ports import RESULT_TYPE, SOURCE_TYPE
 from anetools.tensors import Bytes, tensor_path
 from anetools.verify.access import Access
+from anetools.verify.chains import chain_faults
 from anetools.verify.dataflow import Dataflow
 from anetools.verify.grades import rules_of
-from anetools.verify.workload import work_of, working_memory
+from anetools.verify.workload import elements_checked, working_elements
 
 
 def read_coefficients(kernel: Kernel, memory: dict[int, Bytes]) -> Coefficients:
@@ -41,34 +42,44 @@ class Examination:
         program: Program,
         decoded: Sequence[Operation | Fault],
         found: Callable[[int, Operation, Coefficients], object],
+        is_whole: bool = True,
     ) -> None:
         self.chip, self.program, self.decoded, self.found = program.chip, program, decoded, found
+        self.is_whole = is_whole  # otherwise the tasks stop early, and the last result stands for the outputs
         self.buffers = buffers_of(program)
         self.access = Access(self.chip, self.buffers)
         self.rules: dict[int, frozenset[str]] = {}  # by task
         # Tasks that share coefficients are usually neighbours.
         self._read = lru_cache(maxsize=1)(partial(read_coefficients, memory=dict(program.constants)))
-        self.memory = 0
+        self.buffer_bytes = sum(buffer.size for buffer in self.buffers.values() if buffer.kind != "constants")
+        self.is_sound = True  # every task decodes, and stays inside its buffers
         self.reads_undefined = False  # whether a task fetches bytes that nothing wrote
 
     def faults(self) -> Iterator[Fault]:
-        is_sound = True
+        yield from self.task_faults()
+        yield from self.flow_faults()
+
+    def task_faults(self) -> Iterator[Fault]:
+        """What each task and tensor shows by itself."""
         for fault in self._static_faults():
-            is_sound &= fault.rule in ("read-only-write", "unknown-bits", "dma-disabled")
+            self.is_sound &= fault.rule in ("read-only-write", "unknown-bits", "dma-disabled")
             yield fault
-        if not is_sound:
+
+    def flow_faults(self) -> Iterator[Fault]:
+        """After `task_faults`: what follows from the bytes that tasks pass to each other."""
+        if not self.is_sound:
             return
         operations = [each for each in self.decoded if isinstance(each, Operation)]
-        self.memory = sum(buffer.size for buffer in self.buffers.values() if buffer.kind != "constants")
-        self.memory += max(map(working_memory, operations), default=0)
-        enforce("memory", self.memory, "bytes of buffers and working memory")
-        enforce("work", sum(map(work_of, operations)), "work")
+        # These limits are for the examination's own work, which is far less than a run's.
+        states = self.buffer_bytes + max(map(working_elements, operations), default=0)
+        enforce("memory", states, "bytes of buffers and working memory")
+        enforce("work", sum(map(elements_checked, operations)), "work")
         flow = Dataflow(self.chip, self.buffers)
         for index, operation in enumerate(operations):
             yield from (fault._replace(task=index) for fault in self.access.overlap_faults(operation))
             flow.step(index, operation)
         self.reads_undefined = bool(flow.reads)
-        yield from flow.output_faults()
+        yield from flow.output_faults() if self.is_whole else flow.result_faults(operations[-1].result)
 
     def _static_faults(self) -> Iterator[Fault]:
         for tensor in self.program.tensors:
@@ -79,12 +90,14 @@ class Examination:
         for index, operation in enumerate(self.decoded):
             if isinstance(operation, Fault):
                 yield operation
+                yield from further_faults(self.chip, self.program.descriptors[index], operation)
             else:
-                yield from (fault._replace(task=index) for fault in self._task_faults(index, operation))
+                yield from (fault._replace(task=index) for fault in self._faults_of(index, operation))
 
-    def _task_faults(self, index: int, operation: Operation) -> Iterator[Fault]:
+    def _faults_of(self, index: int, operation: Operation) -> Iterator[Fault]:
         yield from operation.faults
-        yield from self._chain_faults(index, operation)
+        is_cut_off = not self.is_whole and index == len(self.decoded) - 1
+        yield from chain_faults(self.chip, self.decoded, index, is_cut_off)
         yield from self.access.port_faults(operation)
         coefficients = None
         if kernel := operation.kernel:
@@ -98,17 +111,3 @@ class Examination:
             except Refused as refusal:
                 yield refusal.fault
         self.rules[index] = rules_of(self.chip, operation, coefficients)
-
-    def _chain_faults(self, index: int, operation: Operation) -> Iterator[Fault]:
-        before = self.decoded[index - 1] if index else None
-        after = self.decoded[index + 1] if index + 1 < len(self.decoded) else None
-        source, path = operation.sources[0].view, self.chip.path(SOURCE_TYPE)
-        if source.space == CHAIN and not isinstance(before, Fault):
-            if before is None or before.result.space != CHAIN:
-                yield Fault("broken-chain", path, "chained (3)", "a task just before it with a chained result")
-            elif before.result != source:
-                found, expected = (f"{view.dtype} {list(view.shape)}" for view in (source, before.result))
-                yield Fault("broken-chain", path, f"a chained source of {found}", expected)
-        is_taken = isinstance(after, Fault) or (after and after.sources[0].view.space == CHAIN)
-        if operation.result.space == CHAIN and not is_taken:
-            yield Fault("broken-chain", RESULT_TYPE, "chained (3)", "a task just after it with a chained source")

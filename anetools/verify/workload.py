@@ -6,6 +6,18 @@ from anetools.isa.operation import ROW, Neural, Operation
 
 _ELEMENT_WORK = 32  # an element outside the MAC costs about as much as this many multiply-adds
 BLOCK_WORK = 1 << 20  # and a block of runtime weights, which Python handles, as this many
+_MULTIPLY_ADD_SECONDS, _ELEMENT_SECONDS = 15e-9, 12e-9
+
+
+def numpy_seconds(operation: Operation) -> float:
+    """Roughly what NumPy takes, to decide when the compiled kernels repay their loading."""
+    return operation.multiply_adds * _MULTIPLY_ADD_SECONDS + prod(operation.shape) * _ELEMENT_SECONDS
+
+
+def elements_checked(operation: Operation) -> int:
+    """The most elements that following a task's undefined bytes can look at. It does no arithmetic."""
+    window = operation.engine.window
+    return prod(operation.shape) + prod(operation.result.shape) * (prod(window.size) if window else 1)
 
 
 def work_of(operation: Operation) -> int:
@@ -17,11 +29,16 @@ def work_of(operation: Operation) -> int:
 
 
 def working_memory(operation: Operation) -> int:
-    """The bytes of a task's padded input, its weights and its result, each with one copy."""
+    """The bytes of a task's working elements, each in fp16 and with one copy."""
+    return 4 * working_elements(operation)
+
+
+def working_elements(operation: Operation) -> int:
+    """Those of a task's padded input, its weights and its result."""
     (rows, columns), engine, weights = operation.extent, operation.engine, 0
     if window := engine.window:
         below, right = window.overhang(window.size, operation.extent)
         rows, columns = rows + window.padding[0] + max(below, 0), columns + window.padding[1] + max(right, 0)
         # Shared and unity weights take no room in the file, but the kernels hold a set for each group.
         weights = operation.multiply_adds // prod(window.positions)
-    return 4 * (prod(operation.shape[:ROW]) * rows * columns + weights + prod(operation.result.shape))
+    return prod(operation.shape[:ROW]) * rows * columns + weights + prod(operation.result.shape)

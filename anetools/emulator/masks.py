@@ -1,0 +1,65 @@
+"""Attention masks. They reach minus infinity on purpose, on the way to an exponential that makes 0 of it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from anetools.arrays import Array
+from anetools.emulator.plan import Plan
+from anetools.isa.modes import Gather, NeuralMode, PlanarKind, PlanarOp
+from anetools.isa.operation import Neural, Operation, Planar, View
+
+_LOWEST = np.finfo(np.float16).min
+_FURTHEST = 4096  # tasks that a result is followed through
+
+
+def is_masked(operation: Operation, operands: Sequence[Array]) -> Array:
+    """Where a task adds fp16's lowest number, which models write in place of minus infinity."""
+    engine, masked = operation.engine, np.zeros((), bool)
+    if isinstance(engine, Planar) and (engine.kind, engine.op) == (PlanarKind.ELEMENTWISE, PlanarOp.ADD):
+        masked = np.asarray(engine.bias <= _LOWEST)
+        for operand in operands:
+            masked = masked | (operand <= _LOWEST)
+    return masked
+
+
+def feeds_exponential(plans: Sequence[Plan], index: int) -> bool:
+    """Whether a pointwise task's values reach an exponential, through nothing but other pointwise tasks."""
+    if not _is_pointwise(plans[index].operation):
+        return False
+    if _is_exponential(plans[index]):
+        return True
+    carriers = [plans[index].operation.result]
+    for plan in plans[index + 1 : index + _FURTHEST]:
+        operation = plan.operation
+        reads_them = any(source.view.meets(carrier) for source in operation.sources for carrier in carriers)
+        carriers = [carrier for carrier in carriers if not _replaces(operation.result, carrier)]
+        if reads_them and _is_pointwise(operation):
+            if _is_exponential(plan):
+                return True
+            carriers.append(operation.result)
+        elif not carriers or (reads_them and not _is_maximum(operation)):  # a softmax takes each row's maximum
+            return False
+    return False
+
+
+def _is_pointwise(operation: Operation) -> bool:
+    engine = operation.engine
+    if isinstance(engine, Neural):
+        return engine.fan_in == 1 and engine.window.size == (1, 1)
+    return engine.kind in (PlanarKind.ELEMENTWISE, PlanarKind.GAIN_OFFSET)
+
+
+def _is_maximum(operation: Operation) -> bool:
+    engine = operation.engine
+    return engine.mode == NeuralMode.MAX if isinstance(engine, Neural) else engine.gather == Gather.MAX
+
+
+def _is_exponential(plan: Plan) -> bool:
+    table = plan.coefficients.table if plan.coefficients else None
+    return table is not None and table.index_mode == "exp2"
+
+
+def _replaces(written: View, old: View) -> bool:
+    """In DRAM the pieces of one tensor may lie between each other's rows, so there it takes a whole cover."""
+    return written.meets(old) and (not old.in_dram or (written.base <= old.base and old.end <= written.end))

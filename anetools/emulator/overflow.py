@@ -1,0 +1,170 @@
+"""Finite values that become infinite inside a task.
+
+Watching costs one look at each result. Only a task that shows an infinity is run again, stage by stage and beside
+float64: whatever is infinite there too came from an infinite operand or constant, and is no alarm.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from anetools.arrays import Array
+from anetools.coefficients.packing import Coefficients
+from anetools.coefficients.table import Table, half_bits
+from anetools.emulator import masks, table_unit
+from anetools.emulator.context import Context, has_infinity
+from anetools.emulator.executor import Executed
+from anetools.emulator.messages import layer_text
+from anetools.emulator.plan import Plan, make_engine
+from anetools.emulator.precision import EXACT, IDEAL
+from anetools.isa.modes import Finish, NeuralMode, Nonlinear
+from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, Neural, Operation, Planar
+from anetools.isa.task import Task
+
+_RANGE = "beyond fp16's range of ±65504"
+_ACCUMULATOR = "the sum leaves the accumulator's range of ±32768"
+_PARTIAL_SUM = "on the way there, the sum leaves the accumulator's range of ±32768"
+_ACCUMULATOR_LIMIT = 32768
+
+
+class Overflow(NamedTuple):
+    """The finite values that became infinite in one task, and the largest of them."""
+
+    task: int
+    layer: str
+    module: str
+    values: int  # how many
+    stage: str  # accumulator, scale, table or pe
+    element: tuple[int, ...]  # group, channel, row and column, with depth second if above 1
+    true_value: float  # in float64, from the same operands
+    cause: str
+
+    @property
+    def why(self) -> str:
+        return f"the true value is {self.true_value:+.6g}: {self.cause}"
+
+    def describe(self) -> str:
+        where = f"layer {layer_text(self.layer, self.module)} (task {self.task})" if self.layer else f"task {self.task}"
+        many = "1 finite value" if self.values == 1 else f"{self.values} finite values"
+        return f"overflow in {where}: {many} became infinite; at {list(self.element)} {self.why}"
+
+
+class _Stage(NamedTuple):
+    name: str
+    found: Array  # in the chip's arithmetic
+    argument: Array  # in float64: the stage's value, or for a function what goes into it
+    function: Table | Finish | None = None
+
+
+class OverflowWatch:
+    def __init__(self, plans: Sequence[Plan], tasks: Sequence[Task]) -> None:
+        self._plans, self._tasks = plans, tasks
+        self._is_watched = [_can_overflow(plan.operation) for plan in plans]
+        self._makes_masks: dict[int, bool] = {}  # for the tasks that have shown an infinity
+
+    def check(self, index: int, executed: Executed, context: Context) -> Overflow | None:
+        if not self._is_watched[index] or not self._is_suspect(index, executed):
+            return None
+        if index not in self._makes_masks:
+            self._makes_masks[index] = masks.feeds_exponential(self._plans, index)
+            return self.check(index, executed, context)
+        with np.errstate(all="ignore"):
+            return self._diagnose(index, executed, context._replace(probe=None))
+
+    def _is_suspect(self, index: int, executed: Executed) -> bool:
+        makes_masks, result = self._makes_masks.get(index, False), executed.result
+        if executed.hides_infinity and not makes_masks:
+            return True
+        return result.dtype == np.float16 and has_infinity(result, positive_only=makes_masks)
+
+    def _diagnose(self, index: int, executed: Executed, context: Context) -> Overflow | None:
+        operation, task = self._plans[index].operation, self._tasks[index]
+        engine = operation.engine
+        drops_negatives = self._makes_masks[index] or (isinstance(engine, Neural) and engine.activation == "relu")
+        is_harmless = masks.is_masked(operation, executed.operands) | drops_negatives
+        for stage in _stages(operation, executed, context):
+            is_new = np.isinf(stage.found) & np.isfinite(stage.argument)
+            is_new &= ~(is_harmless & (stage.found < 0) & (stage.argument < 0))
+            if not is_new.any():
+                continue
+            true = _true_values(stage, is_new)
+            largest = int(np.abs(true).argmax())
+            element = _stored_position(operation, int(np.flatnonzero(is_new)[largest]))
+            cause = _cause(stage, float(stage.argument[is_new][largest]), float(true[largest]))
+            return Overflow(index, task.layer, task.module, len(true), stage.name, element, float(true[largest]), cause)
+        return None
+
+
+def _can_overflow(operation: Operation) -> bool:
+    """A task that only moves or picks values cannot."""
+    engine = operation.engine
+    if not isinstance(engine, Neural) or engine.mode not in (NeuralMode.COPY, NeuralMode.MAX, NeuralMode.MIN):
+        return True
+    return bool(engine.kernel or engine.acc_bias or abs(engine.scale) > 1)
+
+
+def _stages(operation: Operation, executed: Executed, context: Context) -> Iterator[_Stage]:
+    """Each is the task cut short after that stage."""
+    engine, coefficients = operation.engine, executed.coefficients
+    result = executed.result.swapaxes(CHANNEL, COLUMN) if operation.transposed else executed.result
+    ideal = Context(IDEAL)
+
+    def rerun(shorter: Neural | Planar, kept: Coefficients, context: Context) -> Array:
+        is_exact = context.precision is EXACT
+        operands = [x if is_exact or x.dtype.kind != "f" else IDEAL.widen(x) for x in executed.operands]
+        out = np.empty(result.shape, np.float16 if is_exact else np.float64)
+        changed = operation._replace(engine=shorter, result=operation.result._replace(dtype="float16"))
+        make_engine(changed, kept)(operands, out, context)
+        return out
+
+    if isinstance(engine, Planar):
+        argument = rerun(engine._replace(finish=Finish.NONE), coefficients, ideal)
+        yield _Stage("pe", result, argument, None if engine.finish == Finish.NONE else engine.finish)
+        return
+    linear, without_table = (
+        engine._replace(activation=Nonlinear.NONE),
+        coefficients._replace(table=None, core_tables=()),
+    )
+    if operation.multiply_adds:
+        bare = linear._replace(scale=1.0, right_shift=0), without_table._replace(scale=None)
+        yield _Stage("accumulator", rerun(*bare, context), rerun(*bare, ideal))
+    scaled = rerun(linear, without_table, ideal)
+    if result.dtype == np.float16:  # an integer result saturates instead
+        yield _Stage("scale", rerun(linear, without_table, context), scaled)
+    if engine.activation == Nonlinear.LUT:
+        yield _Stage("table", result, scaled, coefficients.table)
+
+
+def _true_values(stage: _Stage, where: Array) -> Array:
+    argument, function = stage.argument[where], stage.function
+    if function is None:
+        return np.asarray(argument)
+    if isinstance(function, Finish):
+        value = argument if function == Finish.RECIPROCAL else np.sqrt(argument)
+        return np.asarray(value if function == Finish.SQRT else 1 / value)
+    # A table's bounds stand for what fp16 cannot hold, so without them it gives the function's own value.
+    unbounded = function._replace(x_low=half_bits(-np.inf), x_high=half_bits(np.inf))
+    value = table_unit.evaluate(unbounded, argument, IDEAL)
+    is_known = (argument != 0) & (np.abs(value) > np.finfo(np.float16).max)
+    return np.where(is_known, value, stage.found[where])
+
+
+def _cause(stage: _Stage, argument: float, true: float) -> str:
+    if stage.name == "accumulator":
+        return _ACCUMULATOR if abs(true) >= _ACCUMULATOR_LIMIT else _PARTIAL_SUM
+    if isinstance(stage.function, Finish) and argument == 0:
+        return "a division by 0"
+    if isinstance(stage.function, Table) and not np.isfinite(true):
+        return f"the activation table has no finite value for {argument:.6g}"
+    return _RANGE
+
+
+def _stored_position(operation: Operation, flat: int) -> tuple[int, ...]:
+    """A computed element's position in the result, as `--dump` saves it."""
+    position = [int(at) for at in np.unravel_index(flat, operation.computed_shape)]
+    if operation.transposed:
+        position[CHANNEL], position[COLUMN] = position[COLUMN], position[CHANNEL]
+    if operation.result.shape[DEPTH] == 1:
+        del position[DEPTH]
+    return tuple(position)

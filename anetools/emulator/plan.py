@@ -1,0 +1,58 @@
+"""All that can be settled about a task before it runs, so that running it costs little more than its kernel."""
+
+from typing import NamedTuple
+
+from anetools.coefficients.packing import Coefficients
+from anetools.emulator.neural_engine import NeuralEngine
+from anetools.emulator.planar_engine import PlanarEngine
+from anetools.isa.operation import CHAIN, Neural, Operation, Shape, Source, View
+from anetools.tensors import ELEMENT_SIZES
+
+Engine = NeuralEngine | PlanarEngine
+
+
+class Transfer(NamedTuple):
+    """A view that a task reads or writes."""
+
+    view: View
+    strides: Shape | None  # of all five axes, where the elements can be used in place
+
+
+class Operand(NamedTuple):
+    source: Source
+    transfer: Transfer
+    is_overwritten: bool  # by the task itself, so it must be copied first
+
+
+class Plan(NamedTuple):
+    operation: Operation
+    operands: tuple[Operand, ...]
+    result: Transfer
+    coefficients: Coefficients | None  # what is constant of them; None if nothing is
+    engine: Engine | None  # None where kernel DMA has to run first
+
+
+def make_engine(operation: Operation, coefficients: Coefficients) -> Engine:
+    engine = operation.engine
+    if isinstance(engine, Neural):
+        return NeuralEngine(operation, engine, coefficients)
+    return PlanarEngine(operation, engine)
+
+
+def plan_task(operation: Operation, coefficients: Coefficients | None = None) -> Plan:
+    """`coefficients` are those that kernel DMA takes from constants: all of them, or the table alone."""
+    written, kernel = operation.written_views, operation.kernel
+    operands = tuple(
+        Operand(source, _transfer(source.view), any(map(source.view.meets, written))) for source in operation.sources
+    )
+    if kernel is None:
+        coefficients = Coefficients()
+    engine = None
+    if coefficients is not None and not (kernel and kernel.layout.weights and coefficients.weights is None):
+        engine = make_engine(operation, coefficients)
+    return Plan(operation, operands, _transfer(operation.result), coefficients, engine)
+
+
+def _transfer(view: View) -> Transfer:
+    is_in_place = view.space != CHAIN and view.interleave == 1 and not view.wraps
+    return Transfer(view, (*view.strides, ELEMENT_SIZES[view.dtype]) if is_in_place else None)

@@ -1,0 +1,205 @@
+"""A program with its tensors bound to buffers: checked and planned once, and then run on many inputs."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from anetools._limits import enforce
+from anetools.arrays import Array
+from anetools.coefficients.packing import Coefficients
+from anetools.emulator import messages
+from anetools.emulator.context import POLICY, Context, Probe
+from anetools.emulator.executor import Executed, execute
+from anetools.emulator.inputs import bind_inputs
+from anetools.emulator.memory import IdealMemory, Memory
+from anetools.emulator.overflow import Overflow, OverflowWatch
+from anetools.emulator.plan import plan_task
+from anetools.emulator.precision import BY_NAME, EXACT
+from anetools.emulator.task_manager import task_count
+from anetools.errors import AneError, one_of
+from anetools.faults import Fault, Refused
+from anetools.isa.operation import Kernel, Operation, View
+from anetools.program.model import Program
+from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.verify import addressing
+from anetools.verify.grades import RULES, Grade, grade_of, weakest
+from anetools.verify.validity import Examination
+from anetools.verify.workload import numpy_seconds, work_of, working_memory
+
+_LIKELY_RUNS = 10
+_IDEAL_MEMORY = 5  # times that of an exact run
+
+
+class Session:
+    """With `last`, the tasks after that one are left out, whatever is wrong with them."""
+
+    def __init__(self, program: Program, assume_idle: bool = False, last: int | None = None) -> None:
+        count = task_count(program)
+        decoded = program.decoded[: count if last is None else min(count, last + 1)]
+        # A copy, since sessions are cached by program, and one that held its own key would live for ever.
+        self.program = replace(with_inferred_tensors(program))
+        self.coefficients: dict[Kernel | None, Coefficients] = {}
+        examination = Examination(self.program, decoded, self._keep_coefficients, is_whole=last is None)
+        self.operations = [each for each in decoded if isinstance(each, Operation)]
+        faults = list(examination.task_faults())
+        if examination.is_sound:
+            self._memory_needed = examination.buffer_bytes + max(map(working_memory, self.operations), default=0)
+            enforce("memory", self._memory_needed, "bytes of buffers and working memory")
+            enforce("work", sum(map(work_of, self.operations)), "work")
+            faults += examination.flow_faults()
+        if fatal := [fault for fault in faults if not (assume_idle and fault.is_unknown_bit)]:
+            raise self.refusal(*fatal)
+        self.idle_bits = faults
+        self.hazards: list[Fault] = []
+
+        self.buffers, self._reads_undefined = examination.buffers, examination.reads_undefined
+        self.rules: dict[str, int] = {}  # each with the first task that uses it
+        for index, rules in examination.rules.items():
+            self.rules |= dict.fromkeys(sorted(rules.difference(self.rules)), index)
+        self.plans = [plan_task(each, self.coefficients.get(each.kernel)) for each in self.operations]
+        self.watch = OverflowWatch(self.plans, self.program.descriptors)
+        self.has_bytes = any(view.dtype == "uint8" for each in self.operations for _, view in each.ports)
+        self._numpy_seconds, self._has_run = sum(map(numpy_seconds, self.operations)), False
+
+    def _keep_coefficients(self, _index: int, operation: Operation, found: Coefficients) -> None:
+        kernel = operation.kernel
+        if kernel is None or kernel in self.coefficients:
+            return
+        if kernel.layout.aligned and kernel.layout.weights and kernel.space in self.program.constants:
+            constants = np.frombuffer(self.program.constants[kernel.space], np.uint8)
+            weights = addressing.load_weights(constants, kernel, "float16")
+            found = found._replace(weights=weights.reshape(kernel.layout.weight_shape((1, 1))))
+        self.coefficients[kernel] = found
+
+    def refusal(self, *faults: Fault) -> Refused:
+        return messages.refusal(faults, self.program.descriptors)
+
+    def expected_seconds(self) -> float:
+        """What NumPy is likely to spend on this program, asked as a run starts. A second run foretells more."""
+        runs, self._has_run = _LIKELY_RUNS if self._has_run else 1, True
+        return runs * self._numpy_seconds
+
+    def new_memory(self, is_exact: bool) -> Memory:
+        """No output depends on what a fresh buffer holds, but a trace and a grade see all that is fetched."""
+        needed = self._memory_needed * (1 if is_exact else _IDEAL_MEMORY)
+        enforce("memory", needed, "bytes of buffers and working memory")
+        fresh, constants = np.zeros if self._reads_undefined else np.empty, self.program.constants
+        spaces = {
+            space: np.frombuffer(constants[space], np.uint8) if space in constants else fresh(buffer.size, np.uint8)
+            for space, buffer in self.buffers.items()
+        }
+        return Memory(spaces) if is_exact else IdealMemory(spaces)
+
+
+class Progress(NamedTuple):
+    """A task that has just run. Its result is valid until the next one runs."""
+
+    task: int
+    operation: Operation
+    result: Array
+    probe: Probe | None
+    overflow: Overflow | None
+
+
+class Run:
+    """One execution. Iterate over `steps()`, or call `finish()` for the outputs alone."""
+
+    def __init__(
+        self, session: Session, inputs: Mapping[str, ArrayLike], arithmetic: str = "exact", strict: bool = False
+    ) -> None:
+        if arithmetic not in BY_NAME:
+            raise AneError(f"arithmetic: {one_of(arithmetic, BY_NAME)}")
+        self.session, self.strict, self.rules = session, strict, dict(session.rules)
+        self._require_confirmed()
+        precision = BY_NAME[arithmetic]
+        self._is_exact = precision is EXACT
+        self.memory = session.new_memory(self._is_exact)
+        for tensor, elements in bind_inputs(session.program, inputs).items():
+            self.memory.bind(tensor, elements)
+        self.kernels = POLICY.kernels_for(session.expected_seconds()) if self._is_exact else None
+        self._context = Context(precision, self.kernels)
+        self.overflow: Overflow | None = None  # the first, with the count of its whole layer
+        self._done = 0
+
+    @property
+    def grade(self) -> Grade:
+        return Grade.GUESSED if self.session.idle_bits else weakest(self.session.program.chip, self.rules)
+
+    def inferred_rules(self) -> dict[str, int]:
+        chip = self.session.program.chip
+        return {rule: task for rule, task in self.rules.items() if grade_of(chip, rule) >= Grade.INFERRED}
+
+    def inferred_warning(self) -> str | None:
+        return messages.inferred(self.inferred_rules())
+
+    def warnings(self) -> list[str]:
+        """What a user should know of the result, apart from an overflow."""
+        session, tasks = self.session, self.session.program.descriptors
+        found = (self.inferred_warning(), messages.idle(session.idle_bits), messages.hazards(session.hazards, tasks))
+        return [message for message in found if message]
+
+    def _require_confirmed(self) -> None:
+        if not self.strict:
+            return
+        faults = [
+            Fault(
+                "inferred", "operation", f"the inferred rule {rule} ({RULES[rule].what})", "none in a strict run", task
+            )
+            for rule, task in self.inferred_rules().items()
+        ]
+        faults += [
+            fault._replace(rule="inferred", expected="0 in a strict run, which assumes no bit idle")
+            for fault in self.session.idle_bits
+        ]
+        if faults:
+            raise self.session.refusal(*faults)
+
+    def steps(self, probed: bool = False) -> Iterator[Progress]:
+        """With `probed`, each task counts what it loses, and is watched for overflow even after the first."""
+        plans = self.session.plans
+        while self._done < len(plans):
+            index = self._done
+            context = self._context._replace(probe=Probe()) if probed else self._context
+            try:
+                executed = execute(plans[index], self.memory, context)
+            except Refused as error:
+                raise self.session.refusal(error.fault._replace(task=index)) from None
+            if self.session.has_bytes and executed.has_wide_bytes:
+                self.rules.setdefault("integer-activations", index)
+                self._require_confirmed()
+            overflow = self._watch(index, executed, probed) if self._is_exact else None
+            self._done += 1
+            yield Progress(index, plans[index].operation, executed.result, context.probe, overflow)
+
+    def _watch(self, index: int, executed: Executed, probed: bool) -> Overflow | None:
+        first = self.overflow
+        is_first_layer = first and first.layer and first.layer == self.session.program.descriptors[index].layer
+        if first and not is_first_layer and not probed:
+            return None
+        overflow = self.session.watch.check(index, executed, self._context)
+        if first is None:
+            self.overflow = overflow
+        elif overflow and is_first_layer:
+            self.overflow = first._replace(values=first.values + overflow.values)
+        return overflow
+
+    def finish(self) -> dict[str, Array]:
+        """Run the remaining tasks, and return the outputs."""
+        for _ in self.steps():
+            pass
+        return {tensor.name: self.memory.collect(tensor) for tensor in self.session.program.outputs}
+
+    def read(self, view: View) -> Array:
+        """A copy of any view's elements, between two tasks."""
+        return self.memory.load(view).copy()
+
+    def write(self, view: View, elements: ArrayLike) -> None:
+        """Replace a view's elements before the next task runs. They are rounded to its type as a host would."""
+        buffer = self.session.buffers.get(view.space)
+        if buffer and buffer.kind in ("input", "constants"):  # these bytes may be the caller's or the program's
+            self.memory.spaces[view.space] = self.memory.spaces[view.space].copy()
+        with np.errstate(over="ignore"):
+            self.memory.store(view, np.broadcast_to(elements, view.shape).astype(self.memory.dtype(view)))

@@ -1,0 +1,153 @@
+"""The device: buffers in one address space, a BAR table, a first descriptor and a count."""
+
+import mmap
+
+import numpy as np
+import pytest
+
+import anetools
+from anetools.containers.stream import write_stream
+from anetools.emulator.address_space import OutOfAddresses
+from anetools.emulator.device import Device
+from anetools.program.buffers import tensor_view
+from anetools.verify import addressing
+from support.handmade import COPY, UNARY, X, Y, dram, edited, examples, inputs_for, integers, l2, plain, program
+
+PAGE = 0x4000
+SHAPE = (1, 4, 4, 32)
+
+
+def filled(device, data):
+    buffer = device.allocate(max(len(data), 1))
+    buffer.data[: len(data)] = np.frombuffer(data, np.uint8)
+    return buffer
+
+
+def loaded(made, inputs, **options):
+    """A device with a program's buffers, which are by BAR."""
+    device = Device(**options)
+    buffers = {0: filled(device, write_stream(made).data), 1: filled(device, bytes(made.constants[1]))}
+    buffers[3] = device.allocate(made.scratch + 1)
+    for tensor in made.tensors:
+        buffers[tensor.bar] = device.allocate(tensor.size)
+        if not tensor.is_output:
+            elements = np.asarray(inputs[tensor.name], tensor.dtype)[:, None]
+            addressing.store(buffers[tensor.bar].data, tensor_view(tensor), elements)
+    return device, buffers, {bar: buffer.address for bar, buffer in buffers.items()}
+
+
+def halves(buffer, count=512):
+    return buffer.data.view(np.float16)[:count]
+
+
+def rules(submission):
+    return [(each.rule, each.task) for each in submission.findings]
+
+
+@pytest.mark.filterwarnings("ignore::anetools.AneWarning")
+@pytest.mark.parametrize("name", examples())
+def test_a_submission_gives_the_bits_of_a_run(name):
+    made = examples()[name]
+    inputs = inputs_for(made)
+    device, buffers, bars = loaded(made, inputs)
+    submission = device.submit(bars, bars[0], len(made.descriptors))
+    [y] = made.outputs
+    found = addressing.load(buffers[y.bar].data, tensor_view(y), y.dtype)[:, 0]
+    assert found.tobytes() == anetools.run(made, inputs)["y"].tobytes()
+    assert not submission.findings and not submission.hung
+
+
+def test_buffers_are_whole_pages_side_by_side_and_a_gap_is_used_again():
+    device = Device()
+    first, second, third = (device.allocate(size) for size in (1, PAGE + 1, PAGE))
+    assert [(each.address, each.size) for each in (first, second, third)] == [
+        (PAGE, PAGE),
+        (2 * PAGE, 2 * PAGE),
+        (4 * PAGE, PAGE),
+    ]
+    first.data[-1], second.data[0] = 7, 9
+    assert device.read(first.end - 1, 2) == b"\x07\x09"
+    device.free(second)
+    assert device.read(first.end - 1, 2) == b"\x07\x00"
+    assert [device.allocate(size).address for size in (3 * PAGE, PAGE)] == [5 * PAGE, 2 * PAGE]
+    with pytest.raises(OutOfAddresses):
+        device.allocate(0xE0000000)
+    with pytest.raises(anetools.AneError, match="freed"):
+        device.free(second)
+
+
+def test_a_buffer_may_be_the_callers_mapping():
+    x = integers(*SHAPE)
+    device, _, bars = loaded(program([plain(SHAPE) | COPY], SHAPE), {"x": x})
+    with mmap.mmap(-1, PAGE) as mapping:
+        mapping[:] = b"\xff" * PAGE
+        buffer = device.allocate(100, mapping)
+        device.submit(bars | {Y: buffer.address}, bars[0], 1)
+        assert mapping[:] == x.astype("<f2").tobytes().ljust(PAGE, b"\xff")
+        device.free(buffer)
+
+
+def test_a_read_past_a_buffer_goes_on_into_the_next():
+    x = integers(*SHAPE)
+    device, buffers, bars = loaded(program([plain(SHAPE) | COPY], SHAPE), {"x": x})
+    before, after = device.allocate(PAGE), device.allocate(PAGE)
+    before.data.view(np.float16)[:], after.data.view(np.float16)[:] = 1, 2
+    assert rules(device.submit(bars | {X: after.address - 64}, bars[0], 1)) == [("out-of-bounds", 0)]
+    assert halves(buffers[Y]).tolist() == [1] * 32 + [2] * 480
+
+
+def test_an_unbound_bar_reads_as_zero_and_loses_writes():
+    device, buffers, bars = loaded(program([plain(SHAPE) | COPY], SHAPE), {"x": np.ones(SHAPE)})
+    halves(buffers[Y])[:] = 5
+    assert rules(device.submit({0: bars[0], X: bars[X]}, bars[0], 1)) == [("unmapped-bar", 0)]
+    assert (halves(buffers[Y]) == 5).all()
+    assert rules(device.submit({0: bars[0], Y: bars[Y]}, bars[0], 1)) == [("unmapped-bar", 0)]
+    assert not halves(buffers[Y]).any()
+
+
+def test_the_first_task_comes_from_its_own_buffer_and_the_count_decides_the_rest():
+    adds = [plain(SHAPE) | UNARY | {"bias_scale.bias": 1}, plain(SHAPE) | UNARY | dram("src1", Y, SHAPE)]
+    made = edited(program(adds, SHAPE), {"bias_scale.bias": 10}, 1)
+    device, buffers, bars = loaded(made, {"x": np.zeros(SHAPE)})
+    bootstrap = filled(device, write_stream(edited(made, {"bias_scale.bias": 3})).data[:0x274])
+    for count, total, found in ((1, 3, [("task-count", None)]), (2, 13, []), (3, 13, [("task-count", None)])):
+        assert rules(device.submit(bars, bootstrap.address, count, 0x274)) == found
+        assert (halves(buffers[Y]) == total).all()
+    assert len(device.fetch(bars, bootstrap.address, 2).descriptors) == 2
+
+
+def test_l2_lasts_between_submissions():
+    x = integers(*SHAPE)
+    tasks = [plain(SHAPE) | COPY | l2("result", 0, SHAPE), plain(SHAPE) | COPY | l2("src1", 0, SHAPE)]
+    device, buffers, bars = loaded(program(tasks, SHAPE), {"x": x})
+    device.submit(bars, bars[0], 1)
+    device.submit(bars, bars[0] + 0x300, 1)
+    assert np.array_equal(halves(buffers[Y]), x.ravel())
+
+
+def test_what_cannot_be_modelled_is_refused_before_any_task_runs():
+    made = edited(program([plain(SHAPE) | COPY] * 2, SHAPE), {"nonlinear_mode": 3}, 1)
+    device, buffers, bars = loaded(made, {"x": np.ones(SHAPE)})
+    with pytest.raises(anetools.AneError, match=r"tasks\[1\].ne.mac_cfg.nonlinear_mode"):
+        device.submit(bars, bars[0], 2)
+    assert not buffers[Y].data.any()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda device: Device("h99"), "generation"),
+        (lambda device: device.allocate(0), "size: found 0"),
+        (lambda device: device.allocate(PAGE, bytes(PAGE)), "read-only"),
+        (lambda device: device.allocate(PAGE + 1, bytearray(PAGE)), "whole pages"),
+        (lambda device: device.submit([PAGE], PAGE, 1), "bars: found a list"),
+        (lambda device: device.submit({}, 0, 1), "inside a buffer"),
+        (lambda device: device.submit({}, PAGE, 0), "count: found 0"),
+        (lambda device: device.submit({}, PAGE, 1, 8), "broken-link"),
+    ],
+)
+def test_bad_arguments_are_named(call, message):
+    device = Device()
+    device.allocate(PAGE)
+    with pytest.raises(anetools.AneError, match=message):
+        call(device)

@@ -54,18 +54,18 @@ class Field(NamedTuple):
 
     @property
     def mask(self) -> int:
-        return (1 << self.width) - 1 << self.lsb
+        return ((1 << self.width) - 1) << self.lsb
 
     @property
     def values(self) -> range:
         """Every number that the field can hold."""
         kind = self.kind
-        low = -(1 << self.width - 1) if kind.name == "int" else kind.bias
+        low = -(1 << (self.width - 1)) if kind.name == "int" else kind.bias
         return range(low * kind.unit, (low + (1 << self.width)) * kind.unit, kind.unit)
 
     def get(self, word: int) -> int:
-        bits = word >> self.lsb & (1 << self.width) - 1
-        if self.kind.name == "int" and bits >> self.width - 1:
+        bits = (word >> self.lsb) & ((1 << self.width) - 1)
+        if self.kind.name == "int" and bits >> (self.width - 1):
             bits -= 1 << self.width
         return (bits + self.kind.bias) * self.kind.unit
 
@@ -76,8 +76,8 @@ class Field(NamedTuple):
             show = hex if self.kind.hexadecimal else str
             step = f"a multiple of {values.step} from " if values.step > 1 else ""
             raise ValueError(f"found {show(value)}, expected {step}{show(values[0])} to {show(values[-1])}")
-        mask = self.mask
-        return word & ~mask | (value // self.kind.unit - self.kind.bias) << self.lsb & mask
+        bits, mask = value // self.kind.unit - self.kind.bias, self.mask
+        return (word & ~mask) | ((bits << self.lsb) & mask)
 
 
 class Register:

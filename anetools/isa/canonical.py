@@ -10,30 +10,8 @@ from anetools.isa.strided import matrix_blocks
 
 Canonical = dict[str, object]
 
-
-def _view(name: str, view: View, names: Names) -> Canonical:
-    fields = view._asdict() | {"space": names[view.space]}
-    return {f"{name}.{field}": value for field, value in fields.items()}
-
-
-def _window(window: Window, operation: Operation, taps: tuple[int, int]) -> Canonical:
-    leaves = window.leaves(taps, operation.extent)
-    return {f"window.{field}": value for field, value in window._asdict().items() if field != "fill" or leaves}
-
-
-def _kernel(kernel: Kernel, names: Names) -> Canonical:
-    layout = kernel.layout
-    form: Canonical = {"weights": layout.weights, "channel_bias": layout.bias, "channel_scale": layout.scale}
-    if kernel.streams and kernel.space not in names.constant_bars:
-        form["weights.space"] = names[kernel.space]
-        if layout.is_matrix:
-            blocks = sorted(
-                (group, outputs.start, view.base, view.strides) for group, outputs, view in matrix_blocks(kernel)
-            )
-            form["weights.blocks"] = tuple(blocks)
-        else:
-            form["weights.streams"] = (layout, kernel.streams)
-    return {key: value for key, value in form.items() if value}
+_STATED_APART = ("window", "kernel")
+_WITHOUT_EFFECT = ("cores", "unicast", "patch_height")
 
 
 def canonical(operation: Operation, names: Names) -> Canonical:
@@ -41,11 +19,43 @@ def canonical(operation: Operation, names: Names) -> Canonical:
     form: Canonical = {"engine": "ne" if isinstance(engine, Neural) else "pe", "shape": operation.shape}
     for number, source in enumerate(operation.sources, 1):
         form |= _view(f"source{number}", source.view, names)
-        form |= _view(f"source{number}.kept", source.kept, names) if source.kept else {}
+        if source.kept:
+            form |= _view(f"source{number}.kept", source.kept, names)
         form |= {f"source{number}.relu": source.relu, f"source{number}.transposed": source.transposed}
-    fields = engine._asdict()
-    form |= {name: value for name, value in fields.items() if name not in ("window", "kernel", "cores", "unicast")}
+    form |= {name: value for name, value in engine._asdict().items() if name not in _STATED_APART + _WITHOUT_EFFECT}
     if engine.window:
-        form |= _window(engine.window, operation, engine.taps if isinstance(engine, Neural) else engine.window.size)
-    form |= _kernel(operation.kernel, names) if operation.kernel else {}
+        form |= _window(engine.window, operation)
+    if operation.kernel:
+        form |= _kernel(operation.kernel, names)
     return form | _view("result", operation.result, names) | {"result.transposed": operation.transposed}
+
+
+def _view(name: str, view: View, names: Names) -> Canonical:
+    fields = view._asdict() | {"space": names[view.space]}
+    return {f"{name}.{field}": value for field, value in fields.items()}
+
+
+def _window(window: Window, operation: Operation) -> Canonical:
+    fields = window._asdict()
+    taps = operation.engine.taps if isinstance(operation.engine, Neural) else window.size
+    if not window.leaves(taps, operation.extent):
+        del fields["fill"]
+    return {f"window.{field}": value for field, value in fields.items()}
+
+
+def _kernel(kernel: Kernel, names: Names) -> Canonical:
+    layout = kernel.layout
+    form: Canonical = {
+        "weights": layout.weights,
+        "channel_bias": layout.bias,
+        "channel_scale": layout.scale,
+        "zero_point": layout.zero_point,
+    }
+    if kernel.streams and kernel.space not in names.constant_bars:  # a tensor, whose place matters
+        form["weights.space"] = names[kernel.space]
+        if layout.is_matrix:
+            blocks = ((group, outputs.start, view.base, view.strides) for group, outputs, view in matrix_blocks(kernel))
+            form["weights.blocks"] = tuple(sorted(blocks))
+        else:
+            form["weights.streams"] = (layout, kernel.streams)
+    return {key: value for key, value in form.items() if value}

@@ -102,10 +102,12 @@ class Window(NamedTuple):
 
     def overhang(self, size: Pair, extent: Pair) -> Pair:
         """How far windows of `size` reach past the bottom and the right of an input."""
-        rows, columns = (
-            (self.positions[a] - 1) * self.stride[a] + size[a] - self.padding[a] - extent[a] for a in (0, 1)
-        )
-        return rows, columns
+
+        def along(axis: int) -> int:
+            last_start = (self.positions[axis] - 1) * self.stride[axis] - self.padding[axis]
+            return last_start + size[axis] - extent[axis]
+
+        return along(0), along(1)
 
     def leaves(self, size: Pair, extent: Pair) -> bool:
         """Whether any window of `size` reads outside an input."""
@@ -113,7 +115,7 @@ class Window(NamedTuple):
 
     def is_plain(self, extent: Pair) -> bool:
         """Whether each output reads just the input at its own position."""
-        return self[:-1] == Window(extent)[:-1]
+        return self == Window(extent, fill=self.fill)
 
 
 class CoreStream(NamedTuple):
@@ -223,8 +225,12 @@ class Operation(NamedTuple):
     @property
     def ports(self) -> list[tuple[str, View]]:
         """Every view, under the name of its port. A kept copy comes after its source."""
-        named = [(f"src{number}", view) for number, s in enumerate(self.sources, 1) for view in (s.view, s.kept)]
-        return [(port, view) for port, view in (*named, ("result", self.result)) if view]
+        ports = []
+        for port, source in zip(("src1", "src2"), self.sources, strict=False):
+            ports.append((port, source.view))
+            if source.kept:
+                ports.append((port, source.kept))
+        return [*ports, ("result", self.result)]
 
     @property
     def written_views(self) -> list[View]:

@@ -19,11 +19,10 @@ def _lanes(buffer: Array, view: View, dtype: str, scale: int) -> Iterator[tuple[
     element, step = ELEMENT_SIZES[view.dtype], view.interleave
     strides = [stride * scale for stride in (*view.strides, element * step)]
     for lane in range(min(step, view.shape[CHANNEL])):
-        shape = (*view.shape[:CHANNEL], len(range(lane, view.shape[CHANNEL], step)), *view.shape[CHANNEL + 1 :])
-        yield (
-            slice(lane, None, step),
-            np.ndarray(shape, dtype, buffer.data, (view.base + lane * element) * scale, strides),
-        )
+        channels = len(range(lane, view.shape[CHANNEL], step))
+        shape = (*view.shape[:CHANNEL], channels, *view.shape[CHANNEL + 1 :])
+        offset = (view.base + lane * element) * scale
+        yield slice(lane, None, step), np.ndarray(shape, dtype, buffer.data, offset, strides)
 
 
 def load(buffer: Array, view: View, dtype: str, scale: int = 1) -> Array:
@@ -46,7 +45,7 @@ def padded(planes: Array, window: Window, taps: Pair, fill: float | None) -> Arr
     """[..., rows, columns] with all that the windows read around it. Without a fill, the edges repeat."""
     overhang = window.overhang(taps, (planes.shape[-2], planes.shape[-1]))
     widths = [(0, 0)] * (planes.ndim - 2) + [(window.padding[axis], max(overhang[axis], 0)) for axis in (0, 1)]
-    if not any(map(any, widths)):
+    if all(width == (0, 0) for width in widths):
         return planes
     return np.pad(planes, widths, "edge") if fill is None else np.pad(planes, widths, constant_values=fill)
 
@@ -76,10 +75,7 @@ def matrix_blocks(kernel: Kernel) -> Iterator[tuple[int, slice, View]]:
                 if layout.aligned:
                     at = start + group * kernel.group_stride + round_number * kernel.round_stride
                 row = 2 * (layout.block_size if layout.aligned else count)
-                yield (
-                    group,
-                    slice(first, first + count),
-                    View(kernel.space, at, (1, 1, 1, layout.fan_in, count), (0, 0, 0, row)),
-                )
+                weights = View(kernel.space, at, shape=(1, 1, 1, layout.fan_in, count), strides=(0, 0, 0, row))
+                yield group, slice(first, first + count), weights
                 at += row * layout.fan_in
             at = align(at, STREAM_ALIGNMENT)

@@ -1,94 +1,180 @@
 """One line that says what a task does."""
 
+from collections.abc import Iterator
+from math import log
+
+from anetools.coefficients.known_tables import table_name
+from anetools.coefficients.layout import Layout
+from anetools.coefficients.table import Table, half, half_bits
 from anetools.faults import Fault
+from anetools.isa.modes import Finish, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
 from anetools.isa.names import Names
 from anetools.isa.operation import CHANNEL, DEPTH, GROUP, L2, Neural, Operation, Planar, View, Window
 
-_COMBINE = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum", "sum_sqr": "squared sum"}
-_GATHER = {"sum": "sum", "avg": "average", "max": "max", "min": "min"}
+_COMBINE = {
+    PlanarOp.ADD: "add",
+    PlanarOp.MUL: "multiply",
+    PlanarOp.MAX: "maximum",
+    PlanarOp.MIN: "minimum",
+    PlanarOp.SUM_SQR: "squared sum",
+}
+_LOG2_E = half(half_bits(1 / log(2)))  # the scale that makes exp of the table of exp2
+
+
+def summarise(operation: Operation | Fault, names: Names, table: Table | None = None) -> str:
+    """`table` is the task's own, for a caller whose `names` cannot find it."""
+    if isinstance(operation, Fault):
+        return f"not understood: {operation.field} is {operation.found}"
+    sources = ", ".join(_operand(source.view, names) for source in operation.sources)
+    first, result = operation.sources[0].view, operation.result
+    is_like_source = (result.shape, result.dtype) == (first.shape, first.dtype)
+    target = place(result, names) if is_like_source else _operand(result, names)
+    return f"{action(operation, names, table)}, {sources} -> {target}"
+
+
+def action(operation: Operation, names: Names, table: Table | None = None) -> str:
+    """What the engine does, without its operands."""
+    engine = operation.engine
+    if isinstance(engine, Neural):
+        words = list(_neural(engine, names, table))
+    else:
+        words = list(_pool(engine, engine.window) if engine.window else _planar(engine))
+    if operation.transposed:
+        words.append("transposed")
+    return " ".join(words)
+
+
+def place(view: View, names: Names) -> str:
+    if view.base or view.space == L2:
+        return f"{names[view.space]}+{view.base:#x}"
+    return names[view.space]
 
 
 def _by(values: tuple[int, ...]) -> str:
     return "x".join(map(str, values))
 
 
-def place(view: View, names: Names) -> str:
-    return names[view.space] + (f"+{view.base:#x}" if view.base or view.space == L2 else "")
-
-
 def _operand(view: View, names: Names) -> str:
-    first = GROUP if view.shape[GROUP] > 1 else CHANNEL
-    shape = tuple(extent for axis, extent in enumerate(view.shape) if axis >= first and axis != DEPTH)
-    depth = f" in {view.shape[DEPTH]} slices" if view.shape[DEPTH] > 1 else ""
-    return f"{place(view, names)} {_by(shape)}{depth}{'' if view.dtype == 'float16' else ' ' + view.dtype}"
+    groups = view.shape[:DEPTH] if view.shape[GROUP] > 1 else ()
+    text = f"{place(view, names)} {_by(groups + view.shape[CHANNEL:])}"
+    if view.shape[DEPTH] > 1:
+        text += f" in {view.shape[DEPTH]} slices"
+    return text if view.dtype == "float16" else f"{text} {view.dtype}"
 
 
-def _window(window: Window) -> list[str]:
-    return [
-        f"stride {_by(window.stride)}" * (window.stride != (1, 1)),
-        f"upsampled {_by(window.phases)}" * (window.phases != (1, 1)),
-    ]
+def _window(window: Window) -> Iterator[str]:
+    if window.stride != (1, 1):
+        yield f"stride {_by(window.stride)}"
+    if window.phases != (1, 1):
+        yield f"upsampled {_by(window.phases)}"
 
 
-def _neural(engine: Neural, names: Names) -> list[str]:
+def _neural(engine: Neural, names: Names, table: Table | None) -> Iterator[str]:
+    layout = engine.kernel.layout if engine.kernel else None
+    activation, scale = _activation(engine, names, table), engine.scale
+    if (activation, scale) == ("exp2", _LOG2_E):
+        activation, scale = "exp", 1
+    is_lone_term = engine.mode == NeuralMode.SUM and engine.fan_in == 1 and engine.window.size == (1, 1)
+    is_copy = engine.mode == NeuralMode.COPY or is_lone_term
+
+    yield (activation or "copy") if is_copy else _combination(engine, names)
+    yield from _window(engine.window)
+    if layout:
+        yield from _weight_format(layout)
+    if layout and layout.bias:
+        yield "+ bias"
+    elif engine.acc_bias:
+        yield f"+ {engine.acc_bias:.4g}"
+    if layout and layout.scale:
+        yield "* scale"
+    elif scale != 1:
+        yield f"* {scale:.4g}"
+    if activation and not is_copy:
+        yield f"then {activation}"
+
+
+def _activation(engine: Neural, names: Names, table: Table | None) -> str | None:
+    if engine.activation != Nonlinear.LUT:
+        return "relu" if engine.activation == Nonlinear.RELU else None
+    if engine.kernel and not table:
+        table = names.table_of(engine.kernel)
+    return (table_name(table) if table else None) or "table activation"
+
+
+def _combination(engine: Neural, names: Names) -> str:
     kernel, size = engine.kernel, _by(engine.window.size)
-    layout = kernel.layout if kernel else None
-    over = "over channels" if engine.window.size == (1, 1) else f"pool {size}"
-    is_copy = engine.mode == "copy" or (engine.mode == "sum" and engine.fan_in == 1 and size == "1x1")
-    activation = {"none": "", "relu": "relu", "lut": "table activation"}[engine.activation]
-    if is_copy:
-        head, activation = activation or "copy", ""
-    elif engine.mode != "conv":
-        head = "product of channel pairs" if engine.mode == "product" else f"{engine.mode} {over}"
-    elif kernel and kernel.streams and kernel.space not in names.constant_bars:
-        head = f"matmul with weights from {names[kernel.space]}"
-    else:
-        head = f"{'depthwise ' * (engine.unicast and engine.fan_in == 1)}conv {size}"
-    return [
-        head,
-        *_window(engine.window),
-        "sparse" * bool(layout and layout.sparse_slots),
-        f"{layout.palette_bits}-bit palette" if layout and layout.palette_bits else "",
-        f"{layout.weights} weights" if layout and layout.weights not in (None, "float16") else "",
-        "+ bias" if layout and layout.bias else f"+ {engine.acc_bias:.4g}" * bool(engine.acc_bias),
-        "* scale" if layout and layout.scale else f"* {engine.scale:.4g}" * (engine.scale != 1),
-        activation and f"then {activation}",
-    ]
+    if engine.mode == NeuralMode.PRODUCT:
+        return "product of channel pairs"
+    if engine.mode != NeuralMode.CONV:
+        return f"{engine.mode} over channels" if engine.window.size == (1, 1) else f"{engine.mode} pool {size}"
+    if kernel and kernel.streams and kernel.space not in names.constant_bars:
+        return f"matmul with weights from {names[kernel.space]}"
+    conv = f"depthwise conv {size}" if engine.unicast and engine.fan_in == 1 else f"conv {size}"
+    return f"{conv} winograd" if engine.winograd else conv
 
 
-def _planar(engine: Planar) -> list[str]:
-    if engine.window:
-        return [f"{_GATHER[engine.gather]} pool {_by(engine.window.size)}", *_window(engine.window)]
-    negated = (engine.second == "negated_src2") != (engine.negate != (engine.pre_scale == -1))
-    combine = "subtract" if engine.op == "add" and negated else _COMBINE[engine.op]
-    if engine.kind == "gain_offset":
-        combine = "offset and gain"
-    elif engine.second == "bias":
-        combine = "" if (engine.op, engine.bias, negated) == ("add", 0, False) else f"{combine} {engine.bias:.4g}"
+def _weight_format(layout: Layout) -> Iterator[str]:
+    if layout.sparse_slots:
+        yield "sparse"
+    if layout.palette_bits:
+        yield f"{layout.palette_bits}-bit palette"
+    if layout.weights not in (None, "float16"):
+        yield f"{layout.weights} weights"
+    if layout.zero_point:
+        yield "with zero points"
+
+
+def _pool(engine: Planar, window: Window) -> Iterator[str]:
+    is_mean = engine.gather in (Gather.AVG, Gather.PADDED_AVG)
+    yield f"{'average' if is_mean else engine.gather} pool {_by(window.size)}"
+    yield from _window(window)
+    if engine.gather == Gather.PADDED_AVG:
+        yield "counting padding"
+    factor = engine.pre_scale * engine.scale
+    if factor != 1:
+        yield f"* {factor:.4g}"
+    yield from _rectifier(engine)
+
+
+def _planar(engine: Planar) -> Iterator[str]:
+    combination = _planar_combination(engine)
+    if engine.kind == PlanarKind.REDUCE:
+        yield f"reduce {engine.gather} of {combination}" if combination else f"reduce {engine.gather}"
+    elif combination or not engine.absolute:
+        yield combination or "copy"
+    if abs(engine.pre_scale) != 1:
+        yield f"first * {engine.pre_scale:.4g}"
     factor = engine.scale * engine.final_scale
-    words = [
-        f"reduce {_GATHER[engine.gather]}{' of' * bool(combine)}" * (engine.kind == "reduce"),
-        combine,
-        f"first * {engine.pre_scale:.4g}" * (abs(engine.pre_scale) != 1),
-        f"* {factor:.4g}" * (factor != 1),
-        "abs" * engine.absolute,
-        "then relu" * engine.relu,
-        f"then {engine.finish}" * (engine.finish != "none"),
-    ]
-    return ["copy", *words] if not any(words[:2]) and not engine.absolute else words
+    if factor != 1:
+        yield f"* {factor:.4g}"
+    if engine.absolute:
+        yield "abs"
+    yield from _rectifier(engine)
+    if engine.finish != Finish.NONE:
+        yield f"then {engine.finish}"
 
 
-def action(operation: Operation, names: Names) -> str:
-    """What the engine does, without its operands."""
-    engine = operation.engine
-    words = _neural(engine, names) if isinstance(engine, Neural) else _planar(engine)
-    return " ".join(filter(None, [*words, "transposed" * operation.transposed]))
+def _planar_combination(engine: Planar) -> str | None:
+    """None where source 1 passes as it is."""
+    if engine.kind == PlanarKind.GAIN_OFFSET:
+        return "offset and gain"
+    name = "subtract" if _is_subtraction(engine) else _COMBINE[engine.op]
+    if engine.second != Second.BIAS:
+        return name
+    if name == "add" and not engine.bias:
+        return None
+    return f"{name} {engine.bias:.4g}"
 
 
-def summarise(operation: Operation | Fault, names: Names) -> str:
-    if isinstance(operation, Fault):
-        return f"not understood: {operation.field} is {operation.found}"
-    sources = ", ".join(_operand(source.view, names) for source in operation.sources)
-    result = operation.result
-    same = (result.shape, result.dtype) == (operation.sources[0].view.shape, operation.sources[0].view.dtype)
-    return f"{action(operation, names)}, {sources} -> {place(result, names) if same else _operand(result, names)}"
+def _is_subtraction(engine: Planar) -> bool:
+    """Whether it adds two operands of opposite signs."""
+    negations = [engine.negate, engine.pre_scale == -1, engine.second == Second.NEGATED_SRC2]
+    return engine.op == PlanarOp.ADD and sum(negations) % 2 == 1
+
+
+def _rectifier(engine: Planar) -> Iterator[str]:
+    if engine.clamp:
+        low, high = engine.clamp
+        yield f"then clamp({low:.4g}, {high:.4g})"
+    elif engine.relu:
+        yield "then relu"

@@ -76,11 +76,17 @@ def _neural(engine: Neural, names: Names, table: Table | None) -> Iterator[str]:
         activation, scale = "exp", 1
     is_lone_term = engine.mode == NeuralMode.SUM and engine.fan_in == 1 and engine.window.size == (1, 1)
     is_copy = engine.mode == NeuralMode.COPY or is_lone_term
+    steps = [*_window(engine.window), *_weight_format(layout), *_bias_and_scale(engine, layout, scale)]
+    if is_copy and activation and not steps:
+        yield activation
+        return
+    yield "copy" if is_copy else _combination(engine, names)
+    yield from steps
+    if activation:
+        yield f"then {activation}"
 
-    yield (activation or "copy") if is_copy else _combination(engine, names)
-    yield from _window(engine.window)
-    if layout:
-        yield from _weight_format(layout)
+
+def _bias_and_scale(engine: Neural, layout: Layout | None, scale: float) -> Iterator[str]:
     if layout and layout.bias:
         yield "+ bias"
     elif engine.acc_bias:
@@ -89,8 +95,6 @@ def _neural(engine: Neural, names: Names, table: Table | None) -> Iterator[str]:
         yield "* scale"
     elif scale != 1:
         yield f"* {scale:.4g}"
-    if activation and not is_copy:
-        yield f"then {activation}"
 
 
 def _activation(engine: Neural, names: Names, table: Table | None) -> str | None:
@@ -113,7 +117,9 @@ def _combination(engine: Neural, names: Names) -> str:
     return f"{conv} winograd" if engine.winograd else conv
 
 
-def _weight_format(layout: Layout) -> Iterator[str]:
+def _weight_format(layout: Layout | None) -> Iterator[str]:
+    if layout is None:
+        return
     if layout.sparse_slots:
         yield "sparse"
     if layout.palette_bits:

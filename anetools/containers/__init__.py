@@ -29,9 +29,11 @@ def read(data: bytes) -> Program:
 
 def write(program: Program) -> Image:
     """The program in its own form."""
+    if program.form == "ane":
+        driver.require_generation(program)
+    if program.form == "raw" and program.generation != "h13":
+        raise AneError(f"generation: found {program.generation}, expected h13, the only one in raw form")
     if program.form != "hwx":
-        if program.generation != "h13":
-            raise AneError(f"generation: found {program.generation}, expected h13, the only one in {program.form} form")
         if program.constants.keys() - {CONSTANTS_BAR}:
             raise AneError(f"constants: found a kernel segment, expected only BAR 1 in {program.form} form")
         if program.descriptors and (offset := program.descriptors[0].offset):

@@ -1,6 +1,71 @@
-"""What Apple's compiler gives one task. Ops stay within these bounds, and `check` warns beyond them."""
+"""What one task may ask of a device, and the habits of Apple's compiler.
+
+Our compiler stays within these bounds, and `check` reports what lies beyond them.
+"""
+
+from typing import NamedTuple
 
 MOST_GROUPS, MOST_CHANNELS = 8191, 65536
 MOST_PIXELS = 16384  # of a width, a height or a depth
 TALLEST_KERNEL, WIDEST_KERNEL = 29, 13
-WIDEST_TILE = 0x100  # bytes; each step of sh_min halves it
+WIDEST_UNSTRIDED_KERNEL = 8
+MOST_WEIGHT_BYTES = 16 << 20  # that one task streams
+
+KERNEL_MEMORY = 64 << 10  # bytes of one core
+MOST_STREAMED_POSITIONS = 128  # a task with no more uses each weight once, so its streams may be longer
+MOST_LANES = 16  # of a core's accumulators. Small source mode doubles them, and double buffering halves them
+SMALL_SOURCE_POSITIONS = 64
+
+WIDEST_NEURAL_STRIP = 128  # columns; each step of a shift halves it
+LARGEST_SHIFT = 4
+NARROWEST_PATCH, WIDEST_PATCH = 4, 9  # the log2 of the columns of a PE's strip
+COLUMN_UNIT = 8  # staged rows are padded to this many columns
+LINE_COLUMNS = 32  # a strip's DMA starts on a line of this many elements
+WINDOW_MARGIN = 40  # columns beside a strip that always suffice for a window
+LIVE_OUT_BYTES = 64 << 10  # of L2, for each bit of `live_outs`
+TEXT_BOUNDARY = 16 << 10  # no descriptor crosses a multiple of this
+
+
+class Events(NamedTuple):
+    """The bits of an event mask that every task has, and those of a program's first and last task."""
+
+    every: int
+    first: int
+    last: int
+
+    def of(self, is_first: bool, is_last: bool) -> int:
+        return self.every | (self.first if is_first else 0) | (self.last if is_last else 0)
+
+
+class Habits(NamedTuple):
+    """What Apple's compiler does differently from one generation to the next."""
+
+    events: Events
+    debug_events: Events
+    widest_pair_patch: int = 8  # for a PE task with two sources
+    dataset_id: int = 0  # of tile DMA
+    dataset_bar: int | None = None  # the BAR of the one-word relative records
+
+
+_H16 = Habits(Events(0, 0x68, 0x4000000), Events(0xFFF800, 0x68, 0x60), dataset_bar=4)
+HABITS = {
+    "h13": Habits(Events(0x400, 0x8, 0x22), Events(0xFFF800, 0x68, 0x6A), widest_pair_patch=9),
+    "h14": Habits(Events(0, 0x8, 0x22), Events(0xFFF800, 0x68, 0x68), dataset_id=0xE),
+    "h15": Habits(Events(0, 0x8, 0x3000022), Events(0xFFF800, 0x68, 0x68), dataset_bar=4),
+    "h16": _H16,
+    "h17": _H16,
+    "h18": _H16,
+}
+
+# What the last task tells the cache's prefetcher, from H15 on. The meaning of the numbers is unknown.
+FINAL_CACHE_DMA = {
+    "cache_dma.control.enable": 1,
+    "cache_dma.control.early_term": 1,
+    "cache_dma.prefetch_0.bandwidth_limit": 0xA0,
+    "cache_dma.prefetch_0.telemetry_age_out": 0xA,
+    "cache_dma.early_term_args_34.arg_4": 0x7F,
+    "cache_dma.backoff.enable": 1,
+    "cache_dma.backoff.min": 7,
+    "cache_dma.backoff.max": 1,
+    "cache_dma.backoff.scale": 0x20,
+}

@@ -67,15 +67,20 @@ def _convolve_in_parts(schedule: Schedule, x: Region, f: Filter, window: Window,
             convolve(schedule, source, share.outputs(first, outputs), window, 1, result.part(1, first, outputs))
 
     # The factor ahead of a table is already in the filter's scale.
-    sum_of_parts(schedule, fan_in, part, f.activation and replace(f.activation, _before=1.0), y)
+    sum_of_parts(schedule, fan_in, MOST_CHANNELS, part, f.activation and replace(f.activation, _before=1.0), y)
 
 
 def sum_of_parts(
-    schedule: Schedule, terms: int, part: Callable[[slice, Region], None], activation: Activation | None, y: Region
+    schedule: Schedule,
+    terms: int,
+    most: int,
+    part: Callable[[slice, Region], None],
+    activation: Activation | None,
+    y: Region,
 ) -> None:
     """More terms than one task has channels. Each part's sum is rounded to fp16 before they are added."""
     total = None
-    for (inputs,) in pieces((terms,), (MOST_CHANNELS,)):
+    for (inputs,) in pieces((terms,), (most,)):
         addend = Region.fresh(y.shape)
         part(inputs, addend)
         if total is None:

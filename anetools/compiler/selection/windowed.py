@@ -12,10 +12,13 @@ from anetools.compiler.selection.schedule import Draft, Schedule, cores_for, pie
 from anetools.compiler.values import Ints, wholes
 from anetools.errors import AneError
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Planar, Window
-from anetools.specs.compiler import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS
+from anetools.specs.compiler import COLUMN_UNIT, LINE_COLUMNS, MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS, WINDOW_MARGIN
+from anetools.specs.generations import L2_SIZE
+from anetools.tensors import ELEMENT_SIZES, align
 
 LARGEST_WINDOW = 31  # and the most padding: both are fields of 5 bits
 LARGEST_STRIDE = 3  # and the most phases
+_STAGING_ROOM = L2_SIZE * 7 // 8  # the rest holds the largest ring
 _OVERLAP = 64  # positions: more than any padding, and an aligned column for every type
 
 
@@ -27,6 +30,14 @@ def pair(name: str, value: Ints, least: int = 1) -> Pair:
             f"{name}: found {value}, expected a number of {least} or more, or one for rows and one for columns"
         )
     return values[0], values[1]
+
+
+def most_terms(columns: int, rows: int = 1, window: Window | None = None) -> int:
+    """How many channels of an input one task can sum over: its smallest tile stages them all."""
+    window = window or Window((rows, columns))
+    strip = LINE_COLUMNS * window.stride[1] + (WINDOW_MARGIN if window.size[1] > 1 else 0)
+    row_bytes = ELEMENT_SIZES["float16"] * min(align(columns, COLUMN_UNIT), strip)
+    return min(_STAGING_ROOM // (row_bytes * min(rows, align(window.size[0], window.stride[0]))), MOST_CHANNELS)
 
 
 def sides(padding: Ints | str, extent: Pair, size: Pair, stride: Pair) -> tuple[Pair, Pair]:

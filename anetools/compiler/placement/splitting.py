@@ -1,0 +1,59 @@
+"""A task whose smallest tile would not fit in L2 is cut by channel, where each output has inputs of its own."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from anetools.compiler.placement.operations import staged_throughout
+from anetools.compiler.placement.tiles import least_room
+from anetools.compiler.selection.region import Region
+from anetools.compiler.selection.schedule import Draft, cores_for
+from anetools.errors import AneError
+from anetools.isa.operation import CHANNEL, Neural, Operation
+from anetools.specs.compiler import LINE_COLUMNS
+from anetools.specs.generations import L2_SIZE, Generation
+from anetools.tensors import align
+
+_CUT_UNIT = 2 * LINE_COLUMNS  # channels: a transposed piece then starts on a line of DMA, whatever its type
+
+
+def fitting_pieces(chip: Generation, draft: Draft) -> Iterator[tuple[Draft, Operation]]:
+    """Each piece, with its Operation as `staged_throughout` gives it."""
+    operation = staged_throughout(chip, draft)
+    room = least_room(chip, operation)
+    if room <= L2_SIZE:
+        yield draft, operation
+        return
+    engine, outputs = draft.engine, draft.result.shape[CHANNEL]
+    is_separable = not isinstance(engine, Neural) or (
+        engine.unicast and not (engine.kernel and engine.kernel.layout.has_blocks)
+    )
+    interleaves = [view.interleave for _, view in operation.ports]
+    half = align(outputs // 2, _CUT_UNIT * max(interleaves))
+    if not is_separable or not 0 < half < outputs:
+        raise AneError(f"{draft.origin}: found a tile of {room} bytes, expected one that fits the {L2_SIZE} of L2")
+    yield from fitting_pieces(chip, _channels(draft, interleaves, 0, half))
+    yield from fitting_pieces(chip, _channels(draft, interleaves, half, outputs - half))
+
+
+def _channels(draft: Draft, interleaves: list[int], first: int, count: int) -> Draft:
+    """The task for some of the output channels."""
+    engine, fan_in = draft.engine, 1
+    if isinstance(engine, Neural):
+        fan_in, kernel, cores = engine.fan_in, engine.kernel, cores_for(count)
+        if kernel:
+            kernel = kernel._replace(layout=kernel.layout._replace(outputs=count, cores=cores))
+        engine = engine._replace(outputs=count, cores=cores, kernel=kernel)
+    sources = tuple(
+        _part(region, interleave, first * fan_in, count * fan_in)
+        for region, interleave in zip(draft.sources, interleaves, strict=False)
+    )
+    shape = (*draft.shape[:CHANNEL], count * fan_in, *draft.shape[CHANNEL + 1 :])
+    result = _part(draft.result, interleaves[-1], first, count)
+    return replace(draft, engine=engine, shape=shape, sources=sources, result=result)
+
+
+def _part(region: Region, interleave: int, first: int, count: int) -> Region:
+    if region.shape[CHANNEL] == 1:
+        return region  # it is broadcast
+    # The step between a buffer's rows spans `interleave` channels.
+    return region.part(CHANNEL, first if region.column == CHANNEL else first // interleave, count)

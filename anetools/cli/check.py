@@ -5,7 +5,8 @@ import click
 
 from anetools.cli.common import FILE, FINDING, counted, json_option, load, naming, reads_programs, say, say_json
 from anetools.faults import Fault
-from anetools.verify.checker import ERRORS, WARNINGS, Finding, check, explaining_broken_links
+from anetools.verify.checker import Finding, check, explaining_broken_links
+from anetools.verify.rules import RULES
 
 
 @click.command("check")
@@ -14,7 +15,7 @@ from anetools.verify.checker import ERRORS, WARNINGS, Finding, check, explaining
     "--ignore",
     multiple=True,
     metavar="RULE",
-    type=click.Choice([*ERRORS, *WARNINGS]),
+    type=click.Choice(list(RULES)),
     help="Leave out a rule's findings.",
 )
 @json_option

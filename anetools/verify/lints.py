@@ -5,34 +5,31 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from anetools.coefficients.packing import Coefficients
-from anetools.containers.driver import slots
 from anetools.faults import Fault
 from anetools.fp16 import widen
 from anetools.isa.decode import SHAPE
+from anetools.isa.modes import NeuralMode, Nonlinear, PlanarKind
 from anetools.isa.neural import OUTPUTS
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, Planar, View
-from anetools.isa.task import Task
+from anetools.isa.planar import CONSTANTS
 from anetools.isa.window import POSITIONS, SIZE
 from anetools.program.buffers import Buffer
 from anetools.program.model import Program
 from anetools.specs import driver
-from anetools.specs.compiler import MOST_CHANNELS, MOST_PIXELS, TALLEST_KERNEL, WIDEST_KERNEL, WIDEST_TILE
-from anetools.specs.generations import L2_ALIGNMENT, Generation
-from anetools.specs.ports import FIRST, PORTS, Port
+from anetools.specs.compiler import MOST_CHANNELS, MOST_PIXELS, MOST_WEIGHT_BYTES, TALLEST_KERNEL, WIDEST_KERNEL
+from anetools.specs.generations import L2_ALIGNMENT, Feature, Generation
+from anetools.specs.ports import PORTS, Port
 from anetools.tensors import ROW_ALIGNMENT, Tensor, align, tensor_path
 
 _ADDRESS_WINDOW = 7 << 29
-_MOST_WEIGHT_BYTES = 16 << 20
 _ACCUMULATOR = 32768
 
 
 def program_faults(program: Program) -> Iterator[Fault]:
     yield from _cut_link(program)
-    if program.form == "ane":
-        yield from _driver_output_bars(program)
     for tensor in program.tensors:
         path = tensor_path(tensor)
-        if program.chip.traits.linked and tensor.bar >= driver.BARS:
+        if program.chip.traits.bars_in_header and tensor.bar >= driver.BARS:
             yield Fault("bar-slots", f"{path}.bar", str(tensor.bar), f"under {driver.BARS}")
         for extent, stride in zip(tensor.shape[:3], tensor.strides, strict=False):
             if extent > 1 and stride % ROW_ALIGNMENT:
@@ -44,7 +41,7 @@ def program_faults(program: Program) -> Iterator[Fault]:
 
 def _cut_link(program: Program) -> Iterator[Fault]:
     """A link of 0 ends an H13 program, so the tasks after it are read as mere bytes."""
-    if not program.chip.traits.linked or not program.descriptors:
+    if not program.chip.traits.linked_tasks or not program.descriptors:
         return
     last, (register, end_flag) = program.descriptors[-1], program.chip.fields["header.id.eon"]
     says_more_follow = last.pinned.get(register.address, 0) & ~last.words[register.address] & end_flag.mask
@@ -54,16 +51,7 @@ def _cut_link(program: Program) -> Iterator[Fault]:
         yield Fault("broken-link", "header.next_pointer.offset", "0x0", expected, len(program.descriptors) - 1)
 
 
-def _driver_output_bars(program: Program) -> Iterator[Fault]:
-    path = "header.bases.wbase"
-    for slot, tensor in slots(program).items():
-        if tensor.is_output and slot != tensor.bar:
-            writers = (at for at, task in enumerate(program.descriptors) if task.get(program.chip, path) == tensor.bar)
-            expected = f"BAR {slot}, where the driver's library takes the output from"
-            yield Fault("driver-output-bar", path, f"BAR {tensor.bar}", expected, next(writers, 0))
-
-
-def task_faults(program: Program, index: int, operation: Operation, buffers: Mapping[int, Buffer]) -> Iterator[Fault]:
+def task_faults(program: Program, operation: Operation, buffers: Mapping[int, Buffer]) -> Iterator[Fault]:
     engine = operation.engine
     for name, view in operation.ports:
         tensor = buffers[view.space].tensor if view.space in buffers else None
@@ -74,27 +62,17 @@ def task_faults(program: Program, index: int, operation: Operation, buffers: Map
         if view.space == L2 and name != "result" and channels_overlap:
             yield _l2_stride(PORTS[name], view.strides[CHANNEL], view.row_bytes)
     yield from _compiler_limits(program.chip, operation)
-    if not isinstance(engine, Neural):
+    if isinstance(engine, Planar):
+        if engine.kind == PlanarKind.POOL and engine.final_scale != 1:
+            path, found = program.chip.path(CONSTANTS["final_scale"]), f"{engine.final_scale:g}"
+            yield Fault("pool-scale", path, found, "1: it is not known to act outside a reduction")
         return
-    if program.chip.traits.linked:
-        yield from _h13_faults(program, program.descriptors[index], operation, engine)
-    if engine.mode == "copy" and engine.scale == 16 and engine.activation == "none":
-        yield Fault("slice-gain", "ne.post_scale.scale", "16", "1, or inputs of magnitude at most 4094")
-
-
-def _h13_faults(program: Program, task: Task, operation: Operation, engine: Neural) -> Iterator[Fault]:
-    chip, source = program.chip, operation.sources[0].view
-    if not task.get(chip, "common.tile_cfg.tile_height"):
-        yield Fault("zero-tile", "common.tile_cfg.tile_height", "0", "at least 1: an M1 hangs on 0")
-    # The one fault in a staging area that is known to hang: a copy whose row is one tile, with too little room.
-    is_one_tile = source.row_bytes <= WIDEST_TILE >> task.get(chip, "common.cfg.sh_min")
-    if engine.mode == "copy" and source.in_dram and is_one_tile and source.interleave == 1:
-        stride = task.get(chip, FIRST.l2_strides[CHANNEL])
-        if stride < source.row_bytes:
-            yield _l2_stride(FIRST, stride, source.row_bytes)
     is_runtime = engine.kernel and engine.kernel.streams and engine.kernel.space not in program.constants
-    if is_runtime and (batch := operation.shape[GROUP] * operation.shape[DEPTH]) > 1:
+    batch = operation.shape[GROUP] * operation.shape[DEPTH]
+    if is_runtime and batch > 1 and Feature.ALIGNED_LAYOUT not in program.chip.traits.features:
         yield Fault("runtime-batch", SHAPE[GROUP], str(batch), "1 with runtime weights")
+    if engine.mode == NeuralMode.COPY and engine.scale == 16 and engine.activation == Nonlinear.NONE:
+        yield Fault("slice-gain", "ne.post_scale.scale", "16", "1, or inputs of magnitude at most 4094")
 
 
 def _l2_stride(port: Port, stride: int, row: int) -> Fault:
@@ -104,7 +82,7 @@ def _l2_stride(port: Port, stride: int, row: int) -> Fault:
 
 def _element_type(path: str, view: View, tensor: Tensor, engine: Neural | Planar) -> Iterator[Fault]:
     """A copy may move signed bytes as unsigned ones."""
-    is_copy = isinstance(engine, Neural) and engine.mode == "copy"
+    is_copy = isinstance(engine, Neural) and engine.mode == NeuralMode.COPY
     if view.dtype != tensor.dtype and not (is_copy and {view.dtype, tensor.dtype} == {"int8", "uint8"}):
         yield Fault("format-mismatch", path, view.dtype, f"{tensor.dtype}, as {tensor.name} has")
 
@@ -147,8 +125,8 @@ def _compiler_limits(chip: Generation, operation: Operation) -> Iterator[Fault]:
         yield Fault("kernel-limit", SIZE[0], str(height), f"at most {tallest}")
     if width > WIDEST_KERNEL and kernel.layout.weights == "float16":
         yield Fault("kernel-limit", SIZE[1], str(width), f"at most {WIDEST_KERNEL}")
-    if (size := sum(stream.size for stream in kernel.streams)) > _MOST_WEIGHT_BYTES:
-        yield Fault("weight-limit", "coefficients.weights", f"{size} bytes", f"at most {_MOST_WEIGHT_BYTES}")
+    if (size := sum(stream.size for stream in kernel.streams)) > MOST_WEIGHT_BYTES:
+        yield Fault("weight-limit", "coefficients.weights", f"{size} bytes", f"at most {MOST_WEIGHT_BYTES}")
 
 
 def numeric_faults(index: int, operation: Operation, coefficients: Coefficients) -> Iterator[Fault]:

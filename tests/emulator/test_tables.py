@@ -44,11 +44,14 @@ def magnitude(a, bounds, entries, lines, scale, mode):
         u, k = m * 16, e if mode == 5 else -e
     elif mode == 10:
         u, k = (a - math.floor(a)) * 32, math.floor(a)
+        if a < 0 and u:
+            anchor, u = 32, -32 * (k + 1 - a)
     else:
         u, k, added = m * 64 - 32, -e * (mode == 7), e * (mode == 9)
     i, g = math.floor(abs(u)), (u > 0) - (u < 0)
     near, far = entries[anchor + g * i], entries[anchor + g * (i + 1)]
-    return store((near + r11((abs(u) - i) * r11(far - near))) * 2.0**k + added)
+    bracket = near + r11((abs(u) - i) * r11(far - near))
+    return store(r11(bracket) + added if mode == 9 else bracket * 2.0**k)
 
 
 def through(data, x):

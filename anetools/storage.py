@@ -9,15 +9,12 @@ from pathlib import Path
 from anetools import containers
 from anetools.arrays import Array
 from anetools.containers.convert import in_form
-from anetools.containers.hwx.ident import MAKER
 from anetools.errors import AneError, warn, warning_handler
 from anetools.files import ArchiveWriter, Outputs, is_foreign_archive, is_replaceable, read_bounded
 from anetools.files.encoding import decode, encoding_of
-from anetools.program.blocks import Listing
-from anetools.program.link import link
+from anetools.program.ident import MAKER
 from anetools.program.model import Program
 from anetools.tensors import Bytes
-from anetools.text.writer import yaml_lines
 
 StrPath = str | PathLike[str]
 _SIDECAR_MARK = b"anetools sidecar"
@@ -46,38 +43,40 @@ def read_file(path: StrPath) -> bytes:
         return read_bounded(stream)
 
 
-def parse(data: bytes, folder: Path, allowed: Sequence[Path] = ()) -> Program | Listing:
-    """A binary as a Program, and YAML as a Listing. Array paths count from `folder`."""
+def parse(
+    data: bytes, folder: Path, allowed: Sequence[Path] = (), may_be_digest: bool = False, generation: str | None = None
+) -> Program:
+    """A binary or YAML. Array paths count from `folder`, and ops are compiled for `generation`."""
     if encoding_of(data) is None:
         return containers.read(data)
     # Only YAML needs these, and they take a tenth of a short command's time.
+    from anetools.program.values.arrays import ArrayReader
     from anetools.text import parser
-    from anetools.text.arrays import ArrayReader
-    from anetools.text.reader import read_listing
+    from anetools.text.reader import read_program
 
     with parser.without_collector():
-        return read_listing(parser.parse(decode(data)), ArrayReader(folder, allowed))
+        program = read_program(parser.parse(decode(data)), ArrayReader(folder, allowed), generation)
+    if not may_be_digest:
+        program.require_arrays()
+    if program.container.patches and not program.digest:
+        # A patch may land on anything, so only the bytes say what the program is.
+        return containers.read(containers.write(program).tobytes())
+    return program
 
 
-def as_program(parsed: Program | Listing) -> Program:
-    if isinstance(parsed, Program):
-        return parsed
-    program = link(parsed)
-    # A patch may land on anything, so only the bytes say what the program is.
-    return containers.read(containers.write(program).tobytes()) if program.container.patches else program
-
-
-def load(source: StrPath | bytes, *, allow_dirs: StrPath | Iterable[StrPath] = ()) -> Program:
+def load(source: StrPath | bytes | bytearray | memoryview, *, allow_dirs: StrPath | Iterable[StrPath] = ()) -> Program:
     """Read an .hwx, a .ane, a raw task stream or YAML, told from the content.
 
     `source` is a path, or the file's bytes. YAML may name arrays inside its own folder (for bytes, the
     current one) and inside `allow_dirs`.
     """
     allowed = [Path(allow_dirs)] if isinstance(allow_dirs, str | PathLike) else list(map(Path, allow_dirs))
-    if isinstance(source, bytes):
-        return as_program(parse(source, Path(), allowed))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return parse(bytes(source), Path(), allowed)  # a copy of what the caller could change
+    if not isinstance(source, str | PathLike):
+        raise AneError(f"source: found {type(source).__name__}, expected a path or bytes")
     with naming(source):
-        return as_program(parse(read_file(source), Path(source).parent, allowed))
+        return parse(read_file(source), Path(source).parent, allowed)
 
 
 def save(program: Program, path: StrPath, *, format: str | None = None) -> None:
@@ -106,7 +105,11 @@ def save_chunks(chunks: Iterable[Bytes], path: Path) -> None:
         outputs.open(path).writelines(chunks)
 
 
-def save_yaml(program: Program, path: Path, everything: bool = False, digest: bool = False) -> None:
+def save_yaml(
+    program: Program, path: Path, everything: bool = False, digest: bool = False, chosen: range | None = None
+) -> None:
+    from anetools.text.writer import yaml_lines
+
     # Any other suffix stays in the name, so that model.v1 and model.v2 do not share a sidecar.
     sidecar_path = path.parent / f"{path.name.removesuffix('.yaml')}.npz"
     with Outputs() as outputs, ExitStack() as stack:
@@ -122,7 +125,7 @@ def save_yaml(program: Program, path: Path, everything: bool = False, digest: bo
             archives[0].add(name, array)
             return f"{sidecar_path.name}:{name}"
 
-        lines = yaml_lines(program, store if is_replaceable(path) else None, everything, digest)
+        lines = yaml_lines(program, store if is_replaceable(path) else None, everything, digest, chosen)
         outputs.open(path).writelines(f"{line}\n".encode() for line in lines)
 
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 else:
     _Adapter = cs.Adapter
 
+TASK_PAGE = 0x4000  # Apple's compiler lets no task cross a multiple of this in the task stream
+
 # H13: every record is dense.
 LINKED_ADDRESS = Field("address", 0, 26, UINT, SINGLE)
 LINKED_COUNT = Field("count", 26, 6, UINT._replace(bias=1), SINGLE)
@@ -46,9 +48,9 @@ def has_unknown_bits(record: int) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def targets(record: int, linked: bool) -> tuple[int, ...]:
+def targets(record: int, dense: bool) -> tuple[int, ...]:
     """The addresses that a record word writes, in the order of its values."""
-    if linked:
+    if dense:
         first, count = LINKED_ADDRESS.get(record), LINKED_COUNT.get(record)
     elif record & MASKED:
         first, mask = ADDRESS.get(record), MASK.get(record)
@@ -91,9 +93,9 @@ class DescriptorAdapter(_Adapter):
         at += len(words) >= at and is_extended(self.generation, words[self.tde_word])
         if len(words) < at:
             raise cs.StreamError(f"found {len(words)} words, expected a header of {at}")
-        descriptor, linked = Descriptor(words[:at], []), self.generation.traits.linked
+        descriptor, dense = Descriptor(words[:at], []), self.generation.traits.dense_records
         while at < len(words):
-            addresses = targets(words[at], linked)
+            addresses = targets(words[at], dense)
             end = at + 1 + len(addresses)
             if end > len(words):
                 raise cs.StreamError(

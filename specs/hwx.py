@@ -6,7 +6,7 @@ No construct `Padding` appears here, since it would drop whatever a file holds i
 import struct
 from typing import NamedTuple
 
-from construct import Array, Bytes, Int32ul, Int64ul, Struct
+from construct import Array, Bytes, Const, Int32ul, Int64ul, Struct
 
 MAGIC = 0xBEEFFACE
 PAGE = 0x4000
@@ -179,6 +179,10 @@ OUTPUT_WINDOW = Role("__FVMLIB", 2, 6, "__data", 14, 0x23)
 KERNEL = Role("__KERN_{}", 1, 4, "__kern_{}", 6, 0x26)
 DEBUG = Role("__DEBUG", 0, 4, "__debug_info", 2, 0x32)
 RELOCATED = 0x100  # section flag; the segment then loses its flag 4
+
+# Our own: after the last segment, this head and then JSON, a list with each task's layer and module.
+LAYERS_MAGIC = b"anetools layers\0"
+LayerTable = Struct("magic" / Const(LAYERS_MAGIC), "size" / Int64ul)
 
 
 class Style(NamedTuple):

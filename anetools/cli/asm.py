@@ -50,9 +50,10 @@ def command(
     loaded = load(program)
     with naming(program):
         if edits:
-            from anetools.text.edits import edited
+            from anetools.program.edits import edited
+            from anetools.text.edits import read_change
 
-            loaded = edited(loaded, edits, allowed_folders())
+            loaded = edited(loaded, list(map(read_change, edits)), allowed_folders())
         loaded = in_form(loaded, form or loaded.form)
         loaded = with_payload_offset(loaded, int(payload_offset, 16)) if payload_offset else loaded
         chunks = containers.write(loaded).chunks()

@@ -18,9 +18,8 @@ from anetools._limits import DEFAULTS, limits
 from anetools.errors import AneError, printable
 from anetools.files import read_bounded
 from anetools.files.outputs import STANDARD_OUTPUT, is_standard_output
-from anetools.program.blocks import Listing
 from anetools.program.model import Program
-from anetools.text.nodes import to_integer
+from anetools.program.values.nodes import to_integer
 
 FILE = click.Path(path_type=Path, allow_dash=True)
 FINDING = 1
@@ -115,16 +114,10 @@ def naming(path: Path) -> AbstractContextManager[None]:
     return storage.naming("standard input" if is_standard(path) else path)
 
 
-def parse(path: Path) -> Program | Listing:
+def load(path: Path, may_be_digest: bool = False) -> Program:
     with naming(path):
         data = read_bounded(sys.stdin.buffer) if is_standard(path) else storage.read_file(path)
-        return storage.parse(data, path.parent, allowed_folders())
-
-
-def load(path: Path) -> Program:
-    parsed = parse(path)
-    with naming(path):
-        return storage.as_program(parsed)
+        return storage.parse(data, path.parent, allowed_folders(), may_be_digest)
 
 
 def _echo(text: str) -> None:

@@ -13,17 +13,15 @@ from anetools.cli.common import (
     FINDING,
     is_standard,
     json_option,
-    naming,
-    parse,
+    load,
     reads_programs,
     say_json,
 )
 from anetools.cli.diff_report import DiffReport, say_folders, say_markdown, say_text
 from anetools.errors import AneError
-from anetools.program.blocks import Listing
 from anetools.program.model import Program
 from anetools.tools.cost.rates import PLATFORMS
-from anetools.tools.diff.alignment import Compared, matched_tensors
+from anetools.tools.diff.alignment import matched_tensors
 from anetools.tools.diff.differ import differences, scope_notes
 from anetools.tools.diff.difference import KINDS, Difference, filtered
 
@@ -41,12 +39,6 @@ class _Request(NamedTuple):
     threshold: float | None
 
 
-def _read(path: Path) -> Compared:
-    parsed = parse(path)
-    with naming(path):
-        return parsed if isinstance(parsed, Listing) and parsed.is_digest else storage.as_program(parsed)
-
-
 def _compare(old: Path | None, new: Path | None, request: _Request, in_folder: bool = False) -> DiffReport:
     report = DiffReport(str(old or "(absent)"), str(new or "(absent)"))
     if old is None:
@@ -54,7 +46,7 @@ def _compare(old: Path | None, new: Path | None, request: _Request, in_folder: b
     elif new is None:
         found = [Difference("file", "functional", report.old, None, "removed")]
     else:
-        a, b = _read(old), _read(new)
+        a, b = load(old, may_be_digest=True), load(new, may_be_digest=True)
         with storage.naming(f"{old} against {new}") if in_folder else nullcontext():
             found, report.notes = differences(a, b), scope_notes(a, b)
             if request.run or request.cost:
@@ -64,8 +56,8 @@ def _compare(old: Path | None, new: Path | None, request: _Request, in_folder: b
     return report
 
 
-def _measure(report: DiffReport, old: Compared, new: Compared, request: _Request) -> None:
-    if not isinstance(old, Program) or not isinstance(new, Program):
+def _measure(report: DiffReport, old: Program, new: Program, request: _Request) -> None:
+    if old.digest or new.digest:
         raise AneError("--run and --cost: found a digest, expected programs with their arrays")
     if request.run:
         from anetools.tools.diff.run_diff import compare_runs

@@ -3,9 +3,9 @@ from pathlib import Path
 import click
 
 from anetools.cli.common import FILE, json_option, load, naming, reads_programs, say, say_json, say_table
-from anetools.containers.hwx.ident import MAKER, compiler_version, ident_of
 from anetools.isa.summary import summarise
 from anetools.program.buffers import names_of
+from anetools.program.ident import MAKER, compiler_version, ident_of
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.tensors import Tensor

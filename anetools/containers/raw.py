@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from anetools.containers.image import Image
-from anetools.containers.kernel_dma import constant_streams
 from anetools.containers.rules import Rules
 from anetools.containers.stream import Stream, read_stream, stored_stream, walk
 from anetools.errors import DamagedFile
+from anetools.isa.kernel_dma import constant_streams
 from anetools.isa.task import Task
 from anetools.program.model import Program
 from anetools.specs import framing

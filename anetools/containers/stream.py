@@ -1,6 +1,5 @@
 """The task stream: tasks laid out one after another, and found again by their links or sizes."""
 
-from bisect import bisect, insort
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -8,12 +7,13 @@ from typing import NamedTuple
 from construct import ConstructError
 
 from anetools._limits import enforce
-from anetools.containers import records
 from anetools.containers.image import Image, stray_bytes
-from anetools.containers.links import Place, linked_words, unlinked
 from anetools.errors import AneError, DamagedFile
 from anetools.isa.task import Task
+from anetools.program import records
 from anetools.program.model import Patch, Program
+from anetools.program.task_places import Place, following_offset, linked_words, stated_offsets, unlinked
+from anetools.program.task_places import place_tasks as place_tasks
 from anetools.specs import framing
 from anetools.specs.fields import HEADER
 from anetools.specs.generations import Generation
@@ -33,42 +33,8 @@ class Stream(NamedTuple):
         return max((place.offset + place.size for place in self.places), default=len(self.data))
 
 
-def _next_offset(chip: Generation, end: int) -> int:
-    if chip.traits.linked:
-        return align(end, framing.LINKED_ALIGNMENT)
-    return align(max(end, len(framing.STREAM_PREFIX)), framing.SIZED_ALIGNMENT)
-
-
-def place_tasks(chip: Generation, tasks: Sequence[Task]) -> tuple[list[Place], list[tuple[int, ...]]]:
-    """Each task's place and record words. A stated offset gives way when earlier tasks have grown into its place."""
-    places: list[Place] = []
-    ordered: list[Place] = []
-    words, end = [], 0
-    for task in tasks:
-        words.append(records.record_words(chip, task))
-        header = chip.header_words + task.get(chip, "header.flags.tde")
-        size = 4 * (header + len(words[-1]) + len(records.written(words[-1], chip.traits.linked)))
-        place = Place(_next_offset(chip, end), size)
-        if task.offset is not None and _is_free(chip, Place(task.offset, size), ordered):
-            place = Place(task.offset, size)
-        places.append(place)
-        insort(ordered, place)
-        end = max(end, place.offset + size)
-    return places, words
-
-
-def _is_free(chip: Generation, place: Place, taken: Sequence[Place]) -> bool:
-    """Whether the next task can be found at this place. `taken` is sorted."""
-    at = bisect(taken, place)
-    if at and taken[at - 1].offset + taken[at - 1].size > place.offset:
-        return False
-    if at < len(taken):  # only links lead backwards, and a link to 0 ends the program
-        return chip.traits.linked and place.offset > 0 and place.offset + place.size <= taken[at].offset
-    return True
-
-
 def _refuse_unaligned(chip: Generation, index: int, offset: int) -> None:
-    step, first = (4, 0) if chip.traits.linked else (framing.SIZED_ALIGNMENT, len(framing.STREAM_PREFIX))
+    step, first = (4, 0) if chip.traits.linked_tasks else (framing.SIZED_ALIGNMENT, len(framing.STREAM_PREFIX))
     if offset % step or offset < first:
         raise AneError(f"tasks[{index}].offset: found {offset:#x}, expected a multiple of {step:#x} from {first:#x} on")
 
@@ -88,7 +54,7 @@ def write_stream(program: Program) -> Stream:
         if any(patch.data):
             image.add(patch.offset, patch.data, "filler")
         image.extend_to(patch.offset + len(patch.data))
-    if chip.described and not chip.traits.linked and all(patch.offset for patch in program.filler):
+    if chip.described and not chip.traits.linked_tasks and all(patch.offset for patch in program.filler):
         image.add(0, framing.STREAM_PREFIX[:1], "the stream's prefix")
     return Stream(image.tobytes(), places, record_words)
 
@@ -121,7 +87,7 @@ def walk(
         words = len(descriptor.header) + sum(1 + len(values) for _, values in descriptor.records)
         return Place(offset, 4 * words), records.from_descriptor(chip, descriptor)
 
-    if chip.traits.linked:
+    if chip.traits.linked_tasks:
         offset, size = start, first_size
         while True:
             place, task = fetch(offset, size)
@@ -136,7 +102,7 @@ def walk(
                     f"tasks[{len(seen) - 1}].header.next_pointer.offset",
                     f"found {found} {offset:#x}, expected a new task in the stream's {len(text):#x} bytes",
                 )
-    offset, size_field = _next_offset(chip, start), chip.field("header.id.task_size")
+    offset, size_field = following_offset(chip, start), chip.field("header.id.task_size")
     while offset + 4 <= len(text):
         size = size_field.get(int.from_bytes(text[offset : offset + 4], "little"))
         if size:
@@ -154,24 +120,20 @@ def read_stream(
         if before.offset + before.size > after.offset:
             name = f"tasks[{places.index(after)}]"
             raise DamagedFile(base + after.offset, name, f"overlaps tasks[{places.index(before)}]")
-    tasks, end = [], 0
-    for index, (place, task) in enumerate(found):
-        task = unlinked(chip, task, index, places)
-        tasks.append(task if place.offset == _next_offset(chip, end) else task._replace(offset=place.offset))
-        end = max(end, place.offset + place.size)
+    tasks = stated_offsets(chip, [unlinked(chip, task, at, places) for at, (_, task) in enumerate(found)], places)
     if not chip.described:
         return (), (Patch(0, text),)
     if not tasks:
         raise DamagedFile(base, "task stream", "found no task, expected at least one")
 
-    at = 0 if chip.traits.linked else len(framing.STREAM_PREFIX)
+    at = 0 if chip.traits.linked_tasks else len(framing.STREAM_PREFIX)
     filler = [] if text.startswith(framing.STREAM_PREFIX[:at]) else [Patch(0, text[:at])]
     for place in ordered:
         filler += stray_bytes(text, at, place.offset)
         at = place.offset + place.size
-    if end < len(text):
-        filler.append(Patch(end, text[end:]))
-    return tuple(tasks), tuple(filler)
+    if at < len(text):
+        filler.append(Patch(at, text[at:]))
+    return tasks, tuple(filler)
 
 
 def stored_stream(chip: Generation, text: bytes, found: Sequence[tuple[Place, Task]]) -> Stream:

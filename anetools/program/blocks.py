@@ -1,4 +1,4 @@
-"""A Listing: a program before its constants are given offsets, so that any of them can grow."""
+"""A program's tasks with their constants as blocks. A block has no offset of its own, so any of them can grow."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -78,7 +78,7 @@ def stored_layout(layout: Layout, offsets: Sequence[int] | None) -> Layout:
 
 
 def _releasable(stream: bytes) -> Bytes:
-    """A long stream gets pages of its own, which go back to the system once it is linked. The heap keeps its."""
+    """A long stream gets pages of its own, which go back to the system once it is linked. The heap would keep them."""
     if len(stream) < 1 << 18:
         return stream
     pages = mmap(-1, len(stream))
@@ -112,6 +112,10 @@ class Reference(NamedTuple):
     constant: Constant
     delta: int
 
+    def __str__(self) -> str:
+        name = self.constant.name or ""
+        return f"{name} {'-' if self.delta < 0 else '+'} {abs(self.delta):#x}" if self.delta else name
+
 
 class Entry(NamedTuple):
     """A task. The fields that locate its coefficients and references hold their defaults, unless pinned."""
@@ -128,12 +132,15 @@ class Entry(NamedTuple):
 
 
 class Listing(NamedTuple):
-    frame: Program  # everything but the tasks and the constants
+    frame: Program
+    entries: tuple[Entry, ...]
+
+
+class Parts(NamedTuple):
     entries: tuple[Entry, ...]
     unused: tuple[Constant, ...] = ()  # blocks that no task refers to
-    is_digest: bool = False
 
-    def constants(self) -> list[Constant]:
+    def blocks(self) -> list[Constant]:
         """Every block, in the order that the rule places them: by first use, then the unused ones."""
         used = (constant for entry in self.entries for constant in (entry.coefficients, *entry.referenced))
         unused = sorted(self.unused, key=lambda constant: (constant.offset is None, constant.offset))

@@ -1,4 +1,4 @@
-"""Baselines: a listing with hashes in place of its arrays, to commit without the weights."""
+"""Baselines: a program with hashes in place of its arrays, to commit without the weights."""
 
 from dataclasses import replace
 from hashlib import sha256
@@ -7,8 +7,9 @@ import numpy as np
 
 from anetools.arrays import Array
 from anetools.isa.strided import tiles
-from anetools.program.blocks import Constant, Digest, Listing, Reference
-from anetools.program.model import Patch
+from anetools.program.blocks import Constant, Digest, Parts, Reference
+from anetools.program.link import task_at_origin
+from anetools.program.model import Patch, Program
 
 
 def digest_of(array: Array) -> Digest:
@@ -28,21 +29,29 @@ def _digested(constant: Constant) -> Constant:
     return replace(constant, pieces=pieces, digested=contents)
 
 
-def digested(listing: Listing) -> Listing:
-    if listing.is_digest:
-        return listing
-    new = {constant: _digested(constant) for constant in listing.constants()}
+def as_digest(frame: Program, parts: Parts) -> Program:
+    """A program of these digested parts. It has no constant bytes, so it can be compared but not run or written."""
+    tasks = tuple(task_at_origin(frame.chip, entry) for entry in parts.entries)
+    return replace(frame, descriptors=tasks, constants={}, digest=parts)
+
+
+def digested(program: Program, parts: Parts | None = None) -> Program:
+    """With `parts`, only those are hashed."""
+    if program.digest:
+        return program
+    parts = parts or program.parts
+    new = {constant: _digested(constant) for constant in parts.blocks()}
     entries = tuple(
         entry._replace(
             coefficients=entry.coefficients and new[entry.coefficients],
             references={path: Reference(new[each.constant], each.delta) for path, each in entry.references.items()},
         )
-        for entry in listing.entries
+        for entry in parts.entries
     )
     # A section that we do not understand may hold weights too.
-    container = listing.frame.container
+    container = program.container
     sections = (
         s if isinstance(s.content, int) else s._replace(content=sha256(s.content).digest()) for s in container.sections
     )
-    frame = replace(listing.frame, container=container._replace(sections=tuple(sections)))
-    return Listing(frame, entries, tuple(new[constant] for constant in listing.unused), is_digest=True)
+    frame = replace(program, container=container._replace(sections=tuple(sections)))
+    return as_digest(frame, Parts(entries, tuple(new[constant] for constant in parts.unused)))

@@ -1,5 +1,6 @@
-"""Listing to Program: give each constant block its offset, and each task the fields that find it."""
+"""Give each constant block its offset, and each task the fields that find it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -9,7 +10,7 @@ import numpy as np
 from anetools._limits import enforce
 from anetools.errors import AneError
 from anetools.isa.task import Task
-from anetools.program.blocks import Constant, Entry, Listing
+from anetools.program.blocks import Constant, Entry, Listing, Parts
 from anetools.program.model import Patch, Program
 from anetools.program.stream_fields import base_path, bits, stream_bits
 from anetools.specs.coefficients import STREAM_ALIGNMENT
@@ -36,15 +37,15 @@ class Cursor:
         self.highest = max(self.highest, self.end)
 
 
-def place(listing: Listing) -> dict[Constant, int]:
+def place(parts: Parts) -> dict[Constant, int]:
     """Each block's offset. A stated one gives way when the blocks before it have grown into its place.
 
     Unused data with a stated offset never moves: a task that we cannot decode may read it.
     """
     wanted: dict[Constant, int] = {}
     cursors: dict[int, Cursor] = {}
-    unused = set(listing.unused)
-    for constant in listing.constants():
+    unused = set(parts.unused)
+    for constant in parts.blocks():
         cursor = cursors.setdefault(constant.bar, Cursor())
         wanted[constant] = cursor.next_offset(constant not in unused) if constant.offset is None else constant.offset
         cursor.advance(wanted[constant], constant)
@@ -92,12 +93,12 @@ def linked_task(chip: Generation, entry: Entry, offsets: dict[Constant, int]) ->
         address, mask, value = bits(chip, path, offsets[constant] + delta)
         words[address] = words[address] & ~mask | value
     if entry.coefficients and (layout := entry.layout):
-        defaults, pinned, always = chip.defaults, task.pinned, chip.traits.linked  # H13 has no reset values
+        defaults, pinned, always = chip.defaults, task.pinned, chip.traits.writes_every_register
         for address, mask, value in stream_bits(chip, task, layout, entry.coefficients, offsets[entry.coefficients]):
             word = words.get(address, defaults[address])
             if not pinned.get(address, 0) & mask and (always or word & mask != value):
                 words[address] = word & ~mask | value
-        if not chip.traits.linked:
+        if not chip.traits.bars_in_header:
             low = chip.address(base_path(layout))
             for address in (low, low + 4):
                 words.setdefault(address, 0)
@@ -105,16 +106,24 @@ def linked_task(chip: Generation, entry: Entry, offsets: dict[Constant, int]) ->
     return task._replace(words=words, bars=bars, pinned=link_pins(chip, task))
 
 
+def task_at_origin(chip: Generation, entry: Entry) -> Task:
+    """With every block at offset 0, since where a block lies is no part of what a task does."""
+    references = {path: each._replace(delta=max(each.delta, 0)) for path, each in entry.references.items()}
+    return linked_task(chip, entry._replace(references=references), defaultdict(int))
+
+
 def link_pins(chip: Generation, task: Task) -> dict[int, int]:
     """The pins that a Program keeps: those of its link fields."""
-    kernel_bases = chip.address("header.kernel_bases.kbase0") if chip.traits.linked else None
+    kernel_bases = chip.address("header.kernel_bases.kbase0") if chip.traits.bars_in_header else None
     return {address: mask for address, mask in task.pinned.items() if address >= HEADER and address != kernel_bases}
 
 
 def link(listing: Listing) -> Program:
-    if listing.is_digest:
-        raise AneError("found a digest, which has hashes in place of its arrays; only `ane diff` takes one")
-    frame, offsets = listing.frame, place(listing)
+    return linked(listing.frame, Parts(listing.entries))
+
+
+def linked(frame: Program, parts: Parts) -> Program:
+    offsets = place(parts)
     by_bar: dict[int, list[tuple[Constant, int]]] = {}
     for constant, offset in offsets.items():
         by_bar.setdefault(constant.bar, []).append((constant, offset))
@@ -125,7 +134,7 @@ def link(listing: Listing) -> Program:
         bar: _section(constants) for bar, constants in by_bar.items()
     }
     tasks = []
-    for index, entry in enumerate(listing.entries):
+    for index, entry in enumerate(parts.entries):
         try:
             tasks.append(linked_task(frame.chip, entry, offsets))
         except AneError as error:

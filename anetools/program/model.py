@@ -1,19 +1,25 @@
-"""A program as its free values. Whatever follows from them by rule is derived when bytes are written."""
+"""A program: its tensors, its tasks and its constants. Sizes, links and file offsets are derived when it is written.
+
+The methods import what they need, since those modules import this one.
+"""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from anetools.errors import AneError
 from anetools.faults import Fault
 from anetools.isa.decode import decode_all
 from anetools.isa.operation import Operation
 from anetools.isa.task import Task
-from anetools.specs.generations import Generation
+from anetools.specs.generations import Generation, by_cpusubtype
 from anetools.tensors import Bytes, Tensor
 
 if TYPE_CHECKING:
-    from anetools.program.blocks import Constant, Entry
+    from anetools.program.blocks import Constant, Entry, Parts
+    from anetools.program.task_places import Place
+    from anetools.program.views import TaskView
 
 FORMS = ("hwx", "ane", "raw")
 
@@ -70,7 +76,7 @@ class Container(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """An ANE program. Its public attributes are `generation`, `form`, `inputs` and `outputs`."""
+    """An ANE program. Public are `generation`, `form`, `inputs`, `outputs`, `tasks`, `get` and `set`."""
 
     chip: Generation
     form: str
@@ -81,6 +87,7 @@ class Program:
     filler: tuple[Patch, ...] = ()  # bytes of the task stream that belong to no task
     container: Container = field(default_factory=Container)
     graph: object | None = None  # what the compiler made it from, which only the compiler reads
+    digest: "Parts | None" = None  # in a baseline, which has hashes in place of its constants
 
     @property
     def generation(self) -> str:
@@ -95,16 +102,75 @@ class Program:
         return tuple(tensor for tensor in self.tensors if tensor.is_output)
 
     @cached_property
+    def tasks(self) -> tuple["TaskView", ...]:
+        """In the order that they run. Each has `index`, `summary`, `layer` and `fields`."""
+        from anetools.program.views import TaskView
+
+        return tuple(TaskView(self, index) for index in range(len(self.descriptors)))
+
+    def get(self, path: str) -> Any:
+        """A field, an array or an element, by a path such as `tasks[0].ne.mac_cfg.op_mode`. A mode is its name."""
+        from anetools.program.views import value_at
+
+        return value_at(self, path)
+
+    def set(self, edits: Mapping[str, object]) -> "Program":
+        """A new program with these values at these paths, applied in order. This one is unchanged."""
+        from anetools.program.edits import changes_of, edited
+
+        return edited(self, changes_of(edits))
+
+    @cached_property
     def decoded(self) -> list[Operation | Fault]:
         """Each task's Operation, or why it has none: the one view that every tool reads."""
         return decode_all(self.chip, self.descriptors)
 
+    @cached_property
+    def parts(self) -> "Parts":
+        """The tasks with their constants as named blocks, cut by what the tasks read."""
+        from anetools.program.unlink import unlink
+
+        return self.digest or unlink(self)
+
+    @cached_property
+    def places(self) -> list["Place"]:
+        """Where each task lies in the task stream."""
+        from anetools.program.task_places import place_tasks
+
+        return place_tasks(self.chip, self.descriptors)[0]
+
     def linked(self, entries: Iterable["Entry"], unused: Iterable["Constant"] = ()) -> "Program":
         """This program with these tasks, and with their constant blocks placed, instead of its own."""
-        from anetools.program.blocks import Listing
-        from anetools.program.link import link
+        from anetools.program.blocks import Parts
+        from anetools.program.link import linked
 
-        return link(Listing(self, tuple(entries), tuple(unused)))
+        return linked(self, Parts(tuple(entries), tuple(unused)))
+
+    def require_arrays(self) -> None:
+        if self.digest:
+            raise AneError("found a digest, which has hashes in place of its arrays; only `ane diff` takes one")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what is cached. A generation is one object for each process, so it goes by its number."""
+        state = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "chip"}
+        for name in ("constants", "filler", "container"):
+            state[name] = _with_own_bytes(state[name])
+        return _unpickled, (self.chip.traits.cpusubtype, state)
 
     def __repr__(self) -> str:
         return f"<Program {self.generation} {self.form}, {len(self.descriptors)} tasks>"
+
+
+def _unpickled(cpusubtype: int, state: dict[str, Any]) -> Program:
+    return Program(by_cpusubtype(cpusubtype), **state)
+
+
+def _with_own_bytes(value: Any) -> Any:
+    """With a copy in place of each view into the file, which cannot be pickled."""
+    if isinstance(value, memoryview):
+        return bytes(value)
+    if isinstance(value, dict):
+        return {key: _with_own_bytes(each) for key, each in value.items()}
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(_with_own_bytes, value))
+    return value

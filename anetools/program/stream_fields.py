@@ -5,7 +5,7 @@ from functools import cache
 
 from anetools.coefficients.layout import Layout
 from anetools.errors import AneError
-from anetools.isa import neural
+from anetools.isa.kernel_dma import KERNEL_BAR, KERNEL_BAR_ENABLE, KERNEL_BASE, TABLE_BASE, TABLE_ENABLE, TABLE_LENGTH
 from anetools.isa.task import Task
 from anetools.program.blocks import ONE_TABLE, Constant
 from anetools.specs.coefficients import TABLE_SIZE
@@ -30,10 +30,10 @@ def bits(chip: Generation, path: str, value: int) -> Bits:
 @cache
 def derivable(chip: Generation) -> Mapping[int, int]:
     """By address, the masks of the fields that the assembler fills in unless they are stated."""
-    linked_paths = (neural.KERNEL_BAR, neural.KERNEL_BAR_ENABLE, _MASTER_ENABLE)
-    later_paths = (neural.KERNEL_BASE, neural.TABLE_BASE, neural.TABLE_ENABLE, neural.TABLE_LENGTH, _TABLE_COPY)
+    h13_paths = (KERNEL_BAR, KERNEL_BAR_ENABLE, _MASTER_ENABLE)
+    later_paths = (KERNEL_BASE, TABLE_BASE, TABLE_ENABLE, TABLE_LENGTH, _TABLE_COPY)
     fields = [
-        chip.fields[path] for path in (linked_paths if chip.traits.linked else later_paths) if path in chip.fields
+        chip.fields[path] for path in (h13_paths if chip.traits.bars_in_header else later_paths) if path in chip.fields
     ]
     masks: dict[int, int] = {}
     for register, field in (*fields, *(each for each in chip.fields.values() if each[1].role is LINK)):
@@ -51,27 +51,29 @@ def derived_mask(chip: Generation, address: int, has_coefficients: bool) -> int:
 
 def base_path(layout: Layout) -> str:
     """From H14 on, the field that names the BAR of a task's constant block."""
-    return neural.TABLE_BASE if layout.aligned else neural.KERNEL_BASE
+    return TABLE_BASE if layout.aligned else KERNEL_BASE
 
 
 def home_bar(chip: Generation, task: Task, layout: Layout) -> int:
     """The BAR of a task's coefficients where YAML does not state it with them."""
-    return CONSTANTS_BAR if chip.traits.linked else task.bars.get(chip.address(base_path(layout)), CONSTANTS_BAR)
+    return (
+        CONSTANTS_BAR if chip.traits.bars_in_header else task.bars.get(chip.address(base_path(layout)), CONSTANTS_BAR)
+    )
 
 
 def stream_bits(chip: Generation, task: Task, layout: Layout, constant: Constant, offset: int) -> list[Bits]:
     """What the rule gives each field for a task of this layout whose block lies at `offset`."""
     if layout.aligned:
-        values = {neural.TABLE_ENABLE: 1, neural.TABLE_LENGTH: TABLE_SIZE, neural.TABLE_BASE: offset}
+        values = {TABLE_ENABLE: 1, TABLE_LENGTH: TABLE_SIZE, TABLE_BASE: offset}
         if _TABLE_COPY in chip.fields and chip.address(_TABLE_COPY) in task.words:
             values[_TABLE_COPY] = offset
         return [bits(chip, path, value) for path, value in values.items()]
-    if chip.traits.linked:
-        origin, values = 0, {neural.KERNEL_BAR: constant.bar, neural.KERNEL_BAR_ENABLE: 1, _MASTER_ENABLE: 1}
+    if chip.traits.bars_in_header:
+        origin, values = 0, {KERNEL_BAR: constant.bar, KERNEL_BAR_ENABLE: 1, _MASTER_ENABLE: 1}
     else:
-        is_stated = task.pinned.get(chip.address(neural.KERNEL_BASE))
-        origin = min(task.get(chip, neural.KERNEL_BASE), offset) if is_stated else offset
-        values = {neural.KERNEL_BASE: offset}
+        is_stated = task.pinned.get(chip.address(KERNEL_BASE))
+        origin = min(task.get(chip, KERNEL_BASE), offset) if is_stated else offset
+        values = {KERNEL_BASE: offset}
     result = [bits(chip, path, value) for path, value in values.items()]
     # A base or a size sits in its word as a count of bytes, so one that fits needs no shifting.
     enable, base, size = (chip.field(path).mask for path in (_ENABLE, _BASE, _SIZE))

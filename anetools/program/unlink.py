@@ -1,7 +1,7 @@
-"""Program to Listing: cut the constant sections into blocks, by what the tasks read."""
+"""Cut the constant sections into blocks, by what the tasks read."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,13 +9,13 @@ from anetools.coefficients import packing
 from anetools.coefficients.layout import Layout
 from anetools.errors import AneError
 from anetools.faults import Fault, Refused
-from anetools.isa import neural
-from anetools.isa.decode import decode_all
+from anetools.isa.kernel_dma import KERNEL_BASE, TABLE_BASE, decode_kernel
+from anetools.isa.neural import decode_layout
 from anetools.isa.operation import Kernel, Operation
 from anetools.isa.registers import Registers
 from anetools.isa.strided import matrix_blocks
 from anetools.isa.task import Task
-from anetools.program.blocks import Constant, Entry, Listing, Reference, are_apart, stored_layout
+from anetools.program.blocks import Constant, Entry, Parts, Reference, are_apart, stored_layout
 from anetools.program.link import EMPTY_CONSTANTS, Cursor
 from anetools.program.model import Patch, Program
 from anetools.program.stream_fields import derivable, stream_bits
@@ -37,10 +37,10 @@ class _Span:
     dtype: str = "uint8"
 
 
-def unlink(program: Program, decoded: Sequence[Operation | Fault] | None = None) -> Listing:
-    chip = program.chip
+def unlink(program: Program, chosen: Container[int] | None = None) -> Parts:
+    """With `chosen`, only those tasks' coefficients are read, and the others' are taken to be well formed."""
+    chip, decoded = program.chip, program.decoded
     spans: dict[int, dict[object, _Span]] = {bar: {} for bar in program.constants}
-    decoded = decode_all(chip, program.descriptors) if decoded is None else decoded
     for index, operation in enumerate(decoded):
         _note_reads(program, index, operation, spans)
 
@@ -52,7 +52,8 @@ def unlink(program: Program, decoded: Sequence[Operation | Fault] | None = None)
         placed: list[tuple[int, Constant]] = []
         for cluster in _clusters(list(spans[bar].values())):
             start, end, constant = cluster[0].start, max(span.end for span in cluster), cluster[0].packed
-            if constant and len(cluster) == 1:
+            is_unread = chosen is not None and not any(index in chosen for index, _ in cluster[0].owners)
+            if constant and len(cluster) == 1 and (is_unread or _packs_again(constant, section[start:end])):
                 owned |= {index: (constant, layout) for index, layout in cluster[0].owners}
                 constant.name = "shared" if len(cluster[0].owners) > 1 else None
             else:
@@ -69,12 +70,12 @@ def unlink(program: Program, decoded: Sequence[Operation | Fault] | None = None)
         _entry(chip, task, owned.get(index), references.get(index, {}), offsets)
         for index, task in enumerate(program.descriptors)
     )
-    listing = Listing(replace(program, descriptors=(), constants={}), entries, tuple(unused))
-    _name_and_pin(listing, offsets)
+    parts = Parts(entries, tuple(unused))
+    _name_and_pin(parts, offsets)
     if any(isinstance(operation, Fault) for operation in decoded):  # such a task may read what seems unused
         for constant in unused:
             constant.offset = constant.offset if constant.is_zero else offsets[constant]
-    return listing
+    return parts
 
 
 def _kernel(chip: Generation, task: Task, operation: Operation | Fault) -> Kernel | None:
@@ -83,8 +84,8 @@ def _kernel(chip: Generation, task: Task, operation: Operation | Fault) -> Kerne
         return operation.kernel
     registers = Registers(chip, task)
     try:
-        layout = neural.decode_layout(registers)
-        return layout and neural.decode_kernel(registers, layout)
+        layout = decode_layout(registers)
+        return layout and decode_kernel(registers, layout)
     except Refused:
         return None
 
@@ -109,17 +110,18 @@ def _note_reads(
     layout, bar = kernel.layout, kernel.space
     reads = [(offset, size) for _, offset, size in kernel.streams]
     paths = [f"kernel_dma_src.coeff_base_{stream.core}.addr" for stream in kernel.streams]
-    paths = paths if program.chip.traits.linked else [neural.KERNEL_BASE]
+    paths = paths if program.chip.traits.bars_in_header else [KERNEL_BASE]
     if layout.aligned:
         if reads and layout.is_matrix and bar in spans and layout.groups * layout.outputs < 1 << 20:
             note(bar, min(reads)[0], max(view.end for _, _, view in matrix_blocks(kernel)), paths)
         bar, at = kernel.table_at or (0, 0)
-        reads, paths = [(at, TABLE_SIZE)], [neural.TABLE_BASE]
+        reads, paths = [(at, TABLE_SIZE)], [TABLE_BASE]
     if not reads or bar not in spans:
         return
     start, end = min(reads)[0], max(offset + size for offset, size in reads)
     is_whole = layout.aligned or len(reads) == len(layout.blocks)
-    if program.chip.traits.linked and program.descriptors[index].records:  # the linker would write what these leave out
+    if program.chip.traits.writes_every_register and program.descriptors[index].records:
+        # The linker would write the registers that these records leave out.
         is_whole &= derivable(program.chip).keys() <= program.descriptors[index].words.keys()
     stored = stored_layout(layout, None if len(set(reads)) == 1 else ())
     reads = reads[:1] if stored.aligned else reads
@@ -133,23 +135,31 @@ def _note_reads(
 def _packed(
     bar: int, section: Bytes, layout: Layout, reads: Sequence[tuple[int, int]], start: int, end: int
 ) -> Constant | None:
-    """These streams as coefficients, if packing those again gives every byte of the span."""
+    """These streams as a block of coefficients, if they lie as the packer would lay them."""
     if end > len(section) or any((offset | size) % STREAM_ALIGNMENT for offset, size in reads):
         return None
     view = memoryview(section)
     pieces = tuple(Patch(offset - start, view[offset : offset + size]) for offset, size in reads)
-    constant = Constant(bar, pieces, end - start, layout)
+    return Constant(bar, pieces, end - start, layout) if are_apart(pieces) else None
+
+
+def _packs_again(constant: Constant, span: Bytes) -> bool:
+    """Whether unpacking a block and packing it again gives every byte of its span."""
+    assert constant.layout
+    streams = [piece.data for piece in constant.pieces]
     if constant.stream_offsets is not None:
-        covered = sum(np.count_nonzero(np.frombuffer(view[at : at + size], np.uint8)) for at, size in set(reads))
-        if not are_apart(pieces) or covered != np.count_nonzero(np.frombuffer(view[start:end], np.uint8)):
-            return None
+        distinct = dict(constant.pieces).values()
+        if sum(map(_nonzero_bytes, distinct)) != _nonzero_bytes(span):
+            return False
     try:
-        streams = packing.pack(layout, packing.unpack(layout, [piece.data for piece in pieces]))
-        pairs = zip(streams, pieces, strict=True)
-        same = all(len(new) == len(old.data) and new.startswith(old.data) for new, old in pairs)
+        pairs = zip(packing.pack(constant.layout, packing.unpack(constant.layout, streams)), streams, strict=True)
+        return all(len(new) == len(old) and new.startswith(old) for new, old in pairs)
     except AneError:
-        return None
-    return constant if same else None
+        return False
+
+
+def _nonzero_bytes(data: Bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8)))
 
 
 def _clusters(spans: list[_Span]) -> Iterator[list[_Span]]:
@@ -198,8 +208,8 @@ def _entry(
         words[chip.address(path)] &= ~chip.field(path).mask
     if owned:
         constant, layout = owned
-        if not chip.traits.linked and not layout.aligned and task.get(chip, neural.KERNEL_BASE) != offsets[constant]:
-            pinned[chip.address(neural.KERNEL_BASE)] = chip.field(neural.KERNEL_BASE).mask
+        if not chip.traits.bars_in_header and not layout.aligned and task.get(chip, KERNEL_BASE) != offsets[constant]:
+            pinned[chip.address(KERNEL_BASE)] = chip.field(KERNEL_BASE).mask
         for address, mask, value in stream_bits(
             chip, task._replace(pinned=pinned), layout, constant, offsets[constant]
         ):
@@ -211,11 +221,11 @@ def _entry(
     return entry._replace(coefficients=owned[0], layout=owned[1]) if owned else entry
 
 
-def _name_and_pin(listing: Listing, offsets: dict[Constant, int]) -> None:
+def _name_and_pin(parts: Parts, offsets: dict[Constant, int]) -> None:
     """Number the named blocks, and state the offset of each block that the rule would put elsewhere."""
-    unused, counts = set(listing.unused), dict[str, int]()
+    unused, counts = set(parts.unused), dict[str, int]()
     cursors = {constant.bar: Cursor() for constant in offsets}
-    for constant in listing.constants():
+    for constant in parts.blocks():
         cursor = cursors[constant.bar]
         if offsets[constant] != cursor.next_offset(constant not in unused):
             constant.offset = offsets[constant]

@@ -1,1 +1,1 @@
-"""YAML to Listing and back."""
+"""YAML syntax: text to plain values, and back."""

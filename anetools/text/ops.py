@@ -14,16 +14,17 @@ from anetools.compiler.ops.boundary import Input, Output, RegisterTask
 from anetools.compiler.ops.keys import keys_of
 from anetools.compiler.ops.movement import Split
 from anetools.compiler.pipeline import compile_graph
+from anetools.compiler.targets import DEFAULT, target
 from anetools.compiler.tensors import folded, require_valid
-from anetools.errors import one_of
-from anetools.program.blocks import Entry, Listing
+from anetools.errors import AneError, one_of
 from anetools.program.model import Program
-from anetools.program.unlink import unlink
-from anetools.text.arrays import ArrayReader, names_a_file
-from anetools.text.nodes import Node
+from anetools.program.values.arrays import ArrayReader
+from anetools.program.values.nodes import Node, Quoted, is_numeral
+from anetools.program.values.tasks import is_op
+from anetools.program.values.tensors import Declaration
+from anetools.program.values.whole import ProgramReader
+from anetools.specs.generations import Generation
 from anetools.text.op_arguments import FUNCTION_KEYS, read_argument, read_function, read_numbers
-from anetools.text.registers import RegisterReader
-from anetools.text.tensors import Declaration
 
 _COMMON_KEYS = ("op", "name", "input", "inputs", "output", "outputs", "set")
 _ALIASES = {
@@ -83,30 +84,38 @@ def _settings(node: Node, path: str = "") -> Iterator[tuple[str, Node]]:
         yield from _settings(each, f"{path}.{key}" if path else key)
 
 
-def lower_tasks(
-    frame: Program,
-    declarations: Sequence[Declaration],
-    tasks: Sequence[tuple[Node, Entry | None]],
-    registers: RegisterReader,
-    arrays: ArrayReader,
-    lines: Mapping[int, int],
-) -> Listing:
-    """`tasks` has each task's node, and its entry where it is at register level."""
-    reader = _OpReader(declarations, arrays)
-    for task, entry in tasks:
-        if entry:
-            reader.nodes.append(RegisterTask(entry)())
-        else:
+def compile_ops(
+    fields: Mapping[str, Node], arrays: ArrayReader, lines: Mapping[int, int], generation: str | None = None
+) -> Program:
+    """A document with at least one op among its tasks. `generation` overrides the document's."""
+    document = ProgramReader(fields, arrays, target(generation) if generation else _chip(fields))
+    reader = _OpReader(document.declarations, arrays)
+    for task in document.tasks:
+        if is_op(task):
             reader.read(task, lines.get(id(task.value)))
+        else:
+            reader.nodes.append(RegisterTask(document.entry(task))())
     for name, (tensor, node) in reader.waiting.items():
-        if tensor.is_output and not (tensor.shape and any(entry for _, entry in tasks)):
+        if tensor.is_output and (not tensor.shape or all(map(is_op, document.tasks))):
             node.fail(f"no op writes this output: {one_of(name, reader.values)}")
     try:
-        return unlink(compile_graph(Graph.of(reader.nodes), frame, [each.tensor for each in declarations]))
+        program = compile_graph(Graph.of(reader.nodes), document.frame, [each.tensor for each in document.declarations])
     except NodeError as error:
         if (error.source, error.setting) in reader.places:
             reader.places[error.source, error.setting].fail(error.problem)
         raise
+    if unused := document.constants.unused():
+        return program.linked(program.parts.entries, (*program.parts.unused, *unused))
+    return program
+
+
+def _chip(fields: Mapping[str, Node]) -> Generation:
+    node = fields.get("generation", Node(DEFAULT))
+    name = node.text()
+    try:
+        return target(name)
+    except AneError as error:
+        node.fail(str(error).removeprefix("generation: "))
 
 
 class _OpReader:
@@ -190,16 +199,23 @@ class _OpReader:
         if op.operands != ("values",) and len(given) != len(op.operands):
             form = "input: x" if len(op.operands) == 1 else f"inputs: [{', '.join(op.operands)}]"
             task.fail(f"found {len(given)} operands, expected `{form}` for {op.keyword}")
-        return [
-            read_numbers(each, self.arrays) if op.takes_constants and not self._is_name(each) else self._tensor(each)
-            for each in given
-        ]
+        # An op needs a tensor, so bare numerals are names where nothing else is one.
+        are_bare_names = all(self._is_known(each) and not self._is_name(each) for each in given)
+        if not op.takes_constants or are_bare_names:
+            return [self._tensor(each) for each in given]
+        return [self._tensor(each) if self._is_name(each) else read_numbers(each, self.arrays) for each in given]
+
+    def _is_known(self, node: Node) -> bool:
+        return isinstance(node.value, str) and (node.value in self.values or node.value in self.waiting)
 
     def _is_name(self, node: Node) -> bool:
+        """Where a constant could stand too. Beside a tensor named "2", the bare 2 is the number."""
         text = node.value
         if not isinstance(text, str):
             return False
-        return text in self.values or text in self.waiting or (names_a_file(text) and ".np" not in text.lower())
+        if is_numeral(text):
+            return isinstance(text, Quoted) and self._is_known(node)
+        return self._is_known(node) or ".np" not in text.lower()
 
     def _tensor(self, node: Node) -> ir.Node:
         name = node.text()

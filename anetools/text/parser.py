@@ -23,7 +23,7 @@ from yaml import (
 
 from anetools._limits import enforce, limit
 from anetools.errors import AneError, one_of
-from anetools.text.nodes import Path, placed
+from anetools.program.values.nodes import Path, Quoted, placed
 from anetools.text.positions import Loader, line_of, syntax_problem
 from anetools.text.task_count import enforce_task_limit
 
@@ -32,6 +32,8 @@ _PLAIN_TAGS = {
     "!",
     *(f"tag:yaml.org,2002:{name}" for name in ["str", "int", "float", "bool", "null", "map", "seq", "merge"]),
 }
+_TEXT_TAG = "tag:yaml.org,2002:str"
+_JSON_START = re.compile(r"\s*\{")
 _JSON_ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 
 
@@ -55,18 +57,25 @@ def without_collector() -> Iterator[None]:
 
 def parse(text: str) -> Document:
     enforce_task_limit(text)
-    if text.startswith("{"):
+    if _JSON_START.match(text):
         text = _JSON_ESCAPE.sub(_joined_surrogates, text)
-    builder = _Builder(text)
+        text = _with_spaces_for_tabs(text) if "\t" in text else text
     try:
+        builder = _Builder(text)
         return Document(builder.document(), text, builder.item_lines)
     except yaml.MarkedYAMLError as error:
         raise AneError(syntax_problem(text, error)) from None
-    except yaml.reader.ReaderError as error:
-        line = text.encode()[: error.position].count(b"\n") + 1
+    except yaml.reader.ReaderError:
+        found = yaml.reader.Reader.NON_PRINTABLE.search(text)
+        line = text.count("\n", 0, found.start() if found else 0) + 1
         raise AneError(f"line {line}: found a control character, expected printable text") from None
     except (UnicodeError, RecursionError) as error:
         raise AneError(f"found text that cannot be read as YAML: {error}") from None
+
+
+def _with_spaces_for_tabs(text: str) -> str:
+    """JSON may have tabs between its tokens, and PyYAML without libyaml refuses them. Those in quotes stay."""
+    return re.sub(r'("(?:[^"\\]++|\\.)*+"|\'[^\']*+\')|\t', lambda match: match[1] or " ", text)
 
 
 def _joined_surrogates(escape: re.Match[str]) -> str:
@@ -100,10 +109,11 @@ class _Builder:
             return ""
         root = self.node(self.next(), ())
         self.next()
-        if not isinstance(event := self.next(), yaml.StreamEndEvent):
-            following = self.next()
-            if not isinstance(following, ScalarEvent) or following.value:
-                raise AneError(f"line {line_of(event)}: found a second document, expected one")
+        while not isinstance(start := self.next(), yaml.StreamEndEvent):
+            content = self.next()
+            if not isinstance(content, ScalarEvent) or content.value:  # an empty one is only a closing ---
+                raise AneError(f"line {line_of(start)}: found a second document, expected one")
+            self.next()
         return root
 
     def node(self, event: Any, path: Path) -> Any:
@@ -118,8 +128,10 @@ class _Builder:
             value: Any = self.mapping(path)
             if len(path) == 2:
                 self.item_lines[id(value)] = line_of(event)
+        elif kind is SequenceStartEvent:
+            value = self.sequence(path)
         else:
-            value = self.sequence(path) if kind is SequenceStartEvent else event.value
+            value = Quoted(event.value) if event.style or event.tag == _TEXT_TAG else event.value
         if event.anchor is not None:
             self.anchors[event.anchor] = value
         return value
@@ -148,7 +160,7 @@ class _Builder:
         result: list[Any] = []
         get, is_tasks = self.next, len(path) == 1 and str(path[0]).lower() == "tasks"
         while type(item := get()) is not SequenceEndEvent:
-            is_plain = type(item) is ScalarEvent and item.anchor is None and item.tag is None
+            is_plain = type(item) is ScalarEvent and item.anchor is None and item.tag is None and not item.style
             result.append(item.value if is_plain else self.node(item, (*path, len(result))))
             if is_tasks:
                 enforce("tasks", len(result), f"line {line_of(item)}: tasks")
@@ -164,7 +176,7 @@ class _Builder:
                 problem = f"found the key {key[:100]!r} a second time, expected each key once"
                 raise AneError(_where(event, (*path, key), problem))
             item = get()
-            is_plain = type(item) is ScalarEvent and item.anchor is None and item.tag is None
+            is_plain = type(item) is ScalarEvent and item.anchor is None and item.tag is None and not item.style
             value = item.value if is_plain else self.node(item, path + (key,))
             if key == "<<" and not getattr(event, "style", None):
                 merged = _merge(merged or {}, value, event, path)

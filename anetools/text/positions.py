@@ -7,7 +7,7 @@ import yaml
 from yaml import Event, MappingEndEvent, MappingStartEvent, SequenceEndEvent, SequenceStartEvent
 
 from anetools._limits import enforce
-from anetools.text.nodes import Path
+from anetools.program.values.nodes import Path
 
 Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _LIBYAML_DEPTH = 1000

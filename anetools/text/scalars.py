@@ -1,31 +1,26 @@
-"""How values are spelt: text, floats and register fields, in both directions."""
+"""How single values are spelt."""
 
 import re
-import struct
-from collections.abc import Mapping
 from functools import lru_cache
+from math import isinf
 
 import numpy as np
 
-from anetools.errors import one_of, printable
+from anetools.errors import printable
+from anetools.program.values.nodes import Quoted
+from anetools.program.values.scalars import Hex, field_value, float_value
 from anetools.specs.fields import Field
-from anetools.text.nodes import BOOLEANS, to_integer, to_real
 
-_PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_KEYWORDS = {"true", "false", "yes", "no", "on", "off", "null"}
+_PLAIN = re.compile(r"_*[A-Za-z][A-Za-z0-9_]*")
+_KEYWORDS = {"true", "false", "yes", "no", "y", "n", "on", "off", "null"}  # to YAML 1.1, these are not text
 _LONGEST_SIMPLE_KEY = 1000  # YAML wants a longer one announced
-_FORMATS = {16: "<e", 32: "<f"}
 
 
 def quote(text: str) -> str:
-    """Free text as a YAML scalar that is always read back as that text."""
-    if _PLAIN.fullmatch(text) and text.lower() not in _KEYWORDS:
+    """Free text as a YAML scalar that any reader takes for that text."""
+    if _PLAIN.fullmatch(text) and text.lower() not in _KEYWORDS and not isinstance(text, Quoted):
         return text
     return '"' + printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
-
-
-def flow(fields: Mapping[str, str]) -> str:
-    return "{" + ", ".join(f"{name}: {text}" for name, text in fields.items()) + "}"
 
 
 def key(text: str, indent: str) -> str:
@@ -33,54 +28,30 @@ def key(text: str, indent: str) -> str:
     return f"{indent}{quoted}:" if len(quoted.encode()) < _LONGEST_SIMPLE_KEY else f"{indent}? {quoted}\n{indent}:"
 
 
-@lru_cache(maxsize=1 << 17)
-def float_text(bits: int, width: int = 16) -> str:
-    """The shortest decimal that gives these bits. A NaN is its bits, quoted to survive other YAML tools."""
-    value = np.frombuffer(bits.to_bytes(width // 8, "little"), _FORMATS[width])[0]
-    if np.isnan(value):
-        return f'"{bits:#x}"'
-    if np.isinf(value):
+def scalar_text(value: object) -> str:
+    """For a reader's eyes. In a document, use `yaml_scalar`."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return hex(value) if isinstance(value, Hex) else str(value)
+    if not isinstance(value, float):
+        return quote(value if isinstance(value, str) else str(value))
+    if isinf(value):
         return ".inf" if value > 0 else "-.inf"
-    if value == 0 or 1e-4 <= abs(float(value)) < 1e9:
+    if value == 0 or 1e-4 <= abs(value) < 1e9:
         return np.format_float_positional(value, trim="0")
     return np.format_float_scientific(value, trim="0")
 
 
+def yaml_scalar(value: object) -> str:
+    """An infinity is quoted, so that it can pass through JSON, which has none."""
+    return f'"{scalar_text(value)}"' if isinstance(value, float) and isinf(value) else scalar_text(value)
+
+
 @lru_cache(maxsize=1 << 17)
-def float_bits(text: str, width: int = 16) -> int:
-    """Hexadecimal stands for the bits themselves. A finite number that would become infinite is refused."""
-    if text.strip().lower().startswith("0x"):
-        bits = to_integer(text)
-        if bits >> width:
-            raise ValueError(f"found {text}, expected the {width} bits of a float")
-        return bits
-    try:
-        return int.from_bytes(struct.pack(_FORMATS[width], to_real(text)), "little")
-    except OverflowError:
-        raise ValueError(f"found {text[:40]}, expected a number within fp{width}'s range, or .inf") from None
+def float_text(bits: int, width: int = 16) -> str:
+    return scalar_text(float_value(bits, width))
 
 
-def field_text(field: Field, value: int) -> str:
-    kind = field.kind
-    if kind.name == "bool":
-        return "true" if value else "false"
-    if kind.name.startswith("fp"):
-        return float_text(value, field.width)
-    if value in kind.codes:
-        return quote(kind.codes[value])
-    return hex(value) if kind.hexadecimal else str(value)
-
-
-def field_value(field: Field, text: str) -> int:
-    """The number that `Field.put` takes. Raises ValueError with what was found and what is allowed."""
-    kind, name = field.kind, text.strip().lower()
-    if kind.name.startswith("fp"):
-        return float_bits(text, field.width)
-    codes = {each: code for code, each in kind.codes.items()}
-    if kind.name == "bool" or "off" in codes:
-        codes = {each: int(is_on) for each, is_on in BOOLEANS.items() if kind.name == "bool" or not is_on} | codes
-    if name in codes:
-        return codes[name]
-    if codes and not name[:1].isdigit():
-        raise ValueError(one_of(text, ("true", "false") if kind.name == "bool" else kind.codes.values()))
-    return to_integer(text)
+def field_text(field: Field, number: int) -> str:
+    return scalar_text(field_value(field, number))

@@ -11,7 +11,6 @@ from anetools.faults import Refused
 from anetools.isa.operation import Operation
 from anetools.program.blocks import Contents
 from anetools.program.model import Program
-from anetools.program.unlink import unlink
 from anetools.verify.links import require_described
 from anetools.verify.validity import read_coefficients
 
@@ -21,9 +20,7 @@ _TABLE_WORDS = 43
 def extract(program: Program) -> Iterator[tuple[str, Array]]:
     """`tasks.N.weights` and so on, then the data that tile DMA reads. A table gives its entries and its words."""
     require_described(program)
-    decoded = program.decoded
-    listing = unlink(program, decoded)
-    for index, (entry, operation) in enumerate(zip(listing.entries, decoded, strict=True)):
+    for index, (entry, operation) in enumerate(zip(program.parts.entries, program.decoded, strict=True)):
         contents: Contents = entry.coefficients.contents() if entry.coefficients else {}
         kernel = operation.kernel if isinstance(operation, Operation) else None
         if not contents and kernel and kernel.streams and kernel.space in program.constants:
@@ -35,6 +32,6 @@ def extract(program: Program) -> Iterator[tuple[str, Array]]:
                 yield f"tasks.{index}.table_words", np.frombuffer(table_bytes(value), np.uint16, _TABLE_WORDS)
             else:
                 yield f"tasks.{index}.{name}", np.asarray(value)
-    for constant in listing.constants():
+    for constant in program.parts.blocks():
         if constant.dtype == "float16" and constant.size % 2 == 0:
             yield f"constants.{constant.name}", np.ascontiguousarray(constant.contents()["data"]).view(np.float16)

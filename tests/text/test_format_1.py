@@ -33,5 +33,5 @@ def test_the_h14_program_keeps_its_meaning():
 
 
 def test_a_newer_version_is_refused_before_its_unknown_keys(ane):
-    text = "new_key: 1\n" + TANH.replace("ane: 1", "ane: 2")
-    assert "line 4: ane: found format version 2, expected at most 1" in ane("asm", "-", stdin=text, status=2).stderr
+    text = "new_key: 1\n" + TANH.replace("ane: 1", "ane: 3")
+    assert "line 4: ane: found format version 3, expected at most 2" in ane("asm", "-", stdin=text, status=2).stderr

@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 import anetools
-from anetools.text.scalars import float_bits, float_text
+from anetools.program.values.scalars import float_bits
+from anetools.text.scalars import float_text
 from support.common import FIXTURES
 from support.programs import bytes_of
 from support.yaml_cases import OPS, TANH, mutated, round_trips, seeds

@@ -92,7 +92,7 @@ def descriptor(
 ) -> Body:
     """The program descriptor. `addresses` gives each BAR's."""
     key, chip = "program", program.chip
-    flavor = rules.settle(key, flavor=hwx.LINKED_PROGRAM if chip.traits.linked else hwx.SIZED_PROGRAM)["flavor"]
+    flavor = rules.settle(key, flavor=hwx.LINKED_PROGRAM if chip.traits.linked_tasks else hwx.SIZED_PROGRAM)["flavor"]
     if flavor not in hwx.PROGRAMS:
         raise AneError(f"container.overrides.program.flavor: found {flavor}, expected 1 or 4")
     schema, spacing = hwx.PROGRAMS[flavor], hwx.BAR_SPACING[flavor]

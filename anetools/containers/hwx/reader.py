@@ -12,14 +12,15 @@ from anetools.containers.hwx import procedures as hwx_procedures
 from anetools.containers.hwx import relocations as hwx_relocations
 from anetools.containers.hwx import symbols as hwx_symbols
 from anetools.containers.hwx.commands import BODY_OFFSET, STATE_OFFSET, tensor_name
-from anetools.containers.hwx.ident import own_ident
+from anetools.containers.hwx.layers import with_layers
 from anetools.containers.hwx.macho import Command, Section, Segment
 from anetools.containers.hwx.writer import lay_out
-from anetools.containers.kernel_dma import core_streams
 from anetools.containers.rules import Fields, Learner, Observed, Relocations, Symbol, decode
 from anetools.containers.stream import Stream, read_stream, stored_stream, walk
 from anetools.errors import DamagedFile
+from anetools.isa.kernel_dma import core_streams
 from anetools.isa.task import Task
+from anetools.program.ident import own_ident
 from anetools.program.model import Container, ForeignCommand, ForeignSection, Patch, Program
 from anetools.specs import hwx
 from anetools.specs.framing import STREAM_PREFIX
@@ -100,7 +101,7 @@ class _Reader:
         order = [self.keys[command.offset] for command in self.commands]
         learner = Learner(container, Observed(self.fields, order, symbols, self.relocations))
         image = lay_out(result, stream, learner)
-        return replace(result, container=image.leftovers(self.data, learner.container))
+        return with_layers(replace(result, container=image.leftovers(self.data, learner.container)), len(self.data))
 
     def _claim(self, offset: int, key: str, fields: Fields) -> None:
         self.keys[offset], self.fields[key] = key, fields
@@ -222,7 +223,7 @@ class _Reader:
             raise DamagedFile(base + start, "tasks[0]", "found an entry point inside a word, expected a multiple of 4")
         size = 4 * program["first_task_size"] + 4 if "first_task_size" in program else None
         own = text[: start + 4 * program["text_words"]] if program.get("text_words") else text
-        first = start if chip.traits.linked else start + len(STREAM_PREFIX)
+        first = start if chip.traits.linked_tasks else start + len(STREAM_PREFIX)
         found = list(walk(chip, own, first, size, base)) if chip.described else []
         tasks, filler = read_stream(chip, text, found, base)
         stream = stored_stream(chip, text, found)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from anetools.containers.hwx.segments import Section
-from anetools.containers.kernel_dma import core_streams
 from anetools.containers.rules import Rules, Symbol
+from anetools.isa.kernel_dma import core_streams
 from anetools.isa.task import Task
 from anetools.program.model import Program
 from anetools.specs import hwx

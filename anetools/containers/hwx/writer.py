@@ -10,12 +10,13 @@ from anetools.containers.hwx import relocations as hwx_relocations
 from anetools.containers.hwx import segments as hwx_segments
 from anetools.containers.hwx import symbols as hwx_symbols
 from anetools.containers.hwx.commands import Body
-from anetools.containers.hwx.ident import ident_of, style_of
+from anetools.containers.hwx.layers import layer_table
 from anetools.containers.hwx.segments import Section, Segment
 from anetools.containers.image import Image
 from anetools.containers.rules import Rules, Symbol, build
 from anetools.containers.stream import Stream
 from anetools.errors import AneError, DamagedFile
+from anetools.program.ident import ident_of, style_of
 from anetools.program.model import Program
 from anetools.specs import hwx
 from anetools.specs.generations import CONSTANTS_BAR, TEXT_BAR
@@ -74,6 +75,7 @@ def _lay_out(program: Program, stream: Stream, rules: Rules) -> Image:
 
     header |= {"magic": hwx.MAGIC, "cpusubtype": program.chip.traits.cpusubtype, "ncmds": len(built)}
     image.add(0, build(hwx.Header, "header", header) + b"".join(built.values()), "the load commands")
+    image.add(image.size, layer_table(program.descriptors), "the layer names")
     return image
 
 

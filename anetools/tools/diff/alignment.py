@@ -1,18 +1,13 @@
 """What corresponds in two programs: tasks by content, so that an inserted one is one change, and tensors."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
-from anetools.program.blocks import Listing
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.tensors import Tensor
-from anetools.tools.diff.task_diff import task_at_origin
 
-Compared = Program | Listing
-"""A listing stands for a digest, which cannot become a Program."""
 Tensors = tuple[Tensor, ...]
 Key = Callable[[int], Hashable]
 _MOST_PAIRS = 1_000_000  # beyond this, the matcher may pass over tasks that occur very often
@@ -50,29 +45,14 @@ def _matching_runs(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tup
     return [(0, 0, head), *middle, (len(old) - tail, len(new) - tail, tail)]
 
 
-def frame_of(compared: Compared) -> Program:
-    return compared if isinstance(compared, Program) else compared.frame
-
-
-def matched_tensors(old: Compared, new: Compared) -> tuple[Tensors, Tensors]:
+def matched_tensors(old: Program, new: Program) -> tuple[Tensors, Tensors]:
     """Both sides' tensors, under the same names where they correspond."""
-    before, after = _tensors(old), _tensors(new)
-    if frame_of(new).form != "hwx":
+    before, after = with_inferred_tensors(old).tensors, with_inferred_tensors(new).tensors
+    if new.form != "hwx":
         return before, _named_like(before, after)
-    if frame_of(old).form != "hwx":
+    if old.form != "hwx":
         return _named_like(after, before), after
     return before, after
-
-
-def _tensors(compared: Compared) -> Tensors:
-    if isinstance(compared, Program):
-        return with_inferred_tensors(compared).tensors
-    frame = compared.frame
-    if frame.form != "raw":
-        return frame.tensors
-    # A raw stream's tensors follow from its tasks alone, which a digest keeps.
-    tasks = tuple(task_at_origin(frame.chip, entry) for entry in compared.entries)
-    return with_inferred_tensors(replace(frame, descriptors=tasks)).tensors
 
 
 def _named_like(named: Tensors, nameless: Tensors) -> Tensors:

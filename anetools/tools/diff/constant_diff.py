@@ -10,8 +10,9 @@ from anetools.coefficients.packing import bits_of
 from anetools.coefficients.table import Table
 from anetools.isa.strided import tiles
 from anetools.program.blocks import Constant, Digest
+from anetools.program.values.coefficients import table_values
 from anetools.tensors import Bytes
-from anetools.text.coefficients import table_fields
+from anetools.text.flow import texts
 from anetools.text.scalars import float_text
 from anetools.tools.comparison import distance
 from anetools.tools.diff.difference import Difference, changed
@@ -61,7 +62,8 @@ def constant_differences(path: str, kind: str, old: Constant | None, new: Consta
 
 
 def _table(table: Table) -> dict[str, str]:
-    return table_fields(table) | {f"entries[{at}]": float_text(bits) for at, bits in enumerate(table.entries)}
+    fields = texts({name: value for name, value in table_values(table).items() if name != "entries"})
+    return fields | {f"entries[{at}]": float_text(bits) for at, bits in enumerate(table.entries)}
 
 
 def _described(value: Table | Array | Digest | None) -> str | None:

@@ -5,11 +5,13 @@ from dataclasses import replace
 from hashlib import sha256
 from itertools import zip_longest
 
+from anetools.arrays import Array
 from anetools.program.model import Program
+from anetools.program.values.container import container_values
+from anetools.program.values.tensors import tensor_values
 from anetools.specs.hwx import PAGE
 from anetools.tensors import Tensor, align, tensor_path
-from anetools.text.container import container_fields
-from anetools.text.tensors import tensor_fields
+from anetools.text.flow import flow, texts
 from anetools.tools.diff.difference import Difference, changed
 
 _WHAT_RUNS = ("task_count", "entry", "first_task_size", "text_words")
@@ -57,7 +59,7 @@ def _tensors(old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Iterator[Diffe
 
 
 def _tensor(tensor: Tensor) -> dict[str, object]:
-    return {"dtype": "float16", **tensor_fields(tensor)}
+    return {"dtype": "float16", **texts(tensor_values(tensor))}
 
 
 def _words(old: Program, new: Program) -> Iterator[Difference]:
@@ -79,17 +81,20 @@ def _word_text(word: bytes) -> str | None:
 def _container(program: Program) -> dict[str, object]:
     """By path, with a hash for any long run of bytes."""
     flat: dict[str, object] = {"procedure": program.container.procedure}
-    fields = container_fields(program, lambda _, array: f"sha256 {sha256(array.tobytes()).hexdigest()}")
-    for name, value in fields.items():
+    for name, value in container_values(program).items():
         if name == "overrides":
             flat.update(_overrides(program))
-        elif isinstance(value, str):
-            flat[name] = value
-        elif isinstance(value, dict):
-            flat.update((f"{name}.{key}", item) for key, item in value.items())
+        elif name == "relocations":
+            flat.update((f"{name}.{section}", flow(pairs)) for section, pairs in value.items())
+        elif isinstance(value, list) and name != "order":
+            flat.update((f"{name}[{at}]", flow(item, name, _hashed)) for at, item in enumerate(value))
         else:
-            flat.update((f"{name}[{at}]", item) for at, item in enumerate(value))
+            flat[name] = flow(value, name, _hashed)
     return flat
+
+
+def _hashed(_name: str, array: Array) -> str:
+    return f"sha256 {sha256(array.tobytes()).hexdigest()}"
 
 
 def _overrides(program: Program) -> Iterator[tuple[str, object]]:

@@ -6,12 +6,12 @@ from hashlib import sha256
 from itertools import zip_longest
 
 from anetools import containers
-from anetools.program.blocks import Constant, Listing
+from anetools.program.blocks import Constant
 from anetools.program.digest import digested
 from anetools.program.model import Program
-from anetools.program.unlink import unlink
-from anetools.text.coefficients import placement_fields
-from anetools.tools.diff.alignment import Compared, align, frame_of, matched_tensors
+from anetools.program.values.coefficients import placement_values
+from anetools.text.flow import texts
+from anetools.tools.diff.alignment import align, matched_tensors
 from anetools.tools.diff.constant_diff import constant_differences
 from anetools.tools.diff.container_diff import frame_differences
 from anetools.tools.diff.difference import KINDS, Difference, changed, filtered
@@ -26,9 +26,8 @@ def diff(old: Program, new: Program, *, ignore: Iterable[str] = (), only: Iterab
     return filtered(differences(old, new), ignore, only)
 
 
-def scope_notes(old: Compared, new: Compared) -> list[str]:
+def scope_notes(a: Program, b: Program) -> list[str]:
     """What a comparison of these two leaves out."""
-    a, b = frame_of(old), frame_of(new)
     notes = []
     if a.form != b.form:
         notes.append(f"the forms differ ({a.form} and {b.form}), so only what both can hold is compared")
@@ -38,21 +37,19 @@ def scope_notes(old: Compared, new: Compared) -> list[str]:
     elif a.generation != b.generation:
         how = "by what they do" if a.chip.described else "as words"
         notes.append(f"the generations differ ({a.generation} and {b.generation}), so tasks are compared {how}")
-    if isinstance(old, Listing) or isinstance(new, Listing):
+    if a.digest or b.digest:
         notes.append("arrays are compared by hash")
     return notes
 
 
-def differences(old: Compared, new: Compared) -> list[Difference]:
-    a = unlink(old) if isinstance(old, Program) else old
-    b = unlink(new) if isinstance(new, Program) else new
-    if a.is_digest or b.is_digest:
-        a, b = digested(a), digested(b)
+def differences(old: Program, new: Program) -> list[Difference]:
     old_tensors, new_tensors = matched_tensors(old, new)
+    by_hash = bool(old.digest or new.digest)
+    a, b = (digested(old), digested(new)) if by_hash else (old, new)
     found = list(_Tasks(Side(a, old_tensors), Side(b, new_tensors)).differences())
-    found += frame_differences(a.frame, b.frame, old_tensors, new_tensors)
+    found += frame_differences(a, b, old_tensors, new_tensors)
     is_certain = any(map(_changes_the_bytes, found))
-    if isinstance(old, Program) and isinstance(new, Program) and old.form == new.form and not is_certain:
+    if not by_hash and old.form == new.form and not is_certain:
         # The bytes have the last word: on what YAML states needlessly, and on anything missed above.
         before, after = _hash(old), _hash(new)
         if before == after:
@@ -77,7 +74,7 @@ def _hash(program: Program) -> str:
 class _Tasks:
     def __init__(self, old: Side, new: Side) -> None:
         self.old, self.new = old, new
-        self.same_chip, self.same_form = old.chip is new.chip, old.listing.frame.form == new.listing.frame.form
+        self.same_chip, self.same_form = old.chip is new.chip, old.program.form == new.program.form
         self.compared: set[tuple[Constant | None, Constant | None]] = set()
 
     def differences(self) -> Iterator[Difference]:
@@ -87,7 +84,7 @@ class _Tasks:
             return
         keys = [(old.content, new.content)] if self.same_chip else []
         keys += [(old.work, new.work), (old.function, new.function), (old.action, new.action)]
-        for i, j in align(range(len(old.listing.entries)), range(len(new.listing.entries)), keys):
+        for i, j in align(range(len(old.parts.entries)), range(len(new.parts.entries)), keys):
             if i is not None and j is not None:
                 yield from self._pair(i, j)
             elif j is not None:
@@ -101,11 +98,11 @@ class _Tasks:
 
     def _unused(self, side: Side) -> dict[str | None, Constant]:
         """Another form may add or drop the page of zeros that stands for no constants."""
-        return {each.name: each for each in side.listing.unused if self.same_form or not each.is_zero}
+        return {each.name: each for each in side.parts.unused if self.same_form or not each.is_zero}
 
     def _pair(self, i: int, j: int) -> Iterator[Difference]:
         old, new = self.old, self.new
-        a, b = old.listing.entries[i], new.listing.entries[j]
+        a, b = old.parts.entries[i], new.parts.entries[j]
         if self.same_chip:
             yield from register_differences(old, i, new, j, self.same_form)
         else:
@@ -121,6 +118,6 @@ class _Tasks:
         self.compared.add((old, new))
         yield from constant_differences(path, kind, old, new)
         if old and new and self.same_chip:
-            before, after = (placement_fields(each, -1) | {"name": each.name} for each in (old, new))
+            before, after = (texts(placement_values(each, -1)) | {"name": each.name} for each in (old, new))
             for each in changed(f"{path}.", "metadata", before, after):
                 yield replace(each, kind="binding") if each.path.endswith(".bar") else each

@@ -1,6 +1,5 @@
 """Differences between two tasks, each with its class."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import cache
 
@@ -11,37 +10,34 @@ from anetools.isa.names import Names
 from anetools.isa.operation import Operation
 from anetools.isa.summary import action, summarise
 from anetools.isa.task import Task
-from anetools.program.blocks import Entry, Listing
-from anetools.program.link import linked_task
+from anetools.program.blocks import Entry
+from anetools.program.link import task_at_origin
+from anetools.program.model import Program
 from anetools.program.stream_fields import derived_mask
+from anetools.program.values.shown_registers import UNKNOWN_BITS, framing_values
 from anetools.specs.fields import BINDING, HEADER, HINT, LINK, UNRULED, Field, Register
 from anetools.specs.generations import Generation
 from anetools.tensors import Tensor
-from anetools.text.registers import UNKNOWN_BITS, framing_fields, reference_text
-from anetools.text.scalars import field_text
+from anetools.text.flow import texts
+from anetools.text.scalars import field_text, quote
 from anetools.tools.diff.constant_diff import fingerprint
 from anetools.tools.diff.difference import Difference, changed
 
 DERIVED = "derived"
+_NAMES = ("symbol", "layer", "module")
 _FRAMING_LINKS = ("offset", "next_size", "task_size")
-
-
-def task_at_origin(chip: Generation, entry: Entry) -> Task:
-    """With every block at offset 0, since where a block lies is no part of what a task does."""
-    references = {path: each._replace(delta=max(each.delta, 0)) for path, each in entry.references.items()}
-    return linked_task(chip, entry._replace(references=references), defaultdict(int))
 
 
 class Side:
     """One program of the two. Tasks are decoded only where they differ."""
 
-    def __init__(self, listing: Listing, tensors: tuple[Tensor, ...]) -> None:
-        self.listing, self.chip = listing, listing.frame.chip
-        self.names = Names(tensors, tuple({constant.bar for constant in listing.constants()}))
+    def __init__(self, program: Program, tensors: tuple[Tensor, ...]) -> None:
+        self.program, self.parts, self.chip = program, program.parts, program.chip
+        self.names = Names(tensors, tuple({constant.bar for constant in self.parts.blocks()}))
         self.operation, self.form = cache(self._operation), cache(self._form)
 
     def task(self, index: int) -> Task:
-        return task_at_origin(self.chip, self.listing.entries[index])
+        return task_at_origin(self.chip, self.parts.entries[index])
 
     def decoded(self, task: Task) -> Operation | Fault:
         try:
@@ -65,7 +61,7 @@ class Side:
 
     def content(self, index: int) -> Hashable:
         """The order of the writes is left out, since YAML and a binary give them in different ones."""
-        entry = self.listing.entries[index]
+        entry = self.parts.entries[index]
         words, bars = frozenset(entry.task.words.items()), frozenset(entry.task.bars.items())
         return hash((words, bars, fingerprint(entry.coefficients)))
 
@@ -74,7 +70,7 @@ class Side:
         form = self.form(index) or {}
         placed = (".space", ".base", ".strides", ".blocks")
         unplaced = tuple(item for item in form.items() if not item[0].endswith(placed))
-        return unplaced, fingerprint(self.listing.entries[index].coefficients)
+        return unplaced, fingerprint(self.parts.entries[index].coefficients)
 
     def function(self, index: int) -> Hashable:
         return tuple((self.form(index) or {}).items())
@@ -94,7 +90,7 @@ def function_differences(old: Side, i: int, new: Side, j: int) -> Iterator[Diffe
 
 
 def register_differences(old: Side, i: int, new: Side, j: int, same_form: bool) -> Iterator[Difference]:
-    a, b, path = old.listing.entries[i], new.listing.entries[j], f"tasks[{j}]"
+    a, b, path = old.parts.entries[i], new.parts.entries[j], f"tasks[{j}]"
     judge, found = _Judge(old, i, new, j), []
     for register in _candidates(old.chip, a, b):
         before, after = _fields(old.chip, a, register), _fields(new.chip, b, register)
@@ -116,8 +112,10 @@ def register_differences(old: Side, i: int, new: Side, j: int, same_form: bool) 
     yield from changed(f"{path}.", "metadata", before_framing, after_framing)
 
 
-def _framing(task: Task, with_symbol: bool) -> dict[str, object]:
-    return {name: value for name, value in framing_fields(task).items() if with_symbol or name != "symbol"}
+def _framing(task: Task, with_names: bool) -> dict[str, object]:
+    """Only an .hwx holds names, so they are left out between two forms."""
+    values = framing_values(task) | {name: getattr(task, name) for name in ("layer", "module") if getattr(task, name)}
+    return {name: text for name, text in texts(values).items() if with_names or name not in _NAMES}
 
 
 def _candidates(chip: Generation, a: Entry, b: Entry) -> list[Register]:
@@ -140,7 +138,7 @@ def _fields(chip: Generation, entry: Entry, register: Register) -> dict[str, str
     fields = {}
     for name, field in register.fields.items():
         if reference := entry.references.get(f"{register.path}.{name}"):
-            fields[name] = reference_text(reference)
+            fields[name] = quote(str(reference))
         else:
             is_derived = field.mask & derived and not field.mask & stated
             fields[name] = DERIVED if is_derived else field_text(field, field.get(word))
@@ -191,7 +189,7 @@ class _Judge:
             return forms[0] is None  # of two tasks that are not understood, nothing can be ruled out
         for (side, index), (other, at), form in zip(self.sides, reversed(self.sides), forms, strict=True):
             task, theirs = side.task(index), other.task(at)
-            default = 0 if side.chip.traits.linked else side.chip.defaults.get(address, 0)
+            default = 0 if side.chip.traits.writes_every_register else side.chip.defaults.get(address, 0)
             word = task.words.get(address, default) & ~mask | theirs.words.get(address, default) & mask
             bars = dict(task.bars)
             if not mask and address in theirs.bars:

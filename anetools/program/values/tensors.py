@@ -1,39 +1,38 @@
 """The `inputs` and `outputs` mappings."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from anetools.program.declared import Declared
+from anetools.program.values.nodes import Node
+from anetools.program.values.scalars import Hex
 from anetools.specs import hwx
 from anetools.specs.generations import SCRATCH_BAR
 from anetools.tensors import Tensor, default_strides
-from anetools.text.nodes import Node
-from anetools.text.scalars import flow, key, quote
 
 _U32 = 0xFFFFFFFF
 
 
-def tensor_fields(tensor: Tensor) -> dict[str, str]:
-    fields = {"shape": str(list(tensor.shape))}
-    if tensor.dtype != "float16":
-        fields["dtype"] = quote(tensor.dtype)
-    if tensor.strides != default_strides(tensor.shape, tensor.dtype, max(tensor.interleave, 1)):
-        fields["strides"] = f"[{', '.join(map(hex, tensor.strides))}]"
-    if tensor.interleave != 1:
-        fields["interleave"] = str(tensor.interleave)
-    return fields | {"bar": str(tensor.bar)}
-
-
-def tensor_lines(title: str, tensors: tuple[Tensor, ...]) -> Iterator[str]:
-    if tensors:
-        yield f"{title}:"
-    for tensor in tensors:
-        yield f"{key(tensor.name, '  ')} {flow(tensor_fields(tensor))}"
+def tensor_values(tensor: Tensor, everything: bool = False) -> dict[str, Any]:
+    """`everything` adds what is at its default."""
+    values: dict[str, Any] = {"shape": list(tensor.shape)}
+    if everything or tensor.dtype != "float16":
+        values["dtype"] = tensor.dtype
+    if everything or tensor.strides != default_strides(tensor.shape, tensor.dtype, max(tensor.interleave, 1)):
+        values["strides"] = list(map(Hex, tensor.strides))
+    if everything or tensor.interleave != 1:
+        values["interleave"] = tensor.interleave
+    return values | {"bar": tensor.bar}
 
 
 class Declaration(NamedTuple):
     tensor: Declared
     node: Node
+
+    def require_four_axes(self) -> None:
+        """At register level. The compiler folds the axes of an op's tensor itself."""
+        if self.tensor.shape and len(self.tensor.shape) > 4:
+            shape = self.node if isinstance(self.node.value, list) else Node(None, (*self.node.path, "shape"))
+            shape.fail(f"found {len(self.tensor.shape)} axes, expected 1 to 4: N, C, H, W")
 
 
 def read_tensors(node: Node, is_output: bool) -> list[Declaration]:
@@ -46,14 +45,11 @@ def read_tensors(node: Node, is_output: bool) -> list[Declaration]:
 
 def _declared(name: str, node: Node, is_output: bool) -> Declared:
     is_shape = isinstance(node.value, list)
-    fields = (
-        {"shape": node}
-        if is_shape
-        else node.fields(("shape", "dtype", "strides", "interleave", "bar"), ("shape",) * (not is_output))
-    )
+    required = () if is_output else ("shape",)
+    fields = {"shape": node} if is_shape else node.fields(("shape", "dtype", "strides", "interleave", "bar"), required)
     shape = fields["shape"].integers(0, _U32) if "shape" in fields else None
-    if shape is not None and not 1 <= len(shape) <= 4:
-        fields["shape"].fail(f"found {len(shape)} axes, expected 1 to 4: N, C, H, W")
+    if shape == ():
+        fields["shape"].fail("found 0 axes, expected 1 to 4: N, C, H, W")
     strides = fields["strides"].integers() if "strides" in fields else None
     if strides is not None and len(strides) != 4:
         fields["strides"].fail(f"found {len(strides)} strides, expected 4: the bytes of N, C, H and W")

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from anetools.containers.driver import require_generation, slots
 from anetools.containers.driver_binding import libane_faults, tiling_faults
+from anetools.containers.driver_tensors import uses_dma
 from anetools.errors import AneError, one_of, warn
 from anetools.faults import Refused
-from anetools.isa.neural import KERNEL_BAR, KERNEL_BAR_ENABLE
+from anetools.isa.kernel_dma import KERNEL_BAR, KERNEL_BAR_ENABLE
 from anetools.isa.task import Task
 from anetools.program.link import EMPTY_CONSTANTS
 from anetools.program.model import FORMS, Container, Program
@@ -16,7 +17,7 @@ from anetools.program.stream_fields import bits
 from anetools.specs import driver
 from anetools.specs.coefficients import STREAM_ALIGNMENT
 from anetools.specs.generations import CONSTANTS_BAR, CORES, Generation
-from anetools.specs.ports import DUAL_SOURCE, PORTS, SECOND
+from anetools.specs.ports import PORTS, SECOND
 from anetools.tensors import Bytes, align, in_order
 
 
@@ -63,14 +64,10 @@ def for_libane(program: Program) -> Program:
 
 def _with_live_second_port(chip: Generation, task: Task) -> Task:
     """omarchy's libane overlooks an input behind the idle word. The new one differs only in its cache hints."""
-    if (
-        not chip.traits.bars_in_header
-        or not task.get(chip, DUAL_SOURCE)
-        or task.get(chip, SECOND.selector) < driver.FIRST_SLOT
-    ):
+    if not chip.traits.bars_in_header or task.get(chip, SECOND.selector) < driver.FIRST_SLOT:
         return task
     address = chip.address("tile_dma_src.src2_dma_cfg.en")
-    if task.words.get(address) != driver.IDLE_PORT:
+    if not uses_dma(chip, task, SECOND) or task.words.get(address) != driver.IDLE_PORT:
         return task
     return task._replace(words={**task.words, address: driver.SECOND_INPUT_PORT})
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 from anetools.containers.rules import Fields
 from anetools.errors import DamagedFile
 from anetools.isa.operation import Operation
+from anetools.isa.task import Task
 from anetools.program.model import Program
 from anetools.program.raw_tensors import dram_views
 from anetools.specs import driver
-from anetools.specs.generations import SCRATCH_BAR
-from anetools.specs.ports import DUAL_SOURCE, FIRST, RESULT, RESULT_TYPE, SECOND, SOURCE_TYPE
+from anetools.specs.generations import SCRATCH_BAR, Generation
+from anetools.specs.ports import FIRST, RESULT, RESULT_TYPE, SECOND, SOURCE2_TYPE, SOURCE_TYPE, Port
 from anetools.tensors import ELEMENT_SIZES, ROW_ALIGNMENT, Tensor, align, in_order
 
 MOST_TENSORS = driver.BARS - driver.FIRST_SLOT
-# For each port, the field that is not 0 when its tile DMA runs, unless it says chained (3).
-_DMA_SWITCHES = {FIRST: SOURCE_TYPE, SECOND: DUAL_SOURCE, RESULT: RESULT_TYPE}
+_PORT_TYPES = {FIRST: SOURCE_TYPE, SECOND: SOURCE2_TYPE, RESULT: RESULT_TYPE}
 
 
 class _Format(NamedTuple):
@@ -27,6 +27,11 @@ class _Format(NamedTuple):
 def batch_stride(channels: int, interleave: int, plane: int) -> int:
     """The only one that a header can imply."""
     return -(-channels // max(interleave, 1)) * plane
+
+
+def uses_dma(chip: Generation, task: Task, port: Port) -> bool:
+    """Of a port's four types, 0 is L2 and 3 is a chain."""
+    return task.get(chip, _PORT_TYPES[port]) in (1, 2)
 
 
 def _reaches(program: Program) -> dict[int, int]:
@@ -47,8 +52,8 @@ def _port_uses(program: Program) -> tuple[dict[int, _Format], set[int]]:
     """The format in which tile DMA sees each BAR, and the BARs that it writes. Undecodable tasks count too."""
     chip, formats, written = program.chip, {}, set()
     for task in program.descriptors:
-        for port, switch in _DMA_SWITCHES.items():
-            if task.get(chip, switch) in (0, 3):
+        for port in _PORT_TYPES:
+            if not uses_dma(chip, task, port):
                 continue
             bar = (
                 task.get(chip, port.selector)

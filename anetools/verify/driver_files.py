@@ -11,16 +11,6 @@ from anetools.specs import driver
 from anetools.specs.generations import Generation
 from anetools.specs.ports import FIRST, RESULT, RESULT_ENABLE, SECOND, SOURCE_ENABLE
 
-ERRORS = {
-    "driver-output-bar": "A .ane file's tasks write another BAR than its header's output",
-    "driver-input-bar": "A .ane file's input is on another BAR than its header implies",
-    "driver-tiling": "libane cannot tile a tensor of a .ane file",
-    "driver-payload": "An H14 .ane file's payload is not as its loader demands",
-}
-WARNINGS = {
-    "driver-input-order": "omarchy's libane takes a .ane file's inputs in another order than the header's",
-}
-
 _PORT_WORDS = {FIRST: SOURCE_ENABLE, SECOND: "tile_dma_src.src2_dma_cfg.en", RESULT: RESULT_ENABLE}
 
 

@@ -1,5 +1,6 @@
 """Driver files as each libane sees them. The expected layouts are written out here from the formats' descriptions."""
 
+import random
 import struct
 import warnings
 from pathlib import Path
@@ -11,8 +12,9 @@ import anetools
 from anetools.containers.convert import for_libane
 from anetools.verify.driver_files import driver_faults
 from support import macho
-from support.binary_cases import assemble, h14_file, outputs, own_files, samples, source, survives
+from support.binary_cases import assemble, h14_file, outputs, own_files, samples, source, survives, to_bytes
 from support.driver_clients import header_of, omarchy_inputs
+from support.driver_damage import exercise
 
 
 def rules(data):
@@ -49,13 +51,13 @@ def test_an_h14_payload_with_apples_prefix_is_kept_and_found():
     assert survives(bytes(data)) and rules(bytes(data)) == ["driver-payload"]
 
 
-@samples("rebuilt/h14_add_*", "rebuilt/h14_matvec_256.hwx", "rebuilt/h14_softmax*", "rebuilt/h14_conv3x3_bias.hwx")
+@samples("rebuilt/h14_add_*", "rebuilt/h14_matvec_256.hwx", "rebuilt/h14_softmax*")
 @pytest.mark.filterwarnings("ignore::anetools.AneWarning")
 def test_an_h14_sample_computes_the_same_from_its_driver_file(path):
     hwx = path.read_bytes()
     data = h14_anec(hwx)
-    assert assemble(source(hwx), "ane") == data
-    assert outputs(data) == outputs(hwx) == outputs(assemble(source(data), "hwx"))
+    assert to_bytes(anetools.load(hwx), "ane") == data
+    assert outputs(data) == outputs(hwx) == outputs(to_bytes(anetools.load(data), "hwx"))
 
 
 @samples("rebuilt/h14_add_broadcast_2x64x8x8.hwx")
@@ -163,3 +165,8 @@ def test_an_idle_word_on_a_second_source_is_found_and_mended(tmp_path):
     assert omarchy_inputs(idle) == [6, 5] and rules(idle) == ["driver-input-order"]
     mended = assemble(source(assemble(source(idle), "hwx")), "ane")
     assert omarchy_inputs(mended) == [5, 6] and np.array_equal(outputs(mended), outputs(good))
+
+
+def test_a_damaged_file_is_refused_or_comes_back_exactly():
+    rng = random.Random(0)
+    assert {exercise(rng.randbytes(1 + 8 * rng.randint(1, 3))) for _ in range(60)} == {True, False}

@@ -1,7 +1,14 @@
-"""What clients of the Linux driver do, written from its description and sharing no code with anetools."""
+"""Files for the Linux driver, and what its libraries make of them, written from their description."""
 
 import struct
+from functools import cache
 from typing import NamedTuple
+
+import anetools
+from support.binary_cases import to_bytes
+from support.common import ROOT
+
+CLIENTS = ROOT / "tests" / "clients"
 
 
 class Header(NamedTuple):
@@ -41,3 +48,31 @@ def omarchy_inputs(data):
         offset, size = words[7], 4 * ((words[1] >> 16 & 0x1FF) + 1)
     allocated = [slot for slot in range(4, 32) if header.tiles[slot] and slot not in written]
     return [slot for slot in allocated if slot in read] + [slot for slot in allocated if slot not in read]
+
+
+def _driver_file(make, *names):
+    net = anetools.Builder()
+    net.output("y", make(net, *(net.input(name, (3,)) for name in names)))
+    return to_bytes(net.build(), "ane")
+
+
+@cache
+def difference_file():
+    return _driver_file(lambda net, a, b: net.sub(a, b), "a", "b")
+
+
+@cache
+def two_step_file():
+    """Two NE tasks, of which only the second writes the output."""
+    return _driver_file(lambda net, x: net.activation(net.activation(x, "sigmoid"), "tanh"), "x")
+
+
+def patched(data, offset, word):
+    """With another word at an offset in the payload."""
+    at = len(data) - header_of(data).size + offset
+    return data[:at] + struct.pack("<I", word) + data[at + 4 :]
+
+
+def hanging(data):
+    """The first task with a tile height of 0, which hangs an M1."""
+    return patched(data, 0x128 + 0x28, 0)

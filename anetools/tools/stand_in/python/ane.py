@@ -1,0 +1,23 @@
+"""`import ane` under `ane device`: the real binding where one is installed, and ours otherwise."""
+
+import importlib.util
+import os
+import sys
+
+
+def _binding() -> object:
+    here, path = os.path.dirname(os.path.abspath(__file__)), list(sys.path)
+    sys.path[:] = [each for each in path if os.path.abspath(each) != here]
+    del sys.modules["ane"]
+    try:
+        real = importlib.util.find_spec("ane")
+        if real and real.origin:  # a folder that is merely named ane has no origin
+            return importlib.import_module("ane")
+    finally:
+        sys.path[:] = path
+    if not importlib.util.find_spec("anetools"):  # the command's Python is not the one that runs anetools
+        sys.path += os.environ["ANE_DEVICE_PACKAGES"].split(":")
+    return importlib.import_module("anetools.libane.on_node")
+
+
+sys.modules["ane"] = _binding()  # type: ignore[assignment]

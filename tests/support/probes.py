@@ -2,19 +2,49 @@
 
 import hashlib
 import json
+import warnings
 from functools import cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+import anetools
 from support import op_reference
 from support.common import SHARED
-from support.op_models import apply
+from support.fingerprints import fingerprint
+from support.programs import bytes_of
+from support.running import started
+
+GENERATIONS = {"M1": "h13", "M2": "h14", "M3": "h15", "M4": "h16", "M5": "h17", "M6": "h18"}
 
 
 @cache
 def published():
-    path = SHARED / "silicon" / "probes.json"
-    return json.loads(path.read_text()) if path.is_file() else {"probes": [], "tables": {}}
+    paths = (SHARED / "silicon" / name for name in ("probes.json", "more-probes.json"))
+    return [probe for path in paths if path.is_file() for probe in json.loads(path.read_text())["probes"]]
+
+
+def chip_of(probe):
+    """M1 to M6. A source that names no chip is taken to mean the M1."""
+    return probe["chip"][:2] if probe["chip"][:2] in GENERATIONS else "M1"
+
+
+class Chip:
+    """Calling it gives `function(builder, *values)` on some arrays, by way of the program's bytes."""
+
+    def __init__(self, name):
+        self.generation, self.last_run = GENERATIONS[name], None
+
+    def __call__(self, function, *arrays):
+        builder = anetools.Builder(generation=self.generation)
+        inputs = {f"x{at}": np.asarray(each) for at, each in enumerate(arrays)}
+        types = {name: "int8" if each.dtype == np.int8 else "float16" for name, each in inputs.items()}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", anetools.AneWarning)  # of constants and inputs beyond fp16
+            value = function(builder, *(builder.input(name, inputs[name].shape, dtype=types[name]) for name in inputs))
+            builder.output("y", value)
+            self.last_run = started(anetools.load(bytes_of(builder.build())), inputs)
+        return self.last_run.finish()["y"].reshape(value.shape)
 
 
 def halves(words):
@@ -31,109 +61,80 @@ def _scaled_relu(builder, x, word):
     return y
 
 
-def result(setup):
+def _integer_dot(chip, setup):
+    """Each row of weights lies in 1024 channels of an 8x8 kernel."""
+    weights = np.repeat(np.int8(setup["b_rows"]), setup["terms_per_row"]).reshape(1, -1, 8, 8)
+    x = np.full(weights.shape, setup["a"], np.int8)
+    return chip(lambda b, x: b.conv(x, weights, scale=setup["scale"], weight_format="int8", dtype="float16"), x)
+
+
+def result(chip, setup):
     """What a probe with operands gives."""
     op = setup["op"]
+    if op == "dot_int8":
+        return _integer_dot(chip, setup)
     x, *others = (operand(setup[name]) for name in "xab" if name in setup)
     match op:
         case "dot":
-            return apply(lambda b, x: b.linear(x, others[0]), x)
+            bias = halves([setup["bias"]]) if "bias" in setup else None
+            return chip(lambda b, x: b.linear(x, others[0], bias), x)
+        case "dot_scaled":
+            codes, scale = np.int8(setup["codes"]), halves([setup["scale"]])
+            return chip(lambda b, x: b.linear(x, codes, scale=scale, weight_format="int8"), x)
         case "dot_each":
-            return apply(lambda b, x: b.linear(x, others[0]), x[:, None])
+            return chip(lambda b, x: b.linear(x, others[0]), x[:, None])
         case "table" | "function":
-            return apply(lambda b, x: b.activation(x, setup[op]), x)
+            return chip(lambda b, x: b.activation(x, setup[op]), x)
         case "relu" | "copy":
-            return apply(lambda b, x: b.activation(x, "relu" if op == "relu" else "none"), x)
+            return chip(lambda b, x: b.activation(x, "relu" if op == "relu" else "none"), x)
         case "add" | "mul":
-            return apply(lambda b, x, y: getattr(b, op)(x, y), x, *others)
+            return chip(lambda b, x, y: getattr(b, op)(x, y), x, *others)
         case "post_scale":
-            return apply(lambda b, x: _scaled_relu(b, x, setup["b"][0]["hex"][0]), x)
+            return chip(lambda b, x: _scaled_relu(b, x, setup["b"][0]["hex"][0]), x)
         case "sum":
-            return apply(lambda b, x: b.reduce(x, "sum"), x)
+            return chip(lambda b, x: b.reduce(x, "sum"), x)
         case "softmax":
-            return apply(lambda b, x: b.softmax(x), x)
+            return chip(lambda b, x: b.softmax(x), x)
         case "concat":
-            return apply(lambda b, *values: b.concat(values), *(each[:, None, None] for each in (x, *others)))
+            return chip(lambda b, *values: b.concat(values), *(each[:, None, None] for each in (x, *others)))
         case "slice" if setup["width_offset"] == "nonzero":
-            return apply(lambda b, x: b.slice(x, "w", 1), np.pad(x, (1, 0)))
+            return chip(lambda b, x: b.slice(x, "w", 1), np.pad(x, (1, 0)))
         case "slice":
-            return apply(lambda b, x: b.slice(x, "w", setup["width_offset"]), x)
+            return chip(lambda b, x: b.slice(x, "w", setup["width_offset"]), x)
     raise ValueError(op)
 
 
-def draws(setup):
-    rng, arrays = np.random.default_rng(setup["default_rng"]), {}
-    for draw in setup["draws"]:
-        array = rng.standard_normal(draw["shape"]).astype(draw["cast"])
-        if "divide_by_sqrt" in draw:
-            array = array / np.float32(np.sqrt(draw["divide_by_sqrt"]))
-        if "times_sqrt_2_over" in draw:
-            array = array.astype(float) * np.sqrt(2 / draw["times_sqrt_2_over"])
-        if "first_fp16" in draw:
-            assert array.ravel()[:4].astype(np.float16).tolist() == halves(draw["first_fp16"]).tolist(), (
-                "NumPy's stream"
-            )
-        if not draw["name"].startswith("skip"):
-            arrays[draw["name"]] = array
-    return arrays
+def statistics(chip, setup):
+    """A table's errors over the fp16 values of a range, as 751K's lut_err.py takes them."""
+    name, (low, high) = setup["function"], setup["range"]
+    x = np.unique((np.geomspace if low > 0 else np.linspace)(low, high, 1 << 19).astype(np.float16))
+    if name == "inverse":  # Core ML adds an epsilon first
+        found = chip(lambda b, x: b.linear(x, 1, 1e-4, activation="reciprocal"), x[:, None]).ravel()
+        expected = 1 / x.astype(float)
+    else:
+        found, expected = chip(lambda b, x: b.activation(x, name), x), op_reference.FUNCTIONS[name](x.astype(float))
+    errors = np.abs(found - expected)
+    ulps = errors / np.spacing(np.abs(expected).astype(np.float16))
+    smooth = np.convolve(errors, np.ones(9) / 9, "same")
+    is_least = smooth == sliding_window_view(np.pad(smooth, 9, "edge"), 19).min(axis=1)
+    minima = np.count_nonzero(is_least & (smooth < 0.3 * smooth.max()))
+    return {"max_error": errors.max(), "max_ulp": ulps.max(), "at": float(x[ulps.argmax()]), "minima": minima}
 
 
-def _linear(setup, x, w):
-    x = x[: setup["rows_scored"]]
-    return apply(lambda b, x: b.linear(x, w), x), x.astype(float) @ w.astype(float).T
+def _same_statistics(found, observed):
+    """To the digits that were published. The count of minima depends on how the ends are handled."""
+    same_digits = all(float(f"{found[key]:.4g}") == observed[key] for key in ("max_error", "at"))
+    same_ulp = abs(found["max_ulp"] - observed["max_ulp"]) <= 0.05
+    return same_digits and same_ulp and abs(found["minima"] - observed["minima"]) <= 1
 
 
-def _conv_stack(setup, x, w0):
-    activation, (rows, columns) = "relu" if setup["relu"] else "none", x.shape[2:]
-    padded = np.pad(x[0].astype(float), [(0, 0), (1, 1), (1, 1)])
-    sums = sum(np.tensordot(w0[:, :, i, j], padded[:, i : i + rows, j : j + columns], 1) for i, j in np.ndindex(3, 3))
-    found = apply(lambda b, x: b.conv(x, w0, padding=1, activation=activation), x[0])
-    return found, op_reference.FUNCTIONS[activation](sums)
-
-
-def _jacobi(setup, m, b):
-    matrix = m @ m.T / np.float32(len(m)) + len(m) * np.eye(len(m), dtype=np.float32)
-    diagonal = np.diag(matrix)
-    rest, expected = matrix - np.diag(diagonal), np.zeros(len(m))
-    for _ in range(setup["iterations"]):
-        expected = (b - rest.astype(float) @ expected) / diagonal
-
-    def iterate(builder, x, b):
-        for _ in range(setup["iterations"]):
-            x = builder.mul(builder.sub(b, builder.linear(x, rest)), 1 / diagonal)
-        return x
-
-    return apply(iterate, np.zeros_like(b), b), expected
-
-
-def _gelu(setup, x):
-    cube = (x.astype(float) ** 3).astype(np.float32)  # NumPy's float32 power differs from one processor to the next
-    inner = (x + np.float32(0.044715) * cube).astype(float)
-    return apply(lambda b, x: b.activation(x, "gelu"), x), 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * inner))
-
-
-_FINGERPRINTS = {
-    "linear": _linear,
-    "conv_stack": _conv_stack,
-    "jacobi": _jacobi,
-    "gelu": _gelu,
-    "relu": lambda _, x: (apply(lambda b, x: b.activation(x, "relu"), x), np.maximum(x, 0)),
-    "row_sum": lambda _, x: (apply(lambda b, x: b.reduce(x, "sum"), x), x.sum(-1, keepdims=True)),
-    "row_softmax": lambda _, x: (apply(lambda b, x: b.softmax(x), x), op_reference.softmax(x)),
-}
-
-
-def fingerprint(setup):
-    """The relative L2 error of the program's output against the probe's reference."""
-    found, expected = (each.astype(float) for each in _FINGERPRINTS[setup["op"]](setup, **draws(setup)))
-    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
-
-
-def agrees(probe):
-    observed = probe["observed"]
+def agrees(probe, chip):
+    setup, observed = probe["setup"] | {"recipe": probe.get("recipe", "")}, probe["observed"]
     if probe["kind"] == "fingerprint":
-        return abs(fingerprint(probe["setup"]) / observed["relative_l2_error"] - 1) <= observed["rel_tolerance"]
-    found = result(probe["setup"]).ravel()
+        return abs(fingerprint(chip, setup) / observed["relative_l2_error"] - 1) <= observed["rel_tolerance"]
+    if probe["kind"] == "statistics":
+        return _same_statistics(statistics(chip, setup), observed)
+    found = result(chip, setup).ravel()
     if "finite" in observed:
         return np.isfinite(found).all() == observed["finite"]
     if "sha256" in observed:

@@ -143,8 +143,9 @@ def _conv_group_norm_gelu(chip, setup, w, gain, offset):
 
 def _softmax_of_folded_rows(b, x):
     """Softmax whose sum takes each row as a plane of 4 rows."""
-    folded = b.reshape(x, (*x.shape[:-1], 4, -1))
-    return b.reshape(b.softmax(folded, (-2, -1)), x.shape)
+    powers = b.activation(b.mul(b.sub(x, b.reduce(x, "max")), np.log2(np.e)), "exp2")
+    sums = b.reduce(b.reshape(powers, (*x.shape[:-1], 4, -1)), "sum", (-2, -1))
+    return b.mul(b.reshape(b.activation(sums, "reciprocal"), (*x.shape[:-1], 1)), powers)
 
 
 def _attention_ops(b, x, p, softmax):

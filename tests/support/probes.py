@@ -116,8 +116,9 @@ def statistics(chip, setup):
     errors = np.abs(found - expected)
     ulps = errors / np.spacing(np.abs(expected).astype(np.float16))
     smooth = np.convolve(errors, np.ones(9) / 9, "same")
-    is_least = smooth == sliding_window_view(np.pad(smooth, 9, "edge"), 19).min(axis=1)
-    minima = np.count_nonzero(is_least & (smooth < 0.3 * smooth.max()))
+    middles = smooth[9:-9]
+    is_least = middles == sliding_window_view(smooth, 19).min(axis=1)
+    minima = np.count_nonzero(is_least & (middles < 0.3 * smooth.max()))
     return {"max_error": errors.max(), "max_ulp": ulps.max(), "at": float(x[ulps.argmax()]), "minima": minima}
 
 

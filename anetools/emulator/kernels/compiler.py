@@ -5,6 +5,7 @@
 import platform
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ Function = Callable[..., Any]
 
 _CHOSEN_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
 _FEATURES = (get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES).split(",")
+
+CAN_COMPILE = not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
+"""The kernels are made of LLVM's vector instructions, so they cannot run as plain Python."""
 
 HAS_LANE_MASKS = "+avx512bw" in _FEATURES
 
@@ -62,16 +66,26 @@ def kernel(*argument_types: Any) -> Callable[[Function], Function]:
         def build() -> Any:
             # numba names cache files after the function, and would miss a change to the code it inlines.
             function.__qualname__ = f"{function.__name__}_{_source_checksum():08x}"
-            try:
-                return numba.njit([argument_types], nogil=True, cache=True, **_OPTIONS)(function)
-            except (RuntimeError, OSError):  # no cache folder is writable
-                return numba.njit([argument_types], nogil=True, **_OPTIONS)(function)
+            with suppress(RuntimeError, OSError):  # no cache folder is writable
+                return _compile(function, argument_types, cache=True)
+            return _compile(function, argument_types, cache=False)
 
         # Threads that arrive during the build wait for it; later ones take no lock.
         compiled = cache(global_compiler_lock(build))
         return wraps(function)(lambda *arguments: compiled()(*arguments))
 
     return decorate
+
+
+def _compile(function: Function, argument_types: tuple[Any, ...], *, cache: bool) -> Any:
+    dispatcher: Any = numba.njit(nogil=True, cache=cache, **_OPTIONS)(function)
+    try:
+        dispatcher.compile(argument_types)
+    except Exception:  # unpickling a damaged cache file can raise anything; any other error comes again below
+        dispatcher.recompile()  # which empties the cache's index
+        dispatcher.compile(argument_types)
+    dispatcher.disable_compile()
+    return dispatcher
 
 
 @cache

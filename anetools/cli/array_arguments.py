@@ -1,15 +1,17 @@
 """Arguments that name arrays: `x.npy`, `name=x.npy`, an .npz, or a folder of any of them."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from anetools.arrays import Array
+from anetools.emulator.raw_buffers import from_buffer
 from anetools.errors import AneError, AneWarning, one_of
 from anetools.files import ArrayFile
-from anetools.program.model import Program
+from anetools.storage import naming
+from anetools.tensors import Tensor
 
 Named = tuple[str | None, Path]
 Arrays = dict[str, Array]
@@ -46,6 +48,28 @@ def read(given: Sequence[Named], names: Sequence[str], option: str) -> dict[str,
     return arrays
 
 
+class Ports(NamedTuple):
+    """The names that arrays may have."""
+
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    raw: Mapping[str, Tensor] = {}  # where files hold a device's padded bytes, the tensors that they are for
+
+    def read(self, given: Sequence[Named], names: Sequence[str], option: str) -> Arrays:
+        if not self.raw:
+            return read(given, names, option)
+        arrays: Arrays = {}
+        for name, path in given:
+            if name is None and len(names) != 1:
+                raise AneError(f"{option} {path}: found no name, expected NAME=FILE for: {', '.join(names)}")
+            name = names[0] if name is None else name
+            if name in arrays:
+                raise AneError(f"{option}: found two buffers for {name}, expected one")
+            with naming(path), path.open("rb") as stream:
+                arrays[name] = from_buffer(self.raw[name], stream.read(self.raw[name].size))
+        return arrays
+
+
 class Case(NamedTuple):
     """One run's arrays. Only one of several has a name."""
 
@@ -57,12 +81,15 @@ class Case(NamedTuple):
 class Cases:
     """The runs that `--input` and `--expect` ask for: one, or one for each item of a folder or a stack."""
 
-    def __init__(self, program: Program, inputs: Sequence[str], references: Sequence[str], stack: bool) -> None:
-        self._input_names = [each.name for each in program.inputs]
-        self._output_names = [each.name for each in program.outputs]
-        self._inputs = split(inputs, self._input_names, "--input")
-        self._references = split(references, self._output_names, "--expect")
-        self._folders = {path: _files_in(path) for _, path in self._inputs + self._references if path.is_dir()}
+    def __init__(self, ports: Ports, inputs: Sequence[str], references: Sequence[str], stack: bool = False) -> None:
+        self._ports = ports
+        self._inputs = split(inputs, ports.inputs, "--input")
+        self._references = split(references, ports.outputs, "--expect")
+        self._folders = {
+            path: _files_in(path, is_raw=bool(ports.raw))
+            for _, path in self._inputs + self._references
+            if path.is_dir()
+        }
         self.from_folders = bool(self._folders)
         self._stems = sorted({stem for files in self._folders.values() for stem in files})
         for path, files in self._folders.items():
@@ -86,13 +113,18 @@ class Cases:
         files = {folder: each[stem] for folder, each in self._folders.items() if stem}
         inputs = [(name, files.get(path, path)) for name, path in self._inputs]
         references = [(name, files.get(path, path)) for name, path in self._references]
-        return Case(stem, read(inputs, self._input_names, "--input"), read(references, self._output_names, "--expect"))
+        ports = self._ports
+        return Case(
+            stem, ports.read(inputs, ports.inputs, "--input"), ports.read(references, ports.outputs, "--expect")
+        )
 
 
-def _files_in(folder: Path) -> dict[str, Path]:
+def _files_in(folder: Path, is_raw: bool) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for each in sorted(folder.iterdir()):
-        is_array = each.suffix.lower() in (".npy", ".npz") and not each.name.startswith(".")
+        is_array = (each.is_file() if is_raw else each.suffix.lower() in (".npy", ".npz")) and not each.name.startswith(
+            "."
+        )
         if is_array and files.setdefault(each.stem, each) != each:
             raise AneError(f"{folder}: found {files[each.stem].name} and {each.name}, expected one file for each case")
     return files

@@ -1,26 +1,26 @@
 import re
 import sys
-import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
 import click
-import numpy as np
 
 from anetools import storage
-from anetools.cli.array_arguments import Case, Cases
-from anetools.cli.common import FILE, FINDING, is_standard, json_option, load, naming, reads_programs
-from anetools.cli.run_cases import CaseRunner, save_arrays
+from anetools.cli.array_arguments import Case, Cases, Ports
+from anetools.cli.common import FILE, FINDING, OUTPUT, json_option, load, naming, reads_programs
+from anetools.cli.run_cases import CaseRunner, Destination
 from anetools.cli.run_report import Report, is_finding, say_reports
-from anetools.emulator.machine import Machine
-from anetools.errors import AneError, AneWarning
+from anetools.errors import AneError
+from anetools.execution import Options, session_for
+from anetools.execution.progress import ARITHMETICS, REFERENCE, last_task, task_name
+from anetools.execution.stages import Runnable, runnable
 from anetools.files import Outputs
 from anetools.isa.operation import Shape
 from anetools.program.declared import four_axes
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
-from anetools.text.nodes import Node
+from anetools.program.values.nodes import Node
 from anetools.tools.comparison import Tolerance
 
 _AT_LEAST_0 = click.FloatRange(min=0)
@@ -46,11 +46,22 @@ def _layout(text: str) -> tuple[int, tuple[Shape, Shape | None]]:
     return int(name.removeprefix("bar")), (four_axes(numbers[0]), numbers[1] if has_strides else None)
 
 
-def _check_output_name(output: Path, names: Sequence[str], is_folder: bool) -> None:
-    holds_all = is_folder or len(names) == 1 or output.suffix.lower() == ".npz"
-    if is_standard(output) or not holds_all:
-        kinds = "a .npy or an .npz" if len(names) == 1 else "an .npz"
-        raise AneError(f"-o: found {str(output)!r}, expected {kinds} for: {', '.join(names)}")
+def _task_or_layer(_context: click.Context, _parameter: click.Parameter, text: str | None) -> int | str | None:
+    return int(text) if text and re.fullmatch(r"-?[0-9]{1,18}", text) else text
+
+
+def _prepare(loaded: Program | Runnable, options: Options, raw: bool) -> tuple[Runnable, Ports]:
+    """A program is refused here, before any array is read."""
+    source = runnable(loaded)
+    last = None if options.until is None else last_task(source.programs, options.until)
+    if isinstance(loaded, Program) and options.arithmetic != REFERENCE:
+        session_for(loaded, options.assume_idle, last)
+    ports = Ports(source.input_names, source.output_names if last is None else [task_name(last)])
+    if not raw:
+        return source, ports
+    if not isinstance(loaded, Program):
+        raise AneError("--raw: found a model, whose inputs have no strides, expected a program; `ane asm` makes one")
+    return source, ports._replace(raw={tensor.name: tensor for tensor in with_inferred_tensors(loaded).tensors})
 
 
 def _with_progress(cases: Cases) -> Iterable[Case]:
@@ -62,22 +73,18 @@ def _with_progress(cases: Cases) -> Iterable[Case]:
     return track(cases, "running", len(cases), console=Console(stderr=True), transient=True)
 
 
-def _run_cases(runner: CaseRunner, cases: Cases, output: Path | None, stack: bool) -> list[Report]:
-    reports, results = [], []
+def _run_cases(runner: CaseRunner, cases: Cases, destination: Destination | None) -> list[Report]:
+    reports = []
     for case in _with_progress(cases):
         with nullcontext() if case.name is None else storage.naming(f"case {case.name}"):
-            report, y = runner(case)
+            report, outputs = runner(case)
         reports.append(report)
         if "stopped" in report:
             return reports
-        if output and cases.from_folders:
-            output.mkdir(parents=True, exist_ok=True)
-            save_arrays(runner.files, output / f"{case.name}{'.npy' if len(y) == 1 else '.npz'}", y)
-        elif output:
-            results.append(y)
-    if output and results:
-        arrays = {name: np.stack([y[name] for y in results]) for name in results[0]} if stack else results[0]
-        save_arrays(runner.files, output, arrays)
+        if destination:
+            destination.add(case, outputs)
+    if destination:
+        destination.finish()
     return reports
 
 
@@ -87,15 +94,23 @@ def _run_cases(runner: CaseRunner, cases: Cases, output: Path | None, stack: boo
     "-i", "--input", "inputs", multiple=True, metavar="[NAME=]FILE", help="A .npy, an .npz, or a folder of them."
 )
 @click.option(
-    "-o", "--output", type=FILE, help="A .npy, or an .npz for several outputs; a folder for a folder of inputs."
+    "-o", "--output", type=OUTPUT, help="A .npy, an .npz for several outputs, or -; a folder for a folder of inputs."
 )
+@click.option("--raw", is_flag=True, help="--input, --expect and -o are a device's buffers: bytes under the strides.")
 @click.option("--stack", is_flag=True, help="Run once for each item along the inputs' first axis.")
 @click.option(
     "--layout", "layouts", multiple=True, metavar="barN=SHAPE[:STRIDES]", help="State a tensor of a raw stream."
 )
 @click.option("--strict", is_flag=True, help="Refuse rules that are only inferred.")
+@click.option("--assume-idle", is_flag=True, help="Take unknown bits to have no effect, and name each.")
 @click.option(
-    "--arithmetic", type=click.Choice(("exact", "ideal")), default="exact", help="The M1's (default), or float64."
+    "--arithmetic",
+    type=click.Choice(ARITHMETICS),
+    default="exact",
+    help="The chip's (default); the tasks in float64; or the graph of a model or of ops in float64.",
+)
+@click.option(
+    "--until", metavar="TASK", callback=_task_or_layer, help="Stop after this task or layer; its result is the output."
 )
 @click.option(
     "--trace", "show_trace", is_flag=True, help="Show each task's range, infinities, overflows, drops and clamps."
@@ -103,7 +118,9 @@ def _run_cases(runner: CaseRunner, cases: Cases, output: Path | None, stack: boo
 @click.option("--drift", is_flag=True, help="Trace, with each task's distance between the two arithmetics.")
 @click.option("--dump", type=FILE, metavar="DIR", help="Save each task's result.")
 @click.option(
-    "--stop-on", type=click.Choice(("inf",)), help="Name the first task, stage and element with one; status 1."
+    "--stop-on",
+    type=click.Choice(("inf", "overflow")),
+    help="Stop at any infinity, or at a finite value that becomes one; status 1.",
 )
 @click.option(
     "--expect", multiple=True, metavar="[NAME=]FILE", help="Compare with a reference; status 1 if it differs."
@@ -117,10 +134,13 @@ def command(
     program: Path,
     inputs: Sequence[str],
     output: Path | None,
+    raw: bool,
     stack: bool,
     layouts: Sequence[str],
     strict: bool,
+    assume_idle: bool,
     arithmetic: str,
+    until: int | str | None,
     show_trace: bool,
     drift: bool,
     dump: Path | None,
@@ -131,7 +151,7 @@ def command(
     ulp: int | None,
     as_json: bool,
 ) -> None:
-    """Execute a program with the M1's arithmetic, and summarise each output.
+    """Execute a program or a model with the chip's arithmetic, and summarise each output.
 
     \b
     Examples:
@@ -142,20 +162,28 @@ def command(
     tolerance = None if (atol, rtol, ulp) == (None, None, None) else Tolerance(atol or 0, rtol or 0, ulp)
     if tolerance and not expect:
         raise click.UsageError("--atol, --rtol and --ulp need --expect")
+    if raw and (stack or until is not None):
+        raise click.UsageError("--raw goes by the program's own tensors, so it takes neither --stack nor --until")
+    options = Options(arithmetic, strict, assume_idle, until)
     loaded = load(program)
     with naming(program):
-        machine = Machine(_with_layouts(loaded, layouts))
-    cases = Cases(machine.program, inputs, expect, stack)
-    if output:
-        _check_output_name(output, [each.name for each in machine.program.outputs], cases.from_folders)
+        source, ports = _prepare(_with_layouts(loaded, layouts), options, raw)
+    cases = Cases(ports, inputs, expect, stack)
 
     with Outputs() as files:
+        destination = None if output is None else Destination(files, output, cases.from_folders, stack, ports.raw)
+        if destination:
+            destination.require_room_for(ports.outputs)
         runner = CaseRunner(
-            machine, files, arithmetic, strict, show_trace or drift, drift, bool(stop_on), dump, tolerance
+            source,
+            options,
+            files,
+            show_trace=show_trace or drift,
+            drift=drift,
+            stop_on=stop_on,
+            dump=dump,
+            tolerance=tolerance,
         )
-        reports = _run_cases(runner, cases, output, stack)
-    assert runner.last
-    if message := runner.last.inferred_warning():
-        warnings.warn(message, AneWarning, stacklevel=1)
-    say_reports(runner.last, reports, arithmetic, as_json)
+        reports = _run_cases(runner, cases, destination)
+    say_reports(runner.basis, reports, arithmetic, runner.host_nodes, as_json)
     click.get_current_context().exit(FINDING if any(map(is_finding, reports)) else 0)

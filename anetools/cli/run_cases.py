@@ -1,54 +1,111 @@
 """The cases of one `ane run`: each input's run, its report, and the files that it leaves."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
 
 from anetools.arrays import Array
-from anetools.cli.array_arguments import Case
-from anetools.cli.run_report import Report, traced_report
-from anetools.emulator.machine import Machine, Run
-from anetools.files import ArchiveWriter, Outputs, write_npy
+from anetools.cli.array_arguments import Arrays, Case
+from anetools.cli.common import refuse_terminal
+from anetools.cli.run_report import Report, step_report
+from anetools.emulator.raw_buffers import to_buffer
+from anetools.errors import AneError
+from anetools.execution import Execution, Options
+from anetools.execution.progress import Basis, task_name
+from anetools.execution.stages import Runnable
+from anetools.files import ArchiveWriter, Outputs, is_replaceable, write_npy
 from anetools.storage import naming
+from anetools.tensors import Tensor
 from anetools.tools.comparison import Tolerance, compare, statistics
-from anetools.tools.tracing import trace
+from anetools.tools.tracing import follow
 
 
 def save_arrays(files: Outputs, path: Path, arrays: Mapping[str, Array]) -> None:
-    """An .npz by name, or else the one array alone."""
-    if path.suffix.lower() == ".npz":
-        with ArchiveWriter(files.open(path)) as archive:
-            for name, array in arrays.items():
-                archive.add(name, array)
-    else:
-        write_npy(files.open(path), *arrays.values())
-    files.close()
+    """An .npz by its name or for several arrays, or else the one array alone."""
+    with files.writing(path) as stream:
+        if path.suffix.lower() == ".npz" or len(arrays) > 1:
+            with ArchiveWriter(stream) as archive:
+                for name, array in arrays.items():
+                    archive.add(name, array)
+        else:
+            write_npy(stream, *arrays.values())
+
+
+@dataclass
+class Destination:
+    """Where `-o` puts the outputs."""
+
+    files: Outputs
+    path: Path
+    is_folder: bool  # with a file for each case
+    is_stacked: bool
+    raw: Mapping[str, Tensor]  # where it takes a device's padded bytes, the tensors
+    _results: list[Arrays] = field(default_factory=list)
+
+    def require_room_for(self, names: Sequence[str]) -> None:
+        refuse_terminal(self.path)
+        if len(names) == 1 or self.is_folder:
+            return
+        if self.raw and not (self.path.is_dir() or not self.path.exists() and is_replaceable(self.path)):
+            raise AneError(f"-o: found {str(self.path)!r}, expected a folder for the buffers of: {', '.join(names)}")
+        is_stream = not is_replaceable(self.path) and not self.path.is_dir()
+        if not (self.raw or is_stream or self.path.suffix.lower() == ".npz"):
+            raise AneError(f"-o: found {str(self.path)!r}, expected an .npz for: {', '.join(names)}")
+
+    def add(self, case: Case, outputs: Arrays) -> None:
+        if not self.is_folder:
+            self._results.append(outputs)
+            return
+        suffixes = (".bin", "") if self.raw else (".npy", ".npz")
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._save(self.path / f"{case.name}{suffixes[len(outputs) > 1]}", outputs)
+
+    def finish(self) -> None:
+        if self.is_stacked:
+            self._save(self.path, {name: np.stack([each[name] for each in self._results]) for name in self._results[0]})
+        elif self._results:
+            self._save(self.path, self._results[0])
+
+    def _save(self, path: Path, outputs: Arrays) -> None:
+        if not self.raw:
+            save_arrays(self.files, path, outputs)
+            return
+        if len(outputs) > 1:
+            path.mkdir(parents=True, exist_ok=True)
+        for name, elements in outputs.items():
+            file_name = f"{quote(name, safe='@')}.bin"  # a tensor's name must not lead out of the folder
+            with self.files.writing(path / file_name if len(outputs) > 1 else path) as stream:
+                stream.write(to_buffer(self.raw[name], elements).data)
 
 
 @dataclass
 class CaseRunner:
-    machine: Machine
+    source: Runnable
+    options: Options
     files: Outputs
-    arithmetic: str
-    strict: bool
     show_trace: bool
     drift: bool
-    stop_on_inf: bool
+    stop_on: str | None
     dump: Path | None
     tolerance: Tolerance | None
-    last: Run | None = None  # has the rules of every case so far
+    basis: Basis = field(default_factory=Basis)  # of every case so far
+    host_nodes: int = 0
 
-    def __call__(self, case: Case) -> tuple[Report, dict[str, Array]]:
+    def __call__(self, case: Case) -> tuple[Report, Arrays]:
         """The report, and the outputs unless the run was stopped."""
-        run = Run(self.machine, case.inputs, self.arithmetic, self.strict)
-        run.rules |= self.last.rules if self.last else {}
-        self.last = run
+        execution = Execution(self.source, case.inputs, self.options, self.basis)
+        self.host_nodes = execution.source.host_nodes
         report: Report = {"outputs": {}} if case.name is None else {"case": case.name, "outputs": {}}
-        if self.show_trace or self.stop_on_inf or self.dump:
-            report |= self._follow(run, case)
+        if self.show_trace or self.stop_on or self.dump:
+            report |= self._follow(execution, case)
         if "stopped" in report:
             return report, {}
-        outputs = run.finish()
+        outputs = execution.finish()
+        if execution.overflow:
+            report["overflow"] = execution.overflow
         for name, y in outputs.items():
             report["outputs"][name] = {"dtype": y.dtype.name, "shape": list(y.shape)} | statistics(y)._asdict()
         for name, reference in case.references.items():
@@ -56,15 +113,17 @@ class CaseRunner:
                 report.setdefault("expect", {})[name] = compare(outputs[name], reference, self.tolerance)
         return report, outputs
 
-    def _follow(self, run: Run, case: Case) -> Report:
-        other_arithmetic = "ideal" if self.arithmetic == "exact" else "exact"
+    def _follow(self, execution: Execution, case: Case) -> Report:
         report: Report = {"trace": []} if self.show_trace else {}
-        for each in trace(run, Run(self.machine, case.inputs, other_arithmetic) if self.drift else None):
-            report.get("trace", []).append(traced_report(each))
+        for step in follow(execution, self.drift):
+            if self.show_trace:
+                report["trace"].append(step_report(step))
             if self.dump:
                 folder = self.dump / (case.name or "")
                 folder.mkdir(parents=True, exist_ok=True)
-                save_arrays(self.files, folder / f"task_{each.task:04}.npy", {"result": each.result})
-            if self.stop_on_inf and each.infinity:
-                return report | {"stopped": traced_report(each)}
+                save_arrays(self.files, folder / f"{task_name(step.task)}.npy", {"result": step.result})
+            if self.stop_on == "inf" and step.first_inf:
+                return report | {"stopped": step_report(step)}
+            if self.stop_on == "overflow" and step.overflow:
+                return report | {"stopped": step_report(step), "overflow": step.overflow}
         return report

@@ -2,36 +2,41 @@
 
 from typing import Any
 
-from anetools.cli.common import say, say_json, say_table
-from anetools.emulator.machine import Run
+from anetools.cli.common import counted, say, say_json, say_table
+from anetools.emulator.messages import layer_text
+from anetools.errors import warn
+from anetools.execution.progress import REFERENCE, Basis
 from anetools.tools.comparison import Comparison, Statistics
-from anetools.tools.tracing import Traced
-from anetools.verify.grades import grade_of
+from anetools.tools.tracing import Step
 
 Report = dict[str, Any]
 _COUNTS = ("inf", "overflows", "dropped", "clamps")
 
 
-def traced_report(each: Traced) -> Report:
-    counts = {"overflows": each.overflows, "dropped": each.dropped, "clamps": each.clamps}
-    head = {"task": each.task, "summary": each.summary, "origin": each.origin}
-    return head | each.statistics._asdict() | counts | {"first_inf": each.infinity, "drift": each.drift}
+def step_report(step: Step) -> Report:
+    return {name: value for name, value in step._asdict().items() if name != "result"}
 
 
 def _number(value: float | None) -> str:
     return "-" if value is None else f"{value:.5g}"
 
 
-def _say_infinity(each: Report, verb: str) -> None:
-    stage, element, why = each["first_inf"]
-    origin = f" ({each['origin']})" if each["origin"] else ""
-    say(f"{verb} task {each['task']}{origin}, stage {stage}, element {list(element)}: {why}", "red")
+def _source(step: Report) -> str:
+    """The layer that a task serves, and the place of its op."""
+    return ", ".join(filter(None, (layer_text(step["layer"], step["module"]), step["origin"])))
+
+
+def _say_infinity(step: Report, verb: str) -> None:
+    stage, element, why = step["first_inf"]
+    layer = f"layer {_source(step)}, " if step["layer"] else ""
+    origin = f" ({step['origin']})" if step["origin"] and not layer else ""
+    say(f"{verb} {layer}task {step['task']}{origin}, stage {stage}, element {list(element)}: {why}", "red")
 
 
 def _trace_row(task: Report) -> list[object]:
     counts = [task[name] for name in _COUNTS]
     drift = [f"{value:.3g}" for value in task["drift"] or ()]
-    does = f"{task['summary']}  [{task['origin']}]" if task["origin"] else task["summary"]
+    does = f"{task['summary']}  [{_source(task)}]" if _source(task) else task["summary"]
     return [task["task"], _number(task["min"]), _number(task["max"]), *counts, *drift, does]
 
 
@@ -51,14 +56,18 @@ def _say_case(report: Report) -> None:
     if report.get("trace"):
         _say_trace(report["trace"])
     first = report.get("stopped") or next((each for each in report.get("trace", ()) if each["first_inf"]), None)
-    if first:
+    if "stopped" in report and "overflow" in report:
+        say(f"{prefix}stopped at an {report['overflow'].describe()}", "red")
+    elif first:
         _say_infinity(first, prefix + ("stopped at" if "stopped" in report else "first infinity in"))
     for name, output in report["outputs"].items():
         low, high, mean, infinite = (output[field] for field in Statistics._fields)
         line = f"{prefix}{name}: {output['dtype']} {output['shape']}, "
         line += f"min {_number(low)}, max {_number(high)}, mean {_number(mean)}"
         if infinite:
-            line += f", {infinite} inf" if first else f", {infinite} inf; --stop-on inf says why"
+            line += (
+                f", {infinite} inf" if first or "overflow" in report else f", {infinite} inf; --stop-on inf says why"
+            )
         say(line)
     for name, result in report.get("expect", {}).items():
         say(f"{prefix}{name}: {_comparison_text(result)}", "red" if result.mismatches else "green")
@@ -66,17 +75,44 @@ def _say_case(report: Report) -> None:
             say(f"  at {list(position)}: found {found:.6g}, expected {expected:.6g}")
 
 
-def say_reports(run: Run, reports: list[Report], arithmetic: str, as_json: bool) -> None:
-    grades = {rule: grade_of(run.session.program.chip, rule) for rule in run.rules}
+def _warn(basis: Basis, reports: list[Report]) -> None:
+    for message in basis.warnings():
+        warn(message)
+    overflowed = [report for report in reports if "overflow" in report and "stopped" not in report]
+    if overflowed:
+        first, *others = overflowed
+        prefix = f"case {first['case']}: " if "case" in first else ""
+        more = f"; and in {counted(len(others), 'more case')}" if others else ""
+        warn(f"{prefix}{first['overflow'].describe()}{more}")
+
+
+def _grade_line(basis: Basis, arithmetic: str) -> str:
+    if arithmetic == REFERENCE:
+        return "computed in float64 from the graph, without tasks"
+    weakest = [rule for rule, (grade, _) in basis.rules.items() if grade and grade is basis.grade]
+    reasons = "; ".join(basis.idle_bits) or ", ".join(weakest)
+    line = f"grade: {basis.grade} ({reasons})" if reasons else f"grade: {basis.grade}"
+    return f"{line}; computed in float64" if arithmetic == "ideal" else line
+
+
+def say_reports(basis: Basis, reports: list[Report], arithmetic: str, host_nodes: int, as_json: bool) -> None:
+    _warn(basis, reports)
     if as_json:
-        head = {"arithmetic": arithmetic, "grade": str(run.grade), "rules": {r: str(g) for r, g in grades.items()}}
+        head = {
+            "arithmetic": arithmetic,
+            "grade": None if arithmetic == REFERENCE else str(basis.grade),
+            "rules": {rule: str(grade) for rule, (grade, _) in basis.rules.items()},
+            "assumed_idle": list(basis.idle_bits),
+            "hazards": list(basis.hazards),
+            "host_nodes": host_nodes,
+        }
         say_json(head | ({"cases": reports} if "case" in reports[0] else reports[0]))
         return
     for report in reports:
         _say_case(report)
-    weakest = ", ".join(rule for rule, grade in grades.items() if grade and grade is run.grade)
-    line = f"grade: {run.grade} ({weakest})" if weakest else f"grade: {run.grade}"
-    say(f"{line}; computed in float64" if arithmetic == "ideal" else line)
+    if host_nodes and arithmetic != REFERENCE:
+        say(f"{counted(host_nodes, 'node')} ran on the host, in NumPy; `ane info` lists them")
+    say(_grade_line(basis, arithmetic))
 
 
 def is_finding(report: Report) -> bool:

@@ -10,8 +10,6 @@ import numpy as np
 from anetools.arrays import Array
 from anetools.emulator.precision import Precision
 
-_INFINITY_BITS, _SIGN_BIT = 0x7C00, 0x8000
-
 TILE = 1 << 16
 """Elements that a NumPy stage handles at once: few enough for their temporaries to stay in cache."""
 
@@ -53,7 +51,10 @@ class KernelPolicy:
 
     def kernels_for(self, numpy_seconds: float) -> ModuleType | None:
         self.seconds_left -= numpy_seconds
-        return import_module("anetools.emulator.kernels") if self.seconds_left <= 0 else None
+        if self.seconds_left > 0:
+            return None
+        kernels = import_module("anetools.emulator.kernels")
+        return kernels if kernels.CAN_COMPILE else None
 
 
 POLICY = KernelPolicy()
@@ -67,10 +68,3 @@ def rectified(elements: Array) -> Array:
 def fill_value(fill: str) -> float | None:
     """What a window reads outside its input; None where the edge repeats."""
     return {"zero": 0.0, "negative": -np.inf, "positive": np.inf}.get(fill)
-
-
-def has_infinity(elements: Array, positive_only: bool = False) -> bool:
-    """Whether fp16 elements hold an infinity or a NaN. The largest word tells, and needs no temporary array."""
-    if elements.view(np.int16).max() >= _INFINITY_BITS:
-        return True
-    return not positive_only and bool(elements.view(np.uint16).max() >= _SIGN_BIT | _INFINITY_BITS)

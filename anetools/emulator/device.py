@@ -23,7 +23,9 @@ from anetools.specs.generations import CONSTANTS_BAR, KNOWN, L2_SIZE, by_name
 from anetools.verify.access import Access
 from anetools.verify.chains import chain_faults
 from anetools.verify.checker import Finding
-from anetools.verify.grades import Grade, rules_of, weakest
+from anetools.verify.grades import Grade, weakest
+from anetools.verify.hazards import HANGS, hazards
+from anetools.verify.used_rules import rules_of
 from anetools.verify.workload import numpy_seconds, work_of, working_memory
 
 _TASKS_BAR = 0
@@ -34,7 +36,7 @@ class Submission(NamedTuple):
 
     findings: list[Finding]
     hung: bool  # a task is known to hang a device, so none has run
-    grade: str
+    grade: str  # empty if none has run
     rules: frozenset[str]
 
 
@@ -73,12 +75,15 @@ class Device:
         """
         program, count_fault = self._fetch(bars, first, count, size)
         faults = [count_fault] if count_fault else []
+        dangers = list(hazards(program))
+        if any(fault.rule in HANGS for fault in dangers):
+            return Submission([_finding(fault) for fault in faults + dangers], hung=True, grade="", rules=frozenset())
         faults += self._faults(program, bars)
         if fatal := [fault for fault in faults if not self._goes_on_after(fault)]:
             raise refusal(fatal, program.descriptors)
         rules = self._run(program, bars)
         grade = Grade.GUESSED if any(fault.is_unknown_bit for fault in faults) else weakest(self._chip, rules)
-        return Submission([_finding(fault) for fault in faults], False, str(grade), rules)
+        return Submission([_finding(fault) for fault in faults + dangers], hung=False, grade=str(grade), rules=rules)
 
     def _fetch(self, bars: Mapping[int, int], first: int, count: int, size: int | None) -> tuple[Program, Fault | None]:
         if not isinstance(bars, Mapping):
@@ -125,7 +130,7 @@ class Device:
         context = Context(EXACT, POLICY.kernels_for(sum(map(numpy_seconds, operations))))
         for index, operation in enumerate(operations):
             try:
-                executed = execute(plan_task(operation), memory, context)
+                executed = execute(plan_task(self._chip, operation), memory, context)
             except Refused as error:
                 raise refusal([error.fault._replace(task=index)], program.descriptors) from None
             rules |= rules_of(self._chip, operation, executed.coefficients)

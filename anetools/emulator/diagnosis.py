@@ -35,9 +35,10 @@ def dropped_products(windows: Array, weights: Array) -> int:
 
 
 def explain_overflow(inputs: Array, weights: Array, bias: float) -> str:
-    terms = mac.products(widen(inputs).reshape(-1), widen(weights).reshape(-1)) / mac.GRID
-    partial = np.cumsum(np.append(terms, bias))
-    outside = (partial < -32768) | (partial >= 32768)
+    terms = mac.products(widen(inputs).reshape(-1), widen(weights).reshape(-1))
+    partial = np.cumsum(np.append(bias * mac.GRID, terms))
+    outside = (partial < -mac.RANGE) | (partial >= mac.RANGE)
     at = int(outside.argmax()) if outside.any() else len(terms)
-    step = f"at term {at + 1} of {len(terms)}" if at < len(terms) else "with the bias"
-    return f"the sum reaches {partial[at]:g} {step}, and the Q16.16 accumulator holds only -32768 to just under 32768"
+    step = f"at term {at} of {len(terms)}" if at else "with the bias"
+    total = partial[at] / mac.GRID
+    return f"the sum reaches {total:g} {step}, and the Q16.16 accumulator holds only -32768 to just under 32768"

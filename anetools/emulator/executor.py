@@ -34,7 +34,7 @@ def execute(plan: Plan, memory: Memory, context: Context) -> Executed:
     if engine is None or coefficients is None:
         assert operation.kernel
         coefficients = _kernel_dma(operation.kernel, coefficients, memory)
-        engine = make_engine(operation, coefficients)
+        engine = make_engine(plan.chip, operation, coefficients)
     operands = _fetch_operands(plan, memory)
     if context.probe:
         for operand in operands:
@@ -45,7 +45,7 @@ def execute(plan: Plan, memory: Memory, context: Context) -> Executed:
     hides_infinity = engine(operands, result.swapaxes(CHANNEL, COLUMN) if operation.transposed else result, context)
     if in_place is None:
         memory.store(operation.result, result)
-    return Executed(operands, coefficients, result, bool(hides_infinity))
+    return Executed(operands, coefficients, result, hides_infinity)
 
 
 def _fetch_operands(plan: Plan, memory: Memory) -> list[Array]:

@@ -33,7 +33,8 @@ def _shape_hint(shape: tuple[int, ...], tensor: Tensor, is_inferred: bool) -> st
     return f"; if the tasks see only part of it, state it with --layout {tensor.name}=N,C,H,W" if is_inferred else ""
 
 
-def bind_inputs(program: Program, arrays: Mapping[str, ArrayLike]) -> dict[Tensor, Array]:
+def shaped_inputs(program: Program, arrays: Mapping[str, ArrayLike]) -> dict[Tensor, Array]:
+    """Each in its tensor's shape, and still in its own type."""
     tensors = {tensor.name: tensor for tensor in program.inputs}
     if not isinstance(arrays, Mapping):
         raise AneError(f"inputs: found a {type(arrays).__name__}, expected a mapping with: {', '.join(tensors)}")
@@ -41,7 +42,7 @@ def bind_inputs(program: Program, arrays: Mapping[str, ArrayLike]) -> dict[Tenso
         raise AneError(f"inputs: {one_of(str(name), tensors)}")
     if missing := [f"{name} {list(tensor.shape)}" for name, tensor in tensors.items() if name not in arrays]:
         raise AneError(f"inputs: found no array for {', '.join(missing)}")
-    bound = {}
+    shaped = {}
     for name, tensor in tensors.items():
         try:
             array = np.asarray(arrays[name])
@@ -50,7 +51,18 @@ def bind_inputs(program: Program, arrays: Mapping[str, ArrayLike]) -> dict[Tenso
         if not fits(array.shape, tensor, program.form == "raw"):
             hint = _shape_hint(array.shape, tensor, program.form == "raw")
             raise AneError(f"input {name}: found shape {array.shape}, expected {tensor.shape}{hint}")
-        elements, overflowed = convert(array, tensor.dtype, f"input {name}")
+        if array.dtype.kind not in "biuf":
+            raise AneError(f"input {name}: found dtype {array.dtype}, expected real numbers")
+        shaped[tensor] = array.reshape(tensor.shape)
+    return shaped
+
+
+def bind_inputs(program: Program, arrays: Mapping[str, ArrayLike]) -> dict[Tensor, Array]:
+    """Each in its tensor's shape and type."""
+    bound = {}
+    for tensor, array in shaped_inputs(program, arrays).items():
+        name = tensor.name
+        bound[tensor], overflowed = convert(array, tensor.dtype, f"input {name}")
         if overflowed:
             became = "infinite" if tensor.dtype == "float16" else "its nearest limit"
             warnings.warn(
@@ -58,5 +70,4 @@ def bind_inputs(program: Program, arrays: Mapping[str, ArrayLike]) -> dict[Tenso
                 AneWarning,
                 stacklevel=2,
             )
-        bound[tensor] = elements.reshape(tensor.shape)
     return bound

@@ -47,22 +47,10 @@ def refusal(faults: Sequence[Fault], tasks: Sequence[Task]) -> Refused:
     return error
 
 
-def inferred(rules: Mapping[str, int]) -> str | None:
+def inferred(rules: Mapping[str, int]) -> str:
     """One message that names every inferred rule in use, with the first task that uses it."""
     named = ", ".join(f"{rule} (tasks[{task}])" for rule, task in rules.items())
-    return (
-        f"the result rests on inferred rules, which no device or compiler output confirms: {named}" if named else None
-    )
-
-
-def hazards(faults: Iterable[Fault], tasks: Sequence[Task]) -> str | None:
-    named = "; ".join(describe(fault, count, tasks) for fault, count in distinct(faults))
-    return f"a device would hang or corrupt the result: {named}" if named else None
-
-
-def idle(faults: Iterable[Fault]) -> str | None:
-    named = "; ".join(idle_bits(faults))
-    return f"the result is guessed: it takes these unknown bits to have no effect: {named}" if named else None
+    return f"the result rests on inferred rules, which no device or compiler output confirms: {named}"
 
 
 def idle_bits(faults: Iterable[Fault]) -> list[str]:

@@ -12,12 +12,13 @@ import numpy as np
 from anetools.arrays import Array
 from anetools.coefficients.packing import Coefficients
 from anetools.coefficients.table import Table, half_bits
-from anetools.emulator import masks, table_unit
-from anetools.emulator.context import Context, has_infinity
+from anetools.emulator import lookups, mac, masks, table_unit
+from anetools.emulator.context import Context
 from anetools.emulator.executor import Executed
 from anetools.emulator.messages import layer_text
 from anetools.emulator.plan import Plan, make_engine
 from anetools.emulator.precision import EXACT, IDEAL
+from anetools.fp16 import INFINITY_WORD
 from anetools.isa.modes import Finish, NeuralMode, Nonlinear
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, Neural, Operation, Planar
 from anetools.isa.task import Task
@@ -25,7 +26,6 @@ from anetools.isa.task import Task
 _RANGE = "beyond fp16's range of ±65504"
 _ACCUMULATOR = "the sum leaves the accumulator's range of ±32768"
 _PARTIAL_SUM = "on the way there, the sum leaves the accumulator's range of ±32768"
-_ACCUMULATOR_LIMIT = 32768
 
 
 class Overflow(NamedTuple):
@@ -76,14 +76,18 @@ class OverflowWatch:
         makes_masks, result = self._makes_masks.get(index, False), executed.result
         if executed.hides_infinity and not makes_masks:
             return True
-        return result.dtype == np.float16 and has_infinity(result, positive_only=makes_masks)
+        if result.dtype != np.float16:
+            return False
+        if makes_masks:  # only plus infinity counts, and as a signed word it lies above every number
+            return bool(result.view(np.int16).max() >= INFINITY_WORD)
+        return lookups.reaches(result, INFINITY_WORD)
 
     def _diagnose(self, index: int, executed: Executed, context: Context) -> Overflow | None:
         operation, task = self._plans[index].operation, self._tasks[index]
         engine = operation.engine
         drops_negatives = self._makes_masks[index] or (isinstance(engine, Neural) and engine.activation == "relu")
         is_harmless = masks.is_masked(operation, executed.operands) | drops_negatives
-        for stage in _stages(operation, executed, context):
+        for stage in _stages(self._plans[index], executed, context):
             is_new = np.isinf(stage.found) & np.isfinite(stage.argument)
             is_new &= ~(is_harmless & (stage.found < 0) & (stage.argument < 0))
             if not is_new.any():
@@ -104,9 +108,9 @@ def _can_overflow(operation: Operation) -> bool:
     return bool(engine.kernel or engine.acc_bias or abs(engine.scale) > 1)
 
 
-def _stages(operation: Operation, executed: Executed, context: Context) -> Iterator[_Stage]:
+def _stages(plan: Plan, executed: Executed, context: Context) -> Iterator[_Stage]:
     """Each is the task cut short after that stage."""
-    engine, coefficients = operation.engine, executed.coefficients
+    operation, engine, coefficients = plan.operation, plan.operation.engine, executed.coefficients
     result = executed.result.swapaxes(CHANNEL, COLUMN) if operation.transposed else executed.result
     ideal = Context(IDEAL)
 
@@ -115,7 +119,7 @@ def _stages(operation: Operation, executed: Executed, context: Context) -> Itera
         operands = [x if is_exact or x.dtype.kind != "f" else IDEAL.widen(x) for x in executed.operands]
         out = np.empty(result.shape, np.float16 if is_exact else np.float64)
         changed = operation._replace(engine=shorter, result=operation.result._replace(dtype="float16"))
-        make_engine(changed, kept)(operands, out, context)
+        make_engine(plan.chip, changed, kept)(operands, out, context)
         return out
 
     if isinstance(engine, Planar):
@@ -152,7 +156,7 @@ def _true_values(stage: _Stage, where: Array) -> Array:
 
 def _cause(stage: _Stage, argument: float, true: float) -> str:
     if stage.name == "accumulator":
-        return _ACCUMULATOR if abs(true) >= _ACCUMULATOR_LIMIT else _PARTIAL_SUM
+        return _ACCUMULATOR if abs(true) >= mac.RANGE / mac.GRID else _PARTIAL_SUM
     if isinstance(stage.function, Finish) and argument == 0:
         return "a division by 0"
     if isinstance(stage.function, Table) and not np.isfinite(true):

@@ -6,6 +6,8 @@ from anetools.coefficients.packing import Coefficients
 from anetools.emulator.neural_engine import NeuralEngine
 from anetools.emulator.planar_engine import PlanarEngine
 from anetools.isa.operation import CHAIN, Neural, Operation, Shape, Source, View
+from anetools.specs.arithmetic import BY_GENERATION
+from anetools.specs.generations import Generation
 from anetools.tensors import ELEMENT_SIZES
 
 Engine = NeuralEngine | PlanarEngine
@@ -25,6 +27,7 @@ class Operand(NamedTuple):
 
 
 class Plan(NamedTuple):
+    chip: Generation
     operation: Operation
     operands: tuple[Operand, ...]
     result: Transfer
@@ -32,14 +35,14 @@ class Plan(NamedTuple):
     engine: Engine | None  # None where kernel DMA has to run first
 
 
-def make_engine(operation: Operation, coefficients: Coefficients) -> Engine:
+def make_engine(chip: Generation, operation: Operation, coefficients: Coefficients) -> Engine:
     engine = operation.engine
     if isinstance(engine, Neural):
         return NeuralEngine(operation, engine, coefficients)
-    return PlanarEngine(operation, engine)
+    return PlanarEngine(operation, engine, BY_GENERATION[chip.name])
 
 
-def plan_task(operation: Operation, coefficients: Coefficients | None = None) -> Plan:
+def plan_task(chip: Generation, operation: Operation, coefficients: Coefficients | None = None) -> Plan:
     """`coefficients` are those that kernel DMA takes from constants: all of them, or the table alone."""
     written, kernel = operation.written_views, operation.kernel
     operands = tuple(
@@ -49,8 +52,8 @@ def plan_task(operation: Operation, coefficients: Coefficients | None = None) ->
         coefficients = Coefficients()
     engine = None
     if coefficients is not None and not (kernel and kernel.layout.weights and coefficients.weights is None):
-        engine = make_engine(operation, coefficients)
-    return Plan(operation, operands, _transfer(operation.result), coefficients, engine)
+        engine = make_engine(chip, operation, coefficients)
+    return Plan(chip, operation, operands, _transfer(operation.result), coefficients, engine)
 
 
 def _transfer(view: View) -> Transfer:

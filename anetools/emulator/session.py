@@ -26,6 +26,7 @@ from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.verify import addressing
 from anetools.verify.grades import RULES, Grade, grade_of, weakest
+from anetools.verify.hazards import hazards
 from anetools.verify.validity import Examination
 from anetools.verify.workload import numpy_seconds, work_of, working_memory
 
@@ -53,13 +54,14 @@ class Session:
         if fatal := [fault for fault in faults if not (assume_idle and fault.is_unknown_bit)]:
             raise self.refusal(*fatal)
         self.idle_bits = faults
-        self.hazards: list[Fault] = []
+        found = messages.distinct(fault for fault in hazards(program) if (fault.task or 0) < len(decoded))
+        self.hazards = [messages.describe(fault, count, program.descriptors) for fault, count in found]
 
         self.buffers, self._reads_undefined = examination.buffers, examination.reads_undefined
         self.rules: dict[str, int] = {}  # each with the first task that uses it
         for index, rules in examination.rules.items():
             self.rules |= dict.fromkeys(sorted(rules.difference(self.rules)), index)
-        self.plans = [plan_task(each, self.coefficients.get(each.kernel)) for each in self.operations]
+        self.plans = [plan_task(program.chip, each, self.coefficients.get(each.kernel)) for each in self.operations]
         self.watch = OverflowWatch(self.plans, self.program.descriptors)
         self.has_bytes = any(view.dtype == "uint8" for each in self.operations for _, view in each.ports)
         self._numpy_seconds, self._has_run = sum(map(numpy_seconds, self.operations)), False
@@ -133,13 +135,7 @@ class Run:
         return {rule: task for rule, task in self.rules.items() if grade_of(chip, rule) >= Grade.INFERRED}
 
     def inferred_warning(self) -> str | None:
-        return messages.inferred(self.inferred_rules())
-
-    def warnings(self) -> list[str]:
-        """What a user should know of the result, apart from an overflow."""
-        session, tasks = self.session, self.session.program.descriptors
-        found = (self.inferred_warning(), messages.idle(session.idle_bits), messages.hazards(session.hazards, tasks))
-        return [message for message in found if message]
+        return messages.inferred(rules) if (rules := self.inferred_rules()) else None
 
     def _require_confirmed(self) -> None:
         if not self.strict:

@@ -3,13 +3,13 @@
 from itertools import islice
 
 from anetools._limits import enforce
-from anetools.containers.links import Place, unlinked
-from anetools.containers.stream import Stream, place_tasks, walk
+from anetools.containers.stream import Stream, walk
 from anetools.emulator.address_space import PAGE, AddressSpace
 from anetools.errors import AneError, DamagedFile
 from anetools.faults import Fault, Refused
 from anetools.isa.task import Task
 from anetools.program.model import Program
+from anetools.program.task_places import Place, unlinked
 from anetools.specs import framing
 from anetools.specs.generations import Generation
 from anetools.verify.links import link_faults, require_described, stated_value
@@ -22,7 +22,7 @@ def task_count(program: Program) -> int:
     require_described(program)
     if not program.descriptors:
         raise AneError("tasks: found none, expected at least one")
-    for fault in link_faults(program, Stream(b"", *place_tasks(program.chip, program.descriptors))):
+    for fault in link_faults(program, Stream(b"", list(program.places), [])):
         if fault.rule != "task-count":
             raise Refused(fault)
     return stated_value(program, "task_count", len(program.descriptors))

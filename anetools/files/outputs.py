@@ -3,7 +3,8 @@
 import os
 import stat
 import sys
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -55,6 +56,19 @@ class Outputs:
             temporary.chmod(stat.S_IMODE(target.stat().st_mode))
         return stream
 
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[BinaryIO]:
+        """Open a file and release it again. A failure names it, whatever else catches errors on the way out."""
+        try:
+            try:
+                yield self.open(path)
+            finally:
+                self.close()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise _cannot_write(path, error) from None
+
     def close(self) -> None:
         """Release the files that are written so far, which still wait for their names."""
         self._streams.close()
@@ -79,5 +93,9 @@ class Outputs:
         if isinstance(error, BrokenPipeError):
             raise error
         if isinstance(error, OSError) and self._latest:
-            name = "standard output" if self._latest == STANDARD_OUTPUT else self._latest
-            raise AneError(f"{name}: cannot write: {error.strerror or error}") from None
+            raise _cannot_write(self._latest, error) from None
+
+
+def _cannot_write(path: Path, error: OSError) -> AneError:
+    name = "standard output" if path == STANDARD_OUTPUT else path
+    return AneError(f"{name}: cannot write: {error.strerror or error}")

@@ -57,4 +57,4 @@ def buffers_of(program: Program) -> dict[int, Buffer]:
 
 
 def names_of(program: Program) -> Names:
-    return Names(program.tensors, tuple(program.constants))
+    return Names(program.tensors, tuple(program.constants), program.constants)

@@ -7,31 +7,107 @@ import numpy as np
 
 from anetools.arrays import Array
 from anetools.emulator.context import Infinity
-from anetools.emulator.machine import Run
+from anetools.emulator.overflow import Overflow
+from anetools.execution import Execution, Options, issue_warnings
+from anetools.execution.progress import Position, as_dumped
+from anetools.execution.stages import Inputs, Runnable
 from anetools.isa.operation import DEPTH
 from anetools.isa.summary import summarise
 from anetools.program.buffers import names_of
-from anetools.tools.comparison import Statistics, distance, statistics
+from anetools.program.model import Program
+from anetools.tools.comparison import distance, statistics
 
 
 class Drift(NamedTuple):
-    """Between the M1's arithmetic and float64, each run from the inputs on."""
+    """Between the chip's arithmetic and float64, each run from the inputs on."""
 
     max_abs: float
     relative_l2: float
 
 
-class Traced(NamedTuple):
+class Step(NamedTuple):
+    """One task of a traced run. The range and the mean are over the finite elements, and None where there is none."""
+
     task: int
-    origin: str
+    layer: str
+    module: str
     summary: str
-    result: Array  # [group, channel, row, column], with depth second if above 1; valid until the next task
-    statistics: Statistics
-    overflows: int
-    dropped: int
-    clamps: int
-    infinity: Infinity | None
+    origin: str
+    result: Array  # [group, channel, row, column], with depth second if above 1
+    min: float | None
+    max: float | None
+    mean: float | None
+    inf: int  # elements of the result
+    overflows: int  # outputs whose accumulator left its range
+    dropped: int  # products that were too small to reach the accumulator
+    clamps: int  # table inputs at or beyond a bound
+    first_inf: Infinity | None  # whether the task read it or made it
+    overflow: Overflow | None  # the finite values that became infinite here, apart from masks
     drift: Drift | None
+
+
+def trace(
+    program: Program | Runnable,
+    inputs: Inputs,
+    *,
+    arithmetic: str = "exact",
+    strict: bool = False,
+    assume_idle: bool = False,
+    drift: bool = False,
+) -> Iterator[Step]:
+    """Run a program or a model as `run` does, and give a step for each task. Its `result` stays valid.
+
+    With `drift`, each step has its distance from the same task in the other arithmetic.
+    """
+    execution = Execution(program, inputs, Options(arithmetic, strict, assume_idle))
+    return _then_warn(follow(execution, drift), execution)
+
+
+def _then_warn(steps: Iterator[Step], execution: Execution) -> Iterator[Step]:
+    yield from steps
+    issue_warnings(execution)
+
+
+def follow(execution: Execution, drift: bool = False) -> Iterator[Step]:
+    positions, others = execution.steps(probed=True), None
+    if drift:
+        options = execution.options
+        other = options._replace(arithmetic="ideal" if options.arithmetic == "exact" else "exact")
+        others = Execution(execution.source, execution.inputs, other).steps()
+    return (_step(position, next(others).progress.result if others else None) for position in positions)
+
+
+def _step(position: Position, other_result: Array | None) -> Step:
+    program, (index, operation, result, probe, overflow) = position.run.session.program, position.progress
+    assert probe
+    task, found = program.descriptors[index], statistics(result)
+    return Step(
+        task=position.task,
+        layer=task.layer,
+        module=task.module,
+        summary=summarise(operation, names_of(program)),
+        origin=task.origin,
+        result=as_dumped(result).copy(),
+        min=found.min,
+        max=found.max,
+        mean=found.mean,
+        inf=found.inf,
+        overflows=probe.overflows,
+        dropped=probe.dropped,
+        clamps=probe.clamps,
+        first_inf=_first_infinity(probe.infinities[0], result, overflow) if probe.infinities else None,
+        overflow=overflow._replace(task=position.task) if overflow else None,
+        drift=None if other_result is None else _drift(result, other_result),
+    )
+
+
+def _first_infinity(noted: Infinity, result: Array, overflow: Overflow | None) -> Infinity:
+    """An overflow knows the true value. The accumulator's own note has that too, with the term that did it."""
+    if overflow and overflow.stage == noted.stage != "accumulator":
+        return Infinity(overflow.stage, overflow.element, overflow.why)
+    if result.shape[DEPTH] == 1:
+        return noted._replace(element=noted.element[:DEPTH] + noted.element[DEPTH + 1 :])
+    return noted
 
 
 @np.errstate(invalid="ignore", over="ignore", divide="ignore")
@@ -40,27 +116,3 @@ def _drift(a: Array, b: Array) -> Drift:
     error = distance(a, b)
     size = np.linalg.norm(error)
     return Drift(float(error.max()), float(size and size / np.linalg.norm(ideal[np.isfinite(ideal)])))
-
-
-def trace(run: Run, other: Run | None = None) -> Iterator[Traced]:
-    """`other` is the same run in the other arithmetic, to measure the drift."""
-    program = run.session.program
-    names, others = names_of(program), other.steps() if other else None
-    for task, operation, result, probe, _ in run.steps(probed=True):
-        assert probe
-        infinity = probe.infinities[0] if probe.infinities else None
-        is_flat = result.shape[DEPTH] == 1
-        if infinity and is_flat:
-            infinity = infinity._replace(element=infinity.element[:DEPTH] + infinity.element[DEPTH + 1 :])
-        yield Traced(
-            task,
-            program.descriptors[task].origin,
-            summarise(operation, names),
-            result[:, 0] if is_flat else result,
-            statistics(result),
-            probe.overflows,
-            probe.dropped,
-            probe.clamps,
-            infinity,
-            _drift(result, next(others).result) if others else None,
-        )

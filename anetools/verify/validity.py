@@ -17,7 +17,7 @@ from anetools.tensors import Bytes, tensor_path
 from anetools.verify.access import Access
 from anetools.verify.chains import chain_faults
 from anetools.verify.dataflow import Dataflow
-from anetools.verify.grades import rules_of
+from anetools.verify.used_rules import rules_of
 from anetools.verify.workload import elements_checked, working_elements
 
 

@@ -11,10 +11,11 @@ from anetools.emulator.address_space import OutOfAddresses
 from anetools.emulator.device import Device
 from anetools.program.buffers import tensor_view
 from anetools.verify import addressing
-from support.handmade import COPY, UNARY, X, Y, dram, edited, examples, inputs_for, integers, l2, plain, program
+from support.handmade import inputs_for, integers
 
 PAGE = 0x4000
 SHAPE = (1, 4, 4, 32)
+X, Y = 4, 5  # the BARs that the compiler gives
 
 
 def filled(device, data):
@@ -26,7 +27,9 @@ def filled(device, data):
 def loaded(made, inputs, **options):
     """A device with a program's buffers, which are by BAR."""
     device = Device(**options)
-    buffers = {0: filled(device, write_stream(made).data), 1: filled(device, bytes(made.constants[1]))}
+    buffers = {
+        bar: filled(device, bytes(data)) for bar, data in ({0: write_stream(made).data} | made.constants).items()
+    }
     buffers[3] = device.allocate(made.scratch + 1)
     for tensor in made.tensors:
         buffers[tensor.bar] = device.allocate(tensor.size)
@@ -34,6 +37,24 @@ def loaded(made, inputs, **options):
             elements = np.asarray(inputs[tensor.name], tensor.dtype)[:, None]
             addressing.store(buffers[tensor.bar].data, tensor_view(tensor), elements)
     return device, buffers, {bar: buffer.address for bar, buffer in buffers.items()}
+
+
+def built(body):
+    net = anetools.Builder()
+    net.output("y", body(net, net.input("x", SHAPE)))
+    return net.build()
+
+
+def adding(*numbers):
+    """A task for each number. An op with a `set` is not fused."""
+
+    def body(net, x):
+        for number in numbers:
+            x = net.add(x, 1)
+            net.set(x, {"pe.bias_scale.bias": number})
+        return x
+
+    return built(body)
 
 
 def halves(buffer, count=512):
@@ -45,9 +66,16 @@ def rules(submission):
 
 
 @pytest.mark.filterwarnings("ignore::anetools.AneWarning")
-@pytest.mark.parametrize("name", examples())
-def test_a_submission_gives_the_bits_of_a_run(name):
-    made = examples()[name]
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda net, x: net.add(net.conv(x, integers(4, 4, 3, 3), integers(4), padding=1), x),
+        lambda net, x: net.softmax(x, "w"),
+        lambda net, x: net.transpose(net.activation(x, "gelu"), (0, 3, 2, 1)),
+    ],
+)
+def test_a_submission_gives_the_bits_of_a_run(body):
+    made = built(body)
     inputs = inputs_for(made)
     device, buffers, bars = loaded(made, inputs)
     submission = device.submit(bars, bars[0], len(made.descriptors))
@@ -78,7 +106,7 @@ def test_buffers_are_whole_pages_side_by_side_and_a_gap_is_used_again():
 
 def test_a_buffer_may_be_the_callers_mapping():
     x = integers(*SHAPE)
-    device, _, bars = loaded(program([plain(SHAPE) | COPY], SHAPE), {"x": x})
+    device, _, bars = loaded(adding(0), {"x": x})
     with mmap.mmap(-1, PAGE) as mapping:
         mapping[:] = b"\xff" * PAGE
         buffer = device.allocate(100, mapping)
@@ -89,7 +117,7 @@ def test_a_buffer_may_be_the_callers_mapping():
 
 def test_a_read_past_a_buffer_goes_on_into_the_next():
     x = integers(*SHAPE)
-    device, buffers, bars = loaded(program([plain(SHAPE) | COPY], SHAPE), {"x": x})
+    device, buffers, bars = loaded(adding(0), {"x": x})
     before, after = device.allocate(PAGE), device.allocate(PAGE)
     before.data.view(np.float16)[:], after.data.view(np.float16)[:] = 1, 2
     assert rules(device.submit(bars | {X: after.address - 64}, bars[0], 1)) == [("out-of-bounds", 0)]
@@ -97,7 +125,7 @@ def test_a_read_past_a_buffer_goes_on_into_the_next():
 
 
 def test_an_unbound_bar_reads_as_zero_and_loses_writes():
-    device, buffers, bars = loaded(program([plain(SHAPE) | COPY], SHAPE), {"x": np.ones(SHAPE)})
+    device, buffers, bars = loaded(adding(0), {"x": np.ones(SHAPE)})
     halves(buffers[Y])[:] = 5
     assert rules(device.submit({0: bars[0], X: bars[X]}, bars[0], 1)) == [("unmapped-bar", 0)]
     assert (halves(buffers[Y]) == 5).all()
@@ -106,11 +134,10 @@ def test_an_unbound_bar_reads_as_zero_and_loses_writes():
 
 
 def test_the_first_task_comes_from_its_own_buffer_and_the_count_decides_the_rest():
-    adds = [plain(SHAPE) | UNARY | {"bias_scale.bias": 1}, plain(SHAPE) | UNARY | dram("src1", Y, SHAPE)]
-    made = edited(program(adds, SHAPE), {"bias_scale.bias": 10}, 1)
+    made = adding(1, 10)
     device, buffers, bars = loaded(made, {"x": np.zeros(SHAPE)})
-    bootstrap = filled(device, write_stream(edited(made, {"bias_scale.bias": 3})).data[:0x274])
-    for count, total, found in ((1, 3, [("task-count", None)]), (2, 13, []), (3, 13, [("task-count", None)])):
+    bootstrap = filled(device, write_stream(adding(3, 10)).data[:0x274])
+    for count, total, found in ((1, 0, [("task-count", None)]), (2, 13, []), (3, 13, [("task-count", None)])):
         assert rules(device.submit(bars, bootstrap.address, count, 0x274)) == found
         assert (halves(buffers[Y]) == total).all()
     assert len(device.fetch(bars, bootstrap.address, 2).descriptors) == 2
@@ -118,17 +145,16 @@ def test_the_first_task_comes_from_its_own_buffer_and_the_count_decides_the_rest
 
 def test_l2_lasts_between_submissions():
     x = integers(*SHAPE)
-    tasks = [plain(SHAPE) | COPY | l2("result", 0, SHAPE), plain(SHAPE) | COPY | l2("src1", 0, SHAPE)]
-    device, buffers, bars = loaded(program(tasks, SHAPE), {"x": x})
+    device, buffers, bars = loaded(adding(1, 10), {"x": x})
     device.submit(bars, bars[0], 1)
     device.submit(bars, bars[0] + 0x300, 1)
-    assert np.array_equal(halves(buffers[Y]), x.ravel())
+    assert np.array_equal(halves(buffers[Y]), x.ravel() + 11)
 
 
 def test_what_cannot_be_modelled_is_refused_before_any_task_runs():
-    made = edited(program([plain(SHAPE) | COPY] * 2, SHAPE), {"nonlinear_mode": 3}, 1)
+    made = adding(1, 2).set({"tasks[1].pe.pe_cfg.op": 7})
     device, buffers, bars = loaded(made, {"x": np.ones(SHAPE)})
-    with pytest.raises(anetools.AneError, match=r"tasks\[1\].ne.mac_cfg.nonlinear_mode"):
+    with pytest.raises(anetools.AneError, match=r"tasks\[1\].pe.pe_cfg.op"):
         device.submit(bars, bars[0], 2)
     assert not buffers[Y].data.any()
 
@@ -151,3 +177,22 @@ def test_bad_arguments_are_named(call, message):
     device.allocate(PAGE)
     with pytest.raises(anetools.AneError, match=message):
         call(device)
+
+
+def test_a_task_that_is_known_to_hang_runs_nothing():
+    made = built(lambda net, x: net.activation(x, "relu")).set({"tasks[0].common.tile_cfg.tile_height": 0})
+    device, buffers, bars = loaded(made, {"x": np.ones(SHAPE)})
+    submission = device.submit(bars, bars[0], 1)
+    assert submission.hung and ("zero-tile", 0) in rules(submission) and not buffers[Y].data.any()
+
+
+@pytest.mark.parametrize("generation", ["h13", "h14", "h16"])
+def test_a_compiled_program_with_runtime_weights_and_a_table(generation):
+    net = anetools.Builder(generation=generation)
+    net.output("y", net.activation(net.matmul(net.input("a", (8, 32)), net.input("b", (32, 32))), "tanh"))
+    made, inputs = net.build(), {"a": integers(1, 1, 8, 32) / 16, "b": integers(1, 1, 32, 32) / 16}
+    device, buffers, bars = loaded(made, inputs, generation=generation)
+    submission = device.submit(bars, bars[0] + made.places[0].offset, len(made.descriptors))
+    found = halves(buffers[made.outputs[0].bar], 256).reshape(8, 32)
+    assert not submission.findings
+    assert np.allclose(found, np.tanh(inputs["a"] @ inputs["b"])[0, 0], atol=0.005)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.emulator.machine import Machine, Run
+from anetools.emulator.session import Run, Session
 from anetools.verify.grades import INFERRED
 from support.common import needs_shared
 from support.handmade import correlate, integers
@@ -108,8 +108,8 @@ def drawn(rng, shape, low, high):
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["path"])
 def test_sample_meets_its_check(entry):
-    machine, check, stem = Machine(anetools.load(SAMPLES / entry["path"])), entry["check"], Path(entry["path"]).stem
-    names, rng = {tensor.bar: tensor.name for tensor in machine.program.tensors}, np.random.default_rng(0)
+    session, check, stem = Session(anetools.load(SAMPLES / entry["path"])), entry["check"], Path(entry["path"]).stem
+    names, rng = {tensor.bar: tensor.name for tensor in session.program.tensors}, np.random.default_rng(0)
     operands, inputs = [], {}
     for each in sorted(entry["inputs"], key=lambda each: each["name"]):
         x = drawn(rng, each["shape"], *check["inputs"][each["name"]])
@@ -118,9 +118,9 @@ def test_sample_meets_its_check(entry):
     formula = next(each for pattern, each in FORMULAS.items() if re.match(pattern, re.sub(r"^h1\d_", "", stem)))
     true = np.ravel(formula(*operands, **record_weights(stem)))
 
-    run = Run(machine, inputs)
+    run = Run(session, inputs)
     [y] = run.finish().values()
-    assert list(y.shape) == entry["outputs"][0]["shape"] or machine.program.form == "raw"
+    assert list(y.shape) == entry["outputs"][0]["shape"] or session.program.form == "raw"
     assert y.size == np.prod(entry["outputs"][0]["shape"])
     first, *others = y.reshape(-1, true.size)
     assert (np.abs(first - true) <= check["atol"] + check["rtol"] * np.abs(true)).all()

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 import anetools
-from anetools.emulator.machine import Machine, Run
+from anetools.emulator.session import Run, Session
 from anetools.specs.fields import HEADER
 from support.handmade import H13, examples
 
@@ -45,11 +45,11 @@ def exercise(data):
         with suppress(anetools.AneError):
             anetools.check(made)
         with suppress(anetools.AneError):
-            machine = Machine(made)
-            inputs = {each.name: np.ones(each.shape) for each in machine.program.inputs}
-            for _ in Run(machine, inputs).steps(probed=True):
+            session = Session(made)
+            inputs = {each.name: np.ones(each.shape) for each in session.program.inputs}
+            for _ in Run(session, inputs).steps(probed=True):
                 pass
             with anetools.limits(memory=40 << 20):
-                Run(machine, inputs, "ideal").finish()
+                Run(session, inputs, "ideal").finish()
             return True
     return False

@@ -1,0 +1,41 @@
+"""Run a program or a model."""
+
+import warnings
+
+from anetools.errors import AneWarning
+from anetools.execution.progress import Execution, Options
+from anetools.execution.sessions import session_for
+from anetools.execution.stages import Inputs, Outputs, Runnable
+from anetools.program.model import Program
+
+__all__ = ["Execution", "Options", "issue_warnings", "machine_for", "run", "session_for"]
+
+machine_for = session_for
+
+
+def run(
+    program: Program | Runnable,
+    inputs: Inputs,
+    *,
+    arithmetic: str = "exact",
+    strict: bool = False,
+    assume_idle: bool = False,
+) -> Outputs:
+    """Execute a program, and return each output as an [N, C, H, W] array; or a model, in its own shapes.
+
+    `arithmetic="ideal"` runs the tasks in float64, and "reference" the graph of a model or of ops. An inferred rule
+    gives an AneWarning, or with `strict` an AneError. So does an unknown bit, with `assume_idle`; without, it is
+    refused. Finite values that become infinite on the way give an AneWarning.
+    """
+    execution = Execution(program, inputs, Options(arithmetic, strict, assume_idle))
+    outputs = execution.finish()
+    issue_warnings(execution)
+    return outputs
+
+
+def issue_warnings(execution: Execution) -> None:
+    """At the line that called the caller."""
+    for message in execution.basis.warnings():
+        warnings.warn(message, AneWarning, stacklevel=3)
+    if execution.overflow:
+        warnings.warn(execution.overflow.describe(), AneWarning, stacklevel=3)

@@ -1,0 +1,222 @@
+"""Ops that move elements of any type."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+from math import prod
+
+import numpy as np
+
+from anetools.arrays import Array
+from anetools.compiler.frontends.onnx.call import BeyondTheEngine, Call, converts
+from anetools.compiler.frontends.onnx.file import check_shape
+from anetools.compiler.frontends.onnx.host import host_type, on_host
+from anetools.compiler.node import Node, Shape, constant
+from anetools.compiler.ops.images import Pad, PixelShuffle, PixelUnshuffle
+from anetools.compiler.ops.keys import own_axes, own_axis
+from anetools.compiler.ops.movement import Concat, Slice, Tile, Transpose, reshaped, with_rank
+from anetools.compiler.values import broadcast, choice, with_extent
+from anetools.errors import AneError
+
+_MOST_PIECES = 64  # slices that are joined on the engine, in place of a lookup on the host
+
+
+def transposed(x: Node, order: Sequence[int]) -> Node:
+    if sorted(order) != list(range(x.rank)):
+        raise AneError(f"found the order {list(order)}, expected each of {x.rank} axes once")
+    return x if list(order) == sorted(order) else Transpose(tuple(order))(x)
+
+
+def moved(x: Node, axis: int, position: int) -> Node:
+    order = [each for each in range(x.rank) if each != axis]
+    order.insert(position, axis)
+    return transposed(x, order)
+
+
+def sliced(x: Node, axis: int, kept: range) -> Node:
+    if not kept or not x.size:
+        return constant(np.empty(with_extent(x.shape, axis, len(kept)), host_type(x)))
+    if kept == range(x.shape[axis]):
+        return x
+    if kept.step < 0:
+        return joined([Slice(axis, at, at + 1)(x) for at in kept], axis)
+    return Slice(axis, kept.start, kept[-1] + 1, kept.step if len(kept) > 1 else 1)(x)
+
+
+def joined(parts: Sequence[Node], axis: int) -> Node:
+    filled = [each for each in parts if each.shape[axis]] or parts[:1]
+    return filled[0] if len(filled) == 1 else Concat(axis)(*filled)
+
+
+def padded(x: Node, sides: Sequence[tuple[int, int]], mode: str = "constant", value: float = 0.0) -> Node:
+    """With the counts before and after every axis. A negative one cuts."""
+    for axis, (before, after) in enumerate(sides):
+        x = sliced(x, axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))
+    added = tuple(max(count, 0) for both in sides for count in both)
+    return Pad(added, mode, value)(x) if any(added) else x
+
+
+def expanded(x: Node, shape: Shape) -> Node:
+    check_shape(shape, host_type(x), "result")
+    if x.shape == shape:
+        return x
+    if x.constant is not None:
+        return constant(np.broadcast_to(x.constant, shape))
+    if 0 in shape:
+        return constant(np.empty(shape, host_type(x)))
+    x = with_rank(x, len(shape))
+    return x if x.shape == shape else Tile(tuple(new // old for new, old in zip(shape, x.shape, strict=True)))(x)
+
+
+def _runs(indices: list[int]) -> list[range]:
+    """The indices as few ranges with forward steps."""
+    runs: list[range] = []
+    for index in indices:
+        last = runs[-1] if runs else range(0)
+        if last and index > last[-1] and (len(last) == 1 or index == last[-1] + last.step):
+            runs[-1] = range(last.start, index + 1, index - last[-1])
+        else:
+            runs.append(range(index, index + 1))
+    return runs
+
+
+def _within(indices: Array, extent: int, what: str) -> Array:
+    outside = indices[(indices < -extent) | (indices >= extent)]
+    if outside.size:
+        raise AneError(f"{what}: found {outside[0]}, expected {-extent} to {extent - 1}")
+    return indices
+
+
+def _take(x: Array, indices: Array, axis: int, layer: str) -> Array:
+    return np.asarray(np.take(x, _within(np.asarray(indices), x.shape[axis], f"an index of {layer!r}"), axis))
+
+
+def _gathered(call: Call, x: Node, indices: Node, axis: int) -> Node:
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if host_type(indices).kind != "i":
+        raise AneError(f"indices: found {host_type(indices)}, expected int32 or int64")
+    if x.constant is None and indices.constant is not None and 0 not in shape:
+        check_shape(shape, host_type(x), "result")
+        runs = _runs((_within(indices.constant, x.shape[axis], "indices") % x.shape[axis]).ravel().tolist())
+        if len(runs) <= _MOST_PIECES:
+            return reshaped(joined([sliced(x, axis, run) for run in runs], axis), shape)
+    take = partial(_take, axis=axis, layer=call.layer)
+    return on_host(call, "a lookup by index", take, [x, indices], shape, host_type(x))
+
+
+@converts("Gather")
+def _gather(call: Call) -> Node:
+    return _gathered(call, call.x, call.input(1), own_axis(call.x, call.attributes["axis"]))
+
+
+@converts("Slice")
+def _slice(call: Call) -> Node:
+    x, starts, ends = call.x, call.wholes("starts", 1) or [], call.wholes("ends", 2) or []
+    axes, steps = call.wholes("axes", 3) or range(len(starts)), call.wholes("steps", 4) or [1] * len(starts)
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        axis = own_axis(x, axis)
+        kept = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
+        if step < 0 and len(kept) > 1:
+            x = _gathered(call, x, constant(np.arange(kept.start, kept.stop, kept.step)), axis)
+        else:
+            x = sliced(x, axis, kept)
+    return x
+
+
+@converts("Split")
+def _split(call: Call) -> list[Node]:
+    x, count = call.x, len(call.proto.output)
+    axis = own_axis(x, call.attributes["axis"])
+    extent, sizes = x.shape[axis], call.wholes("split", 1)
+    if not sizes:
+        usual = -(-extent // count)
+        sizes = [usual] * (count - 1) + [extent - usual * (count - 1)]
+    if len(sizes) != count or sum(sizes) != extent or min(sizes) < 0:
+        raise AneError(f"split: found {sizes}, expected {count} sizes that add up to {extent}")
+    return [sliced(x, axis, range(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+@converts("Concat")
+def _concat(call: Call) -> Node:
+    return joined(call.operands, own_axis(call.x, call.attributes["axis"]))
+
+
+@converts("Transpose")
+def _transpose(call: Call) -> Node:
+    return transposed(call.x, call.attributes.get("perm", range(call.x.rank)[::-1]))
+
+
+@converts("Reshape")
+def _reshape(call: Call) -> Node:
+    shape = call.wholes("shape", 1) or []
+    if not call.attributes.get("allowzero"):
+        shape = [extent or call.x.shape[axis] for axis, extent in enumerate(shape)]
+    return reshaped(call.x, tuple(shape))
+
+
+@converts("Flatten")
+def _flatten(call: Call) -> Node:
+    x, axis = call.x, call.attributes["axis"]
+    return reshaped(x, (prod(x.shape[:axis]), prod(x.shape[axis:])))
+
+
+@converts("Squeeze")
+def _squeeze(call: Call) -> Node:
+    x, named = call.x, call.wholes("axes", 1)
+    axes = own_axes(x, tuple(named)) if named else [axis for axis, extent in enumerate(x.shape) if extent == 1]
+    return reshaped(x, tuple(extent for axis, extent in enumerate(x.shape) if axis not in axes))
+
+
+@converts("Unsqueeze")
+def _unsqueeze(call: Call) -> Node:
+    outline = np.broadcast_to(0, call.x.shape)
+    return reshaped(call.x, np.expand_dims(outline, call.wholes("axes", 1) or []).shape)
+
+
+@converts("Expand")
+def _expand(call: Call) -> Node:
+    return expanded(call.x, broadcast(call.x.shape, tuple(call.wholes("shape", 1) or ())))
+
+
+@converts("Tile")
+def _tile(call: Call) -> Node:
+    repeats = tuple(call.wholes("repeats", 1) or ())
+    if len(repeats) != call.x.rank:
+        raise AneError(f"repeats: found {list(repeats)}, expected one for each of {call.x.rank} axes")
+    if 0 in repeats:
+        raise BeyondTheEngine("an empty result")
+    return Tile(repeats)(call.x)
+
+
+@converts("Pad")
+def _pad(call: Call) -> Node:
+    x, pads = call.x, call.wholes("pads", 1) or []
+    axes = [own_axis(x, axis) for axis in call.wholes("axes", 3) or range(x.rank)]
+    named = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
+    sides = [named.get(axis, (0, 0)) for axis in range(x.rank)]
+    mode = choice("mode", call.attributes["mode"], ("constant", "reflect", "edge", "wrap"))
+    value = call.attributes.get("value", 0.0) if call.optional(2) is None else call.weights(2).item()
+    if mode in ("constant", "edge"):
+        return padded(call.real(), sides, mode, value)
+    x = padded(x, [(min(before, 0), min(after, 0)) for before, after in sides])
+    for axis, (before, after) in enumerate(sides):
+        added = max(before, 0), max(after, 0)
+        check_shape((x.shape[axis] + sum(added),), np.dtype(np.int64), "result")
+        x = _gathered(call, x, constant(np.pad(np.arange(x.shape[axis]), added, mode)), axis)  # type: ignore[call-overload]
+    return x
+
+
+@converts("DepthToSpace", "SpaceToDepth")
+def _shuffle(call: Call) -> Node:
+    x, side = call.x, call.attributes["blocksize"]
+    batch, channels, rows, columns = x.shape
+    is_by_channel = choice("mode", call.attributes.get("mode", "DCR"), ("DCR", "CRD")) == "CRD"
+    if call.op_type == "DepthToSpace":
+        if is_by_channel:
+            return PixelShuffle(side)(x)
+        blocks = transposed(reshaped(x, (batch, side, side, -1, rows, columns)), (0, 3, 4, 1, 5, 2))
+        return reshaped(blocks, (batch, -1, rows * side, columns * side))
+    if is_by_channel:
+        return PixelUnshuffle(side)(x)
+    blocks = reshaped(x, (batch, channels, rows // side, side, columns // side, side))
+    return reshaped(transposed(blocks, (0, 3, 5, 1, 2, 4)), (batch, -1, rows // side, columns // side))

@@ -1,0 +1,78 @@
+"""QuantizeLinear and DequantizeLinear. Compressed weights keep their codes beside their values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from anetools.arrays import Array
+from anetools.compiler.activations import Activation
+from anetools.compiler.frontends.compressed import dequantised
+from anetools.compiler.frontends.onnx.call import BeyondTheEngine, Call, converts
+from anetools.compiler.frontends.onnx.file import element_type
+from anetools.compiler.frontends.onnx.host import as_real, host_type, on_host
+from anetools.compiler.node import Node
+from anetools.compiler.ops.activations import Activate
+from anetools.compiler.ops.arithmetic import Add, Mul, Sub
+from anetools.compiler.ops.boundary import Host
+from anetools.compiler.ops.functions import Round
+from anetools.compiler.ops.keys import own_axis
+from anetools.errors import AneError
+
+_CODES = {f"{sign}int{bits}": f"{sign}int8" for sign in ("", "u") for bits in (2, 4, 8)}  # as the engine stores them
+
+
+def _spread(call: Call, position: int) -> Array:
+    """The scale or the zero point, in a shape that broadcasts to the input's."""
+    if call.optional(position) is None:
+        return np.zeros((), np.float32)
+    x, values = call.x, call.weights(position).astype(np.float32)
+    if values.size == 1:
+        return values.reshape(())
+    axis, block = own_axis(x, call.attributes.get("axis", 1)), call.attributes.get("block_size")
+    if block:
+        values = values.take(np.arange(x.shape[axis]) // block, axis)
+    else:
+        values = values.reshape([-1 if each == axis else 1 for each in range(x.rank)])
+    if np.broadcast_shapes(values.shape, x.shape) != x.shape:
+        raise AneError(f"input {position}: found shape {list(values.shape)}, expected one that fits {list(x.shape)}")
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class _Quantize:
+    scale: Array
+    zero_point: Array
+    dtype: str
+
+    def __call__(self, x: Array) -> Array:
+        bounds = np.iinfo(self.dtype)
+        return np.asarray(np.clip(np.rint(x / self.scale) + self.zero_point, bounds.min, bounds.max), self.dtype)
+
+    def on_engine(self, x: Node) -> Node:
+        """The codes as real numbers."""
+        bounds = np.iinfo(self.dtype)
+        codes = Add()(Round()(Mul()(x, 1 / self.scale)), self.zero_point)
+        return Activate(Activation.clamp(bounds.min, bounds.max))(codes)
+
+
+@converts("QuantizeLinear")
+def _quantize(call: Call) -> Node:
+    x, zero_point, stated = call.real(), call.optional(2), call.attributes.get("output_dtype")
+    dtype = host_type(zero_point) if zero_point else element_type(stated) if stated else np.dtype(np.uint8)
+    if dtype.name not in ("int8", "uint8"):
+        raise BeyondTheEngine(f"a conversion to {dtype.name}")
+    function = _Quantize(_spread(call, 1), _spread(call, 2), dtype.name)
+    return on_host(call, f"a conversion to {dtype.name}", function, [x], x.shape, dtype)
+
+
+@converts("DequantizeLinear")
+def _dequantize(call: Call) -> Node:
+    x, scale, zero_point = call.x, _spread(call, 1), _spread(call, 2)
+    if x.constant is not None and x.dtype in _CODES:
+        codes = x.constant.astype(_CODES[x.dtype], copy=False)
+        return dequantised(codes, scale, zero_point.astype(codes.dtype))
+    if isinstance(x.op, Host) and isinstance(x.op.function, _Quantize):  # the pair never leaves the engine
+        return Mul()(Sub()(x.op.function.on_engine(x.inputs[0]), zero_point), scale)
+    if x.constant is None and x.dtype not in _CODES:
+        raise BeyondTheEngine(f"{x.dtype} arithmetic")
+    return Mul()(Sub()(as_real(call, x), zero_point), scale)

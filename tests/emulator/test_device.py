@@ -15,7 +15,7 @@ from support.handmade import inputs_for, integers
 
 PAGE = 0x4000
 SHAPE = (1, 4, 4, 32)
-X, Y = 4, 5  # the BARs that the compiler gives
+Y, X = 4, 5  # the BARs that the compiler gives
 
 
 def filled(device, data):

@@ -1,11 +1,13 @@
 """A graph to drafts of tasks: every node gets a region, and its op adds the tasks that write it."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from anetools.compiler.graph import Graph
-from anetools.compiler.node import Node, NodeError, Source
+from anetools.compiler.layout import pinned_nodes, wanted_columns
+from anetools.compiler.node import Node, NodeError, Shape, Source
 from anetools.compiler.ops.boundary import Input, Output, RegisterTask
-from anetools.compiler.selection.movement import copy
+from anetools.compiler.selection.movement import along, copy
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, constant_region, pieces
 from anetools.compiler.tensors import as_tensor
@@ -17,11 +19,21 @@ from anetools.specs.generations import Generation
 from anetools.tensors import default_strides
 
 
+class Stored(NamedTuple):
+    """Where a node's value lies once a task has run. Later tasks may reuse those bytes."""
+
+    after: int  # among the schedule's drafts
+    region: Region
+
+
 class Lowering:
     def __init__(self, graph: Graph, chip: Generation) -> None:
         self.schedule = Schedule(chip)
         self.regions: dict[Node, Region] = {}
+        self.stored: dict[Node, Stored] = {}  # the nodes that tasks make: no input, constant or view
         self.drafts: dict[Source, list[Draft]] = {}  # of each op that has settings
+        self._pinned = pinned_nodes(graph)
+        self._columns = wanted_columns(graph, self._pinned)
         for node in graph.nodes:
             try:
                 self._add(node)
@@ -31,42 +43,67 @@ class Lowering:
     def _add(self, node: Node) -> None:
         op, schedule, source = node.op, self.schedule, node.source
         schedule.layer, schedule.module = source.layer, source.module
-        schedule.origin = f"{op.keyword} -> {source.layer}" + (f", {source.place}" if source.place else "")
+        schedule.origin = f"{op.keyword or 'copy'} -> {source.layer}" + (f", {source.place}" if source.place else "")
         if node.constant is not None:
             self.regions[node] = constant_region(to_fp16(node.constant))
         elif isinstance(op, RegisterTask):
             schedule.drafts.append(op.entry)
         elif isinstance(op, Input):
-            self.regions[node] = self._read(as_tensor(node))
+            self.regions[node] = self._read(as_tensor(node), node.shape)
         elif isinstance(op, Output):
-            self._write(as_tensor(node), self.regions[node.inputs[0]])
+            self._write(as_tensor(node), node.inputs[0])
         else:
-            first = len(schedule.drafts)
-            schedule.added_axes = max(4 - node.inputs[0].rank, 0)
-            self.regions[node] = Region.fresh(four_axes(node.shape), node.dtype)
-            op.lower(schedule, self.regions[node], *(self.regions[each] for each in node.inputs))
-            if source.settings:
-                made = [each for each in schedule.drafts[first:] if isinstance(each, Draft)]
-                self.drafts.setdefault(source, []).extend(made)
+            schedule.added_axes = max(4 - max(each.rank for each in node.inputs), 0)
+            view = None if node in self._pinned else op.view(schedule, self.regions[node.inputs[0]])
+            self.regions[node] = view or self._compute(node)
 
-    def _read(self, tensor: Declared) -> Region:
-        source, is_plain = _bound(tensor)
-        if is_plain:
-            return source
-        target = Region.fresh(source.shape, source.dtype)
-        for outer, inner in _parts(source, target, tensor.interleave):
-            copy(self.schedule, outer, inner)
+    def _compute(self, node: Node) -> Region:
+        schedule, sources, column = self.schedule, [self.regions[each] for each in node.inputs], self._columns[node]
+        if node in self._pinned:
+            sources, column = [self._plain(source) for source in sources], -1
+        elif node.op.operand_column(column, *node.inputs) is None:
+            sources, column = [along(schedule, source, -1) for source in sources], -1
+        target, first = Region.fresh(four_axes(node.shape), node.dtype, column), len(schedule.drafts)
+        schedule.is_pinned = node in self._pinned
+        node.op.lower(schedule, target, *sources)
+        schedule.is_pinned = False
+        self.stored[node] = Stored(len(schedule.drafts) - 1, target)
+        if node.source.settings:
+            made = [each for each in schedule.drafts[first:] if isinstance(each, Draft)]
+            self.drafts.setdefault(node.source, []).extend(made)
         return target
 
-    def _write(self, tensor: Declared, source: Region) -> None:
+    def _plain(self, region: Region) -> Region:
+        """As an op that never shares a buffer would leave it."""
+        plain = Region.fresh(region.shape, region.dtype)
+        if region == plain._replace(buffer=region.buffer):
+            return region
+        copy(self.schedule, region, plain)
+        return plain
+
+    def _read(self, tensor: Declared, shape: Shape) -> Region:
+        source, is_plain = _bound(tensor)
+        region = source if is_plain else Region.fresh(source.shape, source.dtype)
+        if not is_plain:
+            for outer, inner in _parts(source, region, tensor.interleave):
+                copy(self.schedule, outer, inner)
+        return Region.fresh(four_axes(shape), region.dtype)._replace(buffer=region.buffer)
+
+    def _write(self, tensor: Declared, node: Node) -> None:
         """The op that made the value writes the tensor itself, where it can."""
-        target, is_plain = _bound(tensor)
+        source, (target, is_plain) = self.regions[node], _bound(tensor)
+        if node.source.layer:
+            self.schedule.layer, self.schedule.module = node.source.layer, node.source.module
         is_free = source.buffer.tensor is None and source.buffer.data is None
-        if is_plain and is_free and (target.dtype, target.shape) == (source.dtype, source.shape):
+        if is_plain and is_free and source.is_plain and target.dtype == source.dtype:
             source.buffer.tensor = tensor
+        elif is_plain:
+            copy(self.schedule, source, Region.fresh(source.shape, target.dtype)._replace(buffer=target.buffer))
         else:
-            for outer, inner in _parts(target, source, tensor.interleave):
-                copy(self.schedule, inner, outer)
+            plain = self._plain(source)
+            inner = Region.fresh(target.shape, source.dtype)._replace(buffer=plain.buffer)
+            for outer, part in _parts(target, inner, tensor.interleave):
+                copy(self.schedule, part, outer)
 
 
 def _bound(tensor: Declared) -> tuple[Region, bool]:

@@ -133,9 +133,28 @@ class Op:
         """The same result from other ops, or None where the op lowers itself."""
         return None
 
+    def operand_column(self, column: int, *inputs: Node) -> int | None:
+        """The axis that its operands had best have along their rows, for a result that has `column` there.
+
+        Both count from the end. An op that gives an axis takes regions of any rank and layout. With None, all its
+        regions have their last axis along the rows.
+        """
+        return None
+
+    def view(self, schedule: "Schedule", source: "Region") -> "Region | None":
+        """The result as another view of its operand, where that needs no task."""
+        return None
+
     def lower(self, schedule: "Schedule", target: "Region", *sources: "Region") -> None:
-        """Add the tasks that write `target`."""
+        """Add the tasks that write `target`. Regions get leading axes of extent 1, up to four axes."""
         raise NotImplementedError
+
+
+class Elementwise(Op):
+    """An op that treats all axes alike, and so works in whatever layout its result is wanted in."""
+
+    def operand_column(self, column: int, *inputs: Node) -> int:
+        return column
 
 
 class Constant(Op, keyword="constant"):

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from anetools.compiler.graph import Graph, rewrite
 from anetools.compiler.lowering import Lowering
 from anetools.compiler.node import Node, NodeError
 from anetools.compiler.ops.boundary import Input, Output, RegisterTask
+from anetools.compiler.passes import fuse
 from anetools.compiler.placement.allocation import allocate
 from anetools.compiler.settings import apply_settings
 from anetools.compiler.tensors import as_tensor
@@ -14,7 +16,6 @@ from anetools.containers.convert import for_libane
 from anetools.containers.hwx.ident import style_of
 from anetools.errors import AneError
 from anetools.program.declared import Declared, complete
-from anetools.program.link import link
 from anetools.program.model import Program
 
 
@@ -32,14 +33,38 @@ def expand(graph: Graph) -> Graph:
     return expanded
 
 
+class Placed(NamedTuple):
+    """Where a node's value lies just after the task that completes it. Later tasks may reuse the bytes."""
+
+    task: int
+    space: int  # a BAR, or L2
+    base: int
+    strides: tuple[int, ...]  # in bytes, for each of the node's axes
+
+
+class Compiled(NamedTuple):
+    program: Program
+    graph: Graph  # after the passes; its `successors` lead here from the graph that was given
+    places: Mapping[Node, Placed]  # of each of its nodes that tasks store: no input, constant or view
+
+
 def compile_graph(graph: Graph, frame: Program, declared: Sequence[Declared] = ()) -> Program:
     """`frame` has the generation, the form and the container.
 
     Tensors take free BARs in the order of `declared`, which may hold some that no op touches, and else the graph's.
     """
+    program = compile_with_places(graph, frame, declared).program
+    # A task at register level names its BARs by number.
+    if frame.form == "ane" and not any(isinstance(node.op, RegisterTask) for node in graph.nodes):
+        return replace(for_libane(program), graph=graph)
+    return program
+
+
+def compile_with_places(graph: Graph, frame: Program, declared: Sequence[Declared] = ()) -> Compiled:
     if not graph.outputs and not any(each.is_output for each in declared):
         raise AneError("outputs: found none, expected at least one")
-    lowering = Lowering(expand(graph), frame.chip)
+    fused = fuse(expand(graph))
+    lowering = Lowering(fused, frame.chip)
     for source, drafts in lowering.drafts.items():
         apply_settings(frame.chip, source, drafts)
 
@@ -49,7 +74,11 @@ def compile_graph(graph: Graph, frame: Program, declared: Sequence[Declared] = (
     taken = [entry.coefficients.bar for entry in entries if entry.coefficients]
     bars_by_name = style_of(frame.chip, frame.container).sorted_windows
     tensors = complete(list(by_name.values()), frame.chip.traits.first_bar, bars_by_name, taken)
-    program = link(allocate(replace(frame, tensors=tensors), lowering.schedule.drafts))
-    if frame.form == "ane" and not entries:  # a task at register level names its BARs by number
-        program = for_libane(program)
-    return replace(program, graph=graph)
+    allocation = allocate(replace(frame, tensors=tensors), lowering.schedule.drafts)
+
+    places = {}
+    for node, (after, region) in lowering.stored.items():
+        location = allocation.locations[region.buffer]
+        base, strides = region.addressed(location)
+        places[node] = Placed(allocation.last_tasks[after], location.space, base, strides[len(strides) - node.rank :])
+    return Compiled(replace(allocation.program, graph=graph), fused, places)

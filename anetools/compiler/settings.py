@@ -15,12 +15,18 @@ _TASK = re.compile(r"(?:tasks)?[.\[]?(-?[0-9]{1,9})\]?\.", re.ASCII)
 
 def apply_settings(chip: Generation, source: Source, drafts: Sequence[Draft]) -> None:
     """`drafts` are the op's own tasks, which a path's `tasks[k]` counts."""
+    jobs: list[list[Draft]] = []  # a task that had to be cut into pieces counts once
+    for draft in drafts:
+        if not draft.continues:
+            jobs.append([])
+        jobs[-1].append(draft)
     by_task: dict[int, dict[str, Setting]] = {}
     for setting in source.settings:
-        index, field = _task_of(source, setting.path, len(drafts))
+        index, field = _task_of(source, setting.path, len(jobs))
         by_task.setdefault(index, {})[field] = setting
     for index, settings in by_task.items():
-        drafts[index].edits += (partial(_edited, chip, source, settings),)
+        for draft in jobs[index]:
+            draft.edits += (partial(_edited, chip, source, settings),)
 
 
 def _task_of(source: Source, path: str, count: int) -> tuple[int, str]:

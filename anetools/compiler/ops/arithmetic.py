@@ -1,6 +1,5 @@
 """Elementwise arithmetic. Shapes broadcast as in NumPy."""
 
-from collections.abc import Callable
 from dataclasses import KW_ONLY, replace
 from typing import Annotated, ClassVar
 
@@ -8,13 +7,13 @@ import numpy as np
 
 from anetools.arrays import Array
 from anetools.compiler.activations import NAMED, Activation, activated
-from anetools.compiler.node import Node, Op, Shape
+from anetools.compiler.node import Elementwise, Node, Op, Shape
 from anetools.compiler.ops.activations import Activate
 from anetools.compiler.ops.keys import Kind
 from anetools.compiler.selection import pointwise
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule
-from anetools.compiler.values import broadcast
+from anetools.compiler.values import broadcast, to_fp16
 
 _MOST_FACTORS = 8  # of a power that is multiplied out
 
@@ -27,26 +26,28 @@ class Binary(Op):
         return broadcast(*(each.shape for each in inputs))
 
 
-class Arithmetic(Binary):
-    function: ClassVar[Callable[[Array, Array], Array]]
+class Arithmetic(Binary, Elementwise):
+    function: ClassVar[np.ufunc]
     _: KW_ONLY
     activation: Activation | None = None
     input_relu: bool = False  # on every operand that is no constant
     dtype: str | None = None
     rectified: Annotated[tuple[bool, ...], Kind.INTERNAL] = ()  # the operands that `input_relu` acts on
+    first_factor: Annotated[float, Kind.INTERNAL] = 1.0  # on a, which is then no constant
+    factor: Annotated[float, Kind.INTERNAL] = 1.0  # on the result, ahead of the activation
 
     def checked(self, *inputs: Node) -> Op:
         return replace(self, rectified=tuple(self.input_relu and each.constant is None for each in inputs))
 
     def evaluate(self, *arrays: Array) -> Array:
         a, b = (np.maximum(x, 0) if relu else x for x, relu in zip(arrays, self.rectified, strict=True))
-        return activated(self.activation, type(self).function(a, b))
+        result: Array = self.function(a if self.first_factor == 1 else a * self.first_factor, b)
+        return activated(self.activation, result if self.factor == 1 else result * self.factor)
 
     def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        a, b = (
-            source if source.buffer.data is None else source.buffer.data.reshape(source.shape) for source in sources
-        )
-        pointwise.arithmetic(schedule, self.keyword, a, b, self.activation, self.input_relu, target)
+        a, b = sources
+        factors = float(to_fp16(self.first_factor)), float(to_fp16(self.factor))
+        pointwise.arithmetic(schedule, self.keyword, a, b, self.activation, self.input_relu, target, factors)
 
 
 class Add(Arithmetic, keyword="add"):
@@ -89,14 +90,14 @@ class Neg(Op, keyword="neg"):
         return Mul()(inputs[0], -1)
 
 
-class Abs(Op, keyword="abs"):
+class Abs(Elementwise, keyword="abs"):
     """The absolute value."""
 
     def evaluate(self, *arrays: Array) -> Array:
         return np.abs(arrays[0])
 
-    def expand(self, *inputs: Node) -> Node:
-        return Activate(Activation.leaky_relu(-1))(*inputs)
+    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
+        pointwise.combine(schedule, *pointwise.absolute(schedule, pointwise.ELEMENTWISE, sources[0]), target)
 
 
 class Square(Op, keyword="square"):

@@ -8,16 +8,19 @@ import numpy as np
 
 from anetools._limits import enforce
 from anetools.arrays import Array
-from anetools.compiler.node import Node, Op, Shape, constant
+from anetools.compiler.node import Elementwise, Node, Op, Shape, constant
 from anetools.compiler.ops.keys import Axes, Axis, own_axes, own_axis
-from anetools.compiler.selection import movement
+from anetools.compiler.selection import movement, pointwise
+from anetools.compiler.selection.axes import column_beside
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule
 from anetools.compiler.values import with_extent
 from anetools.errors import AneError
+from anetools.program.declared import four_axes
+from anetools.tensors import ELEMENT_SIZES, ROW_ALIGNMENT
 
 
-class Movement(Op):
+class Movement(Elementwise):
     def result_dtype(self, *inputs: Node) -> str:
         return inputs[0].dtype
 
@@ -81,10 +84,22 @@ class Slice(Movement, keyword="slice"):
     def evaluate(self, *arrays: Array) -> Array:
         return arrays[0][(*[slice(None)] * self.axis, slice(self.start, self.stop, self.step))]
 
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        ranges = [range(extent) for extent in sources[0].shape]
+    def operand_column(self, column: int, *inputs: Node) -> int:
+        (x,) = inputs
+        if self.step == 1 and self.start * ELEMENT_SIZES.get(x.dtype, 1) % ROW_ALIGNMENT == 0:
+            return column
+        return column_beside(four_axes(x.shape), self.axis - x.rank, column)
+
+    def _ranges(self, schedule: Schedule, source: Region) -> list[range]:
+        ranges = [range(extent) for extent in source.shape]
         ranges[self.axis + schedule.added_axes] = self.kept
-        movement.copy_slice(schedule, sources[0], ranges, target)
+        return ranges
+
+    def view(self, schedule: Schedule, source: Region) -> Region | None:
+        return movement.sliced(source, self._ranges(schedule, source))
+
+    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
+        movement.copy_slice(schedule, sources[0], self._ranges(schedule, sources[0]), target)
 
 
 class Split(Op, keyword="split"):
@@ -125,9 +140,15 @@ class Transpose(Movement, keyword="transpose"):
     def evaluate(self, *arrays: Array) -> Array:
         return arrays[0].transpose(self.axes)
 
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
+    def operand_column(self, column: int, *inputs: Node) -> int:
+        return self.axes[column] - len(self.axes) if -column <= len(self.axes) else column
+
+    def view(self, schedule: Schedule, source: Region) -> Region:
         added = schedule.added_axes
-        movement.copy(schedule, sources[0].arranged([*range(added), *(axis + added for axis in self.axes)]), target)
+        return source.arranged([*range(added), *(axis + added for axis in self.axes)])
+
+    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
+        movement.copy(schedule, self.view(schedule, sources[0]), target)
 
 
 class Reshape(Movement, keyword="reshape"):
@@ -147,6 +168,12 @@ class Reshape(Movement, keyword="reshape"):
 
     def evaluate(self, *arrays: Array) -> Array:
         return arrays[0].reshape(self.shape)
+
+    def operand_column(self, column: int, *inputs: Node) -> int:
+        return movement.column_to_reshape(four_axes(inputs[0].shape), four_axes(self.shape), inputs[0].dtype, column)
+
+    def view(self, schedule: Schedule, source: Region) -> Region | None:
+        return source.reshaped(four_axes(self.shape))
 
     def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
         movement.reshape(schedule, sources[0], target)
@@ -170,17 +197,30 @@ class Tile(Movement, keyword="tile"):
         return np.tile(arrays[0], self.repeats)
 
     def expand(self, *inputs: Node) -> Node:
-        x = with_rank(inputs[0], len(self.repeats))
-        for axis, count in enumerate(self.repeats):
-            x = _repeated(x, axis, count)
-        return x
+        """Each repeated axis gets one of extent 1 ahead of it, unless it has that extent itself."""
+        ones: list[int] = []
+        counts: list[int] = []
+        for extent, count in zip(with_rank(inputs[0], len(self.repeats)).shape, self.repeats, strict=True):
+            is_split = extent > 1 and count > 1
+            ones += [1, extent] if is_split else [extent]
+            counts += [count, extent] if is_split else [count * extent]
+        x = reshaped(inputs[0], tuple(ones))
+        return reshaped(x if ones == counts else Broadcast(tuple(counts))(x), self.result_shape(*inputs))
 
 
-def _repeated(x: Node, axis: int, count: int) -> Node:
-    if count == 1:
-        return x
-    half = _repeated(x, axis, count // 2)
-    return Concat(axis)(half, half, *[x] * (count % 2))
+class Broadcast(Movement):
+    """Axes of extent 1 repeated, up to a shape."""
+
+    shape: tuple[int, ...]
+
+    def result_shape(self, *inputs: Node) -> Shape:
+        return self.shape
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.broadcast_to(arrays[0], self.shape)
+
+    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
+        pointwise.combine(schedule, pointwise.ELEMENTWISE, sources, target)
 
 
 def reshaped(x: Node, shape: Shape) -> Node:

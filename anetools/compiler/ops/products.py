@@ -1,16 +1,22 @@
 """Matrix products."""
 
+from dataclasses import KW_ONLY
+from typing import Annotated
+
 import numpy as np
 
 from anetools._limits import enforce
 from anetools.arrays import Array
 from anetools.compiler.node import Node, Op, Shape
 from anetools.compiler.ops.filters import Filtering, require_channels
+from anetools.compiler.ops.keys import Kind
 from anetools.compiler.selection import products
+from anetools.compiler.selection.axes import column_beside
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule
-from anetools.compiler.values import broadcast
+from anetools.compiler.values import broadcast, to_fp16
 from anetools.errors import AneError
+from anetools.program.declared import four_axes
 
 
 class Linear(Filtering, keyword="linear"):
@@ -33,6 +39,9 @@ class Linear(Filtering, keyword="linear"):
         rows = self.operand(arrays[0]).reshape(-1, self.weights.shape[1])
         return self.finished(rows @ self.weights.astype(rows.dtype, copy=False).T, 0)
 
+    def operand_column(self, column: int, *inputs: Node) -> int:
+        return column_beside(four_axes(inputs[0].shape), -1, column)
+
     def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
         products.linear(schedule, sources[0], self.filter(self.chip_weights()[:, None, None, :, None, None]), target)
 
@@ -42,6 +51,8 @@ class MatMul(Op, keyword="matmul"):
 
     operands = ("a", "b")
     takes_constants = True
+    _: KW_ONLY
+    factor: Annotated[float, Kind.INTERNAL] = 1.0  # on the result
 
     def result_shape(self, *inputs: Node) -> Shape:
         a, b = inputs
@@ -55,7 +66,11 @@ class MatMul(Op, keyword="matmul"):
         return (*batch, *rows, right[1])
 
     def evaluate(self, *arrays: Array) -> Array:
-        return np.asarray(np.atleast_2d(arrays[0]) @ np.atleast_2d(arrays[1]))
+        product = np.asarray(np.atleast_2d(arrays[0]) @ np.atleast_2d(arrays[1]))
+        return product if self.factor == 1 else product * self.factor
+
+    def operand_column(self, column: int, *inputs: Node) -> int:
+        return -1
 
     def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        products.matmul(schedule, sources[0], sources[1], target)
+        products.matmul(schedule, sources[0], sources[1], target, float(to_fp16(self.factor)))

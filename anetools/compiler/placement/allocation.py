@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from anetools.compiler.placement.operations import operation_of
 from anetools.compiler.placement.ordering import orders
 from anetools.compiler.placement.splitting import fitting_pieces
 from anetools.compiler.placement.tiles import choose_tiling, wanted_room
-from anetools.compiler.selection.region import Storage
+from anetools.compiler.selection.region import Location, Storage
 from anetools.compiler.selection.schedule import Draft
 from anetools.errors import AneError
 from anetools.isa.decode import decode_all
@@ -20,17 +21,23 @@ from anetools.isa.encode.task import encode
 from anetools.isa.kernel_dma import KERNEL_BASE
 from anetools.isa.operation import L2, Operation
 from anetools.isa.task import Task
-from anetools.program.blocks import Constant, Entry, Listing, Reference
+from anetools.program.blocks import Constant, Entry, Reference
 from anetools.program.model import Patch, Program
 from anetools.specs.generations import CONSTANTS_BAR, L2_SIZE, Generation
 from anetools.specs.ports import PORTS
 from anetools.tensors import ROW_ALIGNMENT
 
 
-def allocate(frame: Program, steps: Sequence[Draft | Entry]) -> Listing:
+class Allocation(NamedTuple):
+    program: Program
+    locations: Mapping[Storage, Location]
+    last_tasks: list[int]  # of each step, which may have been cut into several
+
+
+def allocate(frame: Program, steps: Sequence[Draft | Entry]) -> Allocation:
     """An Entry is a task given at register level. It stays as it is, and ours keep clear of it."""
     chip = frame.chip
-    steps, rooms = _fitted(chip, steps)
+    steps, rooms, last_tasks = _fitted(chip, steps)
     given = {index: step.task for index, step in enumerate(steps) if isinstance(step, Entry)}
     decoded = zip(given, decode_all(chip, given.values()), strict=True)
     known = {index: operation for index, operation in decoded if isinstance(operation, Operation)}
@@ -51,23 +58,24 @@ def allocate(frame: Program, steps: Sequence[Draft | Entry]) -> Listing:
             assert operation
             task = _task(chip, step, operation, order, buffers.free_from[order.index])
             entries.append(blocks.entry(step, operation, task))
-    return Listing(replace(frame, scratch=buffers.scratch), tuple(entries))
+    return Allocation(replace(frame, scratch=buffers.scratch).linked(entries), buffers.locations, last_tasks)
 
 
-def _fitted(chip: Generation, steps: Sequence[Draft | Entry]) -> tuple[list[Draft | Entry], list[int]]:
-    """The steps, cut until each fits in L2, and the room that each needs there."""
+def _fitted(chip: Generation, steps: Sequence[Draft | Entry]) -> tuple[list[Draft | Entry], list[int], list[int]]:
+    """The steps, cut until each fits in L2, the room that each piece needs there, and each step's last piece."""
     fitted: list[Draft | Entry] = []
-    rooms = []
+    rooms, last_pieces = [], []
     for step in steps:
         if isinstance(step, Entry):
             fitted.append(step)
             rooms.append(L2_SIZE)  # nothing is known of the L2 that it uses in passing
-            continue
-        for piece, operation in fitting_pieces(chip, step):
-            fitted.append(piece)
-            rooms.append(wanted_room(chip, operation))
+        else:
+            for piece, operation in fitting_pieces(chip, step):
+                fitted.append(piece)
+                rooms.append(wanted_room(chip, operation))
+        last_pieces.append(len(fitted) - 1)
     enforce("tasks", len(fitted), "tasks")
-    return fitted, rooms
+    return fitted, rooms, last_pieces
 
 
 def _task(chip: Generation, draft: Draft, operation: Operation, order: Order, free_from: int) -> Task:

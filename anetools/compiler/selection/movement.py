@@ -1,38 +1,52 @@
 """Ops that only move elements. Each is a copy between two regions, transposing where their rows differ."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
-from math import prod
 
 from anetools.coefficients.layout import Layout
 from anetools.coefficients.packing import Coefficients
 from anetools.compiler.activations import Activation
+from anetools.compiler.selection.axes import Roles, spare_axis, tasks_over
 from anetools.compiler.selection.region import Region
-from anetools.compiler.selection.schedule import Draft, Schedule, cores_for, tasks_over
+from anetools.compiler.selection.schedule import Draft, Schedule, constant_region, cores_for
+from anetools.isa.modes import NeuralMode, Nonlinear
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Kernel, Neural, Window
 
 
 def copy(
-    schedule: Schedule, source: Region, target: Region, activation: Activation | None = None, scale: float = 1.0
+    schedule: Schedule,
+    source: Region,
+    target: Region,
+    activation: Activation | None = None,
+    scale: float = 1.0,
+    bias: float = 0.0,
 ) -> None:
-    """Every element through the NE's bypass."""
-    # The largest of the other axes become the task's own, which leaves the fewest tasks.
-    others = [axis for axis in range(len(source.shape)) if axis not in (source.column, target.column)]
-    slots = 3 if source.column == target.column else 2
-    largest = sorted(sorted(others, key=source.shape.__getitem__)[-slots:])
-    axes: list[int | None] = [*[None] * (slots - len(largest)), *largest, source.column]
-    if source.column != target.column:
-        axes.insert(1, target.column)
-    table = activation._table if activation else None
-    for shape, (x, y) in tasks_over((source, target), source.shape, axes):
-        cores, kernel, constant = cores_for(shape[CHANNEL]), None, None
-        if table:
-            kernel = Kernel(Layout(shape[0], shape[CHANNEL], 1, cores, 1, table=True))
-            constant = schedule.pack(kernel.layout, Coefficients(table))
-        nonlinear = "lut" if table else "relu" if activation else "none"
-        window = Window((shape[ROW], shape[COLUMN]))
-        engine = Neural("copy", shape[CHANNEL], 1, True, window, kernel, scale=scale, activation=nonlinear, cores=cores)
-        schedule.add(Draft(engine, shape, (x,), y, constant))
+    """Every element through the NE: activation((x + bias) * scale). A bias takes it through the accumulator."""
+    mode = NeuralMode.SUM if bias else NeuralMode.COPY
+    roles = roles_for(source.column, target)
+    if target.interleave > 1:
+        roles = {CHANNEL: target.column - 1, **roles}
+    for shape, (x, y) in tasks_over((source, target), source.shape, roles):
+        engine = Neural(mode, shape[CHANNEL], 1, True, Window((shape[ROW], shape[COLUMN])), acc_bias=bias, scale=scale)
+        add_unweighted(schedule, engine, x, y, activation)
+
+
+def add_unweighted(schedule: Schedule, engine: Neural, x: Region, y: Region, activation: Activation | None) -> None:
+    """One NE task whose only coefficients are its activation's table, if that has one."""
+    engine, constant = engine._replace(cores=cores_for(engine.outputs)), None
+    if activation and activation._table:
+        layout = Layout(x.shape[0], engine.outputs, engine.fan_in, engine.cores, 1, table=True)
+        engine = engine._replace(kernel=Kernel(layout), activation=Nonlinear.LUT)
+        constant = schedule.pack(layout, Coefficients(activation._table))
+    elif activation:
+        engine = engine._replace(activation=Nonlinear.RELU)
+    schedule.add(Draft(engine, x.shape, (x,), y, constant))
+
+
+def roles_for(column: int, target: Region) -> Roles:
+    """For work along `column`. A task can store its channels along the rows, which transposes for nothing."""
+    return {COLUMN: column} if target.runs_along(column) else {COLUMN: column, CHANNEL: target.column}
 
 
 def copied(schedule: Schedule, source: Region, column: int = -1) -> Region:
@@ -42,45 +56,90 @@ def copied(schedule: Schedule, source: Region, column: int = -1) -> Region:
     return target
 
 
-def _spare_axis(region: Region) -> int:
-    """The axis that wastes the least padding as the rows' own, while the present one is worked on."""
-    return max((axis for axis in range(len(region.shape)) if axis != region.column), key=region.shape.__getitem__)
+def along(schedule: Schedule, region: Region, column: int) -> Region:
+    """The same elements with this axis along the rows. All who need a copy for that share one."""
+    column %= len(region.shape)
+    if region.runs_along(column):
+        return region._replace(column=column)
+    if (region, column) in schedule.copies and not schedule.is_pinned:
+        return schedule.copies[region, column]
+    values = region.constant
+    turned = copied(schedule, region, column) if values is None else constant_region(values, column)
+    if not schedule.is_pinned:
+        schedule.copies[region, column] = turned
+    return turned
+
+
+@contextmanager
+def written(schedule: Schedule, target: Region, is_direct: bool, column: int = -1) -> Iterator[Region]:
+    """Where to write a result: the target, or else a buffer with this column, which is then copied to it."""
+    if is_direct:
+        yield target
+        return
+    result = Region.fresh(target.shape, target.dtype, column)
+    yield result
+    copy(schedule, result, target)
+
+
+def sliced(source: Region, ranges: Sequence[range]) -> Region | None:
+    """A slice as a view. DMA starts only at aligned columns and cannot skip any, so some have none."""
+    columns = ranges[source.column]
+    if not source.is_aligned(columns.start) or (columns.step != 1 and len(columns) > 1):
+        return None
+    for axis, each in enumerate(ranges):
+        source = source.part(axis, each.start, len(each), each.step if len(each) > 1 else 1)
+    return source
 
 
 def copy_slice(schedule: Schedule, source: Region, ranges: Sequence[range], target: Region) -> None:
-    """DMA starts only at aligned columns and cannot skip any, so other columns are cut out as channels."""
-    column, columns = source.column, ranges[source.column]
-    for axis, each in enumerate(ranges):
-        source = source if axis == column else source.part(axis, each.start, len(each), each.step)
-    start = next(start for start in range(columns.start, -1, -1) if source.is_aligned(start))
-    source = source.part(column, start, columns[-1] + 1 - start)
-    if start < columns.start or (columns.step > 1 and len(columns) > 1):
-        source = copied(schedule, source, _spare_axis(source)).part(
-            column, columns.start - start, len(columns), columns.step
-        )
-    copy(schedule, source, target)
+    """Columns that no view reaches are cut out as channels."""
+    view = sliced(source, ranges)
+    if view is None:
+        column, columns = source.column, ranges[source.column]
+        start = next(start for start in range(columns.start, -1, -1) if source.is_aligned(start))
+        around = sliced(source, [*ranges[:column], range(start, columns[-1] + 1), *ranges[column + 1 :]])
+        assert around
+        turned = copied(schedule, around, spare_axis(around.shape, column))
+        view = turned.part(column, columns.start - start, len(columns), columns.step)
+    copy(schedule, view, target)
 
 
 def concatenate(schedule: Schedule, sources: Sequence[Region], axis: int, target: Region) -> None:
+    axis %= len(target.shape)
     starts = list(accumulate((source.shape[axis] for source in sources[:-1]), initial=0))
     is_direct = axis != target.column or all(map(target.is_aligned, starts))
-    joined = target if is_direct else Region.fresh(target.shape, target.dtype, _spare_axis(target))
-    for source, start in zip(sources, starts, strict=True):
-        copy(schedule, source, joined.part(axis, start, source.shape[axis]))
-    if not is_direct:
-        copy(schedule, joined, target)
+    with written(schedule, target, is_direct, spare_axis(target.shape, axis)) as joined:
+        for source, start in zip(sources, starts, strict=True):
+            copy(schedule, source, joined.part(axis, start, source.shape[axis]))
+
+
+def column_to_reshape(old: Sequence[int], new: Sequence[int], dtype: str, wanted: int) -> int:
+    """The column for a tensor, from the end, under which a reshape is a view: if possible, with the wanted column."""
+    longest_first = sorted(range(-1, -len(old) - 1, -1), key=old.__getitem__, reverse=True)
+    views = {column: Region.fresh(old, dtype, column).reshaped(new) for column in longest_first}
+    for column, view in views.items():
+        if view and view.runs_along(wanted):
+            return column
+    return next((column for column, view in views.items() if view and old[column] > 1), -1)
 
 
 def reshape(schedule: Schedule, source: Region, target: Region) -> None:
-    source, target = source.rows(), target.rows()
-    old, new = source.shape[-1], target.shape[-1]
-    if old == new:
-        copy(schedule, source, target)
-    elif old % new == 0 and source.is_aligned(new):
-        copy(schedule, source.split(1, new), target.split(0, old // new))
-    elif new % old == 0 and target.is_aligned(old):
-        copy(schedule, source.split(0, new // old), target.split(1, old))
-    else:  # through a buffer with one element in each row, where any grouping is free
-        elements = Region.fresh((prod(source.shape), 1), source.dtype)
-        copy(schedule, source.arranged((0, 1, None)), elements.split(0, old))
-        copy(schedule, elements.split(0, new), target.arranged((0, 1, None)))
+    """A reshape that copies: once if either side can be viewed in the other's shape, else twice."""
+    if view := source.reshaped(target.shape):
+        copy(schedule, view, target)
+    elif view := target.reshaped(source.shape):
+        copy(schedule, source, view)
+    else:
+        copy(schedule, _reshapeable(schedule, source, target.shape), target.widened(len(target.shape) + 1))
+
+
+def _reshapeable(schedule: Schedule, source: Region, shape: Sequence[int]) -> Region:
+    """A copy in a new shape, behind an axis of extent 1. At worst that one is the column: any grouping is then free."""
+    source = source.widened(len(source.shape) + 1)
+    longest_first = sorted(range(len(source.shape)), key=source.shape.__getitem__, reverse=True)
+    for column in longest_first:
+        between = Region.fresh(source.shape, source.dtype, column)
+        if view := between.reshaped((1, *shape)):
+            copy(schedule, source, between)
+            return view
+    raise AssertionError("rows of one element have a view of every shape")

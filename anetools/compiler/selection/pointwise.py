@@ -1,30 +1,41 @@
-"""Elementwise ops in the PE, and activations."""
+"""Elementwise work in the PE, and activations."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from math import prod
+
+import numpy as np
 
 from anetools.arrays import Array
 from anetools.compiler.activations import NAMED, Activation
-from anetools.compiler.selection.filters import chip_number
-from anetools.compiler.selection.movement import copy
-from anetools.compiler.selection.region import Region
-from anetools.compiler.selection.schedule import Draft, Schedule, constant_region, tasks_over
-from anetools.isa.operation import GROUP, Planar
+from anetools.compiler.selection.axes import Roles, column_beside, tasks_over
+from anetools.compiler.selection.movement import along, copy, roles_for
+from anetools.compiler.selection.region import ONE_ROW, Region
+from anetools.compiler.selection.schedule import Draft, Schedule, constant_region
+from anetools.isa.modes import PlanarKind, PlanarOp, Second
+from anetools.isa.operation import CHANNEL, COLUMN, ROW, Planar
 
-
-def _over_groups(region: Region, groups: int) -> Region:
-    """The PE has no bit to broadcast a group, but a stride of 0 does it."""
-    return region if region.shape[GROUP] == groups else region.part(GROUP, 0, groups, 0)
+ELEMENTWISE = Planar(PlanarKind.ELEMENTWISE)
 
 
 def combine(
     schedule: Schedule, engine: Planar, sources: Sequence[Region], target: Region, input_relu: bool = False
 ) -> None:
-    """Regions are [group, channel, row, column]; a source's axes of extent 1 are broadcast."""
-    for shape, (*operands, y) in tasks_over((*sources, target), target.shape, (0, 1, 2, 3)):
-        schedule.add(
-            Draft(engine, shape, tuple(_over_groups(x, shape[GROUP]) for x in operands), y, input_relu=input_relu)
-        )
+    """Sources broadcast as in NumPy, and may lie in any layout."""
+    rank = len(target.shape)
+    column = _cheapest_column(sources, target)
+    regions = [along(schedule, source.widened(rank), column) for source in sources]
+    for shape, (*operands, y) in tasks_over((*regions, target), target.shape, roles_for(column, target)):
+        schedule.add(Draft(engine, shape, tuple(operands), y, input_relu=input_relu))
+
+
+def _cheapest_column(sources: Sequence[Region], target: Region) -> int:
+    """The axis to work along, so that the fewest elements have to be copied first."""
+    regions = [source.widened(len(target.shape)) for source in sources if source.buffer.data is None]
+    return min(
+        [target.column, *(region.column for region in regions)],
+        key=lambda column: sum(prod(region.shape) for region in regions if not region.runs_along(column)),
+    )
 
 
 @contextmanager
@@ -33,45 +44,90 @@ def finishing(schedule: Schedule, activation: Activation | None, target: Region)
     if activation is None or activation._after == 1:
         yield target
         return
-    unscaled = Region.fresh(target.shape)
+    unscaled = Region.fresh(target.shape, column=target.column)
     yield unscaled
-    combine(schedule, Planar("elementwise", scale=activation._after), [unscaled], target)
+    combine(schedule, ELEMENTWISE._replace(scale=activation._after), [unscaled], target)
 
 
-def activate(schedule: Schedule, source: Region, activation: Activation | None, target: Region) -> None:
+def activate(
+    schedule: Schedule, source: Region, activation: Activation | None, target: Region, epsilon: float = 0.0
+) -> None:
     with finishing(schedule, activation, target) as result:
-        copy(schedule, source, result, activation, activation._before if activation else 1.0)
+        copy(schedule, source, result, activation, activation._before if activation else 1.0, epsilon)
 
 
 def arithmetic(
     schedule: Schedule,
     op: str,
-    a: Region | Array,
-    b: Region | Array,
+    a: Region,
+    b: Region,
     activation: Activation | None,
     input_relu: bool,
     target: Region,
+    factors: tuple[float, float] = (1.0, 1.0),
 ) -> None:
-    """add, sub, mul, max or min. A lone number goes into a register, and any other array among the constants."""
-    engine = Planar("elementwise", "add" if op == "sub" else op, relu=activation == NAMED["relu"])
-    sources, number = [], None
-    for each in (a, b):
-        if isinstance(each, Region):
-            sources.append(each)
-        elif each.size > 1:
-            sources.append(constant_region(each))
+    """add, sub, mul, max or min, with one factor on the first tensor and another on the result.
+
+    A lone number goes into a register, and any other array among the constants.
+    """
+    engine = ELEMENTWISE._replace(
+        op=PlanarOp("add" if op == "sub" else op),
+        pre_scale=factors[0],
+        scale=factors[1],
+        relu=activation == NAMED["relu"],
+    )
+    sources, number = [a, b], None
+    for at in (1, 0):
+        if number is None and (values := sources[at].constant) is not None and values.size == 1:
+            number = float(values.item())
+            del sources[at]
+    if number is not None:
+        if op == "mul":
+            engine = engine._replace(op=PlanarOp.ADD, scale=number)
+        elif op == "sub" and sources[0] is a:
+            engine = engine._replace(bias=0 - number)  # never -0
         else:
-            number = chip_number("constant", each)
-    if number is None:
-        engine = engine._replace(second="negated_src2" if op == "sub" else "src2")
-    elif op == "mul":
-        engine = engine._replace(op="add", scale=number)
-    elif op == "sub" and isinstance(a, Region):
-        engine = engine._replace(bias=0 - number)  # never -0
+            engine = engine._replace(bias=number, negate=op == "sub")
     else:
-        engine = engine._replace(bias=number, negate=op == "sub")
+        engine = engine._replace(second=Second.NEGATED_SRC2 if op == "sub" else Second.SRC2)
     # The PE has a ReLU of its own, but no table.
-    result = target if engine.relu or not activation else Region.fresh(target.shape)
+    result = target if engine.relu or not activation else Region.fresh(target.shape, column=target.column)
     combine(schedule, engine, sources, result, input_relu)
     if result is not target:
         activate(schedule, result, activation, target)
+
+
+def absolute(schedule: Schedule, engine: Planar, x: Region) -> tuple[Planar, list[Region]]:
+    """An engine and its sources that take |x|. H15's bit for that is unknown, so there it is max(x, -x)."""
+    if schedule.chip.name == "h15":
+        return engine._replace(op=PlanarOp.MAX, second=Second.NEGATED_SRC2), [x, x]
+    return engine._replace(absolute=True), [x]
+
+
+def offset_and_gain(schedule: Schedule, second: Second, x: Region, offsets: Region, y: Region, roles: Roles) -> None:
+    """(x ± offset) * gain, with one pair for each channel and group. Each gain lies one row after its offset."""
+    for shape, (source, pairs, result) in tasks_over((x, offsets, y), x.shape, roles):
+        steps = (*pairs.steps[:ROW], ONE_ROW, pairs.steps[COLUMN])
+        pairs = pairs.part(ROW, 0, 2)._replace(steps=steps)
+        schedule.add(Draft(Planar(PlanarKind.GAIN_OFFSET, second=second), shape, (source, pairs), result))
+
+
+def folded_offset(gain: Array, offset: Array) -> tuple[int, Array] | None:
+    """x * gain + offset as (x + offset / gain) * gain: the one axis along which both vary, and [2, its extent].
+
+    The axis counts from the end. None where there is no such axis, or a quotient is beyond fp16.
+    """
+    gain, offset = np.broadcast_arrays(gain, offset)
+    axes = [axis - gain.ndim for axis, extent in enumerate(gain.shape) if extent > 1]
+    with np.errstate(all="ignore"):
+        pairs = np.stack([offset.ravel().astype(np.float64) / gain.ravel(), gain.ravel()]).astype(np.float16)
+    return (axes[0], pairs) if len(axes) == 1 and np.isfinite(pairs).all() else None
+
+
+def affine(schedule: Schedule, x: Region, axis: int, pairs: Array, target: Region) -> None:
+    """A constant offset and gain along one axis, from `folded_offset`. The PE takes that axis as its channels."""
+    rank = len(x.shape)
+    axis %= rank
+    x = along(schedule, x, column_beside(x.shape, axis, x.column if target.column == axis else target.column))
+    offsets = constant_region(pairs).arranged([3 if each == axis else None for each in range(rank)])
+    offset_and_gain(schedule, Second.SRC2, x, offsets, target, {CHANNEL: axis, COLUMN: x.column})

@@ -1,46 +1,145 @@
-"""Matrix products, as 1x1 convolutions."""
+"""Matrix products, as 1x1 convolutions. The MAC sums over channels, so the terms never lie along the rows."""
+
+from collections.abc import Iterator
 
 from anetools.coefficients.layout import Layout
+from anetools.compiler.selection import windowed
+from anetools.compiler.selection.axes import column_beside, tasks_over
 from anetools.compiler.selection.convolution import convolve, sum_of_parts
 from anetools.compiler.selection.filters import Filter
-from anetools.compiler.selection.movement import copied
+from anetools.compiler.selection.movement import along, copied, copy, written
 from anetools.compiler.selection.pointwise import activate
 from anetools.compiler.selection.region import Region
-from anetools.compiler.selection.schedule import Draft, Schedule, cores_for, extents, pieces
-from anetools.isa.operation import Kernel, Neural, Window
-from anetools.specs.compiler import MOST_CHANNELS, MOST_PIXELS
-from anetools.specs.generations import CORES
+from anetools.compiler.selection.schedule import Draft, Schedule, cores_for, pieces
+from anetools.isa.modes import NeuralMode
+from anetools.isa.operation import CHANNEL, COLUMN, GROUP, ROW, Kernel, Neural, Window
+from anetools.specs.compiler import KERNEL_MEMORY, MOST_PIXELS
+from anetools.specs.generations import CORES, Feature
+from anetools.tensors import ROW_ALIGNMENT
+
+_LANES = 8  # rows of the left operand that a core takes at a time
+_ALIGNED_ROWS = ROW_ALIGNMENT // 2  # where rows are stored as columns, DMA can start at each multiple of this
 
 
 def linear(schedule: Schedule, x: Region, f: Filter, y: Region) -> None:
-    """The MAC sums over channels, so the rows are transposed on the way in and again on the way out."""
-    x, y = (region.arranged((None, 1, None, 0)) for region in (copied(schedule, x.rows(), 0), y.rows()))
-    window = Window((1, x.shape[3]))
-    if f.activation and f.activation._after != 1:  # the PE, which applies that factor, needs plain rows
-        sums, plain = Region.fresh(y.shape, column=1), (0, 2, 3, 1)
-        convolve(schedule, x, f._replace(activation=None), window, 1, sums)
-        activate(schedule, sums.arranged(plain), f.activation, y.arranged(plain))
+    """Weights act on the last axis. The result is transposed on its way out if that axis is its column."""
+    last = len(x.shape) - 1
+    tokens = column_beside(y.shape, last, x.column if y.column == last else y.column) % len(y.shape)
+    source = _as_image(along(schedule, x, tokens), tokens) if not schedule.is_pinned else None
+    source = source or _as_image(copied(schedule, x, tokens), tokens)
+    target = _as_image(y, tokens)
+    assert source
+    assert target
+    window = Window((source.shape[2], source.shape[3]))
+    if f.activation and f.activation._after != 1:
+        sums = Region.fresh(target.shape)
+        convolve(schedule, source, f._replace(activation=None), window, 1, sums)
+        activate(schedule, sums, f.activation, target)
     else:
-        convolve(schedule, x, f, window, 1, y)
+        convolve(schedule, source, f, window, 1, target)
 
 
-def matmul(schedule: Schedule, a: Region, b: Region, y: Region) -> None:
-    """Kernel DMA reads the rows of `a` as weights, one row a core, as Apple's compiler has it on H13."""
-    terms = a.shape[3]
-    if terms > MOST_CHANNELS:
+def _as_image(region: Region, tokens: int) -> Region | None:
+    """[batch, the last axis, rows, tokens]. The other axes are the rows, or the batch if some lie either side."""
+    last = len(region.shape) - 1
+    before, after = range(tokens), range(tokens + 1, last)
+    if all(region.shape[axis] == 1 for axis in after):
+        before, after = after, before
+    image = region.arranged((None, *before, last, None, *after, tokens)).merged(0, len(before) + 1)
+    return image and image.merged(2, len(after) + 3)
+
+
+def matmul(schedule: Schedule, a: Region, b: Region, y: Region, scale: float = 1.0) -> None:
+    """Kernel DMA reads the rows of `a` as weights. Each output is one sum, so no tiling changes a bit."""
+    rank = len(y.shape)
+    a, b = a.widened(rank), along(schedule, b.widened(rank), -1)
+    terms, most = a.shape[-1], windowed.most_terms(y.shape[-1]) // _ALIGNED_ROWS * _ALIGNED_ROWS
+    if terms > most:
 
         def part(inputs: slice, result: Region) -> None:
-            count = inputs.stop - inputs.start
-            matmul(schedule, a.part(3, inputs.start, count), b.part(2, inputs.start, count), result)
+            span = inputs.start, inputs.stop - inputs.start
+            matmul(schedule, a.part(-1, *span), b.part(-2, *span), result, scale)
 
-        sum_of_parts(schedule, terms, part, None, y)
+        sum_of_parts(schedule, terms, most, part, None, y)
         return
-    a.buffer.needs_dram = True
-    for *batch, rows, columns in pieces(y.shape, (1, 1, CORES, MOST_PIXELS)):
-        count, width = extents((rows, columns))
-        layout = Layout(1, count, terms, cores_for(count), 1, weights="float16")
-        engine = Neural("conv", count, terms, False, Window((1, width)), Kernel(layout), cores=layout.cores)
-        source = b.tile((*batch, slice(0, terms), columns)).arranged((None, None, 2, None, 3))
-        result = y.tile((*batch, rows, columns)).arranged((None, None, 2, None, 3))
-        weights = a.tile((*batch, rows)).arranged((None, None, None, 2, 3))
+    bands = list(_bands(schedule, *a.shape[-2:]))
+    can_transpose = all(y.is_aligned(rows.start) for band in bands for rows in _row_tiles(schedule, *band))
+    with written(schedule, y, y.runs_along(-1) or (y.column == rank - 2 and can_transpose)) as result:
+        for rows, lanes in bands:
+            blocks = _blocks(schedule, a.part(-2, rows.start, len(rows)), lanes)
+            for weights, source, target in _matrices(schedule, blocks, b, result):
+                for tile in _row_tiles(schedule, rows, lanes):
+                    own = weights.part(CHANNEL, (tile.start - rows.start) // lanes, -(-len(tile) // lanes))
+                    _multiply(schedule, own, source, target.part(CHANNEL, tile.start, len(tile)), scale)
+
+
+def _is_aligned_layout(schedule: Schedule) -> bool:
+    """From H14 on, blocks of weights lie at fixed strides, so that one task takes any number of rows and matrices."""
+    return Feature.ALIGNED_LAYOUT in schedule.chip.traits.features
+
+
+def _bands(schedule: Schedule, rows: int, terms: int) -> Iterator[tuple[range, int]]:
+    """The left operand's rows, and how many of them a core takes at a time. On H13 every core needs as many."""
+    lanes = _LANES
+    while lanes > 1 and 2 * lanes * terms > KERNEL_MEMORY:
+        lanes //= 2
+    if schedule.is_pinned or rows <= CORES or lanes == 1:
+        whole = 0
+    else:
+        whole = rows if _is_aligned_layout(schedule) else rows - rows % _ALIGNED_ROWS
+    if whole:
+        yield range(whole), lanes
+    if whole < rows:
+        yield range(whole, rows), 1
+
+
+def _row_tiles(schedule: Schedule, rows: range, lanes: int) -> Iterator[range]:
+    """Each task's rows. On H13 they are one block for each core, and blocks of several need 2^n cores."""
+    while rows:
+        count = MOST_PIXELS if _is_aligned_layout(schedule) else CORES * lanes
+        while count > len(rows) and lanes > 1 and not _is_aligned_layout(schedule):
+            count //= 2
+        yield rows[:count]
+        rows = rows[count:]
+
+
+def _blocks(schedule: Schedule, a: Region, lanes: int) -> Region:
+    """Matrices where kernel DMA can read them: a row for each `lanes` of theirs, element by element."""
+    if lanes == 1:
+        blocks = along(schedule, a, -1)
+    else:
+        packed = Region.interleaved(a.shape, lanes)
+        copy(schedule, a if a.column == len(a.shape) - 2 else along(schedule, a, -1), packed)
+        shape = (*a.shape[:-2], -(-a.shape[-2] // lanes), packed.buffer.width)
+        blocks = Region.fresh(shape)._replace(buffer=packed.buffer)
+    blocks.buffer.needs_dram = True
+    return blocks
+
+
+def _matrices(schedule: Schedule, *regions: Region) -> Iterator[list[Region]]:
+    """The matrices that one task multiplies, as [group, 1, row, 1, column]. The last region is the result."""
+    rank = len(regions[-1].shape)
+    corners = [region.part(-2, 0, 1).part(-1, 0, 1)._replace(column=rank - 1) for region in regions]
+    roles: dict[int, int | None] = {CHANNEL: rank - 2, ROW: None, COLUMN: rank - 1}
+    if not _is_aligned_layout(schedule):
+        roles[GROUP] = None
+    for _, parts in tasks_over(corners, corners[-1].shape, roles):
+        yield [
+            part.part(CHANNEL, 0, region.shape[-2])
+            .part(COLUMN, 0, region.shape[-1])
+            ._replace(column=COLUMN if region.runs_along(-1) else CHANNEL)
+            for part, region in zip(parts, regions, strict=True)
+        ]
+
+
+def _multiply(schedule: Schedule, blocks: Region, b: Region, y: Region, scale: float) -> None:
+    groups, _, terms, _, columns = b.shape
+    outputs, lanes = y.shape[CHANNEL], blocks.shape[COLUMN] // terms
+    cores = cores_for(blocks.shape[CHANNEL])
+    layout = Layout(groups, outputs, terms, cores, lanes, weights="float16", aligned=_is_aligned_layout(schedule))
+    weights = blocks.arranged((GROUP, None, None, CHANNEL, COLUMN))
+    for (span,) in pieces((columns,), (MOST_PIXELS,)):
+        source, result = (region.part(COLUMN, span.start, span.stop - span.start) for region in (b, y))
+        window = Window((1, source.shape[COLUMN]))
+        engine = Neural(NeuralMode.CONV, outputs, terms, False, window, Kernel(layout), scale=scale, cores=cores)
         schedule.add(Draft(engine, source.shape, (source,), result, weights=weights))

@@ -1,127 +1,89 @@
-"""Reductions in the PE, and softmax and layer norm, which are built on them as Apple's compiler builds them."""
+"""Reductions in the PE."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from math import prod
 
-from anetools.arrays import Array
-from anetools.compiler.activations import NAMED
-from anetools.compiler.selection.movement import copied, copy
-from anetools.compiler.selection.pointwise import combine
+import numpy as np
+
+from anetools.compiler.selection.axes import tasks_over
+from anetools.compiler.selection.movement import written
+from anetools.compiler.selection.planes import plane_for, planes_of
 from anetools.compiler.selection.region import Region
-from anetools.compiler.selection.schedule import Draft, Schedule, constant_region, extents, pieces
-from anetools.isa.operation import Planar
-from anetools.specs.compiler import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS
+from anetools.compiler.selection.schedule import Draft, Schedule, pieces
+from anetools.isa.modes import Finish, Gather, PlanarKind, PlanarOp
+from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, ROW, Planar
+from anetools.specs.compiler import HABITS, MOST_PIXELS, WIDEST_PATCH
 
-_PLANES = (None, 0, 1, 2)  # [plane, row, column] as a region of four axes
-
-
-def _order(axes: Sequence[int]) -> list[int]:
-    return [*(axis for axis in range(4) if axis not in axes), *axes]
-
-
-def _as_planes(region: Region, axes: Sequence[int]) -> Region | None:
-    """[plane, row, column], with one plane for each result. None where it takes a copy."""
-    region, kept = region.arranged(_order(axes)), 4 - len(axes)
-    rows = region.merged(kept, 3) if region.column == 3 else None
-    return rows and rows.merged(0, kept)
-
-
-def _planes(schedule: Schedule, region: Region, axes: Sequence[int]) -> Region:
-    if planes := _as_planes(region, axes):
-        return planes
-    planes = _as_planes(copied(schedule, region.arranged(_order(axes))), range(4 - len(axes), 4))
-    assert planes is not None
-    return planes
-
-
-@contextmanager
-def _result_planes(schedule: Schedule, target: Region, axes: Sequence[int]) -> Iterator[Region]:
-    if planes := _as_planes(target, axes):
-        yield planes
-        return
-    arranged = target.arranged(_order(axes))
-    result = Region.fresh(arranged.shape, target.dtype)
-    yield _planes(schedule, result, range(4 - len(axes), 4))
-    copy(schedule, result, arranged)
-
-
-def _reduce_planes(schedule: Schedule, engine: Planar, sources: Sequence[Region], target: Region) -> None:
-    """Sources are [plane, row, column], and the target [group, plane of the group, 1, 1]."""
-    planes, *extent = sources[-1].shape
-    parts = list(pieces(extent, (MOST_PIXELS, MOST_PIXELS)))
-    if len(parts) > 1:  # each part's result is rounded to fp16, then those are reduced
-        partial = Region.fresh((planes, len(parts), 1))
-        for at, part in enumerate(parts):
-            operands = [source.tile((slice(0, planes), *part)) for source in sources]
-            _reduce_planes(
-                schedule,
-                engine._replace(epsilon=0.0, finish="none"),
-                operands,
-                partial.part(1, at, 1).arranged(_PLANES),
-            )
-        last = Planar("reduce", gather=engine.gather, epsilon=engine.epsilon, finish=engine.finish)
-        _reduce_planes(schedule, last, [partial], target)
-        return
-    sources = [source.split(0, target.shape[1]) for source in sources]
-    for index in pieces(target.shape[:2], (MOST_GROUPS, MOST_PIXELS if target.column == 1 else MOST_CHANNELS)):
-        *operands, y = (region.tile(index).arranged((0, None, 1, 2, 3)) for region in (*sources, target))
-        groups, channels = extents(index)
-        schedule.add(Draft(engine, (groups, 1, channels, *extent), tuple(operands), y))
+SUM = Planar(PlanarKind.REDUCE)
 
 
 def reduce(schedule: Schedule, source: Region, function: str, axes: Sequence[int], target: Region) -> None:
-    scale = 1 / prod(source.shape[axis] for axis in axes) if function == "mean" else 1.0
-    engine = Planar("reduce", gather="sum" if function == "mean" else function, final_scale=scale)
-    # Where the target's columns are kept, each row of them is one group's results, stored transposed.
-    results = target.rows().arranged((None, 0, None, 1) if 3 in axes else (0, 1, None, None))
-    _reduce_planes(schedule, engine, [_planes(schedule, source, axes)], results)
+    """sum, mean, max or min. The reduced axes stay, with extent 1."""
+    gather(schedule, reducer(function, prod(source.shape[axis] for axis in axes)), [source], axes, target)
 
 
-def _each_plane(schedule: Schedule, engine: Planar, *regions: Region) -> None:
-    *sources, target = (region.arranged(_PLANES) for region in regions)
-    combine(schedule, engine, sources, target)
+def reducer(function: str, count: int) -> Planar:
+    return SUM._replace(final_scale=1 / count) if function == "mean" else SUM._replace(gather=Gather(function))
 
 
-def softmax(schedule: Schedule, source: Region, axis: int, target: Region) -> None:
-    x, exp = _planes(schedule, source, [axis]), NAMED["exp"]
-    largest, inverse = (Region.fresh((x.shape[0], 1, 1)) for _ in range(2))
-    shifted, powers = Region.fresh(x.shape), Region.fresh(x.shape)
-    _reduce_planes(schedule, Planar("reduce", gather="max"), [x], largest.arranged(_PLANES))
-    _each_plane(schedule, Planar("elementwise", second="negated_src2", scale=exp._before), x, largest, shifted)
-    copy(schedule, shifted, powers, exp)
-    _reduce_planes(schedule, Planar("reduce", finish="reciprocal"), [powers], inverse.arranged(_PLANES))
-    with _result_planes(schedule, target, [axis]) as y:
-        _each_plane(schedule, Planar("elementwise", "mul", "src2"), inverse, powers, y)
+def gather(schedule: Schedule, engine: Planar, sources: Sequence[Region], axes: Sequence[int], target: Region) -> None:
+    """Any reduction, of one operand or of two that broadcast."""
+    sources = [source.widened(len(target.shape)) for source in sources]
+    plane = plane_for(schedule, _shape(sources), axes)
+    planes = [planes_of(schedule, source, plane) for source in sources]
+    # A task with several slices cannot transpose its result.
+    with written(schedule, target, not plane.slices or target.runs_along(plane.column), plane.column) as result:
+        results = plane.view(result)
+        assert results
+        reduce_planes(schedule, engine, planes, results)
 
 
-def _normalise(schedule: Schedule, source: Region, axes: Sequence[int], epsilon: float, target: Region) -> None:
-    """Layer norm without its gain and offset."""
-    x = _planes(schedule, source, axes)
-    statistics, share = Region.fresh((x.shape[0], 2, 1)), 1 / prod(x.shape[1:])
-    mean, gain = statistics.part(1, 0, 1), statistics.part(1, 1, 1)
-    _reduce_planes(schedule, Planar("reduce", final_scale=share), [x], mean.arranged(_PLANES))
-    variance = Planar("reduce", "sum_sqr", "src2", negate=True, final_scale=share, epsilon=epsilon, finish="rsqrt")
-    _reduce_planes(schedule, variance, [mean, x], gain.arranged(_PLANES))
-    with _result_planes(schedule, target, axes) as y:
-        for index in pieces(x.shape, (MOST_CHANNELS, MOST_PIXELS, MOST_PIXELS)):
-            a, b, result = (
-                r.arranged((None, *_PLANES)) for r in (x.tile(index), statistics.tile(index[:1]), y.tile(index))
-            )
-            schedule.add(Draft(Planar("gain_offset", second="negated_src2"), a.shape, (a, b), result))
+def _shape(sources: Sequence[Region]) -> tuple[int, ...]:
+    return np.broadcast_shapes(*(source.shape for source in sources))
 
 
-def layer_norm(
-    schedule: Schedule,
-    source: Region,
-    axes: Sequence[int],
-    epsilon: float,
-    gain: Array | None,
-    offset: Array | None,
-    target: Region,
-) -> None:
-    stages = [(op, constant) for op, constant in (("mul", gain), ("add", offset)) if constant is not None]
-    results = [*(Region.fresh(source.shape) for _ in stages), target]
-    _normalise(schedule, source, axes, epsilon, results[0])
-    for at, (op, constant) in enumerate(stages):
-        combine(schedule, Planar("elementwise", op, "src2"), [results[at], constant_region(constant)], results[at + 1])
+def reduce_planes(schedule: Schedule, engine: Planar, sources: Sequence[Region], target: Region) -> None:
+    """Regions are [*kept, slice, row, column]."""
+    *kept, _, rows, columns = _shape(sources)
+    width = _fold_width(columns) if rows == 1 and not schedule.is_pinned else None
+    if width:
+        # Under the widest patch, each of several rows is summed as if it were alone.
+        widest = HABITS[schedule.chip.name].widest_pair_patch if len(sources) > 1 else WIDEST_PATCH
+        engine, sources = engine._replace(patch_width=widest), [_folded(source, width) for source in sources]
+    shape, first = _shape(sources), len(kept)
+    if max(shape[first:]) > MOST_PIXELS:
+        _reduce_in_parts(schedule, engine, sources, target)
+        return
+    roles = {DEPTH: first, ROW: first + 1, COLUMN: first + 2}
+    if not target.runs_along(-1):
+        roles[CHANNEL] = target.column
+    for size, (*operands, y) in tasks_over((*sources, target), shape, roles):
+        schedule.add(Draft(engine, size, tuple(operands), y))
+
+
+def _fold_width(columns: int) -> int | None:
+    """A row that is too long for a task may divide into several of whole patches, whose sum has the same bits."""
+    widths = range(MOST_PIXELS, 0, -(1 << WIDEST_PATCH)) if columns > MOST_PIXELS else ()
+    return next((width for width in widths if columns % width == 0), None)
+
+
+def _folded(row: Region, width: int) -> Region:
+    last = len(row.shape) - 1
+    return row.split(last, min(width, row.shape[last])).arranged((*range(last - 1), last, last + 1))
+
+
+def _reduce_in_parts(schedule: Schedule, engine: Planar, sources: Sequence[Region], target: Region) -> None:
+    """Each part's result is rounded to fp16, and then those are reduced."""
+    shape = _shape(sources)
+    kept, first = shape[:-3], len(shape) - 3
+    parts = list(pieces(shape[first:], (MOST_PIXELS,) * 3))
+    partial = Region.fresh((*kept, 1, len(parts), 1))
+    # A sum of squares may be far beyond fp16 where its root is not, so each part keeps its root.
+    keeps_roots = engine.op == PlanarOp.SUM_SQR and engine.finish in (Finish.SQRT, Finish.RSQRT)
+    each = engine._replace(epsilon=0.0, finish=Finish.SQRT if keeps_roots else Finish.NONE)
+    for at, part in enumerate(parts):
+        operands = [source.tile((*(slice(0, extent) for extent in kept), *part)) for source in sources]
+        reduce_planes(schedule, each, operands, partial.part(first + 1, at, 1))
+    op = PlanarOp.SUM_SQR if keeps_roots else PlanarOp.ADD
+    last = SUM._replace(op=op, gather=engine.gather, epsilon=engine.epsilon, finish=engine.finish)
+    reduce_planes(schedule, last, [partial], target)

@@ -15,7 +15,6 @@ from anetools.compiler.selection.region import Region
 from anetools.isa.operation import CHANNEL, COLUMN, Neural, Planar
 from anetools.program.blocks import Constant, Entry, packed
 from anetools.program.declared import four_axes
-from anetools.specs.compiler import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS
 from anetools.specs.generations import CONSTANTS_BAR, CORES, Generation
 
 
@@ -26,13 +25,14 @@ class Draft:
     engine: Neural | Planar
     shape: tuple[int, ...]
     sources: tuple[Region, ...]
-    result: Region  # one whose rows run along the channels is stored transposed
+    result: Region  # a region whose rows run along the channels is stored transposed
     coefficients: Constant | None = None
-    weights: Region | None = None  # [out, in] rows of a runtime tensor
+    weights: Region | None = None  # of a runtime tensor: for each group, a row for each block of output channels
     input_relu: bool = False
     origin: str = ""
     layer: str = ""
     module: str = ""
+    continues: bool = False  # a later piece of the job of the task before it; `set` counts jobs
     edits: tuple[Callable[[Entry], Entry], ...] = ()
 
     @property
@@ -41,20 +41,30 @@ class Draft:
 
     @property
     def stored(self) -> Region:
-        return self.result.arranged((0, 1, COLUMN, 3, CHANNEL)) if self.is_transposed else self.result
+        return _as_stored(self.result)
+
+    @property
+    def stored_sources(self) -> tuple[Region, ...]:
+        return tuple(map(_as_stored, self.sources))
 
     @property
     def regions(self) -> tuple[Region, ...]:
-        return (*self.sources, self.stored, *([self.weights] if self.weights else []))
+        return (*self.stored_sources, self.stored, *([self.weights] if self.weights else []))
+
+
+def _as_stored(region: Region) -> Region:
+    return region.arranged((0, 1, COLUMN, 3, CHANNEL)) if region.column == CHANNEL else region
 
 
 class Schedule:
     def __init__(self, chip: Generation) -> None:
         self.chip = chip
-        self.layer = self.module = ""
-        self.added_axes = 0  # of extent 1, ahead of the operand's own, in the regions of the op at hand
         self.drafts: list[Draft | Entry] = []  # an Entry is a task given at register level
-        self.origin = ""
+        self.origin = self.layer = self.module = ""
+        self.added_axes = 0  # of extent 1, ahead of the operand's own, in the regions of the op at hand
+        # An op with `set` takes the plainest tasks, which its paths count, and shares none with another op.
+        self.is_pinned = False
+        self.copies: dict[tuple[Region, int], Region] = {}  # of a region, with another axis along the rows
         self._constants: dict[object, Constant] = {}
 
     def add(self, step: Draft) -> None:
@@ -68,9 +78,10 @@ class Schedule:
         return self._constants.setdefault((constant.layout, constant.pieces), constant)
 
 
-def constant_region(array: Array) -> Region:
-    region = Region.fresh(four_axes(array.shape))
-    region.buffer.data = np.ascontiguousarray(array).reshape(region.buffer.rows, -1)
+def constant_region(array: Array, column: int = -1) -> Region:
+    array = array.reshape(four_axes(array.shape))
+    region = Region.fresh(array.shape, array.dtype.name, column)
+    region.buffer.data = np.ascontiguousarray(np.moveaxis(array, column, -1)).reshape(region.buffer.rows, -1)
     return region
 
 
@@ -88,22 +99,3 @@ def pieces(shape: Sequence[int], limits: Sequence[int]) -> Iterator[tuple[slice,
 
 def extents(index: Sequence[slice]) -> tuple[int, ...]:
     return tuple(each.stop - each.start for each in index)
-
-
-def tasks_over(
-    regions: Sequence[Region], shape: Sequence[int], axes: Sequence[int | None]
-) -> Iterator[tuple[tuple[int, ...], list[Region]]]:
-    """Each task's shape and regions, for work that treats every element alike.
-
-    `axes` names the ones that become a task's groups, channels, rows and columns; any other is looped over.
-    """
-    task_axes = (axes[0], None, *axes[1:])
-    is_transposed = any(region.column == axes[1] for region in regions)
-    most_channels = MOST_PIXELS if is_transposed else MOST_CHANNELS
-    limits = dict(zip(axes, (MOST_GROUPS, most_channels, MOST_PIXELS, MOST_PIXELS), strict=True))
-    for index in pieces(shape, [limits.get(axis, 1) for axis in range(len(shape))]):
-        size = extents(index)
-        yield (
-            tuple(1 if axis is None else size[axis] for axis in task_axes),
-            [r.tile(index).arranged(task_axes) for r in regions],
-        )

@@ -1,0 +1,46 @@
+"""Passes from graph to graph: the fusions that Apple's compiler makes, and no other that changes a bit."""
+
+from collections.abc import Mapping
+
+from anetools.compiler.graph import Graph, Rule, rewrite
+from anetools.compiler.node import Node
+from anetools.compiler.ops.boundary import RegisterTask
+from anetools.compiler.passes import neural, planar, reductions, simplify
+from anetools.compiler.passes.matching import through_reshape
+
+# In each pass, the first rule that fits a node replaces it. A factor joins the op before it rather than the one
+# after, because that one has had its turn; only a factor that two operands share is taken out earlier.
+_PASSES: tuple[tuple[Rule, ...], ...] = (
+    (simplify.moved_constant, simplify.two_reshapes, simplify.constant_weights, planar.shared_factor),
+    (
+        neural.bias,
+        through_reshape(neural.factor),
+        through_reshape(neural.activation),
+        reductions.elements,
+        through_reshape(reductions.factor),
+        through_reshape(reductions.epsilon),
+        through_reshape(reductions.finish),
+        planar.result_factor,
+        planar.operand_factor,
+        planar.gain_and_offset,
+        planar.relu,
+    ),
+)
+
+
+def fuse(graph: Graph) -> Graph:
+    """Of a graph whose ops all lower themselves. An output counts as a use, so no fusion hides one."""
+    if any(isinstance(node.op, RegisterTask) for node in graph.nodes):
+        return graph  # such a task may read or write any tensor, so nothing can move past it
+    for rules in _PASSES:
+        graph = rewrite(graph, _first_of(rules))
+    return graph
+
+
+def _first_of(rules: tuple[Rule, ...]) -> Rule:
+    def rule(node: Node, uses: Mapping[Node, int]) -> Node | None:
+        if node.source.settings:
+            return None
+        return next(filter(None, (each(node, uses) for each in rules)), None)
+
+    return rule

@@ -1,0 +1,63 @@
+"""What joins a reduction's task. This decides range as well as bits: a square inside it is never stored."""
+
+from dataclasses import replace
+
+from anetools.compiler.activations import NAMED
+from anetools.compiler.node import Node
+from anetools.compiler.ops.activations import Activate
+from anetools.compiler.ops.arithmetic import Abs, Add, Mul
+from anetools.compiler.ops.reductions import Reduce
+from anetools.compiler.passes.fused import FINISHES, Element, FusedReduce
+from anetools.compiler.passes.matching import Uses, can_absorb, number, remade, scaled, with_number
+from anetools.compiler.values import to_fp16
+
+
+def elements(node: Node, uses: Uses) -> Node | None:
+    """A product, a square or an absolute value ahead of it."""
+    if not isinstance(node.op, Reduce) or not can_absorb(x := node.inputs[0], uses):
+        return None
+    fused, op = FusedReduce(node.op.function, node.op.axes), x.op
+    if isinstance(op, Abs):
+        return replace(fused, element=Element.ABSOLUTE)(*x.inputs)
+    if not isinstance(op, Mul) or op.activation or op.input_relu or op.factor != 1:
+        return None
+    if found := scaled(x):
+        return replace(fused, first_factor=found[1])(found[0])
+    a, b = x.inputs
+    if a is b and op.first_factor == 1:
+        return replace(fused, element=Element.SQUARE)(a)
+    # Where several axes make up a task's rows, an operand cannot be broadcast along just some of them.
+    if number(a) is None and number(b) is None and (a.shape == b.shape or len(fused.axes) <= 2):
+        return replace(fused, element=Element.PRODUCT, first_factor=op.first_factor)(a, b)
+    return None
+
+
+def _unfinished(x: Node, uses: Uses) -> FusedReduce | None:
+    op = FusedReduce(x.op.function, x.op.axes) if isinstance(x.op, Reduce) else x.op
+    return op if isinstance(op, FusedReduce) and not op.finish and can_absorb(x, uses) else None
+
+
+def factor(node: Node, uses: Uses) -> Node | None:
+    """A mean has its factor already."""
+    found = scaled(node)
+    op = found and _unfinished(found[0], uses)
+    if found and op and op.function != "mean" and (op.factor, op.epsilon) == (1, 0):
+        return remade(found[0], replace(op, factor=found[1]))
+    return None
+
+
+def epsilon(node: Node, uses: Uses) -> Node | None:
+    found = with_number(node, Add)
+    op = found and _unfinished(found[0], uses)
+    return remade(found[0], replace(op, epsilon=found[1])) if found and op and not op.epsilon else None
+
+
+def finish(node: Node, uses: Uses) -> Node | None:
+    """A root or a reciprocal is then the PE's own, not the table."""
+    if not isinstance(node.op, Activate) or node.dtype != "float16":
+        return None
+    name = next((name for name in FINISHES if node.op.function == NAMED[name]), None)
+    op = _unfinished(node.inputs[0], uses)
+    if not name or not op or (op.epsilon and to_fp16(node.op.epsilon)):
+        return None
+    return remade(node.inputs[0], replace(op, epsilon=op.epsilon or node.op.epsilon, finish=name))

@@ -1,0 +1,39 @@
+"""Rules that change no bit, and leave less to move."""
+
+from anetools.arrays import Array
+from anetools.compiler.node import Node, constant
+from anetools.compiler.ops.movement import Reshape, Slice, Transpose, reshaped
+from anetools.compiler.ops.products import Linear, MatMul
+from anetools.compiler.passes.matching import Uses
+
+
+def moved_constant(node: Node, uses: Uses) -> Node | None:
+    if isinstance(node.op, Reshape | Slice | Transpose) and (values := node.inputs[0].constant) is not None:
+        return constant(node.op.evaluate(values))
+    return None
+
+
+def two_reshapes(node: Node, uses: Uses) -> Node | None:
+    """The shape between them might have needed a copy."""
+    if isinstance(node.op, Reshape) and isinstance((x := node.inputs[0]).op, Reshape) and not x.source.settings:
+        return Reshape(node.shape)(x.inputs[0])
+    return None
+
+
+def constant_weights(node: Node, uses: Uses) -> Node | None:
+    """A product with one constant matrix is a linear layer, whose weights are packed for the cores."""
+    if not isinstance(node.op, MatMul):
+        return None
+    a, b = node.inputs
+    if (weights := _matrix(b)) is not None and a.constant is None:
+        return reshaped(Linear(weights.T)(a), node.shape)
+    if (weights := _matrix(a)) is not None and b.constant is None and b.rank >= 2:
+        swap = Transpose((*range(b.rank - 2), b.rank - 1, b.rank - 2))
+        return reshaped(swap(Linear(weights)(swap(b))), node.shape)
+    return None
+
+
+def _matrix(node: Node) -> Array | None:
+    if node.constant is None or node.dtype != "float16" or max(node.shape[:-2], default=1) > 1:
+        return None
+    return node.constant.reshape((1, 1, *node.shape)[-2:])

@@ -1,0 +1,88 @@
+"""Tensors of any rank dealt onto a task's five axes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+
+from anetools.compiler.selection.region import Region
+from anetools.compiler.selection.schedule import extents, pieces
+from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, GROUP, ROW
+from anetools.specs.compiler import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS
+
+_LIMITS = {GROUP: MOST_GROUPS, DEPTH: MOST_PIXELS, CHANNEL: MOST_CHANNELS, ROW: MOST_PIXELS, COLUMN: MOST_PIXELS}
+
+Roles = Mapping[int, int | None]
+"""For some of a task's axes, the axis of the tensors that it takes. None keeps it at extent 1."""
+
+
+def tasks_over(
+    regions: Sequence[Region], shape: Sequence[int], roles: Roles
+) -> Iterator[tuple[tuple[int, ...], list[Region]]]:
+    """Each task's shape and regions, for work that treats all the axes without a role alike.
+
+    Those become the task's groups, channels and rows as far as these are free, and the rest are looped over.
+    A region's axes of extent 1 are broadcast.
+    """
+    free = [role for role in (GROUP, CHANNEL, ROW) if role not in roles]
+    runs = _fewest_runs(regions, shape, [axis for axis in range(len(shape)) if axis not in roles.values()], len(free))
+    largest = sorted(runs, key=lambda run: prod(shape[axis] for axis in run))[max(len(runs) - len(free), 0) :]
+    own = {role: [] if axis is None else [axis] for role, axis in roles.items()}
+    own |= dict(zip(reversed(free), sorted(largest, reverse=True), strict=False))
+    order = [*(run for run in runs if run not in largest), *(own.get(role, []) for role in _LIMITS)]
+    regions = [_regrouped(region, order) for region in regions]
+
+    looped = len(order) - len(_LIMITS)
+    limits = [*[1] * looped, *_LIMITS.values()]
+    if any(region.column == looped + CHANNEL for region in regions):  # transposed: channels are stored as columns
+        limits[looped + CHANNEL] = MOST_PIXELS
+    for index in pieces([prod(shape[axis] for axis in run) for run in order], limits):
+        size = extents(index)[looped:]
+        parts = (region.tile(index).arranged(range(looped, len(order))) for region in regions)
+        yield size, [_over_groups(part, size[GROUP]) for part in parts]
+
+
+def _fewest_runs(regions: Sequence[Region], shape: Sequence[int], axes: list[int], room: int) -> list[list[int]]:
+    """The axes one by one if there is room. Else without those of extent 1, and then with neighbours joined."""
+    for axis in [axis for axis in axes if shape[axis] == 1]:
+        if len(axes) > room:
+            axes.remove(axis)
+    runs = [[axis] for axis in axes]
+    for at in reversed(range(1, len(runs))):
+        outer, inner = runs[at - 1][-1], runs[at][0]
+        if len(runs) > room and all(_can_join(region, outer, inner) for region in regions):
+            runs[at - 1] += runs.pop(at)
+    return runs
+
+
+def _can_join(region: Region, outer: int, inner: int) -> bool:
+    if region.shape[outer] == 1 or region.shape[inner] == 1:
+        return region.shape[outer] == region.shape[inner]
+    return region.steps[outer] == region.steps[inner] * region.shape[inner]
+
+
+def _regrouped(region: Region, runs: Sequence[Sequence[int]]) -> Region:
+    """One axis for each run."""
+    shape = tuple(prod(region.shape[axis] for axis in run) for run in runs)
+    steps = tuple(region.steps[run[-1]] if run else 0 for run in runs)
+    if shape[-1] == region.shape[region.column] == 1:
+        return region._replace(shape=shape, steps=steps, column=len(runs) - 1)
+    column = next(at for at, run in enumerate(runs) if region.column in run)
+    return region._replace(shape=shape, steps=steps, column=column)
+
+
+def _over_groups(region: Region, groups: int) -> Region:
+    """No bit broadcasts a group, but a stride of 0 does it."""
+    return region if region.shape[GROUP] == groups else region.part(GROUP, 0, groups, 0)
+
+
+def spare_axis(shape: Sequence[int], *taken: int) -> int:
+    """The axis that wastes the least padding as the rows' own, while others are worked on."""
+    return max((axis for axis in reversed(range(len(shape))) if axis not in taken), key=shape.__getitem__)
+
+
+def column_beside(shape: Sequence[int], channels: int, wanted: int) -> int:
+    """The column for a task that needs one axis as its channels: the wanted one, unless it is that axis.
+
+    It counts from the end.
+    """
+    channels, wanted = channels % len(shape), wanted % len(shape)
+    return (spare_axis(shape, channels) if wanted == channels else wanted) - len(shape)

@@ -1,0 +1,107 @@
+"""Softmax and layer norm, in the steps that Apple's compiler gives them."""
+
+from collections.abc import Sequence
+from math import prod
+
+from anetools.arrays import Array
+from anetools.compiler.activations import NAMED, Activation
+from anetools.compiler.selection import windowed
+from anetools.compiler.selection.axes import column_beside, tasks_over
+from anetools.compiler.selection.movement import add_unweighted, along, copy, roles_for
+from anetools.compiler.selection.planes import Plane, plane_for, planes_of, result_planes
+from anetools.compiler.selection.pointwise import ELEMENTWISE, affine, combine, folded_offset, offset_and_gain
+from anetools.compiler.selection.reduction import SUM, reduce_planes
+from anetools.compiler.selection.region import Region
+from anetools.compiler.selection.schedule import Schedule, constant_region
+from anetools.isa.modes import Finish, Gather, NeuralMode, PlanarOp, Second
+from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Window
+from anetools.specs.compiler import MOST_PIXELS
+
+_EXP = NAMED["exp"]
+_SHIFT = ELEMENTWISE._replace(second=Second.NEGATED_SRC2, scale=_EXP._before)
+_PRODUCT = ELEMENTWISE._replace(op=PlanarOp.MUL, second=Second.SRC2)
+
+
+def sums_in_neural_engine(shape: Sequence[int], axis: int) -> bool:
+    """Whether a softmax leaves its axis as the channels, over which the NE finds the maximum and the sum."""
+    return axis % len(shape) == len(shape) - 3 and 1 < shape[axis] <= windowed.most_terms(MOST_PIXELS)
+
+
+def softmax(schedule: Schedule, source: Region, axis: int, target: Region) -> None:
+    axis %= len(source.shape)
+    if sums_in_neural_engine(source.shape, axis) and not schedule.is_pinned:
+        _softmax_of_channels(schedule, source, axis, target)
+        return
+    plane = Plane(tuple(each for each in range(len(source.shape)) if each != axis), (), (), axis)
+    x = planes_of(schedule, source, plane)
+    largest, inverse = (Region.fresh((*x.shape[:-1], 1)) for _ in range(2))
+    reduce_planes(schedule, SUM._replace(gather=Gather.MAX), [x], largest)
+    powers = _powers(schedule, x, largest)
+    reduce_planes(schedule, SUM._replace(finish=Finish.RECIPROCAL), [powers], inverse)
+    with result_planes(schedule, target, plane) as y:
+        combine(schedule, _PRODUCT, [inverse, powers], y)
+
+
+def _powers(schedule: Schedule, x: Region, largest: Region) -> Region:
+    shifted, powers = (Region.fresh(x.shape, column=x.column) for _ in range(2))
+    combine(schedule, _SHIFT, [x, largest], shifted)
+    copy(schedule, shifted, powers, _EXP)
+    return powers
+
+
+def _softmax_of_channels(schedule: Schedule, x: Region, axis: int, target: Region) -> None:
+    x = along(schedule, x, column_beside(x.shape, axis, x.column))
+    powers = _powers(schedule, x, _over_channels(schedule, NeuralMode.MAX, x, axis, None))
+    inverse = _over_channels(schedule, NeuralMode.SUM, powers, axis, NAMED["reciprocal"])
+    combine(schedule, _PRODUCT, [inverse, powers], target)
+
+
+def _over_channels(schedule: Schedule, mode: NeuralMode, x: Region, axis: int, activation: Activation | None) -> Region:
+    result = Region.fresh([1 if each == axis else extent for each, extent in enumerate(x.shape)], column=x.column)
+    for shape, (source, y) in tasks_over((x, result), x.shape, {CHANNEL: axis, COLUMN: x.column}):
+        engine = Neural(mode, 1, shape[CHANNEL], mode == NeuralMode.MAX, Window((shape[ROW], shape[COLUMN])))
+        add_unweighted(schedule, engine, source, y, activation)
+    return result
+
+
+def normalise(schedule: Schedule, source: Region, axes: Sequence[int], epsilon: float, target: Region) -> None:
+    """Layer norm without its gain and offset. The differences from the mean and their squares are never stored."""
+    plane = plane_for(schedule, source.shape, axes)
+    x, kept = planes_of(schedule, source, plane), len(plane.kept)
+    statistics = Region.fresh((*x.shape[:kept], 1, 2, 1))
+    mean, gain = (statistics.part(kept + 1, row, 1) for row in (0, 1))
+    average = SUM._replace(final_scale=1 / prod(x.shape[kept:]))
+    reduce_planes(schedule, average, [x], mean)
+    variance = average._replace(op=PlanarOp.SUM_SQR, second=Second.SRC2, negate=True, epsilon=epsilon)
+    reduce_planes(schedule, variance._replace(finish=Finish.RSQRT), [mean, x], gain)
+    with result_planes(schedule, target, plane) as y:
+        roles = {ROW: kept + 1, **roles_for(kept + 2, y)}
+        offset_and_gain(schedule, Second.NEGATED_SRC2, x, mean, y, roles)
+
+
+def layer_norm(
+    schedule: Schedule,
+    source: Region,
+    axes: Sequence[int],
+    epsilon: float,
+    gain: Array | None,
+    offset: Array | None,
+    target: Region,
+) -> None:
+    folded = None if gain is None or offset is None or schedule.is_pinned else folded_offset(gain, offset)
+    if folded:
+        axis, pairs = folded
+        unit = Region.fresh(source.shape, column=column_beside(source.shape, axis, target.column))
+        normalise(schedule, source, axes, epsilon, unit)
+        affine(schedule, unit, axis, pairs, target)
+        return
+    stages = [(op, constant) for op, constant in ((PlanarOp.MUL, gain), (PlanarOp.ADD, offset)) if constant is not None]
+    results = [*(Region.fresh(source.shape, column=target.column) for _ in stages), target]
+    normalise(schedule, source, axes, epsilon, results[0])
+    for at, (op, constant) in enumerate(stages):
+        combine(
+            schedule,
+            ELEMENTWISE._replace(op=op, second=Second.SRC2),
+            [results[at], constant_region(constant)],
+            results[at + 1],
+        )

@@ -60,11 +60,11 @@ class _Stage(NamedTuple):
 class OverflowWatch:
     def __init__(self, plans: Sequence[Plan], tasks: Sequence[Task]) -> None:
         self._plans, self._tasks = plans, tasks
-        self._is_watched = [_can_overflow(plan.operation) for plan in plans]
+        self._is_scanned = [_may_show_overflow(plan.operation) for plan in plans]
         self._makes_masks: dict[int, bool] = {}  # for the tasks that have shown an infinity
 
     def check(self, index: int, executed: Executed, context: Context) -> Overflow | None:
-        if not self._is_watched[index] or not self._is_suspect(index, executed):
+        if not self._is_suspect(index, executed):
             return None
         if index not in self._makes_masks:
             self._makes_masks[index] = masks.feeds_exponential(self._plans, index)
@@ -76,7 +76,7 @@ class OverflowWatch:
         makes_masks, result = self._makes_masks.get(index, False), executed.result
         if executed.hides_infinity and not makes_masks:
             return True
-        if result.dtype != np.float16:
+        if not self._is_scanned[index]:
             return False
         if makes_masks:  # only plus infinity counts, and as a signed word it lies above every number
             return bool(result.view(np.int16).max() >= INFINITY_WORD)
@@ -100,12 +100,18 @@ class OverflowWatch:
         return None
 
 
-def _can_overflow(operation: Operation) -> bool:
-    """A task that only moves or picks values cannot."""
-    engine = operation.engine
-    if not isinstance(engine, Neural) or engine.mode not in (NeuralMode.COPY, NeuralMode.MAX, NeuralMode.MIN):
+def _may_show_overflow(operation: Operation) -> bool:
+    """Whether the result has to be looked at. Values that are only moved stay finite, and the NE reports its sums."""
+    engine, kernel = operation.engine, operation.kernel
+    if operation.result.dtype != "float16":
+        return False
+    if not isinstance(engine, Neural) or engine.mode == NeuralMode.PRODUCT or engine.winograd:
         return True
-    return bool(engine.kernel or engine.acc_bias or abs(engine.scale) > 1)
+    if abs(engine.scale) > 1 or (kernel and (kernel.layout.table or kernel.layout.scale)):
+        return True
+    if operation.multiply_adds:
+        return operation.sources[0].view.dtype != "float16"  # a sum of integers has a wider range
+    return bool(kernel or engine.acc_bias)
 
 
 def _stages(plan: Plan, executed: Executed, context: Context) -> Iterator[_Stage]:

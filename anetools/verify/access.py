@@ -1,12 +1,14 @@
 """Whether a task's DMAs stay inside their buffers, and its streams match its layout."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from math import prod
 
 import numpy as np
 
 from anetools._limits import enforce
 from anetools.coefficients import packing
+from anetools.coefficients.layout import Layout
 from anetools.faults import Fault
 from anetools.isa.kernel_dma import KERNEL_BAR, KERNEL_BASE, TABLE_BASE
 from anetools.isa.neural import NONLINEAR
@@ -68,16 +70,20 @@ class Access:
 
     def _packed_faults(self, kernel: Kernel) -> Iterator[Fault]:
         bar_field = KERNEL_BAR if self.chip.traits.bars_in_header else self.chip.beside(KERNEL_BASE, "bar")
+        buffer = self.buffers.get(kernel.space)
+        # Any other length is checked as its stream is unpacked.
+        lengths = _matrix_lengths(kernel.layout) if kernel.layout.is_matrix else None
         for core, offset, size in kernel.streams:
-            if kernel.layout.is_matrix:  # any other length is checked as its stream is unpacked
-                yield from _length(core, size, packing.least_size(kernel.layout, core))
-            field = f"kernel_dma_src.coeff_base_{core}.addr"
-            yield from self._bounds(kernel.space, offset, offset + size, bar_field, field)
+            if lengths and size != lengths[core]:
+                yield _length_fault(core, size, lengths[core])
+            if buffer is None or offset + size > buffer.size:
+                field = f"kernel_dma_src.coeff_base_{core}.addr"
+                yield from self._bounds(kernel.space, offset, offset + size, bar_field, field)
 
     def _aligned_faults(self, kernel: Kernel) -> Iterator[Fault]:
         layout = kernel.layout
-        for core, _, size in kernel.streams:
-            yield from _length(core, size, align(2 * layout.block_size * layout.fan_in, STREAM_ALIGNMENT))
+        length = align(2 * layout.block_size * layout.fan_in, STREAM_ALIGNMENT)
+        yield from (_length_fault(core, size, length) for core, _, size in kernel.streams if size != length)
         enforce("work", layout.groups * layout.outputs * BLOCK_WORK // layout.block_size, "work")
         if kernel.streams:
             yield from self._bounds(
@@ -102,10 +108,15 @@ def _wraps_once(view: View) -> bool:
     return view.wraps and view.base < L2_SIZE and view.end - view.base <= L2_SIZE
 
 
-def _length(core: int, size: int, expected: int) -> Iterator[Fault]:
-    if size != expected:
-        field = f"kernel_dma_src.coeff_size_{core}.size"
-        yield Fault("stream-length", field, f"{size:#x} bytes", f"{expected:#x} for its layout")
+@lru_cache(maxsize=64)
+def _matrix_lengths(layout: Layout) -> list[int]:
+    """Of each core's stream. A product of two tensors is many tasks with one layout."""
+    return [packing.least_size(layout, core) for core in range(len(layout.blocks))]
+
+
+def _length_fault(core: int, size: int, expected: int) -> Fault:
+    field = f"kernel_dma_src.coeff_size_{core}.size"
+    return Fault("stream-length", field, f"{size:#x} bytes", f"{expected:#x} for its layout")
 
 
 def _overlaps_itself(view: View) -> bool:

@@ -7,6 +7,7 @@ from mmap import mmap
 
 import numpy as np
 
+from anetools._limits import enforce
 from anetools.arrays import Array
 from anetools.emulator.memory import Memory
 from anetools.emulator.plan import Transfer
@@ -143,6 +144,7 @@ class AddressedMemory(Memory):
 
     def _from_bar(self, bar: int, start: int, end: int) -> Array:
         """A BAR's bytes at their own offsets. Those before `start` are not fetched, and take no memory."""
+        enforce("memory", end - start, "bytes from the first coefficient to the last")
         data = np.zeros(end, np.uint8)
         data[start:] = self._read(bar, start, end)
         return data

@@ -8,9 +8,7 @@ from anetools.execution.sessions import session_for
 from anetools.execution.stages import Inputs, Outputs, Runnable
 from anetools.program.model import Program
 
-__all__ = ["Execution", "Options", "issue_warnings", "machine_for", "run", "session_for"]
-
-machine_for = session_for
+__all__ = ["Execution", "Options", "issue_warnings", "run", "session_for"]
 
 
 def run(

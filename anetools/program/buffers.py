@@ -39,6 +39,8 @@ def is_addressable(tensor: Tensor) -> bool:
     element = ELEMENT_SIZES.get(tensor.dtype)
     if not element or min(*tensor.shape, tensor.interleave) < 1:
         return False
+    if max(tensor.strides) >> 63 or tensor.elements >> 40:  # beyond any array, even along an axis that is never stepped
+        return False
     return tensor.strides[3] in (element, element * tensor.interleave) and tensor_view(tensor).end <= tensor.size
 
 

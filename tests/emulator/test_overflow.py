@@ -40,7 +40,7 @@ def test_a_sum_that_overflows_before_a_logarithm_is_not_silent():
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_message_has_the_layer_the_count_and_the_true_value_with_its_sign(sign):
-    made = built([(1, 4)] * 2, lambda net, x, z: net.mul(net.add(x, z, name="residual"), 0.25))
+    made = built([(1, 4)] * 2, lambda net, x, z: net.activation(net.add(x, z, name="residual"), "tanh"))
     x = sign * np.array([1.0, 40000, 60000, 30000])
     found = overflow_of(made, x, x)
     assert (found.values, found.true_value, found.element) == (2, sign * 120000, (0, 0, 0, 2))

@@ -125,7 +125,7 @@ def test_sample_meets_its_check(entry):
     first, *others = y.reshape(-1, true.size)
     assert (np.abs(first - true) <= check["atol"] + check["rtol"] * np.abs(true)).all()
     assert all(np.array_equal(first.view(np.uint16), each.view(np.uint16)) for each in others)
-    assert run.grade < INFERRED, run.inferred_warning()
+    assert run.grade < INFERRED, run.inferred_rules()
 
 
 def first_outputs(name, values, program=None):

@@ -6,7 +6,7 @@ import numpy as np
 
 from anetools.arrays import Array
 from anetools.errors import AneError
-from anetools.execution import machine_for, run
+from anetools.execution import run, session_for
 from anetools.program.model import Program
 from anetools.tensors import Tensor
 from anetools.tools.comparison import Comparison, compare
@@ -39,11 +39,11 @@ def compare_runs(old: Program, new: Program, inputs: Mapping[str, Array] | None,
     if _signature(sides[0]) != _signature(sides[1]):
         found, expected = _listed(sides[1]), _listed(sides[0])
         raise AneError(f"--run: found the tensors {found}, expected the first program's: {expected}")
-    machines = [machine_for(old), machine_for(new)]  # which refuse what is too large, before inputs are drawn
+    sessions = [session_for(old), session_for(new)]  # which refuse what is too large, before inputs are drawn
     inputs = seeded_inputs(sides[0], seed) if inputs is None else inputs
     results = []
-    for program, machine, side in zip((old, new), machines, sides, strict=True):
-        own = {shared.name: tensor.name for shared, tensor in zip(side, machine.program.tensors, strict=True)}
+    for program, session, side in zip((old, new), sessions, sides, strict=True):
+        own = {shared.name: tensor.name for shared, tensor in zip(side, session.program.tensors, strict=True)}
         outputs = run(program, {own.get(name, name): array for name, array in inputs.items()})
         results.append({shared: outputs[name] for shared, name in own.items() if name in outputs})
     return {name: compare(results[1][name].reshape(expected.shape), expected) for name, expected in results[0].items()}

@@ -6,13 +6,13 @@ No construct `Padding` appears here, since it would drop whatever a file holds i
 import struct
 from typing import NamedTuple
 
-from construct import Array, Bytes, Const, Int32ul, Int64ul, Struct
+from construct import Array, Bytes, Int32ul, Int64ul, Struct
 
 MAGIC = 0xBEEFFACE
 PAGE = 0x4000
 FIRST_ADDRESS = 0x30000000
 
-SYMTAB, THREAD, WINDOW_32, IDENT, SEGMENT, WINDOW_64 = 0x02, 0x04, 0x06, 0x08, 0x19, 0x40
+SYMTAB, THREAD, WINDOW_32, IDENT, SEGMENT, NOTE, WINDOW_64 = 0x02, 0x04, 0x06, 0x08, 0x19, 0x31, 0x40
 LINKED_PROGRAM, BINDING, SIZED_PROGRAM = 1, 3, 4  # thread flavors
 INPUT, OUTPUT = 1, 2  # binding directions
 LARGEST_CYCLES_TAG, UNKNOWN_TAG = 9, 7  # program arguments
@@ -180,9 +180,8 @@ KERNEL = Role("__KERN_{}", 1, 4, "__kern_{}", 6, 0x26)
 DEBUG = Role("__DEBUG", 0, 4, "__debug_info", 2, 0x32)
 RELOCATED = 0x100  # section flag; the segment then loses its flag 4
 
-# Our own: after the last segment, this head and then JSON, a list with each task's layer and module.
-LAYERS_MAGIC = b"anetools layers\0"
-LayerTable = Struct("magic" / Const(LAYERS_MAGIC), "size" / Int64ul)
+Note = Struct("owner" / Bytes(16), "offset" / Int64ul, "size" / Int64ul)  # the offset counts from the command
+LAYERS_OWNER = b"anetools layers\0"  # of the note in which our own files name each task's layer
 
 
 class Style(NamedTuple):

@@ -1,37 +1,41 @@
-"""The tasks' layer names, which our own files keep after their last segment, where no load command points."""
+"""The tasks' layer names, which our own files keep in a note: a load command that other readers pass over."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import groupby
 
-from anetools.errors import DamagedFile
+from anetools.containers.hwx.commands import BODY_OFFSET, Body
+from anetools.containers.hwx.macho import Command
 from anetools.isa.task import Task
-from anetools.program.model import Program
 from anetools.specs import hwx
+from anetools.tensors import align
+
+_TEXT_OFFSET = BODY_OFFSET + hwx.Note.sizeof()
 
 
-def layer_table(tasks: Sequence[Task]) -> bytes:
-    """Nothing, unless a task has a layer."""
-    if not any(task.layer or task.module for task in tasks):
-        return b""
-    text = json.dumps([[task.layer, task.module] for task in tasks], separators=(",", ":")).encode()
-    return hwx.LayerTable.build({"size": len(text)}) + text
+def has_layers(tasks: Sequence[Task]) -> bool:
+    return any(task.layer or task.module for task in tasks)
 
 
-def with_layers(program: Program, file_size: int) -> Program:
-    """Take the table from the start of the trailer. One that would not be written back as it is stays there."""
-    trailer, start = program.container.trailer, hwx.LayerTable.sizeof()
-    if trailer[: len(hwx.LAYERS_MAGIC)] != hwx.LAYERS_MAGIC:
-        return program
-    end = start + (hwx.LayerTable.parse(bytes(trailer[:start]))["size"] if len(trailer) >= start else 0)
-    if end > len(trailer):
-        problem = f"found {len(trailer):#x} bytes before the file ends, expected {end:#x}"
-        raise DamagedFile(file_size - len(trailer), "layer names", problem)
+def layer_note(tasks: Sequence[Task]) -> Body:
+    """JSON: for each run of tasks, their number, their layer and their module."""
+    runs = [[len(list(run)), *names] for names, run in groupby(tasks, lambda task: (task.layer, task.module))]
+    text = json.dumps(runs, separators=(",", ":")).encode()
+    head = hwx.Note.build({"owner": hwx.LAYERS_OWNER, "offset": _TEXT_OFFSET, "size": len(text)})
+    return Body(hwx.NOTE, head + text.ljust(align(len(text), 8), b"\0"))
+
+
+def with_layers(tasks: Sequence[Task], command: Command) -> tuple[Task, ...] | None:
+    """None for any command but the note that these tasks would be written with."""
+    if command.cmd != hwx.NOTE or not command.data.startswith(hwx.LAYERS_OWNER, BODY_OFFSET):
+        return None
+    named: list[Task] = []
     try:
-        pairs = zip(program.descriptors, json.loads(bytes(trailer[start:end])), strict=True)
-        tasks = tuple(task._replace(layer=str(layer), module=str(module)) for task, (layer, module) in pairs)
+        for count, layer, module in json.loads(command.data[_TEXT_OFFSET:].rstrip(b"\0")):
+            run = tasks[len(named) : len(named) + count]
+            named += (task._replace(layer=str(layer), module=str(module)) for task in run)
+            f"{layer}{module}".encode()  # JSON can spell half a surrogate pair, which YAML cannot
     except (ValueError, TypeError, RecursionError):
-        return program
-    if layer_table(tasks) != trailer[:end]:
-        return program
-    return replace(program, descriptors=tasks, container=program.container._replace(trailer=trailer[end:]))
+        return None
+    is_ours = len(named) == len(tasks) and has_layers(named) and layer_note(named).data == command.data[BODY_OFFSET:]
+    return tuple(named) if is_ours else None

@@ -77,13 +77,14 @@ class _Reader:
         tensors = in_order(self._claim_tensors(procedure, bar_at))
         kernels, scratch = self._claim_buffers(bar_at, bars[SCRATCH_BAR] if bars else 0)
         self._claim_foreign_segments()
+        stream, tasks, filler = self._tasks(text, program)
+        tasks = self._claim_layers(tasks)
         foreign = [command for command in self.commands if command.offset not in self.keys]
         for index, command in enumerate(foreign):
             self._claim(command.offset, f"command {index}", {"cmdsize": len(command.data)})
         if table:
             self._describe_symbols(symbols, tensors)
 
-        stream, tasks, filler = self._tasks(text, program)
         container = Container(
             ident=None if ident == own_ident(self.chip) else ident,
             procedure=decode(procedure),
@@ -101,7 +102,7 @@ class _Reader:
         order = [self.keys[command.offset] for command in self.commands]
         learner = Learner(container, Observed(self.fields, order, symbols, self.relocations))
         image = lay_out(result, stream, learner)
-        return with_layers(replace(result, container=image.leftovers(self.data, learner.container)), len(self.data))
+        return replace(result, container=image.leftovers(self.data, learner.container))
 
     def _claim(self, offset: int, key: str, fields: Fields) -> None:
         self.keys[offset], self.fields[key] = key, fields
@@ -189,6 +190,13 @@ class _Reader:
                 scratch = first.fields["size"]
                 self._claim_segment(offset, "scratch", first)
         return kernels, scratch
+
+    def _claim_layers(self, tasks: tuple[Task, ...]) -> tuple[Task, ...]:
+        for command in self.commands:
+            if named := with_layers(tasks, command):
+                self._claim(command.offset, "layers", {})
+                return named
+        return tasks
 
     def _claim_foreign_segments(self) -> None:
         for offset, segment in self._unclaimed():

@@ -10,7 +10,7 @@ from anetools.containers.hwx import relocations as hwx_relocations
 from anetools.containers.hwx import segments as hwx_segments
 from anetools.containers.hwx import symbols as hwx_symbols
 from anetools.containers.hwx.commands import Body
-from anetools.containers.hwx.layers import layer_table
+from anetools.containers.hwx.layers import has_layers, layer_note
 from anetools.containers.hwx.segments import Section, Segment
 from anetools.containers.image import Image
 from anetools.containers.rules import Rules, Symbol, build
@@ -75,7 +75,6 @@ def _lay_out(program: Program, stream: Stream, rules: Rules) -> Image:
 
     header |= {"magic": hwx.MAGIC, "cpusubtype": program.chip.traits.cpusubtype, "ncmds": len(built)}
     image.add(0, build(hwx.Header, "header", header) + b"".join(built.values()), "the load commands")
-    image.add(image.size, layer_table(program.descriptors), "the layer names")
     return image
 
 
@@ -88,6 +87,7 @@ def _command_order(program: Program, segments: Sequence[str], windows: Windows, 
         *(f"binding {tensor.bar}" for tensor, _ in bindings),
         "ident",
         *(f"command {index}" for index in range(len(program.container.commands))),
+        *(["layers"] if has_layers(program.descriptors) else []),
         "symtab",
     ]
     order = rules.arrange(keys)
@@ -107,6 +107,7 @@ def _describing_commands(
     bodies = {f"command {index}": Body(*each) for index, each in enumerate(foreign)}
     bodies["program"] = commands.descriptor(program, stream, addresses, procedure, style, rules)
     bodies["ident"] = Body(hwx.IDENT, ident_of(program.chip, container) + b"\0")
+    bodies["layers"] = layer_note(program.descriptors)
     for tensor, name in windows:
         bodies[f"name {tensor.bar}"] = commands.window(tensor, name, addresses[tensor.bar], style, rules)
         bodies[f"binding {tensor.bar}"] = commands.binding(tensor, name, procedure, style, rules)

@@ -14,9 +14,10 @@ class AneError(Exception):
 class DamagedFile(AneError):
     """A binary that breaks its format."""
 
-    def __init__(self, offset: int, structure: str, problem: str) -> None:
+    def __init__(self, offset: int, structure: str, problem: str, claimed_size: int = 0) -> None:
         super().__init__(f"offset {offset:#x}: {structure}: {problem}")
-        self.structure = structure
+        self.offset, self.structure = offset, structure
+        self.claimed_size = claimed_size  # of a task that starts at the offset and cannot be read to its end
 
 
 class AneWarning(UserWarning):

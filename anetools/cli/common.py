@@ -86,18 +86,29 @@ def _limit(text: str) -> tuple[str, int]:
     return name.replace("-", "_"), number
 
 
+def has_limits(function: Callable[..., None]) -> Callable[..., None]:
+    """Add --limit."""
+
+    @click.option("--limit", multiple=True, metavar="NAME=N", help=f"Change a limit: {', '.join(DEFAULTS)}.")
+    @wraps(function)
+    def command(limit: Sequence[str], **arguments: Any) -> None:
+        with limits(**dict(map(_limit, limit))):
+            function(**arguments)
+
+    return command
+
+
 def reads_programs(function: Callable[..., None]) -> Callable[..., None]:
     """Add the options of every command that takes a program."""
 
-    @click.option("--limit", multiple=True, metavar="NAME=N", help=f"Change a limit: {', '.join(DEFAULTS)}.")
+    @has_limits
     @click.option(
         "--allow-dir", multiple=True, type=FILE, metavar="DIR", help="Let YAML name arrays in this folder too."
     )
     @wraps(function)
-    def command(limit: Sequence[str], allow_dir: Sequence[Path], **arguments: Any) -> None:
+    def command(allow_dir: Sequence[Path], **arguments: Any) -> None:
         click.get_current_context().meta["allowed"] = allow_dir
-        with limits(**dict(map(_limit, limit))):
-            function(**arguments)
+        function(**arguments)
 
     return command
 
@@ -114,10 +125,18 @@ def naming(path: Path) -> AbstractContextManager[None]:
     return storage.naming("standard input" if is_standard(path) else path)
 
 
-def load(path: Path, may_be_digest: bool = False) -> Program:
+def read(path: Path) -> bytes:
     with naming(path):
-        data = read_bounded(sys.stdin.buffer) if is_standard(path) else storage.read_file(path)
+        return read_bounded(sys.stdin.buffer) if is_standard(path) else storage.read_file(path)
+
+
+def parse(data: bytes, path: Path, may_be_digest: bool = False) -> Program:
+    with naming(path):
         return storage.parse(data, path.parent, allowed_folders(), may_be_digest)
+
+
+def load(path: Path, may_be_digest: bool = False) -> Program:
+    return parse(read(path), path, may_be_digest)
 
 
 def _echo(text: str) -> None:

@@ -76,14 +76,14 @@ def walk(
         enforce("tasks", len(seen), "tasks")
         if size is not None and offset + size > len(text):
             problem = f"found {max(len(text) - offset, 0):#x} bytes before the stream ends, expected {size:#x}"
-            raise DamagedFile(base + offset, name, problem)
+            raise DamagedFile(base + offset, name, problem, size)
         reader = (
             adapter if size is not None else framing.DescriptorAdapter(chip, chip.address("tile_dma_dst.dma_cfg.en"))
         )
         try:
             descriptor = reader.parse(text[offset : offset + (_LARGEST_TASK if size is None else size)])
         except ConstructError as error:
-            raise DamagedFile(base + offset, name, str(error)) from None
+            raise DamagedFile(base + offset, name, str(error), size or _LARGEST_TASK) from None
         words = len(descriptor.header) + sum(1 + len(values) for _, values in descriptor.records)
         return Place(offset, 4 * words), records.from_descriptor(chip, descriptor)
 

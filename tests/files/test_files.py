@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools import storage
 from anetools.files import Outputs
+from anetools.text import writer
 from support.programs import bytes_of
 from support.yaml_cases import TANH
 
@@ -56,8 +56,11 @@ def test_a_full_device(ane, before):
     assert "/dev/full: cannot write: No space" in ane("disasm", "a.hwx", "-o", "/dev/full", status=2).stderr
     with open("/dev/full", "w") as full:
         result = command("disasm", "a.hwx", stdout=full)
-        assert (result.returncode, result.stderr) == (2, "error: standard output: No space left on device\n")
-        assert command("--help", stdout=full).stderr == result.stderr
+        assert (result.returncode, result.stderr) == (
+            2,
+            "error: standard output: cannot write: No space left on device\n",
+        )
+        assert command("--help", stdout=full).stderr == "error: standard output: No space left on device\n"
         assert command("disasm", "absent.hwx", stderr=full).returncode == 2
 
 
@@ -81,13 +84,13 @@ def test_a_signal_while_writing(before, name):
 
 
 def test_ctrl_c_while_writing(ane, before, monkeypatch):
-    whole = storage.yaml_lines
+    whole = writer.yaml_lines
 
     def interrupted(*arguments):
         yield from whole(*arguments)
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(storage, "yaml_lines", interrupted)
+    monkeypatch.setattr(writer, "yaml_lines", interrupted)
     ane("disasm", "b.hwx", "-o", "p.yaml", status=130)
     assert contents() == before
 

@@ -27,9 +27,18 @@ def convert(array: Array, dtype: str, what: str) -> tuple[Array, int]:
     return result, int(np.count_nonzero(result != rounded))
 
 
+def as_array(name: str, values: ArrayLike) -> Array:
+    """A caller's values, which may be nested lists."""
+    try:
+        return np.asarray(values)
+    except (ValueError, TypeError, RuntimeError, OverflowError) as error:
+        found = "rows of different lengths" if "inhomogeneous" in str(error) else f"no array ({error})"
+        raise AneError(f"{name}: found {found}, expected a rectangular array of numbers") from None
+
+
 def chip_array(name: str, values: ArrayLike, dtype: str = "float16") -> Array:
     """Coefficients in a format of the chip. Integers must fit exactly, and an overflow of fp16 is noted."""
-    given = np.asarray(values)
+    given = as_array(name, values)
     array, misfits = convert(given, dtype, name)
     if not array.size:
         raise AneError(f"{name}: found shape {list(array.shape)}, expected no empty axis")

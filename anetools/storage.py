@@ -84,6 +84,10 @@ def save(program: Program, path: StrPath, *, format: str | None = None) -> None:
 
     YAML's large arrays go to an .npz beside it. Nothing is replaced until all is written.
     """
+    if not isinstance(program, Program):
+        raise AneError(f"program: found {type(program).__name__}, expected a Program, as `load` or a Builder gives")
+    if not isinstance(path, str | PathLike):
+        raise AneError(f"path: found {type(path).__name__}, expected a file's name")
     path = Path(path)
     if format == "yaml" or (format is None and path.suffix.lower() in (".yaml", ".yml")):
         save_yaml(program, path)

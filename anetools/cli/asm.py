@@ -14,9 +14,10 @@ from anetools.cli.common import (
     refuse_terminal,
 )
 from anetools.containers.convert import in_form, with_payload_offset
+from anetools.containers.driver_binding import readers
 from anetools.errors import AneError
 from anetools.files.outputs import STANDARD_OUTPUT
-from anetools.program.model import FORMS
+from anetools.program.model import FORMS, Program
 
 _SUFFIXES = {"hwx": ".hwx", "ane": ".ane", "raw": ".bin"}
 
@@ -49,11 +50,7 @@ def command(
     """
     loaded = load(program)
     with naming(program):
-        if edits:
-            from anetools.program.edits import edited
-            from anetools.text.edits import read_change
-
-            loaded = edited(loaded, list(map(read_change, edits)), allowed_folders())
+        loaded = _edited(loaded, edits, form) if edits else loaded
         loaded = in_form(loaded, form or loaded.form)
         loaded = with_payload_offset(loaded, int(payload_offset, 16)) if payload_offset else loaded
         chunks = containers.write(loaded).chunks()
@@ -68,3 +65,16 @@ def command(
     refuse_terminal(output)
     storage.note_misleading_name(output, loaded.form)
     storage.save_chunks(chunks, output)
+    if loaded.form == "ane":
+        click.echo(f"note: {readers(loaded)}", err=True)
+
+
+def _edited(program: Program, edits: tuple[str, ...], form: str | None) -> Program:
+    from anetools.containers.losses import require_edits_kept
+    from anetools.program.edits import edited
+    from anetools.text.edits import read_change
+
+    result = edited(program, list(map(read_change, edits)), allowed_folders())
+    if program.form == result.form == (form or result.form):  # a conversion leaves things behind on purpose
+        require_edits_kept(program, result)
+    return result

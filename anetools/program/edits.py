@@ -52,6 +52,8 @@ def _copied(node: Node) -> Any:
         return [_copied(Node(each, (*node.path, at))) for at, each in enumerate(rows)]
     if isinstance(value, PathLike):
         return fspath(value)
+    if isinstance(value, str) and value.encode(errors="replace").decode() != value:
+        node.fail("found half a surrogate pair, expected text that UTF-8 can hold")
     if not isinstance(value, str | int | float):
         node.fail(f"found {type(value).__name__}, expected a number, a name, an array, a list or a mapping")
     return value

@@ -14,6 +14,7 @@ from anetools.tensors import Tensor, align
 
 BODY_OFFSET = hwx.Command.sizeof()
 STATE_OFFSET = BODY_OFFSET + hwx.Thread.sizeof()
+_OUTPUT_SUFFIX = "@output"
 _TAG_7_PAYLOAD = 0x461C4000  # fp32 10000; meaning unknown
 
 
@@ -41,15 +42,18 @@ def _thread(key: str, flavor: int, count: int, state: bytes, strings: Sequence[t
 
 
 def tensor_name(symbol: bytes) -> str:
-    return decode(symbol).removesuffix("@output")
+    return decode(symbol).removesuffix(_OUTPUT_SUFFIX)
 
 
 def symbol_name(tensor: Tensor, style: hwx.Style, rules: Rules) -> bytes:
-    rule = (tensor.name + (style.output_suffix if tensor.is_output else "")).encode()
+    suffix = style.output_suffix if tensor.is_output else ""
+    if tensor.name.endswith(_OUTPUT_SUFFIX):  # reading takes one off, whatever the version
+        suffix = _OUTPUT_SUFFIX
+    rule = (tensor.name + suffix).encode()
     stated: bytes = rules.settle(f"binding {tensor.bar}", symbol=rule)["symbol"]
     # A stated spelling belongs to the name that it was read as, and gives way when the tensor is renamed.
-    suffix = f"#{tensor.bar}"
-    return stated if tensor.name.replace(suffix, "") == tensor_name(stated).replace(suffix, "") else rule
+    mark = f"#{tensor.bar}"
+    return stated if tensor.name.replace(mark, "") == tensor_name(stated).replace(mark, "") else rule
 
 
 def window(tensor: Tensor, symbol: bytes, address: int, style: hwx.Style, rules: Rules) -> Body:

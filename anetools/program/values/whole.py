@@ -21,7 +21,7 @@ from anetools.program.values.scalars import Hex
 from anetools.program.values.shown_registers import RegisterLister
 from anetools.program.values.tasks import TaskReader, task_values
 from anetools.program.values.tensors import read_tensors, tensor_values
-from anetools.specs import generations
+from anetools.specs import driver, framing, generations
 from anetools.specs.generations import Generation
 
 FORMAT_VERSION = 2
@@ -138,7 +138,9 @@ class ProgramReader:
         with self.fields.get("outputs", Node(None)).blamed():
             declared = [each.tensor for each in self.declarations]
             taken = {block.bar for block in parts.blocks()}
-            tensors = complete(declared, chip.traits.first_bar, style_of(chip, frame.container).sorted_windows, taken)
+            by_name = style_of(chip, frame.container).sorted_windows
+            bars = driver.BARS if chip.traits.bars_in_header else len(framing.BAR.values)
+            tensors = complete(declared, chip.traits.first_bar, by_name, taken, bars)
         frame = replace(frame, tensors=tensors)
         program = as_digest(frame, parts) if self.is_digest else frame.linked(*parts)
         return with_version_1_places(program) if self.version == 1 else program

@@ -1,0 +1,62 @@
+"""What `asm` accepts comes back from `disasm`."""
+
+from pathlib import Path
+
+import pytest
+
+import anetools
+from support.common import FIXTURES
+from support.programs import TANH, bytes_of, text_of
+
+H14, DRIVER_FILE, RAW = (FIXTURES / "format-1" / f"{name}.yaml" for name in ("h14", "dense-ane", "add-raw"))
+BASE = "tasks[0].tile_dma_src.src1_base"
+
+
+def test_the_halves_of_a_base_cannot_name_two_bars(ane):
+    message = f"{BASE}_hi.bar: found 0, expected 4"
+    assert message in ane("asm", H14, "--set", f"{BASE}_hi.bar=0", "-o", "p.hwx", status=2).stderr
+    text = text_of(anetools.load(H14)).replace("src1_base_hi: {addr: 0x0, bar: 4}", "src1_base_hi: {bar: 0}")
+    assert message in ane("check", "-", stdin=text, status=2).stderr
+
+
+def test_a_new_bar_for_a_base_is_both_its_halves():
+    program = anetools.load(bytes_of(anetools.load(H14).set({f"{BASE}_lo.bar": 7})))
+    assert program.get(f"{BASE}_lo.bar") == program.get(f"{BASE}_hi.bar") == 7
+
+
+@pytest.mark.parametrize("version", [4, 5, 7, 9])
+def test_a_name_that_ends_like_an_outputs_symbol(version):
+    tensors = {"inputs": {"x@output": {"shape": [77], "bar": 5}}, "outputs": {"y@output": {"shape": [77], "bar": 4}}}
+    edited = anetools.load(TANH).set(tensors | {"container.ident": f"ANEC v1\nzin_ane_compiler v{version}.0.0\n"})
+    program = anetools.load(bytes_of(edited))
+    assert [tensor.name for tensor in (*program.inputs, *program.outputs)] == ["x@output", "y@output"]
+    assert "overrides" not in text_of(program)
+
+
+@pytest.mark.parametrize(
+    ("source", "edit", "reason"),
+    [
+        (DRIVER_FILE, "outputs.bar4.bar=9", "states no BARs"),
+        (DRIVER_FILE, "inputs.bar5.dtype=int8", "which give float16"),
+        (DRIVER_FILE, "container.procedure=main", "only an .hwx"),
+        (DRIVER_FILE, "tasks[0].layer=stem", "only an .hwx"),
+        (RAW, "scratch=0x100", "no header"),
+    ],
+)
+def test_an_edit_that_the_form_cannot_hold_is_refused(ane, source, edit, reason):
+    error = ane("asm", source, "--set", edit, "-o", "p.bin", status=2).stderr
+    assert f"{edit.partition('=')[0]}: the edit would be lost" in error and reason in error
+    assert not Path("p.bin").exists()
+
+
+def test_a_conversion_takes_such_an_edit(ane):
+    ane("asm", DRIVER_FILE, "--set", "tasks[0].layer=stem", "--format", "hwx", "-o", "p.hwx")
+    assert anetools.load("p.hwx").tasks[0].layer == "stem"
+
+
+@pytest.mark.parametrize("task", ["{op: add, inputs: [x0, x1], output: y}", "{}"])
+def test_more_tensors_than_bars(ane, task):
+    inputs = ", ".join(f"x{n}: [8]" for n in range(28))
+    text = f"inputs: {{{inputs}}}\noutputs: {{y: [8]}}\ntasks: [{task}]"
+    error = ane("asm", "-", stdin=text, status=2).stderr
+    assert "found 29 inputs and outputs, expected at most 28: there are BARs for 28" in error

@@ -15,7 +15,7 @@ from anetools.emulator.precision import EXACT, Precision
 from anetools.isa import strided
 from anetools.isa.modes import Fill, Gather, PlanarKind
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, ROW, Operation, Planar, Window
-from anetools.specs.arithmetic import BY_GENERATION, Arithmetic, Unit
+from anetools.specs.arithmetic import Arithmetic, Unit
 
 _GATHER = {Gather.MAX: np.maximum, Gather.MIN: np.minimum}  # the other ways all add
 _PADDING_NEVER_WINS = ((Gather.MAX, Fill.NEGATIVE), (Gather.MIN, Fill.POSITIVE))
@@ -24,7 +24,7 @@ _PADDING_NEVER_WINS = ((Gather.MAX, Fill.NEGATIVE), (Gather.MIN, Fill.POSITIVE))
 class PlanarEngine:
     """One task's PE, on a chip with this arithmetic."""
 
-    def __init__(self, operation: Operation, engine: Planar, arithmetic: Arithmetic = BY_GENERATION["h13"]) -> None:
+    def __init__(self, operation: Operation, engine: Planar, arithmetic: Arithmetic) -> None:
         self.shape, self.dtype, self.engine = operation.shape, operation.result.dtype, engine
         self.regions = reduction.regions(arithmetic, *operation.extent, engine.patch_width) if engine.is_sum else []
 

@@ -2,10 +2,11 @@
 
 # mypy: disable-error-code="no-untyped-call"
 
+import gc
 import platform
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from typing import Any
 import numba
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
+
+from anetools.emulator.kernels.pipeline import KernelCompiler, PartCompiler
 
 Function = Callable[..., Any]
 
@@ -54,7 +57,7 @@ PAIR = numba.types.UniTuple(numba.int64, 2)
 
 def inline(function: Function) -> Function:
     """Compile a function as a part of the kernels that call it."""
-    compiled: Function = numba.njit(**_INLINE_OPTIONS)(function)
+    compiled: Function = numba.njit(pipeline_class=PartCompiler, **_INLINE_OPTIONS)(function)
     return compiled
 
 
@@ -66,9 +69,11 @@ def kernel(*argument_types: Any) -> Callable[[Function], Function]:
         def build() -> Any:
             # numba names cache files after the function, and would miss a change to the code it inlines.
             function.__qualname__ = f"{function.__name__}_{_source_checksum():08x}"
-            with suppress(RuntimeError, OSError):  # no cache folder is writable
-                return _compile(function, argument_types, cache=True)
-            return _compile(function, argument_types, cache=False)
+            with _without_garbage_collection():
+                try:
+                    return _compile(function, argument_types, cache=True)
+                except (RuntimeError, OSError):  # no cache folder is writable
+                    return _compile(function, argument_types, cache=False)
 
         # Threads that arrive during the build wait for it; later ones take no lock.
         compiled = cache(global_compiler_lock(build))
@@ -77,8 +82,20 @@ def kernel(*argument_types: Any) -> Callable[[Function], Function]:
     return decorate
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """numba makes millions of small objects, and each full collection would walk the user's whole model too."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _compile(function: Function, argument_types: tuple[Any, ...], *, cache: bool) -> Any:
-    dispatcher: Any = numba.njit(nogil=True, cache=cache, **_OPTIONS)(function)
+    dispatcher: Any = numba.njit(nogil=True, cache=cache, pipeline_class=KernelCompiler, **_OPTIONS)(function)
     try:
         dispatcher.compile(argument_types)
     except Exception:  # unpickling a damaged cache file can raise anything; any other error comes again below

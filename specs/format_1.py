@@ -7,12 +7,13 @@ from anetools.specs.generations import Generation
 from anetools.specs.kinds import BOOL, UINT
 
 _DUAL_SOURCE = Field("dual_source", 24, 1, BOOL, FILES)  # the upper bit of src2_type
+_COMPRESSION = Field("compression", 25, 2, UINT, SINGLE, UNRULED)  # a misreading of src2_dependent
 _RELU_TYPE = Field("relu_type", 24, 4, UINT, SINGLE, UNRULED)  # relu_mode and winograd as one
 
 # By generation and register, the fields that only version 1 has.
 _RETIRED = {
     ("h13", "l2.src_cfg"): (_DUAL_SOURCE,),
-    ("h14", "l2.src_cfg"): (_DUAL_SOURCE, Field("compression", 25, 2, UINT, SINGLE, UNRULED)),  # src2_dependent
+    ("h14", "l2.src_cfg"): (_DUAL_SOURCE._replace(evidence=SINGLE), _COMPRESSION),
     ("h17", "common.cfg"): (_RELU_TYPE,),
     ("h18", "common.cfg"): (_RELU_TYPE,),
 }

@@ -6,6 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
+from anetools.specs.arithmetic import BY_GENERATION, Arithmetic
 from anetools.specs.fields import HEADER, Block, Field, Register
 
 CORES = 16
@@ -38,42 +39,26 @@ class Traits(NamedTuple):
     kernel_segment: bool = False  # the compiler keeps coefficients out of __TEXT
     sparse_mask_bits: int = 16
     features: frozenset[Feature] = frozenset()
-    shown: frozenset[str] | None = None  # rules that compiler output confirms; None stands for H13's grades
 
     @property
-    def linked(self) -> bool:
-        return self.linked_tasks
-
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
+    def arithmetic(self) -> Arithmetic:
+        """Where its rounding differs from other chips'. Only the described generations have one."""
+        return BY_GENERATION[self.name]
 
 
 _H13_FEATURES = frozenset({Feature.SHARED_SOURCE_WORD, Feature.SHARED_SOURCE_DMA, Feature.NE_DEPTH})
 _LATER = frozenset({Feature.ALIGNED_LAYOUT, Feature.REDUCE_DEPTH, Feature.WIDE_UNICAST})
-_SHOWN = _names("mac copy table table-mode transpose add l2 aligned-layout")
-_SHOWN_H14_H16 = _SHOWN | _names(
-    "groups window unity-sum acc-bias multiply subtract pe-constants gain-offset reduction finish column-broadcast"
-    " channel-broadcast result-interleave runtime-weights"
-)
-_SHOWN_H14 = _SHOWN_H14_H16 | _names(
-    "stride bias sum-square row-broadcast depth-broadcast depth kept-source product sparse fused-table"
-)
-_SHOWN_H15 = _SHOWN | {"pe-constants"}
-_SHOWN_H16 = _SHOWN_H14_H16 | _names("post-scale ne-max")
 
 # fmt: off
 _H13 = Traits("h13", 4, "M1 family, A14", first_bar=4, sparse_mask_bits=8, features=_H13_FEATURES,
               linked_tasks=True, dense_records=True, bars_in_header=True, writes_every_register=True)
 KNOWN = {each.name: each for each in (
     _H13,
-    Traits("h14", 5, "M2 family, A15", first_bar=4, features=_LATER | {Feature.SHARED_SOURCE_WORD, Feature.PRODUCT},
-           shown=_SHOWN_H14),
-    Traits("h15", 6, "M3 family, A16", features=_LATER, shown=_SHOWN_H15),
-    Traits("h16", 7, "M4 family, A17 Pro", kernel_segment=True, features=_LATER, shown=_SHOWN_H16),
-    Traits("h17", 9, "M5 family, A18", kernel_segment=True, features=_LATER,
-           shown=_SHOWN | {"post-scale"}),
-    Traits("h18", 10, "A19", kernel_segment=True, features=_LATER, shown=_SHOWN | {"multiply"}),
+    Traits("h14", 5, "M2 family, A15", first_bar=4, features=_LATER | {Feature.SHARED_SOURCE_WORD, Feature.PRODUCT}),
+    Traits("h15", 6, "M3 family, A16", features=_LATER),
+    Traits("h16", 7, "M4 family, A17 Pro", kernel_segment=True, features=_LATER),
+    Traits("h17", 9, "M5 family, A18", kernel_segment=True, features=_LATER),
+    Traits("h18", 10, "A19", kernel_segment=True, features=_LATER),
 )}
 # fmt: on
 _UNDESCRIBED = {1: "h11", 3: "h12"}
@@ -96,9 +81,6 @@ class Generation:
         self.fields = {f"{r.path}.{f.name}": (r, f) for r in self.registers.values() for f in r.fields.values()}
         # Code names a field by its first path, wherever this generation keeps it.
         self.fields |= {path: self.fields[here] for path, here in moved.items()}
-        if source_word := self.registers.get(0x4804 if traits.name == "h13" else 0x504):
-            dual_source = self.field("l2.l2_cfg.src1_relu")._replace(name="dual_source", lsb=24)
-            self.fields["l2.src_cfg.dual_source"] = source_word, dual_source
         self.defaults = dict.fromkeys(self.registers, 0)
         for path, value in defaults.items():
             for each in {path.replace("*", str(core)) for core in range(CORES)}:

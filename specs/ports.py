@@ -55,4 +55,3 @@ FIRST, SECOND, RESULT = PORTS.values()
 SOURCE_ENABLE, RESULT_ENABLE = "tile_dma_src.src1_dma_cfg.en", "tile_dma_dst.dma_cfg.en"
 SOURCE_TYPE, SOURCE2_TYPE, RESULT_TYPE = "l2.src_cfg.type", "l2.src_cfg.src2_type", "l2.result_cfg.type"
 SOURCE2_ENABLE = "tile_dma_src.src2_dma_cfg.en"
-DUAL_SOURCE = "l2.src_cfg.dual_source"

@@ -3,13 +3,14 @@ from typing import Any
 import click
 
 from anetools.cli.common import json_option, say, say_json, say_table
+from anetools.program.values.nodes import Node
 from anetools.specs import generations
-from anetools.text.nodes import Node
-from anetools.tools.register_docs import describe, find_registers
+from anetools.tools.register_docs import describe
+from anetools.tools.register_lookup import find_registers, other_reading
 
 
 @click.command("regs")
-@click.argument("register", metavar="[NAME|ADDRESS]", required=False)
+@click.argument("register", metavar="[NAME|ADDRESS|OFFSET]", required=False)
 @click.argument("value", required=False)
 @click.option(
     "-g",
@@ -22,9 +23,14 @@ from anetools.tools.register_docs import describe, find_registers
 def command(register: str | None, value: str | None, generation: str, as_json: bool) -> None:
     """Explain a register and decode a value of it. Without a name, list them all.
 
+    A name may be ours or the community's. A number that is no register's address is an offset in an H13
+    descriptor of 157 words; with a leading + it always is.
+
     \b
     Examples:
       ane regs mac_cfg 0x12000c
+      ane regs SrcRowStride
+      ane regs 0x244
       ane regs 0x4904 --generation h16
     """
     chip = generations.by_name(generation)
@@ -40,6 +46,9 @@ def command(register: str | None, value: str | None, generation: str, as_json: b
             if at:
                 say()
             _say_register(each, generation)
+        if other := other_reading(chip, register):
+            say()
+            say(f"As an offset in a descriptor, {register} is {other.path}: see `ane regs +{register}`.")
 
 
 def _index_row(register: dict[str, Any]) -> tuple[str, str, str]:
@@ -48,11 +57,19 @@ def _index_row(register: dict[str, Any]) -> tuple[str, str, str]:
 
 def _say_register(register: dict[str, Any], generation: str) -> None:
     title = f"{register['path']} at {register['address']:#x} on {generation}"
-    columns = ["bits", "name", "kind", "role", "evidence", "default", "values"]
+    columns = ["bits", "name", "kind", "role", "evidence", "default", "values", "description"]
     if "value" in register:
         title += f" = {register['value']:#010x}"
         columns.insert(2, "value")
+    if register["offset"] is not None:
+        title += f" (+{register['offset']:#x} in a descriptor)"
     say(title, bold=True)
     say_table(columns, ([field[name] for name in columns] for field in register["fields"]), right=(0,))
     if register.get("unknown_bits"):
         say(f"unknown bits: {register['unknown_bits']:#x}", "red")
+    skipped: dict[tuple[str, str], list[str]] = {}
+    for field in register["fields"]:
+        if ignored := field["ignored"]:
+            skipped.setdefault((ignored["when"], ignored["why"]), []).append(field["name"])
+    for (when, why), names in skipped.items():
+        say(f"ignored {when}: {', '.join(names)}. {why}")

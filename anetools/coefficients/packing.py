@@ -37,7 +37,8 @@ class Coefficients(NamedTuple):
     padding: Array | None = None  # [core, group, 64]: what follows each group's blocks, unless all of it is zero
 
     def arrays(self) -> dict[str, Array]:
-        return {name: getattr(self, name) for name in ARRAYS if getattr(self, name) is not None}
+        arrays = {name: getattr(self, name) for name in (*ARRAYS, "padding")}
+        return {name: array for name, array in arrays.items() if array is not None}
 
     def present(self) -> dict[str, Table | Array]:
         return {"table": self.table, **self.arrays()} if self.table else {**self.arrays()}
@@ -98,7 +99,8 @@ def pack(layout: Layout, coefficients: Coefficients) -> Iterator[bytes]:
                 blocks += [each[group, lanes].tobytes() for each in per_lane]
                 if weights is not None:
                     blocks.append(_pack_weights(layout, weights[group, ..., lanes], indexes))
-            parts.append(_padded(b"".join(blocks)))
+            padding = b"" if coefficients.padding is None else coefficients.padding[core, group].tobytes()
+            parts.append(_padded(b"".join(blocks), padding))
         yield b"".join(parts)
 
 
@@ -118,8 +120,9 @@ def _indexes_by_value(palette: Array) -> Array:
     return indexes
 
 
-def _padded(data: bytes) -> bytes:
-    return data + bytes(-len(data) % STREAM_ALIGNMENT)
+def _padded(data: bytes, padding: bytes = b"") -> bytes:
+    size = -len(data) % STREAM_ALIGNMENT
+    return data + padding[:size].ljust(size, b"\0")
 
 
 def _pack_weights(layout: Layout, block: Array, indexes: Array | None) -> bytes:

@@ -3,13 +3,7 @@
 from math import prod
 
 from anetools.coefficients.layout import Layout
-from anetools.isa.kernel_dma import KERNEL_BAR as KERNEL_BAR
-from anetools.isa.kernel_dma import KERNEL_BAR_ENABLE as KERNEL_BAR_ENABLE
-from anetools.isa.kernel_dma import KERNEL_BASE as KERNEL_BASE
-from anetools.isa.kernel_dma import TABLE_BASE as TABLE_BASE
-from anetools.isa.kernel_dma import TABLE_ENABLE as TABLE_ENABLE
-from anetools.isa.kernel_dma import TABLE_LENGTH as TABLE_LENGTH
-from anetools.isa.kernel_dma import decode_kernel as decode_kernel
+from anetools.isa.kernel_dma import TABLE_ENABLE, decode_kernel
 from anetools.isa.modes import Fill, NeuralMode, Nonlinear
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Shape
 from anetools.isa.registers import Registers
@@ -203,7 +197,7 @@ def _require_known_layout(r: Registers, layout: Layout) -> None:
     r.require("common.cfg.fill_lower_ne", layout.aligned, "for weights in this layout")
     r.require("common.ne_cfg.fat_tile_en", 0, "in a task with weights")
     r.require("common.ne_cfg.wu_stack_log2", 0, "in a task with weights")
-    if layout.sparse_slots and _a_mask_spans_channels(layout):
+    if layout.sparse_slots and a_mask_spans_channels(layout):
         r.refuse(SPARSE, f"0 unless there is one input channel, or each has a multiple of {layout.mask_bits} slots")
 
 
@@ -215,6 +209,6 @@ def _alignment_would_move_blocks(layout: Layout) -> bool:
     return any(layout.dense_size(lanes) % STREAM_ALIGNMENT for lanes in layout.lane_counts)
 
 
-def _a_mask_spans_channels(layout: Layout) -> bool:
+def a_mask_spans_channels(layout: Layout) -> bool:
     slots_by_channel = (align(lanes, layout.sparse_slots) * prod(layout.taps) for lanes in layout.lane_counts)
     return layout.fan_in > 1 and any(slots % layout.mask_bits for slots in slots_by_channel)

@@ -1,40 +1,52 @@
-"""The register tables, explained: one register for `ane regs`, and a generation for the manual."""
+"""The register tables, explained: one register for `ane regs`, and the pages of the manual."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from anetools.errors import AneError, one_of
+from anetools.specs import ignored
+from anetools.specs.descriptions import description
 from anetools.specs.fields import HEADER, Field, Register
-from anetools.specs.generations import Generation
-from anetools.text.nodes import to_integer
+from anetools.specs.generations import KNOWN, Generation, by_name
 from anetools.text.scalars import field_text
+from anetools.tools.register_lookup import descriptor_offsets
+
+_GENERATED = "Generated from `specs/` by `make docs`."
+_COLUMNS = ("bits", "kind", "role", "evidence", "default", "values", "description")
 
 
-def find_registers(chip: Generation, query: str) -> list[Register]:
-    """By address, or by the name of a block, a register or a field, with or without what is above it."""
-    query = re.sub(r"^tasks\[\d+\]\.", "", query.strip().lower())
-    if query[:1].isdigit():
-        try:
-            address = to_integer(query)
-        except ValueError as error:
-            raise AneError(f"address: {error}") from None
-        if address not in chip.registers or address >= HEADER:
-            nearest = min((each for each in chip.registers if each < HEADER), key=lambda each: abs(each - address))
-            raise AneError(
-                f"address: found {address:#x}, expected a register of {chip.name}; the nearest is {nearest:#x}"
-            )
-        return [chip.registers[address]]
-    registers = chip.registers.values()
-    found = [r for r in registers if query in (r.path, r.name)] or [r for r in registers if query == r.block]
-    found = found or [r for r in registers if any(f".{r.path}.{name}".endswith(f".{query}") for name in r.fields)]
-    if not found:
-        names = dict.fromkeys([*(r.name for r in registers), *(name for r in registers for name in r.fields)])
-        raise AneError(f"register: {one_of(query, names)}")
-    return found
+def describe(chip: Generation, register: Register, word: int | None = None) -> dict[str, Any]:
+    """With a word, each field has its value there too."""
+    described = {
+        "path": register.path,
+        "address": register.address % HEADER,
+        "offset": descriptor_offsets(chip).get(register.address),
+        "fields": [_describe_field(chip, register, field, word) for field in register.fields.values()],
+    }
+    if word is not None:
+        described |= {"value": word, "unknown_bits": word & register.unclaimed}
+    return described
 
 
-def _meaning(field: Field) -> str:
+def _describe_field(chip: Generation, register: Register, field: Field, word: int | None) -> dict[str, Any]:
+    skipped = ignored.why_skipped(register, field)
+    described = {
+        "name": field.name,
+        "bits": f"{field.lsb + field.width - 1}:{field.lsb}" if field.width > 1 else str(field.lsb),
+        "kind": field.kind.name,
+        "role": str(field.role),
+        "evidence": str(field.evidence),
+        "default": field_text(field, field.get(chip.defaults[register.address])),
+        "values": _values(field),
+        "description": description(register, field.name),
+        "ignored": skipped and {"when": skipped.when or "always", "basis": skipped.basis, "why": skipped.evidence},
+    }
+    if word is not None:
+        described["value"] = field_text(field, field.get(word))
+    return described
+
+
+def _values(field: Field) -> str:
     kind = field.kind
     if kind.codes:
         return ", ".join(f"{code} {name}" for code, name in kind.codes.items())
@@ -44,51 +56,55 @@ def _meaning(field: Field) -> str:
     return " ".join(words)
 
 
-def _bits(field: Field) -> str:
-    return f"{field.lsb + field.width - 1}:{field.lsb}" if field.width > 1 else str(field.lsb)
+def manual_pages() -> dict[str, str]:
+    """The generated pages of the register manual in Markdown, by file name."""
+    pages = {f"{name}.md": _generation_page(by_name(name)) for name in KNOWN} | {"ignored.md": _ignored_page()}
+    return {name: "".join(f"{line}\n" for line in lines) for name, lines in pages.items()}
 
 
-def describe(chip: Generation, register: Register, word: int | None = None) -> dict[str, Any]:
-    default = chip.defaults[register.address]
-    fields = [
-        {
-            "name": field.name,
-            "bits": _bits(field),
-            "kind": field.kind.name,
-            "role": str(field.role),
-            "evidence": str(field.evidence),
-            "default": field_text(field, field.get(default)),
-            "values": _meaning(field),
-            **({} if word is None else {"value": field_text(field, field.get(word))}),
-        }
-        for field in register.fields.values()
-    ]
-    described = {"path": register.path, "address": register.address % HEADER, "fields": fields}
-    return described if word is None else described | {"value": word, "unknown_bits": word & register.unclaimed}
+def _row(*cells: object) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
 
 
-def manual_page(chip: Generation) -> str:
-    """A generation's page of the manual, in Markdown."""
-    return "".join(f"{line}\n" for line in _manual_lines(chip))
+def _table_head(*titles: str) -> tuple[str, ...]:
+    return "", _row(*titles), "|---" * len(titles) + "|"
 
 
-def _manual_lines(chip: Generation) -> Iterator[str]:
-    yield f"# {chip.name.upper()} registers ({chip.traits.chips})"
-    yield ""
-    yield "Generated from `specs/` by `make docs`. [README.md](README.md) explains the columns."
+def _generation_page(chip: Generation) -> Iterator[str]:
+    yield from (f"# {chip.name.upper()} registers ({chip.traits.chips})", "")
+    yield f"{_GENERATED} [README.md](README.md) explains the columns."
     for block in chip.blocks.values():
-        yield from ("", f"## {block.name}", "")
-        yield "| Address | Register | Field | Bits | Kind | Role | Evidence | Default | Values |"
-        yield "|---|---|---|---|---|---|---|---|---|"
+        yield from ("", f"## {block.name}")
+        yield from _table_head("Address", "Register", "Field", *map(str.capitalize, _COLUMNS))
         for register in block.registers.values():
-            core = re.fullmatch(r"(coeff_\w+)_(\d+)", register.name)
-            if core and core[2] != "0":
-                continue
-            described = describe(chip, register)
-            if core:
-                head = f"{described['address']:#x} + 4k | `{core[1]}_k`"
-            else:
-                head = f"{described['address']:#x} | `{register.name}`"
-            for field in described["fields"]:
-                yield f"| {head} | `{field.pop('name')}` | {' | '.join(field.values())} |"
-                head = "|"  # only a register's first row names it
+            yield from _register_rows(chip, register)
+
+
+def _register_rows(chip: Generation, register: Register) -> Iterator[str]:
+    address, name = f"{register.address % HEADER:#x}", register.name
+    if per_core := re.fullmatch(r"(coeff_\w+)_(\d+)", name):
+        if per_core[2] != "0":
+            return
+        address, name = f"{address} + 4k", f"{per_core[1]}_k"
+    head = address, f"`{name}`"
+    for field in describe(chip, register)["fields"]:
+        yield _row(*head, f"`{field['name']}`", *(field[column] for column in _COLUMNS))
+        head = "", ""  # only a register's first row names it
+
+
+def _ignored_page() -> Iterator[str]:
+    yield from ("# What the emulator ignores", "", _GENERATED, "")
+    yield "A task ignores the parts of the chip that it does not use: the idle engine, a port without a tensor or a DMA"
+    yield "that is off, the stride of an axis of extent 1, a staging area, and a core without channels. In the parts"
+    yield "that it uses, every bit is obeyed, refused, derived from the order of the tasks, or listed here."
+    yield "A field that changes no value may still hang a device: see [check.md](../check.md)."
+    yield from _table_head("Basis", "Meaning")
+    yield from (_row(basis, meaning) for basis, meaning in ignored.MEANINGS.items())
+    yield from ("", "## In every task", *_table_head("Fields", "Basis", "Evidence"))
+    yield from (_row(_patterns(each), each.basis, each.evidence) for each in ignored.ALWAYS_SKIPPED)
+    yield from ("", "## In some tasks", *_table_head("Fields", "Skipped", "Basis", "Evidence"))
+    yield from (_row(_patterns(each), each.when, each.basis, each.evidence) for each in ignored.SOMETIMES_SKIPPED)
+
+
+def _patterns(entry: ignored.Ignored) -> str:
+    return ", ".join(f"`{pattern}`" for pattern in entry.fields.split())

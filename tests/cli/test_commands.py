@@ -11,8 +11,6 @@ import pytest
 import anetools
 from anetools.cli import ane as group
 from anetools.specs import generations
-from anetools.tools.register_docs import manual_page
-from support.common import ROOT
 from support.programs import TANH, X, saved, weights
 
 ANE = Path(sys.executable).with_name("ane")
@@ -228,26 +226,6 @@ def test_extract_gives_logical_order(ane):
     np.savez("p.weights.npz", mine=1)
     ane("extract", program, status=2)
     assert list(np.load("p.weights.npz")) == ["mine"]
-
-
-@pytest.mark.parametrize("query", ["mac_cfg", "NE.MAC_CFG", "0xc804", "tasks[0].ne.mac_cfg.op_mode", "nonlinear_mode"])
-def test_regs_decodes_a_value(ane, query):
-    (register,) = report(ane, "regs", query, "0x8012000c")["registers"]
-    values = {field["name"]: field["value"] for field in register["fields"]}
-    assert (values["op_mode"], values["kernel_mode"], values["nonlinear_mode"]) == ("bypass", "unity", "lut")
-    assert (register["address"], register["unknown_bits"]) == (0xC804, 1 << 31)
-
-
-def test_regs_on_other_generations_and_with_wrong_names(ane):
-    assert "ne.mac_cfg at 0x4904 on h16" in ane("regs", "0x4904", "-g", "h16").stdout
-    assert "did you mean 'mac_cfg'" in ane("regs", "mac_cgf", status=2).stderr
-    assert "nearest is 0xc810" in ane("regs", "0xc900", status=2).stderr
-    ane("regs", "mac_cfg", "0x100000000", status=2)
-
-
-@pytest.mark.parametrize("name", generations.KNOWN)
-def test_the_register_manual_is_current(name):
-    assert (ROOT / f"docs/registers/{name}.md").read_text() == manual_page(generations.by_name(name)), "run `make docs`"
 
 
 def test_help_version_and_completion(ane):

@@ -7,6 +7,7 @@ from anetools import AneError
 from anetools.coefficients import packing
 from anetools.coefficients.layout import Layout
 from anetools.coefficients.packing import Coefficients
+from anetools.coefficients.padding import padding_fault
 from anetools.faults import Refused
 from support.handmade import integers, pack
 
@@ -81,3 +82,32 @@ def test_a_short_palette_may_come_without_its_padding():
     assert packing.unpack(layout, [stream]).weights.ravel().tolist() == [1, 2, 3, 15]
     with pytest.raises(AneError, match="found 0.5, expected only values that the palette holds"):
         list(packing.pack(layout, Coefficients(palette=palette, weights=np.full((1, 4, 1, 1), 0.5, np.float16))))
+
+
+def test_each_core_may_have_its_own_palette():
+    layout = Layout(1, 2, 4, cores=2, block_size=1, weights="float16", palette_bits=6)
+    palettes = np.arange(128, dtype=np.float16).reshape(2, 64)
+    indexes = (1 | 2 << 6 | 33 << 12 | 63 << 18).to_bytes(64, "little")
+    streams = [palette.tobytes() + indexes for palette in palettes]
+    found = packing.unpack(layout, streams)
+    assert found.weights.reshape(2, 4).tolist() == [[1, 2, 33, 63], [65, 66, 97, 127]]
+    assert np.array_equal(found.palette, palettes) and list(packing.pack(layout, found)) == streams
+
+
+def test_zero_points_follow_the_scales_and_biases():
+    layout = Layout(1, 2, 2, cores=1, block_size=2, weights="int8", scale=True, bias=True, zero_point=True)
+    stream = bytes.fromhex("003c 0040  0042 0044  05 fb  01 02 03 04").ljust(64, b"\0")
+    found = packing.unpack(layout, [stream])
+    arrays = {name: array.ravel().tolist() for name, array in found.arrays().items()}
+    assert arrays == {"scale": [1, 2], "bias": [3, 4], "zero_point": [5, -5], "weights": [1, 3, 2, 4]}
+    assert list(packing.pack(layout, found)) == [stream]
+
+
+def test_weights_that_lie_late_are_found_in_the_padding_and_kept():
+    layout, row = Layout(1, 2, 3, cores=2, block_size=1, weights="float16"), np.full(3, 3, "<f2").tobytes()
+    assert padding_fault(packing.unpack(layout, [row.ljust(64, b"\0")] * 2)) is None
+    late = [(bytes(12) + row).ljust(64, b"\0")] * 2
+    found = packing.unpack(layout, late)
+    assert not found.weights.any() and list(packing.pack(layout, found)) == late
+    fault = padding_fault(found)
+    assert "6 non-zero bytes" in fault.found and "core 0, while every weight is 0" in fault.found

@@ -9,6 +9,7 @@ import pytest
 import anetools
 from anetools.specs import coefficients, driver, hwx
 from anetools.specs.fields import FILES, HEADER, Field, Register
+from anetools.specs.format_1 import former_register
 from anetools.specs.generations import KNOWN, by_name
 from anetools.specs.kinds import DMA_STRIDE, UINT
 from support import macho
@@ -30,16 +31,43 @@ def published(shared, name):
     return {"{block}.{register}.{field}".format(**row): row for row in rows}
 
 
+def later_codes(generation, field):
+    """Codes that were worked out after the tables were published."""
+    if field == "condition" and generation >= "h15":
+        return {0: "none"} if generation == "h15" else {0: "none", 7: "abs"}
+    return {3: "sqrt"} if field == "nl_mode" else {}
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "place"),
+    [
+        ("h13", "l2.src_cfg.src2_type", (0x4804, 0x01800000)),
+        ("h14", "l2.src_cfg.src2_type", (0x504, 0x01800000)),
+        ("h16", "l2.src_cfg.src2_type", (0x4108, 0x3)),
+        ("h14", "l2.src_cfg.src2_dependent", (0x504, 0x06000000)),
+        ("h14", "ne.kernel_cfg.asym_quant_en", (0xD00, 1 << 24)),
+        ("h17", "common.cfg.winograd", (0x3C, 1 << 27)),
+    ],
+)
+def test_fields_beyond_the_published_tables(name, path, place):
+    chip = by_name(name)
+    assert (chip.address(path), chip.field(path).mask) == place
+
+
 @pytest.mark.parametrize("name", SUBTYPES)
 def test_every_field_matches_the_published_table(shared, name):
+    """Version 1 of the YAML format has exactly the published fields."""
     rows, chip = published(shared, name), by_name(name)
-    assert {f"{r.path}.{field}" for r in chip.registers.values() for field in r.fields} == rows.keys()
+    registers = [former_register(chip, register) for register in chip.registers.values()]
+    fields = {f"{r.path}.{field.name}": (r, field) for r in registers for field in r.fields.values()}
+    assert fields.keys() == rows.keys()
     for path, row in rows.items():
-        (register, field), options = chip.fields[path], row["options"]
+        (register, field), options = fields[path], row["options"]
         assert (register.address, field.lsb, field.width) == (row["at"], int(row["lsb"]), int(row["width"])), path
-        assert field.kind.name == row["kind"], path
+        assert field.kind.name == ("enum" if row["field"] == "condition" else row["kind"]), path
         assert (field.kind.unit, field.kind.bias) == (int(options.get("unit", 1)), int(options.get("bias", 0))), path
-        assert field.kind.codes == {int(code): text for code, text in options.items() if code.isdigit()}, path
+        codes = {int(code): text for code, text in options.items() if code.isdigit()}
+        assert field.kind.codes == codes | later_codes(name, row["field"]), path
         stem, _, core = row["register"].rpartition("_")
         is_per_core = stem.startswith("coeff_") and core.isdigit()
         graded = rows[f"{row['block']}.{stem}_1.{row['field']}"] if is_per_core else row
@@ -98,10 +126,10 @@ def test_decoded_fields_equal_an_independent_decode(shared, path):
         assert task.bars == {address: bar for address, (_, bar) in last.items() if bar is not None}
         for name, row in rows.items():
             # A link field that follows its rule is not held, and is covered by the round trip.
-            if row["at"] in last and program.chip.field(name).role != "link":
+            field = former_register(program.chip, program.chip.register(row["at"])).fields[row["field"]]
+            if row["at"] in last and field.role != "link":
                 width, options = int(row["width"]), row["options"]
                 bits = last[row["at"]][0] >> int(row["lsb"]) & 2**width - 1
                 bits -= 2**width if row["kind"] == "int" and bits >= 2 ** (width - 1) else 0
-                assert task.get(program.chip, name) == (bits + int(options.get("bias", 0))) * int(
-                    options.get("unit", 1)
-                )
+                expected = (bits + int(options.get("bias", 0))) * int(options.get("unit", 1))
+                assert field.get(task.words[row["at"]]) == expected, name

@@ -7,7 +7,7 @@ import numpy as np
 
 import anetools
 from anetools.emulator.machine import Machine, Run
-from anetools.isa.encode.task import field_bits
+from anetools.isa.encode.writes import field_bits
 from anetools.isa.task import Task
 from anetools.program.model import Program
 from anetools.specs import framing

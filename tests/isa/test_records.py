@@ -272,13 +272,14 @@ def test_booleans():
 )
 def test_constructed_pooling(pool, padding, scale, expected):
     program = raw_stream("Pooling", changes={0x8800: pool, 0x4800: padding, 0x880C: scale})
-    assert result(program, True, bar4=np.arange(-16, 0).reshape(4, 4)).ravel().tolist() == expected
+    is_inferred = pool != 2  # ResNet-50 shows only the maximum
+    assert result(program, is_inferred, bar4=np.arange(-16, 0).reshape(4, 4)).ravel().tolist() == expected
 
 
 def test_constructed_odd_padding():
     stream = np.array([1, 3, 7, 9, 2, 0, 8, 0, 4, 6, 0, 0, 5], "<f2").tobytes().ljust(64, b"\0")
     program = raw_stream("Odd padding on a larger input", stream, {1: [(0, 64)]})
-    assert result(program, True, bar4=np.arange(1, 17).reshape(4, 4)).ravel().tolist() == [111, 217, 363, 573]
+    assert result(program, False, bar4=np.arange(1, 17).reshape(4, 4)).ravel().tolist() == [111, 217, 363, 573]
 
 
 def test_constructed_int8_layer():

@@ -24,17 +24,15 @@ def tasks_over(
     """
     free = [role for role in (GROUP, CHANNEL, ROW) if role not in roles]
     runs = _fewest_runs(regions, shape, [axis for axis in range(len(shape)) if axis not in roles.values()], len(free))
-    largest = sorted(runs, key=lambda run: prod(shape[axis] for axis in run))[max(len(runs) - len(free), 0) :]
-    own = {role: [] if axis is None else [axis] for role, axis in roles.items()}
-    own |= dict(zip(reversed(free), sorted(largest, reverse=True), strict=False))
-    order = [*(run for run in runs if run not in largest), *(own.get(role, []) for role in _LIMITS)]
+    own = {role: [] if axis is None else [axis] for role, axis in roles.items()} | _dealt(runs, free, shape)
+    order = [*(run for run in runs if run not in own.values()), *(own.get(role, []) for role in _LIMITS)]
     regions = [_regrouped(region, order) for region in regions]
 
     looped = len(order) - len(_LIMITS)
     limits = [*[1] * looped, *_LIMITS.values()]
     if any(region.column == looped + CHANNEL for region in regions):  # transposed: channels are stored as columns
         limits[looped + CHANNEL] = MOST_PIXELS
-    for index in pieces([prod(shape[axis] for axis in run) for run in order], limits):
+    for index in pieces([_extent(shape, run) for run in order], limits):
         size = extents(index)[looped:]
         parts = (region.tile(index).arranged(range(looped, len(order))) for region in regions)
         yield size, [_over_groups(part, size[GROUP]) for part in parts]
@@ -42,15 +40,25 @@ def tasks_over(
 
 def _fewest_runs(regions: Sequence[Region], shape: Sequence[int], axes: list[int], room: int) -> list[list[int]]:
     """The axes one by one if there is room. Else without those of extent 1, and then with neighbours joined."""
-    for axis in [axis for axis in axes if shape[axis] == 1]:
-        if len(axes) > room:
-            axes.remove(axis)
-    runs = [[axis] for axis in axes]
+    runs = [[axis] for axis in axes if shape[axis] > 1 or len(axes) <= room]
     for at in reversed(range(1, len(runs))):
         outer, inner = runs[at - 1][-1], runs[at][0]
         if len(runs) > room and all(_can_join(region, outer, inner) for region in regions):
             runs[at - 1] += runs.pop(at)
     return runs
+
+
+def _dealt(runs: list[list[int]], free: list[int], shape: Sequence[int]) -> dict[int, list[int]]:
+    """The longest runs to the free axes: in their own order if they fit so, and else the longest to the roomiest."""
+    longest = sorted(runs, key=lambda run: _extent(shape, run), reverse=True)[: len(free)]
+    in_order = dict(zip(reversed(free), sorted(longest, reverse=True), strict=False))
+    if all(_extent(shape, run) <= _LIMITS[role] for role, run in in_order.items()):
+        return in_order
+    return dict(zip(sorted(free, key=_LIMITS.__getitem__, reverse=True), longest, strict=False))
+
+
+def _extent(shape: Sequence[int], run: Sequence[int]) -> int:
+    return prod(shape[axis] for axis in run)
 
 
 def _can_join(region: Region, outer: int, inner: int) -> bool:
@@ -61,7 +69,7 @@ def _can_join(region: Region, outer: int, inner: int) -> bool:
 
 def _regrouped(region: Region, runs: Sequence[Sequence[int]]) -> Region:
     """One axis for each run."""
-    shape = tuple(prod(region.shape[axis] for axis in run) for run in runs)
+    shape = tuple(_extent(region.shape, run) for run in runs)
     steps = tuple(region.steps[run[-1]] if run else 0 for run in runs)
     if shape[-1] == region.shape[region.column] == 1:
         return region._replace(shape=shape, steps=steps, column=len(runs) - 1)

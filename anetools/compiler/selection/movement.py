@@ -113,33 +113,32 @@ def concatenate(schedule: Schedule, sources: Sequence[Region], axis: int, target
             copy(schedule, source, joined.part(axis, start, source.shape[axis]))
 
 
-def column_to_reshape(old: Sequence[int], new: Sequence[int], dtype: str, wanted: int) -> int:
-    """The column for a tensor, from the end, under which a reshape is a view: if possible, with the wanted column."""
+def _reshape_views(old: Sequence[int], new: Sequence[int], dtype: str) -> dict[int, Region]:
+    """For each column, from the end and longest first, under which a reshape is a view: that view."""
     longest_first = sorted(range(-1, -len(old) - 1, -1), key=old.__getitem__, reverse=True)
     views = {column: Region.fresh(old, dtype, column).reshaped(new) for column in longest_first}
-    for column, view in views.items():
-        if view and view.runs_along(wanted):
-            return column
-    return next((column for column, view in views.items() if view and old[column] > 1), -1)
+    return {column: view for column, view in views.items() if view}
+
+
+def column_to_reshape(old: Sequence[int], new: Sequence[int], dtype: str, wanted: int) -> int:
+    """The column for a tensor under which a reshape is a view: if possible, one with the wanted column."""
+    views = _reshape_views(old, new, dtype)
+    fitting = [column for column, view in views.items() if view.runs_along(wanted)]
+    return next(iter(fitting or [column for column in views if old[column] > 1]), -1)
 
 
 def reshape(schedule: Schedule, source: Region, target: Region) -> None:
-    """A reshape that copies: once if either side can be viewed in the other's shape, else twice."""
-    if view := source.reshaped(target.shape):
+    """A reshape that copies: once if either side can be viewed in the other's shape, and else twice."""
+    narrow, wide = sorted((source.shape[-1], target.shape[-1]))
+    # The paths of a pinned op count two copies, unless the rows stay whole or are cut at aligned columns.
+    is_direct = not schedule.is_pinned or narrow == wide or (wide % narrow == 0 and source.is_aligned(narrow))
+    if is_direct and (view := source.reshaped(target.shape)):
         copy(schedule, view, target)
-    elif view := target.reshaped(source.shape):
+    elif is_direct and (view := target.reshaped(source.shape)):
         copy(schedule, source, view)
     else:
-        copy(schedule, _reshapeable(schedule, source, target.shape), target.widened(len(target.shape) + 1))
-
-
-def _reshapeable(schedule: Schedule, source: Region, shape: Sequence[int]) -> Region:
-    """A copy in a new shape, behind an axis of extent 1. At worst that one is the column: any grouping is then free."""
-    source = source.widened(len(source.shape) + 1)
-    longest_first = sorted(range(len(source.shape)), key=source.shape.__getitem__, reverse=True)
-    for column in longest_first:
-        between = Region.fresh(source.shape, source.dtype, column)
-        if view := between.reshaped((1, *shape)):
-            copy(schedule, source, between)
-            return view
-    raise AssertionError("rows of one element have a view of every shape")
+        # At worst an axis of extent 1 is the column. With one element in each row, any grouping is free.
+        source, target = (region.widened(len(region.shape) + 1) for region in (source, target))
+        column, view = next(iter(_reshape_views(source.shape, target.shape, source.dtype).items()))
+        copy(schedule, source, Region.fresh(source.shape, source.dtype, column)._replace(buffer=view.buffer))
+        copy(schedule, view, target)

@@ -1,0 +1,147 @@
+"""Views in place of copies, the layout that the MAC wants, and the tasks that `set` counts."""
+
+import numpy as np
+import pytest
+
+import anetools
+from anetools.compiler import reference
+from anetools.compiler.pipeline import compile_with_places
+from anetools.isa.operation import Neural
+from support.op_models import execute
+
+RNG = np.random.default_rng(0)
+
+
+def small(*shape):
+    return RNG.integers(-1, 2, shape).astype(float)
+
+
+def compiled(function, *arrays, generation="h13"):
+    """The program of a function of the builder, and its result."""
+    b, inputs = anetools.Builder(generation), {f"x{at}": array for at, array in enumerate(arrays)}
+    value = function(b, *(b.input(name, array.shape) for name, array in inputs.items()))
+    b.output("y", value)
+    program = b.build()
+    assert not anetools.check(program)
+    return program, execute(program, inputs)["y"].reshape(value.shape)
+
+
+def kinds(program):
+    engines = (operation.engine for operation in program.decoded)
+    return [str(engine.mode if isinstance(engine, Neural) else engine.kind) for engine in engines]
+
+
+VIEWS = {
+    "transpositions that cancel": (lambda b, x: b.transpose(b.transpose(x, (2, 0, 1)), (1, 2, 0)), lambda x: x),
+    "rows joined": (lambda b, x: b.reshape(x, (4, 384)), lambda x: x.reshape(4, 384)),
+    "rows cut, at rank 5": (lambda b, x: b.reshape(x, (2, 2, 6, 2, 32)), lambda x: x.reshape(2, 2, 6, 2, 32)),
+    "there and back": (lambda b, x: b.reshape(b.reshape(x, (512, 3)), (4, 6, 64)), lambda x: x),
+    "every other row": (lambda b, x: b.slice(x, 1, 1, step=2), lambda x: x[:, 1::2]),
+    "aligned columns": (lambda b, x: b.slice(x, 2, 32, 50), lambda x: x[..., 32:50]),
+}
+
+
+@pytest.mark.parametrize("case", VIEWS)
+def test_a_view_takes_no_task(case):
+    (move, expected), x = VIEWS[case], small(4, 6, 64)
+    program, result = compiled(lambda b, x: b.add(move(b, x), 1), x)
+    assert len(program.tasks) == 1
+    np.testing.assert_array_equal(result, expected(x) + 1)
+
+
+def test_linear_layers_stay_in_the_layout_of_the_mac():
+    x, first, second = small(2, 50, 24), small(40, 24), small(24, 40)
+    program, result = compiled(lambda b, x: b.linear(b.activation(b.linear(x, first), "relu"), second), x)
+    assert kinds(program) == ["copy", "conv", "conv"]
+    np.testing.assert_array_equal(result, np.maximum(x @ first.T, 0) @ second.T)
+
+
+def encoder_layer(b, x, heads=4):
+    tokens, width = x.shape
+
+    def dense(x, outputs=width):
+        return b.linear(x, RNG.standard_normal((outputs, x.shape[-1])) / x.shape[-1] ** 0.5, small(outputs) / 8)
+
+    def split(axes):
+        return b.transpose(b.reshape(dense(x), (tokens, heads, -1)), axes)
+
+    def norm(x):
+        return b.layer_norm(x, 1 + small(width) / 8, small(width) / 8)
+
+    attention = b.softmax(b.mul(b.matmul(split((1, 0, 2)), split((1, 2, 0))), 32**-0.5))
+    x = norm(b.add(x, dense(b.reshape(b.transpose(b.matmul(attention, split((1, 0, 2))), (1, 0, 2)), x.shape))))
+    return norm(b.add(x, dense(b.activation(dense(x, 2 * width), "gelu"))))
+
+
+@pytest.mark.parametrize(("generation", "products"), [("h13", 8), ("h14", 2)])
+def test_an_encoder_layer_copies_only_its_input_its_left_operands_and_one_residual(generation, products):
+    x = RNG.standard_normal((64, 128)).astype(np.float16)
+    program, result = compiled(encoder_layer, x, generation=generation)
+    copies, linear_layers, softmax, additions, norms = 4, 6, 5, 2, 8
+    assert len(program.tasks) == copies + linear_layers + products + softmax + additions + norms
+    expected = reference.evaluate(program.graph, {"x0": x})["y"]
+    assert np.linalg.norm(result - expected) < 5e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(
+    ("generation", "rows", "outputs"),
+    [("h13", 256, [128, 128] * 3), ("h13", 197, [128, 64] * 3 + [5] * 3), ("h13", 9, [9] * 3), ("h16", 197, [197])],
+)
+def test_the_rows_of_a_runtime_product(generation, rows, outputs):
+    a, b = small(3, rows, 20), small(3, 20, 33)
+    program, result = compiled(anetools.Builder.matmul, a, b, generation=generation)
+    assert [each.engine.outputs for each in program.decoded if each.multiply_adds] == outputs
+    np.testing.assert_array_equal(result, a @ b)
+
+
+@pytest.mark.parametrize("terms", [5000, 40_000])
+@pytest.mark.parametrize("generation", ["h13", "h14"])
+def test_long_rows_of_a_runtime_product_fit_kernel_memory(generation, terms):
+    a, b = small(32, terms) * (RNG.random(terms) < 0.02), small(terms, 130 if terms < 10_000 else 40)
+    np.testing.assert_array_equal(compiled(anetools.Builder.matmul, a, b, generation=generation)[1], a @ b)
+
+
+NORM = ["reduce", "reduce", "gain_offset"]
+SOFTMAX = ["reduce", "elementwise", "copy", "reduce", "elementwise"]
+PINNED = {  # files that were written against these tasks must keep working
+    "linear": (lambda b, x: b.linear(x, np.tri(40)), ["copy", "conv"]),
+    "matmul": (lambda b, x: b.matmul(x, b.transpose(x)), ["conv"] * 4),
+    "layer_norm": (lambda b, x: b.layer_norm(x, 2.0, 1.0), [*NORM, "elementwise", "elementwise"]),
+    "layer_norm of rows": (lambda b, x: b.layer_norm(x, axes="h"), ["copy", *NORM, "copy"]),
+    "softmax of channels": (lambda b, x: b.softmax(x, "c"), ["copy", *SOFTMAX, "copy"]),
+    "reduce of rows": (lambda b, x: b.reduce(x, "sum", "h"), ["copy", "reduce"]),
+    "transpose": (lambda b, x: b.transpose(x), ["copy"]),
+    "slice": (lambda b, x: b.slice(x, "h", 1), ["copy"]),
+    "reshape": (lambda b, x: b.reshape(x, (-1, 1)), ["copy", "copy"]),
+}
+
+
+@pytest.mark.parametrize("case", PINNED)
+def test_the_paths_of_settings_count_an_ops_plainest_tasks(case):
+    function, expected = PINNED[case]
+
+    def network(b, x, pinned=True):
+        y = function(b, b.linear(x, np.eye(40)))
+        if pinned:
+            b.set(y, {f"tasks[{at}].header.size.exe_cycles": 1000 + at for at in range(len(expected))})
+        return b.linear(y, np.eye(y.shape[-1]))
+
+    x = small(2, 20, 40)
+    program, result = compiled(network, x)
+    marks = [task.fields["header.size.exe_cycles"] for task in program.tasks]
+    marked = [(mark - 1000, kind) for mark, kind in zip(marks, kinds(program), strict=True) if mark >= 1000]
+    assert marked == list(enumerate(expected))
+    np.testing.assert_allclose(result, compiled(lambda b, x: network(b, x, False), x)[1], 4e-3, 2e-3)
+
+
+def test_a_stored_node_has_its_task_and_its_address():
+    b = anetools.Builder()
+    hidden = b.activation(b.linear(b.input("x", (50, 24)), small(40, 24)), "relu")
+    b.output("y", last := b.linear(hidden, small(8, 40)))
+    program = b.build()
+    _, graph, places = compile_with_places(program.graph, program)
+    by_shape = {node.shape: places[fused] for node, fused in graph.successors.items() if fused in places}
+    for value, task in ((hidden, 1), (last, 2)):
+        place, view = by_shape[value.shape], program.decoded[task].result
+        assert (place.task, place.space, place.base) == (task, view.space, view.base)
+    assert (by_shape[hidden.shape].strides, by_shape[last.shape].strides) == ((2, 112), (64, 2))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from anetools.cli.common import counted, say, say_json, say_table
-from anetools.emulator.messages import layer_text
+from anetools.emulator.messages import label, layer_text
 from anetools.errors import warn
 from anetools.execution.progress import REFERENCE, Basis
 from anetools.tools.comparison import Comparison, Statistics
@@ -21,22 +21,18 @@ def _number(value: float | None) -> str:
     return "-" if value is None else f"{value:.5g}"
 
 
-def _source(step: Report) -> str:
-    """The layer that a task serves, and the place of its op."""
-    return ", ".join(filter(None, (layer_text(step["layer"], step["module"]), step["origin"])))
-
-
 def _say_infinity(step: Report, verb: str) -> None:
     stage, element, why = step["first_inf"]
-    layer = f"layer {_source(step)}, " if step["layer"] else ""
-    origin = f" ({step['origin']})" if step["origin"] and not layer else ""
+    layer = f"layer {layer_text(step['layer'], step['module'])}, " if step["layer"] else ""
+    origin = f" ({step['origin']})" if step["origin"] else ""
     say(f"{verb} {layer}task {step['task']}{origin}, stage {stage}, element {list(element)}: {why}", "red")
 
 
 def _trace_row(task: Report) -> list[object]:
     counts = [task[name] for name in _COUNTS]
     drift = [f"{value:.3g}" for value in task["drift"] or ()]
-    does = f"{task['summary']}  [{_source(task)}]" if _source(task) else task["summary"]
+    source = label(task["layer"], task["module"], task["origin"])
+    does = f"{task['summary']}  [{source}]" if source else task["summary"]
     return [task["task"], _number(task["min"]), _number(task["max"]), *counts, *drift, does]
 
 

@@ -13,10 +13,11 @@ def layer_text(layer: str, module: str) -> str:
     return f"{layer} in {module}" if module and module != layer else layer
 
 
-def label(task: Task) -> str:
-    """Where a task came from, for the brackets after its number."""
-    parts = [task.origin, f"layer {layer_text(task.layer, task.module)}" if task.layer else ""]
-    return ", ".join(filter(None, parts))
+def label(layer: str, module: str, origin: str) -> str:
+    """Where a task came from, for the brackets after its number. An op's origin has its output's name already."""
+    if not layer or f"-> {layer}," in f"{origin},":
+        return origin
+    return ", ".join(filter(None, (f"layer {layer_text(layer, module)}", origin)))
 
 
 def distinct(faults: Iterable[Fault]) -> list[tuple[Fault, int]]:
@@ -29,7 +30,8 @@ def distinct(faults: Iterable[Fault]) -> list[tuple[Fault, int]]:
 
 
 def describe(fault: Fault, count: int, tasks: Sequence[Task]) -> str:
-    text = fault.describe("" if fault.task is None else label(tasks[fault.task]))
+    task = None if fault.task is None else tasks[fault.task]
+    text = fault.describe(label(task.layer, task.module, task.origin) if task else "")
     return f"{text}, in {count} tasks" if count > 1 else text
 
 

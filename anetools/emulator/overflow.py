@@ -23,9 +23,9 @@ from anetools.isa.modes import Finish, NeuralMode, Nonlinear
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, Neural, Operation, Planar
 from anetools.isa.task import Task
 
-_RANGE = "beyond fp16's range of ±65504"
-_ACCUMULATOR = "the sum leaves the accumulator's range of ±32768"
-_PARTIAL_SUM = "on the way there, the sum leaves the accumulator's range of ±32768"
+_RANGE = "beyond fp16's range, which ends at 65504"
+_ACCUMULATOR = "the sum leaves the accumulator's range, which ends at 32768"
+_PARTIAL_SUM = "on the way there, the sum leaves the accumulator's range, which ends at 32768"
 
 
 class Overflow(NamedTuple):

@@ -10,6 +10,8 @@ MOST_PIXELS = 16384  # of a width, a height or a depth
 TALLEST_KERNEL, WIDEST_KERNEL = 29, 13
 WIDEST_UNSTRIDED_KERNEL = 8
 MOST_WEIGHT_BYTES = 16 << 20  # that one task streams
+SLOW_STREAM_MARGIN = 17 << 10  # a core streams slowly within 16 KiB of a whole MiB, so ours stop short of that
+LARGEST_POOL, LARGEST_POOL_STRIDE = 5, 2  # of the PE
 
 KERNEL_MEMORY = 64 << 10  # bytes of one core
 MOST_STREAMED_POSITIONS = 128  # a task with no more uses each weight once, so its streams may be longer
@@ -43,17 +45,21 @@ class Habits(NamedTuple):
     events: Events
     debug_events: Events
     widest_pair_patch: int = 8  # for a PE task with two sources
+    sparse_under_stride: bool = False  # a mask leaves out the taps that a stride adds
+    winograd: bool = False  # dense 3x3 convolutions at stride 1 take that form
     dataset_id: int = 0  # of tile DMA
     dataset_bar: int | None = None  # the BAR of the one-word relative records
 
 
 _H16 = Habits(Events(0, 0x68, 0x4000000), Events(0xFFF800, 0x68, 0x60), dataset_bar=4)
 HABITS = {
-    "h13": Habits(Events(0x400, 0x8, 0x22), Events(0xFFF800, 0x68, 0x6A), widest_pair_patch=9),
-    "h14": Habits(Events(0, 0x8, 0x22), Events(0xFFF800, 0x68, 0x68), dataset_id=0xE),
+    "h13": Habits(
+        Events(0x400, 0x8, 0x22), Events(0xFFF800, 0x68, 0x6A), widest_pair_patch=9, sparse_under_stride=True
+    ),
+    "h14": Habits(Events(0, 0x8, 0x22), Events(0xFFF800, 0x68, 0x68), sparse_under_stride=True, dataset_id=0xE),
     "h15": Habits(Events(0, 0x8, 0x3000022), Events(0xFFF800, 0x68, 0x68), dataset_bar=4),
     "h16": _H16,
-    "h17": _H16,
+    "h17": _H16._replace(winograd=True),
     "h18": _H16,
 }
 

@@ -91,12 +91,14 @@ def _row_stride(port: Port, view: View, tensor: Tensor) -> Iterator[Fault]:
     """A view may take rows as channels, skip rows or cut them up. Whole rows must still start where the tensor's do."""
     _, _, rows, columns = tensor.shape
     pitch = tensor.strides[2]
+    own_strides = view.strides[GROUP] in (0, tensor.strides[0]) and view.strides[CHANNEL] in (0, tensor.strides[1])
+    has_its_planes = own_strides and (view.shape[GROUP], *view.shape[CHANNEL:]) == tensor.shape
     for axis in (ROW, CHANNEL, DEPTH, GROUP):
         stride = view.strides[axis]
         overlaps = 0 < stride < view.row_bytes
         is_foreign = stride not in (0, *tensor.strides[:3])
         is_between_rows = pitch and view.shape[COLUMN] == columns and stride % pitch
-        skips_rows = axis == ROW and view.shape[ROW:] == (rows, columns) and rows > 1
+        skips_rows = axis == ROW and has_its_planes and rows > 1
         if overlaps or (is_foreign and (is_between_rows or skips_rows)):
             expected = f"{pitch}, as {tensor.name} has for its width of {columns}"
             yield Fault("row-stride", port.dma_strides[axis], str(stride), expected)

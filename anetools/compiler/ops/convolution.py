@@ -17,6 +17,7 @@ from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule
 from anetools.compiler.values import choice, image_shape, like, pair
 from anetools.errors import AneError
+from anetools.isa.modes import Fill
 from anetools.isa.operation import Window
 
 
@@ -75,7 +76,9 @@ class Conv(Convolving, keyword="conv"):
 
     def window(self, shape: Shape) -> Window:
         extent = shape[2], shape[3]
-        return windowed.window_over(extent, self.size, pair("stride", self.stride), self.padding, self.padding_mode)
+        return windowed.window_over(
+            extent, self.size, pair("stride", self.stride), self.padding, Fill(self.padding_mode)
+        )
 
     def checked(self, *inputs: Node) -> Op:
         _, channels, rows, columns = image_shape(inputs[0].shape)
@@ -154,6 +157,9 @@ class ConvTranspose(Convolving, keyword="conv_transpose"):
             reached = sums[..., row::down, column::across][..., : x.shape[2], : x.shape[3]]
             reached += (weights.swapaxes(1, 2) @ grouped).reshape(reached.shape)
         return self.finished(sums[..., top : top + rows, left : left + columns], 2)
+
+    def by_output(self, values: Array) -> Array:
+        return values.reshape(self.groups, -1).repeat(len(self.weights) // self.groups, 0)[..., None, None]
 
     def _phases(self, weights: Array) -> tuple[Array, Pair]:
         stride, cut = pair("stride", self.stride), pair("padding", self.padding, 0)

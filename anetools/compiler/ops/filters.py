@@ -10,7 +10,7 @@ from anetools.compiler.activations import Activation, activated
 from anetools.compiler.node import Op, Shape
 from anetools.compiler.ops.keys import Kind
 from anetools.compiler.selection import filters
-from anetools.compiler.selection.filters import Filter, FilterOptions
+from anetools.compiler.selection.filters import Filter
 from anetools.compiler.values import shaped, to_fp16
 from anetools.errors import AneError
 
@@ -50,8 +50,8 @@ class Filtering(Op):
         bias = None if self.bias is None else shaped("bias", self.bias, (outputs,))
         scale = self.scale if self.scale is None or not self.scale.ndim else shaped("scale", self.scale, (outputs,))
         op = replace(self, weights=weights, bias=bias, scale=scale)
-        if self.palette_bits:
-            filters.make_filter(op.chip_weights(), None, {"palette_bits": self.palette_bits})
+        if self.palette_bits and not self.quantised:
+            filters.palette_of(op.chip_weights(), self.palette_bits)
         return op
 
     def operand(self, x: Array) -> Array:
@@ -68,21 +68,38 @@ class Filtering(Op):
             sums *= 2.0**-self.right_shift
         return activated(self.activation, sums)
 
+    def by_output(self, values: Array) -> Array:
+        """One value for each output channel, shaped to broadcast against the weights."""
+        return values.reshape(-1, *[1] * (self.weights.ndim - 1))
+
     def chip_weights(self) -> Array:
+        """Quantised weights are their codes less the zero point."""
+        if self.quantised:
+            codes = self.quantised.codes.reshape(self.weights.shape)
+            return np.asarray(codes.astype(np.int16) - self.by_output(self.quantised.zero_point).astype(np.int16))
         return to_fp16(self.weights) if self.weight_format == "float16" else self.weights
 
     def filter(self, weights: Array) -> Filter:
-        options = FilterOptions(
+        """`weights` are `chip_weights`, with the axes of a Filter's."""
+        scale = np.asarray(1.0 if self.scale is None else self.scale)
+        if self.activation:
+            scale = scale * self.activation._before
+        f = Filter(
+            weights,
+            bias=None if self.bias is None else to_fp16(self.bias),
+            scale=to_fp16(scale) if scale.ndim else float(to_fp16(scale)),
             activation=self.activation,
-            scale=self.scale,
+            sparse=self.sparse,
             bias_shift=self.bias_shift,
             right_shift=self.right_shift,
             input_relu=self.input_relu,
-            palette_bits=self.palette_bits,
         )
-        if self.sparse is not None:
-            options["sparse"] = self.sparse
-        return filters.make_filter(weights, None if self.bias is None else to_fp16(self.bias), options)
+        if self.quantised:
+            codes, unit, zero_point = self.quantised
+            return f._replace(zero_point=zero_point.astype(codes.dtype), unit=unit)
+        if self.palette_bits:
+            return f._replace(palette=filters.palette_of(self.chip_weights(), self.palette_bits))
+        return f
 
 
 def require_channels(weights: Shape, found: int, expected: int, what: str) -> None:

@@ -56,7 +56,7 @@ def allocate(frame: Program, steps: Sequence[Draft | Entry]) -> Allocation:
             entries.append(step)
         else:
             assert operation
-            task = _task(chip, step, operation, order, buffers.free_from[order.index])
+            task = _task(chip, step, operation, order, buffers.free_from[order.number])
             entries.append(blocks.entry(step, operation, task))
     return Allocation(replace(frame, scratch=buffers.scratch).linked(entries), buffers.locations, last_tasks)
 

@@ -20,7 +20,7 @@ def operation_of(chip: Generation, draft: Draft, locate: Callable[[Storage], Loc
         engine = engine._replace(kernel=kernel)
     sources = tuple(
         Source(stored.view(locate(stored.buffer)), relu=draft.input_relu, transposed=seen.column == CHANNEL)
-        for seen, stored in zip(draft.sources, getattr(draft, "stored_sources", draft.sources), strict=True)
+        for seen, stored in zip(draft.sources, draft.stored_sources, strict=True)
     )
     return Operation(draft.shape, sources, engine, draft.stored.view(locate(draft.result.buffer)), draft.is_transposed)
 

@@ -27,7 +27,7 @@ def orders(
         before = operations[index - 1] if index else None
         weights_writer = writers.get(draft.weights.buffer) if draft and draft.weights else None
         order = Order(
-            index=index,
+            number=index,
             is_last=index == len(drafts) - 1,
             waits_for_neural=before is None or isinstance(before.engine, Neural),
             waits_for_planar=before is None or not isinstance(before.engine, Neural),

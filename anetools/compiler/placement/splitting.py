@@ -27,15 +27,14 @@ def fitting_pieces(chip: Generation, draft: Draft) -> Iterator[tuple[Draft, Oper
     is_separable = not isinstance(engine, Neural) or (
         engine.unicast and not (engine.kernel and engine.kernel.layout.has_blocks)
     )
-    interleaves = [view.interleave for _, view in operation.ports]
-    half = align(outputs // 2, _CUT_UNIT * max(interleaves))
+    half = align(outputs // 2, _CUT_UNIT * max(view.interleave for _, view in operation.ports))
     if not is_separable or not 0 < half < outputs:
         raise AneError(f"{draft.origin}: found a tile of {room} bytes, expected one that fits the {L2_SIZE} of L2")
-    yield from fitting_pieces(chip, _channels(draft, interleaves, 0, half))
-    yield from fitting_pieces(chip, _channels(draft, interleaves, half, outputs - half))
+    yield from fitting_pieces(chip, _channels(draft, 0, half))
+    yield from fitting_pieces(chip, _channels(draft, half, outputs - half))
 
 
-def _channels(draft: Draft, interleaves: list[int], first: int, count: int) -> Draft:
+def _channels(draft: Draft, first: int, count: int) -> Draft:
     """The task for some of the output channels."""
     engine, fan_in = draft.engine, 1
     if isinstance(engine, Neural):
@@ -43,17 +42,15 @@ def _channels(draft: Draft, interleaves: list[int], first: int, count: int) -> D
         if kernel:
             kernel = kernel._replace(layout=kernel.layout._replace(outputs=count, cores=cores))
         engine = engine._replace(outputs=count, cores=cores, kernel=kernel)
-    sources = tuple(
-        _part(region, interleave, first * fan_in, count * fan_in)
-        for region, interleave in zip(draft.sources, interleaves, strict=False)
-    )
+    sources = tuple(_part(region, first * fan_in, count * fan_in) for region in draft.sources)
     shape = (*draft.shape[:CHANNEL], count * fan_in, *draft.shape[CHANNEL + 1 :])
-    result = _part(draft.result, interleaves[-1], first, count)
+    result = _part(draft.result, first, count)
     return replace(draft, engine=engine, shape=shape, sources=sources, result=result)
 
 
-def _part(region: Region, interleave: int, first: int, count: int) -> Region:
+def _part(region: Region, first: int, count: int) -> Region:
     if region.shape[CHANNEL] == 1:
         return region  # it is broadcast
-    # The step between a buffer's rows spans `interleave` channels.
-    return region.part(CHANNEL, first if region.column == CHANNEL else first // interleave, count)
+    tensor = region.buffer.tensor
+    # The channel step of an interleaved tensor spans several channels.
+    return region.part(CHANNEL, first // tensor.interleave if tensor else first, count)

@@ -1,55 +1,57 @@
-"""A convolution's coefficients and options, checked and in the chip's formats."""
+"""A convolution's coefficients, and their forms on the chip."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from anetools._limits import enforce
-from anetools.arrays import Array, chip_array, squeezed
+from anetools.arrays import Array, chip_array
 from anetools.coefficients.layout import Pair
 from anetools.coefficients.packing import bits_of
 from anetools.coefficients.table import half
-from anetools.compiler.activations import Activation, resolve
-from anetools.compiler.values import choice, whole
-from anetools.errors import AneError, one_of
+from anetools.compiler.activations import Activation
+from anetools.compiler.values import choice, to_fp16
+from anetools.errors import AneError
+from anetools.isa.neural import ZERO_POINT
+from anetools.specs.coefficients import PALETTE_BITS
+from anetools.specs.formats import MOST_RIGHT_SHIFT
+from anetools.specs.generations import Generation
 from anetools.tensors import ELEMENT_SIZES
 
-_LARGEST_SHIFT = 15
-
-
-class FilterOptions(TypedDict, total=False):
-    """The result is activation((sum + bias * 2**bias_shift) * scale * 2**-right_shift)."""
-
-    activation: str | Activation | None
-    scale: ArrayLike | None  # one number, or one for each output channel
-    bias_shift: int
-    right_shift: int
-    input_relu: bool
-    weight_format: str  # float16, int8 or uint8
-    palette_bits: int  # 4 or 8: store each weight as an index among the weights' distinct values
-    sparse: bool  # by default under a stride, as Apple's compiler chooses
-    dtype: str  # of the result
+_ACCUMULATOR = 32768
 
 
 class Filter(NamedTuple):
+    """The result is activation((sum + bias * 2**bias_shift) * scale * 2**-right_shift).
+
+    Quantised weights are held as codes less their zero point, so that a tap of 0 is always a tap that adds nothing.
+    """
+
     weights: Array  # [out, phase row, phase column, in, rows, columns]
-    bias: Array | None
-    scale: Array | float
-    activation: Activation | None
-    palette: Array | None
-    sparse: bool | None
-    bias_shift: int
-    right_shift: int
-    input_relu: bool
+    bias: Array | None = None
+    scale: Array | float = 1.0  # with any factor that the activation's table wants ahead of it
+    activation: Activation | None = None
+    palette: Array | None = None
+    sparse: bool | None = None  # None leaves it to the compiler
+    bias_shift: int = 0
+    right_shift: int = 0
+    input_relu: bool = False
+    zero_point: Array | None = None  # for each output, in the type of the codes
+    unit: Array | None = None  # for each output, the weight that a code of 1 stands for; `on_chip` removes it
+
+    @property
+    def weight_type(self) -> str:
+        return (self.weights if self.zero_point is None else self.zero_point).dtype.name
 
     def outputs(self, first: int, count: int) -> "Filter":
         """The filter of some output channels."""
         index = slice(first, first + count)
-        scale = self.scale if isinstance(self.scale, float) else self.scale[index]
         return self._replace(
-            weights=self.weights[index], bias=None if self.bias is None else self.bias[index], scale=scale
+            weights=self.weights[index],
+            bias=None if self.bias is None else self.bias[index],
+            scale=self.scale if isinstance(self.scale, float) else self.scale[index],
+            zero_point=None if self.zero_point is None else self.zero_point[index],
         )
 
 
@@ -61,77 +63,51 @@ def chip_number(name: str, value: ArrayLike) -> float:
     return half(int(bits_of(chip_array(name, value).reshape(1))[0]))
 
 
-def _weights(values: ArrayLike, options: FilterOptions) -> Array:
-    return chip_array("weights", values, known_dtype("weight_format", options.get("weight_format", "float16")))
-
-
-def weight_matrix(values: ArrayLike, terms: int, options: FilterOptions) -> Array:
-    """[out, in], from that, from one row or from one number."""
-    weights = _weights(values, options)
-    if weights.ndim == 0:
-        enforce("array_size", terms * weights.itemsize, "bytes of weights")
-        return np.broadcast_to(weights, (1, terms))
-    return weight_array(np.atleast_2d(weights), ("out", "in"), options)
-
-
-def weight_array(values: ArrayLike, axes: Sequence[str], options: FilterOptions) -> Array:
-    """Weights with these axes. A 1x1 kernel's two may be left off."""
-    weights = _weights(values, options)
-    if weights.ndim == 2 and len(axes) == 4:
-        weights = weights[..., None, None]
-    if weights.ndim != len(axes):
-        raise AneError(f"weights: found shape {list(weights.shape)}, expected [{', '.join(axes)}]")
-    return weights
-
-
-def shaped(name: str, values: ArrayLike, shape: Sequence[int]) -> Array:
-    """One number for all, or an array of this shape but for axes of extent 1."""
-    array = chip_array(name, values)
-    if array.size != 1 and squeezed(array.shape) != squeezed(shape):
-        raise AneError(f"{name}: found shape {list(array.shape)}, expected {squeezed(shape) or [1]}")
-    return np.broadcast_to(array.reshape(()), shape) if array.size == 1 else array.reshape(shape)
-
-
-def require_known(options: Mapping[str, object], known: type) -> None:
-    for name in options.keys() - known.__annotations__.keys():
-        raise AneError(f"option: {one_of(name, known.__annotations__)}")
-
-
-def _palette(weights: Array, bits: int) -> Array:
+def palette_of(weights: Array, bits: int) -> Array:
     distinct = np.unique(bits_of(weights))
-    if bits in (4, 8) and len(distinct) == (1 << bits) + 1 and distinct[0] == 0:
+    if bits in PALETTE_BITS and len(distinct) == (1 << bits) + 1 and distinct[0] == 0:
         distinct = distinct[1:]  # sparse weights need no entry for zero
-    if bits not in (4, 8) or len(distinct) > 1 << bits:
-        raise AneError(
-            f"palette_bits: found {bits} for {len(distinct)} distinct weights, expected 4 (to 16) or 8 (to 256)"
-        )
+    if bits not in PALETTE_BITS or len(distinct) > 1 << bits:
+        expected = f"{PALETTE_BITS[0]} to {PALETTE_BITS[-1]} bits that can tell them apart"
+        raise AneError(f"palette_bits: found {bits} for {len(distinct)} distinct weights, expected {expected}")
     return np.pad(distinct, (0, (1 << bits) - len(distinct)), "edge").view(weights.dtype)
 
 
-def _shift(name: str, shift: int, least: int) -> int:
-    if not least <= whole(name, shift) <= _LARGEST_SHIFT:
-        raise AneError(f"{name}: found {shift}, expected {least} to {_LARGEST_SHIFT}")
-    return int(shift)
+def on_chip(f: Filter, chip: Generation) -> Filter:
+    """Quantised weights stay integers where the generation can hold them, and else become fp16."""
+    if f.unit is None or f.zero_point is None:
+        return f
+    integers = _as_integers(f, f.zero_point, chip)
+    scaled = integers and _with_unit_in_scale(integers, f.unit.astype(np.float64))
+    if scaled:
+        return scaled
+    weights = to_fp16(f.weights * f.unit.astype(np.float32).reshape(-1, 1, 1, 1, 1, 1))
+    return f._replace(weights=weights, zero_point=None, unit=None)
 
 
-def make_filter(weights: Array, bias: ArrayLike | None, options: FilterOptions) -> Filter:
-    require_known(options, FilterOptions)
-    activation, given = resolve(options.get("activation")), options.get("scale")
-    scale = np.asarray(1.0 if given is None else given)
-    if activation and activation._before != 1:
-        scale = scale * activation._before
-    bits = whole("palette_bits", options.get("palette_bits", 0))
-    return Filter(
-        weights,
-        None if bias is None else shaped("bias", bias, weights.shape[:1]),
-        chip_number("scale", scale) if scale.ndim == 0 else shaped("scale", scale, weights.shape[:1]),
-        activation,
-        _palette(weights, bits) if bits else None,
-        options.get("sparse"),
-        _shift("bias_shift", options.get("bias_shift", 0), -16),
-        _shift("right_shift", options.get("right_shift", 0), 0),
-        options.get("input_relu", False),
-    )
+def _as_integers(f: Filter, zero_point: Array, chip: Generation) -> Filter | None:
+    if zero_point.any() and ZERO_POINT in chip.fields:
+        return f
+    for dtype in (zero_point.dtype, np.dtype(np.int8)):
+        if np.iinfo(dtype).min <= f.weights.min() and f.weights.max() <= np.iinfo(dtype).max:
+            return f._replace(weights=f.weights.astype(dtype), zero_point=None)
+    return None
+
+
+@np.errstate(all="ignore")
+def _with_unit_in_scale(f: Filter, unit: Array) -> Filter | None:
+    """The sum is one of codes, so the scale takes the unit and the bias is divided by it. None where either is lost."""
+    scale = unit * f.scale * 2.0**-f.right_shift
+    bias = None if f.bias is None else np.where(f.bias == 0, 0, f.bias * 2.0**f.bias_shift / unit)
+    if bias is not None and not (np.abs(bias) < _ACCUMULATOR).all():
+        return None
+    # The shift lifts small scales clear of fp16's subnormal numbers.
+    right_shift = int(np.clip(-np.frexp(np.abs(scale).max())[1], 0, MOST_RIGHT_SHIFT))
+    stored = to_fp16(scale * 2.0**right_shift)
+    if not np.isfinite(stored).all():
+        return None
+    bias = None if bias is None else to_fp16(bias)
+    return f._replace(scale=stored, right_shift=right_shift, bias=bias, bias_shift=0, unit=None)
 
 
 def dilated(weights: Array, dilation: Pair) -> Array:

@@ -1,40 +1,91 @@
-"""Pooling in the PE."""
+"""Pooling. The PE takes windows of up to 5 by 5; larger ones are built from tasks that Apple's programs show."""
 
 from math import prod
 
-from anetools.coefficients.layout import Pair
-from anetools.compiler.selection import reduction, windowed
-from anetools.compiler.selection.region import Region
-from anetools.compiler.selection.schedule import Schedule
-from anetools.compiler.selection.windowed import LARGEST_WINDOW
-from anetools.compiler.values import Ints
-from anetools.errors import AneError
-from anetools.isa.operation import Planar, Window
+import numpy as np
 
-FILLS = {"max": "negative", "min": "positive", "average": "zero", "sum": "zero"}
+from anetools.arrays import Array
+from anetools.compiler.selection import reduction, windowed
+from anetools.compiler.selection.convolution import convolve
+from anetools.compiler.selection.filters import Filter, chip_number
+from anetools.compiler.selection.pointwise import combine
+from anetools.compiler.selection.region import Region
+from anetools.compiler.selection.schedule import Schedule, constant_region
+from anetools.compiler.selection.windowed import LARGEST_WINDOW
+from anetools.isa.modes import Fill, Gather, PlanarKind, PlanarOp, Second
+from anetools.isa.operation import Planar, Window
+from anetools.specs.compiler import LARGEST_POOL, LARGEST_POOL_STRIDE
+
+FILLS = {"max": Fill.NEGATIVE, "min": Fill.POSITIVE, "average": Fill.ZERO, "sum": Fill.ZERO}
 """The functions, each with what lies outside the input."""
 
-
-def window_for(function: str, extent: Pair, size: Pair, stride: Pair, padding: Ints | str) -> Window:
-    rows, columns = windowed.sides(padding, extent, size, stride)
-    if max(rows) >= size[0] or max(columns) >= size[1]:
-        raise AneError(f"padding: found {padding}, expected less than the size, so that every window meets the input")
-    window = windowed.window_over(extent, size, stride, padding, FILLS[function])
-    is_global = size == extent and not any((*rows, *columns))
-    if max(size) > LARGEST_WINDOW and not is_global:
-        raise AneError(f"size: found {list(size)}, expected at most {LARGEST_WINDOW}, or the whole input unpadded")
-    return window
+_LARGEST_PLAIN_MEAN = 64  # terms; more have weights under 1, so that means up to 512 stay within the accumulator
 
 
 def pool(schedule: Schedule, x: Region, function: str, window: Window, count_padding: bool, y: Region) -> None:
-    if max(window.size) > LARGEST_WINDOW:
+    is_large = max(window.size) > (LARGEST_WINDOW if schedule.is_pinned else LARGEST_POOL)
+    is_global = window.size == x.shape[2:] and window.positions == (1, 1) and window.padding == (0, 0)
+    is_awkward = any(stride % 3 == 0 for stride in window.stride) and not schedule.is_pinned
+    if is_global and is_large:
         reduction.reduce(schedule, x, "mean" if function == "average" else function, (2, 3), y)
-        return
-    if function != "average":
-        engine = Planar("pool", gather=function)
-    elif count_padding:
-        engine = Planar("pool", final_scale=1 / prod(window.size))
+    elif function in ("max", "min"):
+        engine = Planar(PlanarKind.POOL, gather=Gather(function))
+        while is_large and max(window.size) > LARGEST_POOL:
+            x, window = _first_step(schedule, engine, x, window)
+        _planar_pool(schedule, engine, x, window, y)
+    elif is_large or is_awkward:
+        _neural_pool(schedule, x, function, window, count_padding, y)
+    elif function == "sum":
+        engine = Planar(PlanarKind.POOL, gather=Gather.PADDED_AVG, pre_scale=float(prod(window.size)))
+        _planar_pool(schedule, engine, x, window, y)
     else:
-        engine = Planar("pool", gather="avg")
-    with windowed.within_stride(schedule, window, y) as (window, result):
+        engine = Planar(PlanarKind.POOL, gather=Gather.PADDED_AVG if count_padding else Gather.AVG)
+        _planar_pool(schedule, engine, x, window, y)
+
+
+def _planar_pool(schedule: Schedule, engine: Planar, x: Region, window: Window, y: Region) -> None:
+    largest = windowed.LARGEST_STRIDE if schedule.is_pinned else LARGEST_POOL_STRIDE
+    with windowed.within_stride(schedule, window, y, largest) as (window, result):
+        # The input stops at the last element that a window uses.
+        for axis, overhang in enumerate(window.overhang(window.size, (x.shape[2], x.shape[3])), 2):
+            x = x.part(axis, 0, x.shape[axis] + min(overhang, 0))
         windowed.each_channel(schedule, window, engine, x, result)
+
+
+def _first_step(schedule: Schedule, engine: Planar, x: Region, window: Window) -> tuple[Region, Window]:
+    """An extreme over a window is one over the extremes of smaller windows. Gives those, and what is left to do."""
+    steps = []
+    for axis in (0, 1):
+        size = LARGEST_POOL if window.size[axis] > LARGEST_POOL else 1
+        padding = min(window.padding[axis], size - 1)
+        size_left, padding_left = window.size[axis] - size + 1, window.padding[axis] - padding
+        needed = (window.positions[axis] - 1) * window.stride[axis] + size_left - padding_left
+        steps.append((min(needed, x.shape[2 + axis] + padding), size, padding, size_left, padding_left))
+    positions, sizes, paddings, sizes_left, paddings_left = zip(*steps, strict=True)
+    extremes = Region.fresh((*x.shape[:2], *positions), x.dtype)
+    _planar_pool(schedule, engine, x, Window(positions, sizes, padding=paddings, fill=window.fill), extremes)
+    return extremes, window._replace(size=sizes_left, padding=paddings_left)
+
+
+def _neural_pool(schedule: Schedule, x: Region, function: str, window: Window, count_padding: bool, y: Region) -> None:
+    """A sum or a mean, as a depthwise convolution."""
+    channels, terms, extent = x.shape[1], prod(window.size), (x.shape[2], x.shape[3])
+    weight, scale = 1.0, 1.0
+    if function == "average":
+        weight = 1 / (1 << ((terms - 1) // _LARGEST_PLAIN_MEAN).bit_length())
+        scale = chip_number("scale", 1 / (terms * weight))
+    f = Filter(np.full((channels, 1, 1, 1, *window.size), weight, np.float16), scale=scale, sparse=False)
+    if function == "sum" or count_padding or not window.leaves(window.size, extent):
+        convolve(schedule, x, f, window, channels, y)
+        return
+    means = Region.fresh(y.shape)
+    convolve(schedule, x, f, window, channels, means)
+    factors = terms / np.outer(_inside(window, 0, extent[0]), _inside(window, 1, extent[1]))
+    engine = Planar(PlanarKind.ELEMENTWISE, PlanarOp.MUL, Second.SRC2)
+    combine(schedule, engine, [means, constant_region(factors.astype(np.float16))], y)
+
+
+def _inside(window: Window, axis: int, extent: int) -> Array:
+    """For each position along an axis, how many of its taps lie inside the input."""
+    starts = np.arange(window.positions[axis]) * window.stride[axis] - window.padding[axis]
+    return np.minimum(starts + window.size[axis], extent) - np.maximum(starts, 0)

@@ -11,6 +11,7 @@ from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, cores_for, pieces
 from anetools.compiler.values import Ints, wholes
 from anetools.errors import AneError
+from anetools.isa.modes import Fill, NeuralMode
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Planar, Window
 from anetools.specs.compiler import COLUMN_UNIT, LINE_COLUMNS, MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS, WINDOW_MARGIN
 from anetools.specs.generations import L2_SIZE
@@ -20,16 +21,6 @@ LARGEST_WINDOW = 31  # and the most padding: both are fields of 5 bits
 LARGEST_STRIDE = 3  # and the most phases
 _STAGING_ROOM = L2_SIZE * 7 // 8  # the rest holds the largest ring
 _OVERLAP = 64  # positions: more than any padding, and an aligned column for every type
-
-
-def pair(name: str, value: Ints, least: int = 1) -> Pair:
-    values = wholes(name, value)
-    values = values * 2 if len(values) == 1 else values
-    if len(values) != 2 or min(values) < least:
-        raise AneError(
-            f"{name}: found {value}, expected a number of {least} or more, or one for rows and one for columns"
-        )
-    return values[0], values[1]
 
 
 def most_terms(columns: int, rows: int = 1, window: Window | None = None) -> int:
@@ -57,7 +48,7 @@ def sides(padding: Ints | str, extent: Pair, size: Pair, stride: Pair) -> tuple[
     return (top, bottom), (left, right)
 
 
-def window_over(extent: Pair, size: Pair, stride: Pair, padding: Ints | str, fill: str = "zero") -> Window:
+def window_over(extent: Pair, size: Pair, stride: Pair, padding: Ints | str, fill: Fill = Fill.ZERO) -> Window:
     around = sides(padding, extent, size, stride)
     rows, columns = ((n + sum(p) - k) // s + 1 for n, p, k, s in zip(extent, around, size, stride, strict=True))
     if min(rows, columns) < 1:
@@ -95,9 +86,11 @@ def window_tasks(window: Window, x: Region, y: Region) -> Iterator[tuple[Window,
 
 
 @contextmanager
-def within_stride(schedule: Schedule, window: Window, target: Region) -> Iterator[tuple[Window, Region]]:
-    """A stride beyond the field's is taken in two steps: the largest that divides it, then a slice."""
-    down, across = (next(s for s in (3, 2, 1) if stride % s == 0) for stride in window.stride)
+def within_stride(
+    schedule: Schedule, window: Window, target: Region, largest: int = LARGEST_STRIDE
+) -> Iterator[tuple[Window, Region]]:
+    """A stride beyond the `largest` is taken in two steps: the largest that divides it, then a slice."""
+    down, across = (next(s for s in range(largest, 0, -1) if stride % s == 0) for stride in window.stride)
     skips = window.stride[0] // down, window.stride[1] // across
     kept = [range(0, (count - 1) * skip + 1, skip) for count, skip in zip(window.positions, skips, strict=True)]
     window = window._replace(positions=(kept[0].stop, kept[1].stop), stride=(down, across))
@@ -115,12 +108,12 @@ def each_channel(schedule: Schedule, window: Window, pool: Planar | None, x: Reg
         regions = (region.tile(index).arranged((0, None, 1, 2, 3)) for region in (x, y))
         for part, source, result in window_tasks(window, *regions):
             channels = source.shape[CHANNEL]
-            copy = Neural("copy", channels, 1, True, part, cores=cores_for(channels))
+            copy = Neural(NeuralMode.COPY, channels, 1, True, part, cores=cores_for(channels))
             engine = pool._replace(window=part) if pool else copy
             schedule.add(Draft(engine, source.shape, (source,), result))
 
 
-def padded(schedule: Schedule, x: Region, before: Pair, extent: Pair, fill: str) -> Region:
+def padded(schedule: Schedule, x: Region, before: Pair, extent: Pair, fill: Fill) -> Region:
     """The input inside a border, at most 31 rows and columns of it before the input for each copy."""
     enforce("tasks", max(before) // LARGEST_WINDOW, "tasks")
     while True:
@@ -138,8 +131,7 @@ def upsample(schedule: Schedule, x: Region, factors: Pair, target: Region) -> No
     while True:
         up, across = (next((f for f in (3, 2) if factor % f == 0), 1) for factor in factors)
         factors = factors[0] // up, factors[1] // across
-        if (up, across) == (1, 1) and factors != (1, 1):
-            raise AneError(f"factor: found one with the divisor {max(factors)}, expected products of 2 and 3")
+        assert (up, across) != (1, 1) or factors == (1, 1)
         rows, columns = x.shape[2:]
         source = x
         x = target if factors == (1, 1) else Region.fresh((*x.shape[:2], rows * up, columns * across), x.dtype)

@@ -17,7 +17,7 @@ _TAGS = 1 << 8
 
 
 class Order(NamedTuple):
-    index: int = 0
+    number: int = 0  # of the task
     is_last: bool = True
     waits_for_neural: bool = False  # until every earlier NE task has finished
     waits_for_planar: bool = False
@@ -29,11 +29,11 @@ class Order(NamedTuple):
 
     @property
     def is_first(self) -> bool:
-        return self.index == 0
+        return self.number == 0
 
     def tag(self, later: int = 0) -> int:
         """What DMA words call this task, or one that follows it."""
-        return (self.index + later) % _TAGS
+        return (self.number + later) % _TAGS
 
 
 def encode_order(writes: Writes, order: Order, sources: int) -> None:

@@ -1,0 +1,65 @@
+"""Kernels beyond what a task takes, rewritten as ones that it does."""
+
+import numpy as np
+
+from anetools._limits import enforce
+from anetools.compiler.selection import windowed
+from anetools.compiler.selection.filters import Filter
+from anetools.compiler.selection.movement import copy_slice
+from anetools.compiler.selection.region import Region
+from anetools.compiler.selection.schedule import Schedule
+from anetools.isa.operation import Window
+from anetools.specs.compiler import TALLEST_KERNEL, WIDEST_KERNEL, WIDEST_UNSTRIDED_KERNEL
+
+_BLOCK, _NARROW_BLOCK = 12, 6  # taps: multiples of every stride
+
+
+def _widest(window: Window) -> int:
+    """A kernel with phases of its own cannot take those of `in_column_pairs`."""
+    return WIDEST_KERNEL if window.phases == (1, 1) else WIDEST_UNSTRIDED_KERNEL
+
+
+def needs_blocks(window: Window) -> bool:
+    is_large = window.size[0] > TALLEST_KERNEL or window.size[1] > _widest(window)
+    return is_large or max(window.padding) > windowed.LARGEST_WINDOW
+
+
+def in_blocks(schedule: Schedule, x: Region, f: Filter, window: Window) -> tuple[Region, Filter, Window]:
+    """The kernel is cut into blocks, each of which gets a shifted input as more channels."""
+    high, wide = window.size
+    if high > TALLEST_KERNEL:
+        high = _BLOCK
+    if wide > _widest(window):
+        wide = _BLOCK if _widest(window) >= _BLOCK else _NARROW_BLOCK
+    down, across = -(-window.size[0] // high), -(-window.size[1] // wide)
+    enforce("tasks", down * across, "tasks")
+    rows, columns = ((n - 1) * s + k for n, s, k in zip(window.positions, window.stride, (high, wide), strict=True))
+    extent = rows + (down - 1) * high, columns + (across - 1) * wide
+    x = windowed.padded(schedule, x, window.padding, extent, window.fill)
+    stacked = Region.fresh((x.shape[0], x.shape[1] * down * across, rows, columns), x.dtype)
+    for block, (row, column) in enumerate(np.ndindex(down, across)):
+        shifted = range(row * high, row * high + rows), range(column * wide, column * wide + columns)
+        copy_slice(schedule, x, [*map(range, x.shape[:2]), *shifted], stacked.part(1, block, x.shape[1], down * across))
+    extra = [(0, down * high - window.size[0]), (0, across * wide - window.size[1])]
+    blocks = np.pad(f.weights, [(0, 0)] * 4 + extra).reshape(*f.weights.shape[:4], down, high, across, wide)
+    weights = blocks.swapaxes(5, 6).reshape(*f.weights.shape[:3], -1, high, wide)
+    return stacked, f._replace(weights=weights), window._replace(size=(high, wide), padding=(0, 0))
+
+
+def needs_column_pairs(window: Window) -> bool:
+    return window.stride[1] == 1 and window.size[1] > WIDEST_UNSTRIDED_KERNEL
+
+
+def in_column_pairs(f: Filter, window: Window) -> tuple[Filter, Window]:
+    """Apple's form: a stride of 2 with two phases, the second of which has the kernel one tap later.
+
+    A stride of 2 extends an odd kernel by one tap, which is the room for that.
+    """
+    high, wide = window.size
+    odd = wide | 1
+    phases = [np.pad(f.weights, [(0, 0)] * 5 + [(late, odd + 1 - wide - late)]) for late in (0, 1)]
+    rows, columns = window.positions
+    window = window._replace(
+        positions=(rows, -(-columns // 2)), size=(high, odd), stride=(window.stride[0], 2), phases=(1, 2)
+    )
+    return f._replace(weights=np.concatenate(phases, axis=2)), window

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from anetools._limits import limits as limits
     from anetools.builder import Builder as Builder
     from anetools.compiler.activations import Activation as Activation
+    from anetools.compiler.model import Model as Model
     from anetools.compiler.node import Value as Value
+    from anetools.emulator.device import Device as Device
     from anetools.errors import AneError as AneError
     from anetools.errors import AneWarning as AneWarning
     from anetools.execution import run as run
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from anetools.tools.cost.estimate import cost as cost
     from anetools.tools.diff.differ import diff as diff
     from anetools.tools.diff.difference import Difference as Difference
+    from anetools.tools.tracing import trace as trace
     from anetools.verify.checker import Finding as Finding
     from anetools.verify.checker import check as check
 
@@ -37,8 +40,10 @@ _MODULES = {
     "AneWarning": "errors",
     "Builder": "builder",
     "Cost": "tools.cost.estimate",
+    "Device": "emulator.device",
     "Difference": "tools.diff.difference",
     "Finding": "verify.checker",
+    "Model": "compiler.model",
     "Program": "program.model",
     "Tensor": "tensors",
     "Value": "compiler.node",
@@ -49,6 +54,7 @@ _MODULES = {
     "load": "storage",
     "run": "execution",
     "save": "storage",
+    "trace": "tools.tracing",
 }
 
 if not TYPE_CHECKING:  # a type checker would take any name for granted

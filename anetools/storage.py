@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from anetools import containers
 from anetools.arrays import Array
@@ -12,6 +13,7 @@ from anetools.containers.convert import in_form
 from anetools.errors import AneError, warn, warning_handler
 from anetools.files import ArchiveWriter, Outputs, is_foreign_archive, is_replaceable, read_bounded
 from anetools.files.encoding import decode, encoding_of
+from anetools.model_files import ShapeOptions, is_model, load_model
 from anetools.program.ident import MAKER
 from anetools.program.model import Program
 from anetools.tensors import Bytes
@@ -64,19 +66,28 @@ def parse(
     return program
 
 
-def load(source: StrPath | bytes | bytearray | memoryview, *, allow_dirs: StrPath | Iterable[StrPath] = ()) -> Program:
-    """Read an .hwx, a .ane, a raw task stream or YAML, told from the content.
+def load(
+    source: StrPath | bytes | bytearray | memoryview,
+    *,
+    allow_dirs: StrPath | Iterable[StrPath] = (),
+    generation: str | None = None,
+    shapes: ShapeOptions | None = None,
+) -> Any:
+    """A Program from an .hwx, a .ane, a raw task stream or YAML, told from the content; or a Model, by its suffix.
 
-    `source` is a path, or the file's bytes. YAML may name arrays inside its own folder (for bytes, the
-    current one) and inside `allow_dirs`.
+    `source` is a path, or a program's bytes. YAML may name arrays inside its own folder (for bytes, the
+    current one) and inside `allow_dirs`. A model or ops are compiled for `generation`, and `shapes` fixes
+    the extents that a model leaves open.
     """
     allowed = [Path(allow_dirs)] if isinstance(allow_dirs, str | PathLike) else list(map(Path, allow_dirs))
     if isinstance(source, bytes | bytearray | memoryview):
-        return parse(bytes(source), Path(), allowed)  # a copy of what the caller could change
+        return parse(bytes(source), Path(), allowed, generation=generation)  # a copy of what the caller could change
     if not isinstance(source, str | PathLike):
         raise AneError(f"source: found {type(source).__name__}, expected a path or bytes")
     with naming(source):
-        return parse(read_file(source), Path(source).parent, allowed)
+        if is_model(Path(source)):
+            return load_model(Path(source), generation, shapes)
+        return parse(read_file(source), Path(source).parent, allowed, generation=generation)
 
 
 def save(program: Program, path: StrPath, *, format: str | None = None) -> None:

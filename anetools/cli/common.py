@@ -9,17 +9,22 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from anetools import storage
 from anetools._limits import DEFAULTS, limits
+from anetools.cli.progress import compile_progress
 from anetools.errors import AneError, printable
 from anetools.files import read_bounded
 from anetools.files.outputs import STANDARD_OUTPUT, is_standard_output
+from anetools.model_files import ShapeOptions, is_model, load_model
 from anetools.program.model import Program
 from anetools.program.values.nodes import to_integer
+
+if TYPE_CHECKING:
+    from anetools.compiler.model import Model
 
 FILE = click.Path(path_type=Path, allow_dash=True)
 FINDING = 1
@@ -98,6 +103,14 @@ def has_limits(function: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, extents = text.rpartition("=")
+    try:
+        return name, tuple(map(to_integer, extents.strip("[]()").replace("x", ",").split(",")))
+    except ValueError as error:
+        raise click.BadParameter(f"{printable(str(error))}, as in NAME=1,128", param_hint="--shape") from None
+
+
 def reads_programs(function: Callable[..., None]) -> Callable[..., None]:
     """Add the options of every command that takes a program."""
 
@@ -105,9 +118,14 @@ def reads_programs(function: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--allow-dir", multiple=True, type=FILE, metavar="DIR", help="Let YAML name arrays in this folder too."
     )
+    @click.option(
+        "--generation", metavar="CHIP", help="Compile a model or ops for h13 (the default) to h18, or m1 to m5."
+    )
+    @click.option("--shape", multiple=True, metavar="NAME=1,128", help="Fix the open extents of a model's input.")
     @wraps(function)
-    def command(allow_dir: Sequence[Path], **arguments: Any) -> None:
-        click.get_current_context().meta["allowed"] = allow_dir
+    def command(allow_dir: Sequence[Path], generation: str | None, shape: Sequence[str], **arguments: Any) -> None:
+        meta = click.get_current_context().meta
+        meta.update(allowed=allow_dir, generation=generation, shapes=dict(map(_shape, shape)))
         function(**arguments)
 
     return command
@@ -131,12 +149,25 @@ def read(path: Path) -> bytes:
 
 
 def parse(data: bytes, path: Path, may_be_digest: bool = False) -> Program:
+    generation = click.get_current_context().meta["generation"]
     with naming(path):
-        return storage.parse(data, path.parent, allowed_folders(), may_be_digest)
+        return storage.parse(data, path.parent, allowed_folders(), may_be_digest, generation)
+
+
+def load_any(path: Path, may_be_digest: bool = False, shapes: ShapeOptions | None = None) -> "Program | Model":
+    """A program, or a model compiled as the options say. `shapes` are those of the input arrays, if there are any."""
+    if not is_model(path):
+        return parse(read(path), path, may_be_digest)
+    meta = click.get_current_context().meta
+    with naming(path), compile_progress():
+        return load_model(path, meta["generation"], {**(shapes or {}), **meta["shapes"]})
 
 
 def load(path: Path, may_be_digest: bool = False) -> Program:
-    return parse(read(path), path, may_be_digest)
+    """For a command that works on one program: of a model, the engine's share."""
+    loaded = load_any(path, may_be_digest)
+    with naming(path):
+        return loaded if isinstance(loaded, Program) else loaded.program
 
 
 def _echo(text: str) -> None:

@@ -35,6 +35,7 @@ class Source(NamedTuple):
     module: str = ""  # its path among the model's modules, where the exporter kept one
     place: str = ""  # in a text, such as "line 7"
     settings: tuple[Setting, ...] = ()  # its `set:`, which keeps it from being fused with another op
+    parts: tuple[str, ...] = ()  # the other layers that a front end's fusion took into this one
 
 
 class NodeError(AneError):

@@ -64,3 +64,12 @@ def hard_sigmoid(alpha: float, beta: float) -> Activation:
     entries, centred = (at_zero,) * ENTRIES, INDEX_MODE.put(0, 1)
     table = Table(x_low, x_high, 0, one, entries, slope, at_zero, slope, at_zero, ONLY_LINES, centred)
     return Activation(table, _before=half(half_bits(alpha * 5)), _name="hard_sigmoid", _parameters=(alpha, beta))
+
+
+def thresholded_relu(alpha: float) -> Activation:
+    """x from `alpha` on, and 0 below it."""
+    require_half("alpha", alpha)
+    nearest = np.float16(alpha)
+    last_zero = float(nearest if float(nearest) < alpha else np.nextafter(nearest, -np.inf, dtype=np.float16))
+    table = _with(Activation.clamp(), x_low=last_zero, y_low=0)
+    return replace(table, _name="thresholded_relu", _parameters=(alpha,))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from anetools._progress import report
 from anetools.compiler.graph import Graph, rewrite
 from anetools.compiler.lowering import Lowering
 from anetools.compiler.node import Node, NodeError
@@ -63,7 +64,9 @@ def compile_graph(graph: Graph, frame: Program, declared: Sequence[Declared] = (
 def compile_with_places(graph: Graph, frame: Program, declared: Sequence[Declared] = ()) -> Compiled:
     if not graph.outputs and not any(each.is_output for each in declared):
         raise AneError("outputs: found none, expected at least one")
+    report("fusing")
     fused = fuse(expand(graph))
+    report("making tasks")
     lowering = Lowering(fused, frame.chip)
     for source, drafts in lowering.drafts.items():
         apply_settings(frame.chip, source, drafts)
@@ -74,6 +77,7 @@ def compile_with_places(graph: Graph, frame: Program, declared: Sequence[Declare
     taken = [entry.coefficients.bar for entry in entries if entry.coefficients]
     bars_by_name = style_of(frame.chip, frame.container).sorted_windows
     tensors = complete(list(by_name.values()), frame.chip.traits.first_bar, bars_by_name, taken)
+    report(f"placing {len(lowering.schedule.drafts)} tasks")
     allocation = allocate(replace(frame, tensors=tensors), lowering.schedule.drafts)
 
     places = {}

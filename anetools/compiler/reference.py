@@ -4,13 +4,18 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from anetools.arrays import Array
 from anetools.compiler.graph import Graph
+from anetools.compiler.graph_inputs import bound_inputs
 from anetools.compiler.node import Node, NodeError
 from anetools.compiler.ops.boundary import Host, Input, Output, RegisterTask
 from anetools.emulator.precision import IDEAL
 from anetools.errors import AneError
+from anetools.tensors import ELEMENT_SIZES
+
+_LARGEST_WIDENED = 1 << 16  # elements: an embedding table is not converted for the few rows that are read
 
 
 @np.errstate(all="ignore")
@@ -18,9 +23,7 @@ def value_of(node: Node, operands: Sequence[Array], real: type[np.floating] = np
     """One node's result, with real numbers in the precision `real`."""
     if node.constant is not None:
         return node.constant
-    # An op of the host gets its integers as they are; so does one that moves them.
-    keeps_integers = isinstance(node.op, Host | Output) or node.dtype not in ("float16", "int8", "uint8")
-    arrays = [x if keeps_integers and x.dtype.kind != "f" else x.astype(real, copy=False) for x in operands]
+    arrays = [_operand(node, each, array, real) for each, array in zip(node.inputs, operands, strict=True)]
     try:
         result = np.asarray(node.op.evaluate(*arrays)).reshape(node.shape)
     except (ValueError, IndexError) as error:
@@ -32,6 +35,13 @@ def value_of(node: Node, operands: Sequence[Array], real: type[np.floating] = np
     return result.astype(node.dtype, copy=False)
 
 
+def _operand(node: Node, operand: Node, array: Array, real: type[np.floating]) -> Array:
+    if isinstance(node.op, Host) and operand.constant is not None and operand.size > _LARGEST_WIDENED:
+        return array
+    keeps_integers = isinstance(node.op, Host | Output) or node.dtype not in ELEMENT_SIZES
+    return array if keeps_integers and array.dtype.kind != "f" else array.astype(real, copy=False)
+
+
 def walk(
     nodes: Sequence[Node], values: MutableMapping[Node, Array], real: type[np.floating] = np.float64
 ) -> Iterator[Node]:
@@ -41,7 +51,7 @@ def walk(
     """
     readers = Counter(each for node in nodes for each in node.inputs)
     for node in nodes:
-        if node not in values:
+        if not isinstance(node.op, Input) and node not in values:
             values[node] = value_of(node, [values[each] for each in node.inputs], real)
         yield node
         readers.subtract(node.inputs)
@@ -50,12 +60,12 @@ def walk(
                 values.pop(each, None)
 
 
-def evaluate(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """The outputs, from an array of the right shape for each input."""
+def evaluate(graph: Graph, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    """The outputs, each in the graph's own shape."""
     for node in graph.nodes:
         if isinstance(node.op, RegisterTask) or (isinstance(node.op, Input) and node.op.tensor.is_output):
             raise AneError("found a task at register level, expected only ops for the reference; try ideal arithmetic")
-    values = {node: inputs[name] for name, node in graph.inputs.items()}
+    values = bound_inputs(graph, inputs)
     for _ in walk(graph.nodes, values):
         pass
     return {name: values[node] for name, node in graph.outputs.items()}

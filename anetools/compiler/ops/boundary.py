@@ -14,6 +14,7 @@ class Input(Op, keyword="input"):
     operands = ()
     has_effect = True
     tensor: Declared
+    colours: str = ""  # for an image, the order of its channels: rgb or bgr
 
     def result_shape(self, *inputs: Node) -> Shape:
         return self.tensor.shape or ()

@@ -1,0 +1,117 @@
+"""One statement of MIL as its converter sees it, and the table of converters."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from anetools.arrays import Array
+from anetools.compiler.frontends.folding import folded
+from anetools.compiler.frontends.mil.syntax import Type
+from anetools.compiler.node import Node, Op
+from anetools.compiler.ops.boundary import Host
+from anetools.compiler.values import Shape
+from anetools.errors import AneError
+
+NO_SUCH_OP = "the compiler has no such op"
+INTEGERS = "integer or mask logic"
+
+
+class Call:
+    """Each getter takes a key, and a default where the key is optional."""
+
+    def __init__(self, op: str, arguments: Mapping[str, Sequence[Node]], results: Sequence[Type]) -> None:
+        self.op, self._arguments, self.results = op, arguments, results
+
+    def has(self, key: str) -> bool:
+        return bool(self._arguments.get(key))
+
+    def argument(self, key: str) -> Node:
+        """Numbers or text."""
+        if not self.has(key):
+            raise AneError(f"found no {key}, which {self.op} requires")
+        return self._arguments[key][0]
+
+    def nodes(self, key: str) -> Sequence[Node]:
+        self.argument(key)
+        for each in self._arguments[key]:
+            if each.constant is not None and each.constant.dtype.kind == "U":
+                raise AneError(f"{key}: found text, expected numbers")
+        return self._arguments[key]
+
+    def node(self, key: str = "x") -> Node:
+        return self.nodes(key)[0]
+
+    def array(self, key: str, default: ArrayLike | None = None) -> Array:
+        if default is not None and not self.has(key):
+            return np.asarray(default)
+        value = self.node(key).constant
+        if value is None:
+            raise AneError(f"{key}: found a value that depends on the data, expected a constant for {self.op}")
+        return value
+
+    def optional(self, key: str) -> Array | None:
+        return self.array(key) if self.has(key) else None
+
+    def wholes(self, key: str, default: ArrayLike | None = None) -> tuple[int, ...]:
+        return tuple(map(int, self.array(key, default).ravel().tolist()))
+
+    def number(self, key: str, default: float | None = None) -> float:
+        array = self.array(key, default)
+        if array.size != 1:
+            raise AneError(f"{key}: found shape {list(array.shape)}, expected one number")
+        return float(array.item())
+
+    def whole(self, key: str, default: int | None = None) -> int:
+        return int(self.number(key, default))
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return bool(self.number(key, default))
+
+    def word(self, key: str, default: str = "") -> str:
+        value = self._arguments[key][0].constant if self.has(key) else np.array(default)
+        if value is None or value.dtype.kind != "U" or value.size != 1:
+            raise AneError(f"{key}: found numbers, expected a string")
+        return str(value.item())
+
+    @property
+    def dtype(self) -> str:
+        """Of the first result, as a node has it."""
+        return self.results[0].node_dtype
+
+    def on_host(
+        self,
+        function: Callable[..., Any],
+        *operands: Node,
+        reason: str = NO_SUCH_OP,
+        shape: Shape | None = None,
+        result: int = 0,
+    ) -> Node:
+        """Without a shape, the function is tried on zeros to find it."""
+        if shape is None:
+            with np.errstate(all="ignore"):
+                shape = np.shape(function(*map(_stand_in, operands)))
+        dtype = self.results[result].node_dtype
+        return self.make(Host(self.op, reason, function, shape, dtype), *operands)
+
+    @staticmethod
+    def make(op: Op, *operands: Node | ArrayLike) -> Node:
+        return folded(op(*operands))
+
+
+def _stand_in(node: Node) -> Array:
+    dtype = np.float32 if node.dtype == "float16" else np.dtype(node.dtype)
+    return np.broadcast_to(np.zeros((), dtype), node.shape) if node.constant is None else node.constant
+
+
+Converter = Callable[[Call], Node | Sequence[Node]]
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*ops: str) -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(ops, converter))
+        return converter
+
+    return register

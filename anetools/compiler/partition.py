@@ -1,0 +1,124 @@
+"""Which nodes of a model run on the engine, and in which programs. The rest is the host's share.
+
+Every node runs as early as it can, so the host interrupts the engine as seldom as possible.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+from anetools.compiler.graph import Graph
+from anetools.compiler.node import Node, Source, sourced
+from anetools.compiler.ops.boundary import Input, Output
+from anetools.compiler.ops.movement import Movement
+from anetools.program.declared import Declared
+from anetools.specs import driver
+from anetools.specs.generations import SCRATCH_BAR
+from anetools.tensors import ELEMENT_SIZES
+
+_MOST_TENSORS = driver.BARS - SCRATCH_BAR - 2  # from H17 on, the weights take a BAR too
+
+
+class Share(NamedTuple):
+    """The graph of one program, and how it meets the model's."""
+
+    graph: Graph
+    inputs: Mapping[str, Node]  # the model's node that each tensor is to hold
+    outputs: Mapping[Node, str]  # the tensor that holds each node afterwards
+    copies: Mapping[Node, Node]  # each node of the model that it computes, as a node of its graph
+
+
+def host_reason(node: Node) -> str:
+    """Of a node that runs on the host."""
+    if reason := node.op.beyond_the_engine(*node.inputs):
+        return reason
+    if node.dtype not in ELEMENT_SIZES:
+        return f"the engine has no {node.dtype} tensors"
+    return "it only rearranges what the host made"
+
+
+def _engine_nodes(graph: Graph) -> set[Node]:
+    on_engine: set[Node] = set()
+    for node in graph.nodes:
+        operands = [each for each in node.inputs if each.constant is None]
+        if isinstance(node.op, Output):
+            belongs = node.inputs[0] in on_engine
+        elif not operands or node.dtype not in ELEMENT_SIZES or node.op.beyond_the_engine(*node.inputs):
+            belongs = False
+        else:
+            has_engine_operand = any(each in on_engine or isinstance(each.op, Input) for each in operands)
+            belongs = has_engine_operand or not isinstance(node.op, Movement)
+        if belongs:
+            on_engine.add(node)
+    return on_engine
+
+
+def partition(graph: Graph) -> Iterator[Node | Share]:
+    """The host's nodes and the engine's programs, in an order that they can run in."""
+    on_engine = _engine_nodes(graph)
+    turns: dict[Node, int] = {}  # the host has the even ones
+    by_turn: dict[int, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        turn = max((turns[each] for each in node.inputs), default=0)
+        turns[node] = turn + (turn % 2 != (node in on_engine))
+        if node.inputs:
+            by_turn[turns[node]].append(node)
+    names = {node: name for name, node in (*graph.inputs.items(), *graph.outputs.items())}
+    for turn, nodes in sorted(by_turn.items()):
+        yield from _shares(graph, nodes, names) if turn % 2 else nodes
+
+
+def _shares(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Iterator[Share]:
+    share = _share(graph, nodes, names)
+    if len(share.graph.inputs) + len(share.graph.outputs) <= _MOST_TENSORS or len(nodes) == 1:
+        yield share
+    else:
+        yield from _shares(graph, nodes[: len(nodes) // 2], names)
+        yield from _shares(graph, nodes[len(nodes) // 2 :], names)
+
+
+def _share(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Share:
+    inside = set(nodes)
+    outside = {each for node in nodes for each in node.inputs if each not in inside}
+    copies: dict[Node, Node] = {}
+    inputs: dict[str, Node] = {}
+    outputs: dict[Node, str] = {}
+    roots: list[Node] = []
+    taken = {name for node, name in names.items() if isinstance(node.op, Output)}
+    for node in graph.nodes:
+        if node in outside and node.constant is not None:
+            copies[node] = node
+        elif node in outside:
+            name = _name(node, names)
+            name = f"{name}_in" if name in taken else name  # a model may pass an input on under its own name
+            inputs[name] = node
+            with sourced(Source(name)):
+                copies[node] = Input(Declared(name, False, node.shape, _engine_dtype(node)))()
+            roots.append(copies[node])
+        elif node in inside:
+            copies[node] = replace(node, inputs=tuple(copies[each] for each in node.inputs))
+            is_output = isinstance(node.op, Output)
+            if is_output or not inside.issuperset(graph.users[node]):
+                outputs[node] = _name(node, names)
+                tensor = Declared(outputs[node], True, None, _engine_dtype(node))
+                with sourced(node.source):
+                    roots.append(Output(tensor)(copies[node.inputs[0] if is_output else node]))
+            if not is_output:
+                roots.append(copies[node])
+    return Share(Graph.of(roots), inputs, outputs, {node: copies[node] for node in nodes})
+
+
+def _engine_dtype(node: Node) -> str:
+    """Truth values are bytes, as Apple's compiler has them."""
+    return "uint8" if node.dtype == "bool" else node.dtype if node.dtype in ELEMENT_SIZES else "float16"
+
+
+def _name(node: Node, names: dict[Node, str]) -> str:
+    """A tensor between the host and the engine is named after its layer."""
+    if node not in names:
+        stem, taken = node.source.layer or "tensor", set(names.values())
+        candidates = (f"{stem}_{number}" if number else stem for number in count())
+        names[node] = next(name for name in candidates if name not in taken)
+    return names[node]

@@ -1,0 +1,45 @@
+"""Which files are models, and how each is compiled. Nothing heavy is imported until one is."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from anetools._progress import report
+from anetools.errors import AneError
+
+if TYPE_CHECKING:
+    from anetools.compiler.graph import Graph
+    from anetools.compiler.model import Model
+
+_SUFFIXES = (".onnx", ".mlpackage", ".mlmodelc", ".mlmodel", ".mil")
+_FOLDER_MARKS = ("Manifest.json", "model.mil", "model.espresso.net")
+ShapeOptions = Mapping[str, Sequence[int]]
+
+
+def is_model(path: Path) -> bool:
+    """By its suffix, or for a folder by what it holds."""
+    return path.suffix.lower() in _SUFFIXES or any((path / mark).is_file() for mark in _FOLDER_MARKS)
+
+
+def read_model(path: Path, shapes: ShapeOptions | None = None) -> "Graph":
+    from anetools.compiler.values import wholes
+
+    if not isinstance(shapes, Mapping | None):
+        raise AneError(f"shapes: found a {type(shapes).__name__}, expected a mapping from input names to extents")
+    extents = {name: wholes(f"shapes[{name!r}]", each) for name, each in (shapes or {}).items()}
+    report("reading")
+    if path.suffix.lower() == ".onnx":
+        from anetools.compiler.frontends import onnx
+
+        return onnx.read(path, extents)
+    from anetools.compiler.frontends import mil
+
+    return mil.read(path, extents)
+
+
+def load_model(path: Path, generation: str | None = None, shapes: ShapeOptions | None = None) -> "Model":
+    from anetools.compiler import targets
+    from anetools.compiler.model import compile_model
+
+    chip = targets.target(generation or targets.DEFAULT)
+    return compile_model(read_model(path, shapes), chip)

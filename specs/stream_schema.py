@@ -27,7 +27,7 @@ class StreamFormat(NamedTuple):
 
 def stream_schema(stream: StreamFormat) -> Any:
     """Every number is unsigned: a float or an int8 as its bits, or an index into the palette."""
-    members = []
+    members: list[Any] = []
     if stream.table:
         members.append("table" / ActivationTable)
     if stream.palette_bits:

@@ -57,14 +57,19 @@ def _index_row(register: dict[str, Any]) -> tuple[str, str, str]:
 
 def _say_register(register: dict[str, Any], generation: str) -> None:
     title = f"{register['path']} at {register['address']:#x} on {generation}"
-    columns = ["bits", "name", "kind", "role", "evidence", "default", "values", "description"]
+    columns = ["bits", "name", "kind", "role", "evidence", "default", "description"]
     if "value" in register:
         title += f" = {register['value']:#010x}"
         columns.insert(2, "value")
     if register["offset"] is not None:
         title += f" (+{register['offset']:#x} in a descriptor)"
     say(title, bold=True)
-    say_table(columns, ([field[name] for name in columns] for field in register["fields"]), right=(0,))
+    rows = []
+    for field in register["fields"]:
+        rows.append([field[name] for name in columns])
+        if field["values"]:  # on a line of their own, under the description
+            rows.append([""] * (len(columns) - 1) + [f"({field['values']})"])
+    say_table(columns, rows, right=(0,))
     if register.get("unknown_bits"):
         say(f"unknown bits: {register['unknown_bits']:#x}", "red")
     skipped: dict[tuple[str, str], list[str]] = {}

@@ -111,6 +111,8 @@ class Layout(NamedTuple):
         """The logical shapes that an array of Coefficients may have."""
         if array == "weights":
             return [self.weight_shape(self.size), self.weight_shape(self.taps)]
+        if array == "indexes":
+            return [self.weight_shape(self.taps)]
         if array == "palette":
             return [(1 << self.palette_bits,), (len(self.blocks), 1 << self.palette_bits)]
         if array == "padding":
@@ -119,7 +121,7 @@ class Layout(NamedTuple):
 
     def dtype(self, array: str) -> str:
         """The element type of an array of Coefficients."""
-        if array == "padding":
+        if array in ("padding", "indexes"):
             return "uint8"
         if array in ("scale", "bias"):
             return "float16"

@@ -12,6 +12,7 @@ from anetools._limits import enforce
 from anetools.arrays import Array
 from anetools.coefficients import bit_strings, sparse
 from anetools.coefficients.layout import Layout
+from anetools.coefficients.palette import Palette
 from anetools.coefficients.table import Table, parse_table, table_bytes
 from anetools.errors import AneError
 from anetools.faults import Fault, Refused
@@ -19,6 +20,8 @@ from anetools.specs.coefficients import LANE_ARRAYS, STREAM_ALIGNMENT, TABLE_SIZ
 from anetools.tensors import Bytes, align
 
 ARRAYS = ("palette", *LANE_ARRAYS, "weights")
+OPTIONAL_ARRAYS = ("padding", "indexes")
+"""These change no value. They are there only where the same bytes could not be made without them."""
 
 
 class Coefficients(NamedTuple):
@@ -35,9 +38,10 @@ class Coefficients(NamedTuple):
     core_tables: tuple[Table, ...] = ()  # only where the cores' tables differ
     zero_point: Array | None = None  # shaped like the bias: a weight stands for scale * (weight - zero point)
     padding: Array | None = None  # [core, group, 64]: what follows each group's blocks, unless all of it is zero
+    indexes: Array | None = None  # of dense weights, where some are not the first of a palette's equal entries
 
     def arrays(self) -> dict[str, Array]:
-        arrays = {name: getattr(self, name) for name in (*ARRAYS, "padding")}
+        arrays = {name: getattr(self, name) for name in ARRAYS + OPTIONAL_ARRAYS}
         return {name: array for name, array in arrays.items() if array is not None}
 
     def present(self) -> dict[str, Table | Array]:
@@ -87,18 +91,19 @@ def pack(layout: Layout, coefficients: Coefficients) -> Iterator[bytes]:
         return
     per_lane = [getattr(coefficients, name).reshape(layout.groups, -1) for name in layout.lane_arrays]
     weights = None if coefficients.weights is None else _stream_order(layout, _all_taps(layout, coefficients.weights))
+    stated = None if coefficients.indexes is None else _stream_order(layout, coefficients.indexes)
     for core in range(len(layout.blocks)):
-        parts, indexes = [table], None
+        parts, palette = [table], None
         if coefficients.palette is not None:
-            palette = coefficients.palette[core] if coefficients.palette.ndim > 1 else coefficients.palette
-            parts.append(_padded(palette.tobytes()))
-            indexes = _indexes_by_value(palette)
+            palette = Palette(coefficients.palette[core] if coefficients.palette.ndim > 1 else coefficients.palette)
+            parts.append(_padded(palette.entries.tobytes()))
         for group in range(layout.groups if layout.has_blocks else 0):
             blocks = []
             for lanes in layout.lane_slices(core):
                 blocks += [each[group, lanes].tobytes() for each in per_lane]
                 if weights is not None:
-                    blocks.append(_pack_weights(layout, weights[group, ..., lanes], indexes))
+                    indexes = None if stated is None else stated[group, ..., lanes]
+                    blocks.append(_pack_weights(layout, weights[group, ..., lanes], palette, indexes))
             padding = b"" if coefficients.padding is None else coefficients.padding[core, group].tobytes()
             parts.append(_padded(b"".join(blocks), padding))
         yield b"".join(parts)
@@ -113,34 +118,24 @@ def _all_taps(layout: Layout, weights: Array) -> Array:
     return np.pad(bits, [(0, 0)] * (bits.ndim - 2) + added)
 
 
-def _indexes_by_value(palette: Array) -> Array:
-    """For each pattern of bits, its first index in the palette, or -1."""
-    indexes = np.full(1 << 8 * palette.itemsize, -1, np.int16)
-    indexes[bits_of(palette)[::-1]] = np.arange(len(palette))[::-1]
-    return indexes
-
-
 def _padded(data: bytes, padding: bytes = b"") -> bytes:
     size = -len(data) % STREAM_ALIGNMENT
     return data + padding[:size].ljust(size, b"\0")
 
 
-def _pack_weights(layout: Layout, block: Array, indexes: Array | None) -> bytes:
-    if not layout.sparse_slots and indexes is None:
+def _pack_weights(layout: Layout, block: Array, palette: Palette | None, stated: Array | None) -> bytes:
+    if not layout.sparse_slots and palette is None:
         return np.ascontiguousarray(block).tobytes()
     block = block.reshape(layout.terms, -1)
     if layout.sparse_slots:
         block = np.pad(block, [(0, 0), (0, -block.shape[1] % layout.sparse_slots)])
     values = block.reshape(-1)
-    present = values != 0 if layout.sparse_slots else np.ones(len(values), bool)
-    if indexes is not None:
-        missing = (indexes[values] < 0) & present
-        if missing.any():
-            value = values[missing][:1].view(layout.weights)[0]
-            raise AneError(f"weights: found {value}, expected only values that the palette holds")
-        values = indexes[values].astype(np.uint8)
-    if not layout.sparse_slots:
-        return bit_strings.join(values, layout.palette_bits).tobytes()
+    if palette and not layout.sparse_slots:
+        return bit_strings.join(palette.indexes_of(values, stated), layout.palette_bits).tobytes()
+    present = values != 0
+    values = values[present]
+    if palette:
+        values = palette.indexes_of(values)
     packets = sparse.encode(values, present, layout.value_bits, layout.mask_bits)
     if len(packets) >> 8 * SparseLength.sizeof():
         raise AneError(f"weights: found a sparse block of {len(packets)} bytes, expected under 16 MiB")
@@ -149,9 +144,9 @@ def _pack_weights(layout: Layout, block: Array, indexes: Array | None) -> bytes:
 
 def unpack(layout: Layout, streams: Sequence[Bytes]) -> Coefficients:
     """The reverse of `pack`. A stream that does not fit the layout is refused."""
-    for core, stream in enumerate(() if layout.aligned else streams):
+    for core, stream in enumerate(streams):
         # Before anything is allocated: a few bytes must not be able to ask for gigabytes.
-        least = least_size(layout, core)
+        least = layout.table_size if layout.aligned else least_size(layout, core)
         if len(stream) < least:
             at_least = "at least " if layout.sparse_slots or layout.palette_bits else ""
             raise _misfit(core, f"{len(stream):#x} bytes", f"{at_least}{least:#x} for its layout")
@@ -169,6 +164,7 @@ def unpack(layout: Layout, streams: Sequence[Bytes]) -> Coefficients:
         zero_point=reader.per_lane.get("zero_point"),
         weights=None if reader.weights is None else _without_empty_taps(layout, reader.weights),
         padding=reader.padding(),
+        indexes=reader.indexes if reader.needs_indexes else None,
     )
 
 
@@ -201,6 +197,9 @@ class _StreamReader:
         if layout.weights:
             enforce("array_size", 2 * layout.weight_count, "bytes of weights")
             self.weights = np.empty(layout.weight_shape(layout.taps), layout.weights)
+        self.indexes, self.needs_indexes = None, False
+        if layout.palette_bits and not layout.sparse_slots:
+            self.indexes = np.empty(layout.weight_shape(layout.taps), np.uint8)
         self._padding: dict[tuple[int, int], bytes] = {}  # by core and group, where it is not zero
 
     def read(self, core: int, data: Array) -> Array | None:
@@ -209,18 +208,18 @@ class _StreamReader:
         if not self.layout.palette_bits:
             self._read_groups(None)
             return None
-        palette = self._take(self.dtype.itemsize << self.layout.palette_bits).view(self.dtype).copy()
+        palette = Palette(self._take(self.dtype.itemsize << self.layout.palette_bits).view(self.dtype).copy())
         end, padded = self.at, align(self.at, STREAM_ALIGNMENT)
         # Whether a short palette is padded is not known, so the stream decides.
         if end < padded and not data[end:padded].any():
             try:
                 self.at = padded
                 self._read_groups(palette)
-                return palette
+                return palette.entries
             except Refused:
                 self.at = end
         self._read_groups(palette)
-        return palette
+        return palette.entries
 
     def padding(self) -> Array | None:
         if not self._padding:
@@ -236,7 +235,7 @@ class _StreamReader:
             raise _misfit(self.core, f"{len(self.data):#x} bytes", f"at least {self.at:#x} for its layout")
         return self.data[self.at - size : self.at]
 
-    def _read_groups(self, palette: Array | None) -> None:
+    def _read_groups(self, palette: Palette | None) -> None:
         layout = self.layout
         per_lane = [each.reshape(layout.groups, -1) for each in self.per_lane.values()]
         weights = None if self.weights is None else _stream_order(layout, self.weights)
@@ -247,7 +246,7 @@ class _StreamReader:
                     each[group, lanes] = self._take(count * each.itemsize).view(each.dtype)
                 if weights is not None:
                     block = weights[group, ..., lanes]
-                    block[...] = self._block_weights(count, palette).reshape(block.shape)
+                    block[...] = self._block_weights(group, lanes, palette).reshape(block.shape)
             self._read_padding(group)
         if self.at != len(self.data):
             raise _misfit(self.core, f"{len(self.data):#x} bytes", f"{self.at:#x} for its layout")
@@ -260,16 +259,20 @@ class _StreamReader:
         else:  # an earlier attempt at this stream may have found some
             self._padding.pop((self.core, group), None)
 
-    def _block_weights(self, lanes: int, palette: Array | None) -> Array:
-        if self.layout.sparse_slots:
-            return self._sparse_weights(lanes, palette)
-        data = self._take(self.layout.dense_size(lanes))
-        if palette is None:
+    def _block_weights(self, group: int, lanes: slice, palette: Palette | None) -> Array:
+        layout, count = self.layout, lanes.stop - lanes.start
+        if layout.sparse_slots:
+            return self._sparse_weights(count, palette)
+        data = self._take(layout.dense_size(count))
+        if palette is None or self.indexes is None:
             return data.view(self.dtype)
-        indexes = bit_strings.split(data, self.layout.palette_bits)[: lanes * self.layout.terms]
-        return np.asarray(palette[indexes])
+        indexes = bit_strings.split(data, layout.palette_bits)[: count * layout.terms]
+        block = _stream_order(layout, self.indexes)[group, ..., lanes]
+        block[...] = indexes.reshape(block.shape)
+        self.needs_indexes |= palette.has_repeat(indexes)
+        return np.asarray(palette.entries[indexes])
 
-    def _sparse_weights(self, lanes: int, palette: Array | None) -> Array:
+    def _sparse_weights(self, lanes: int, palette: Palette | None) -> Array:
         layout = self.layout
         slots = align(lanes, layout.sparse_slots)
         length = int.from_bytes(self._take(SparseLength.sizeof()).tobytes(), "little")
@@ -282,5 +285,5 @@ class _StreamReader:
         if np.count_nonzero(filled) != len(values):
             raise _misfit(self.core, "a mask bit for a spare slot", f"bits for {lanes} lanes only", "sparse-block")
         weights = np.zeros(filled.shape, layout.weights)
-        weights[filled] = values.view(self.dtype) if palette is None else palette[values]
+        weights[filled] = values.view(self.dtype) if palette is None else palette.entries[values]
         return weights

@@ -18,18 +18,17 @@ class BadPackets(ValueError):
 
 
 def encode(values: Array, present: Array, value_bits: int, mask_bits: int) -> bytes:
-    """Packets for a flat run of slots. Values are unsigned integers."""
+    """Packets for a flat run of slots, with an unsigned integer for each that is present."""
     cell_bits = gcd(value_bits, 8)
     cells_in_value, cells_in_mask = value_bits // cell_bits, mask_bits // cell_bits
     spare_slots = -len(present) % mask_bits
     mask_cells = bit_strings.split(np.packbits(np.pad(present, (0, spare_slots)), bitorder="little"), cell_bits)
 
-    kept = values[present]
     if value_bits == 16:
-        value_bytes = kept.astype("<u2").view(np.uint8)
+        value_bytes = values.astype("<u2").view(np.uint8)
     else:
-        value_bytes = bit_strings.join(kept.astype(np.uint8), value_bits)
-    value_cells = bit_strings.split(value_bytes, cell_bits)[: len(kept) * cells_in_value]
+        value_bytes = bit_strings.join(values.astype(np.uint8), value_bits)
+    value_cells = bit_strings.split(value_bytes, cell_bits)[: len(values) * cells_in_value]
 
     counts = np.add.reduceat(present, np.arange(0, len(present), mask_bits), dtype=np.int64) * cells_in_value
     starts = np.cumsum(counts) - counts

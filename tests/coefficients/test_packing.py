@@ -111,3 +111,19 @@ def test_weights_that_lie_late_are_found_in_the_padding_and_kept():
     assert not found.weights.any() and list(packing.pack(layout, found)) == late
     fault = padding_fault(found)
     assert "6 non-zero bytes" in fault.found and "core 0, while every weight is 0" in fault.found
+
+
+def test_a_palette_with_equal_entries_keeps_its_indexes():
+    layout = Layout(1, 1, 4, 1, 1, weights="float16", palette_bits=2)
+    palette = np.array([1, 2, 1, 3], "<f2").tobytes().ljust(64, b"\0")
+    first, repeated = (palette + bytes([byte]).ljust(64, b"\0") for byte in (0b11_00_01_00, 0b11_10_01_00))
+    assert packing.unpack(layout, [first]).indexes is None
+    found = packing.unpack(layout, [repeated])
+    assert found.weights.ravel().tolist() == [1, 2, 1, 3] and list(packing.pack(layout, found)) == [repeated]
+    edited = found._replace(weights=np.full_like(found.weights, 1))  # an index gives way to its weight
+    assert next(packing.pack(layout, edited))[64] == 0b00_10_00_00
+
+
+def test_a_table_stream_that_is_cut_short_is_refused():
+    with pytest.raises(Refused, match="expected 0x80"):
+        packing.unpack(Layout(1, 1, 1, 1, 1, table=True, aligned=True), [bytes(64)])

@@ -11,7 +11,7 @@ import pytest
 
 import anetools
 from anetools.coefficients import packing
-from anetools.emulator.machine import Machine, Run
+from anetools.emulator.session import Run, Session
 from anetools.verify.grades import INFERRED
 from support.common import SHARED, needs_shared
 from support.handmade import correlate, integers, pack
@@ -87,9 +87,9 @@ def raw_stream(title, constants=b"", spans=None, changes=None, which=slice(None)
 
 
 def result(program, is_inferred=False, **inputs):
-    run = Run(Machine(program), inputs)
+    run = Run(Session(program), inputs)
     [y] = run.finish().values()
-    assert (run.grade is INFERRED) == is_inferred, run.inferred_warning()
+    assert (run.grade is INFERRED) == is_inferred, run.inferred_rules()
     return y.astype(np.float64).squeeze()
 
 
@@ -97,7 +97,7 @@ def assert_apples_bytes(title, program):
     """The constants have Apple's hash, and our packer gives the same streams from what it unpacks."""
     constants = bytes(program.constants[1])
     assert hashlib.sha256(constants).hexdigest() in section(title)
-    for kernel, coefficients in Machine(program).coefficients.items():
+    for kernel, coefficients in Session(program).coefficients.items():
         assert list(packing.pack(kernel.layout, coefficients)) == [
             constants[at : at + n] for _, at, n in kernel.streams
         ]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.emulator.machine import Machine
+from anetools.emulator.session import Session
 from anetools.faults import Refused
 from anetools.specs.generations import by_cpusubtype
 from support.handmade import COPY, edited, examples, full_path, inputs_for, output, plain, program, table
@@ -18,7 +18,7 @@ EXAMPLES = examples()
 
 def refusal(made):
     with pytest.raises(Refused) as caught:
-        Machine(made)
+        Session(made)
     return caught.value.fault
 
 

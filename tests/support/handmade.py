@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 import anetools
-from anetools.emulator.machine import Machine, Run
+from anetools.emulator.session import Run, Session
 from anetools.isa.encode.writes import field_bits
 from anetools.isa.task import Task
 from anetools.program.model import Program
@@ -129,7 +129,7 @@ def output(made, x, z=None, **options):
 
 
 def started(made, x, z=None):
-    return Run(Machine(made), {"x": x} if z is None else {"x": x, "z": z})
+    return Run(Session(made), {"x": x} if z is None else {"x": x, "z": z})
 
 
 def table(bounds, entries, lines=(0, 0, 0, 0), scale=0, mode=0, symmetry=0):

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from anetools.arrays import Array
 from anetools.compiler.frontends.folding import folded
-from anetools.compiler.frontends.mil.syntax import Type
+from anetools.compiler.frontends.mil.syntax import Statement, Type
 from anetools.compiler.node import Node, Op
 from anetools.compiler.ops.boundary import Host
 from anetools.compiler.values import Shape
@@ -21,8 +21,16 @@ INTEGERS = "integer or mask logic"
 class Call:
     """Each getter takes a key, and a default where the key is optional."""
 
-    def __init__(self, op: str, arguments: Mapping[str, Sequence[Node]], results: Sequence[Type]) -> None:
-        self.op, self._arguments, self.results = op, arguments, results
+    def __init__(
+        self, statement: Statement, arguments: Mapping[str, Sequence[Node]], types: Mapping[str, Type]
+    ) -> None:
+        self.op, self.results = statement.op, list(statement.results.values())
+        self._statement, self._arguments, self._types = statement, arguments, types
+
+    def is_boolean(self, key: str) -> bool:
+        """As MIL has it: on the engine, truth values are numbers like any other."""
+        given = self._statement.arguments[key][0]
+        return bool((self._types[given].numpy if isinstance(given, str) else given.dtype) == np.bool_)
 
     def has(self, key: str) -> bool:
         return bool(self._arguments.get(key))

@@ -34,7 +34,7 @@ def translate(function: Function, shapes: Shapes) -> Graph:
                 if statement.op == "classify":
                     outputs = _without_labels(statement, outputs)
                 else:
-                    values |= _results(statement, values)
+                    values |= _results(statement, values, types)
                     types |= statement.results
         except NodeError:
             raise
@@ -78,7 +78,7 @@ def _variable(name: str, values: Mapping[str, Node]) -> Node:
     return values[name]
 
 
-def _results(statement: Statement, values: Mapping[str, Node]) -> dict[str, Node]:
+def _results(statement: Statement, values: Mapping[str, Node], types: Mapping[str, Type]) -> dict[str, Node]:
     def node(argument: Argument) -> Node:
         return _variable(argument, values) if isinstance(argument, str) else constant(argument)
 
@@ -87,7 +87,7 @@ def _results(statement: Statement, values: Mapping[str, Node]) -> dict[str, Node
     if statement.op not in CONVERTERS:
         raise AneError(f"op: {one_of(statement.op, sorted(CONVERTERS))}")
     arguments = {key: [node(each) for each in given] for key, given in statement.arguments.items()}
-    made = CONVERTERS[statement.op](Call(statement.op, arguments, list(statement.results.values())))
+    made = CONVERTERS[statement.op](Call(statement, arguments, types))
     nodes = [made] if isinstance(made, Node) else made
     if len(nodes) != len(statement.results):
         raise AneError(f"found {len(statement.results)} results, expected {len(nodes)} for {statement.op}")

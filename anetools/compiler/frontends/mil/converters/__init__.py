@@ -1,5 +1,10 @@
-"""The ops of MIL, as coremltools defines them under converters/mil/mil/ops/defs/, in terms of ours."""
+"""The ops of MIL, as coremltools defines them under converters/mil/mil/ops/defs/, in terms of ours.
 
-from anetools.compiler.frontends.mil.converters import constants, elementwise, host, images, movement
+Each module adds its own to the table of converters.
+"""
 
-__all__ = ["constants", "elementwise", "host", "images", "movement"]
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

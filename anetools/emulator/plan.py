@@ -6,7 +6,6 @@ from anetools.coefficients.packing import Coefficients
 from anetools.emulator.neural_engine import NeuralEngine
 from anetools.emulator.planar_engine import PlanarEngine
 from anetools.isa.operation import CHAIN, Neural, Operation, Shape, Source, View
-from anetools.specs.arithmetic import BY_GENERATION
 from anetools.specs.generations import Generation
 from anetools.tensors import ELEMENT_SIZES
 
@@ -39,7 +38,7 @@ def make_engine(chip: Generation, operation: Operation, coefficients: Coefficien
     engine = operation.engine
     if isinstance(engine, Neural):
         return NeuralEngine(operation, engine, coefficients)
-    return PlanarEngine(operation, engine, BY_GENERATION[chip.name])
+    return PlanarEngine(operation, engine, chip.traits.arithmetic)
 
 
 def plan_task(chip: Generation, operation: Operation, coefficients: Coefficients | None = None) -> Plan:

@@ -52,7 +52,7 @@ def test_an_infinite_input_stops_only_stop_on_inf(run):
 
 
 def test_the_trace_shows_layers_and_its_results_stay_valid(run):
-    assert "[layer double" in run("-i", "x.npy", "--trace").stdout
+    assert "double, line" in run("-i", "x.npy", "--trace").stdout
     steps = list(trace(anetools.load("p.yaml"), {"x": X}, drift=True))
     assert [(step.task, step.layer) for step in steps] == [(0, "double"), (1, "product"), (2, "y")]
     assert np.array_equal(steps[0].result.squeeze(), 2 * X) and np.array_equal(steps[1].result.squeeze(), 2 * X * X)

@@ -31,9 +31,8 @@ def graph_type(dtype: np.dtype[Any]) -> str:
 
 
 def host_type(node: Node) -> np.dtype[Any]:
-    if node.dtype == REAL:
-        return np.dtype(np.float32)
-    return np.dtype(node.dtype) if node.constant is None else node.constant.dtype
+    dtype = np.dtype(node.dtype) if node.constant is None else node.constant.dtype
+    return np.dtype(np.float32) if dtype.name in REAL_TYPES else dtype
 
 
 def type_proto(node: Node) -> onnx.TypeProto:
@@ -93,7 +92,7 @@ def as_real(call: Call, x: Node) -> Node:
 def by_reference(call: Call, schema: onnx.defs.OpSchema, reason: str) -> list[Node]:
     """A node for each output that the model names."""
     node = _alone(call)
-    opsets, serialized = tuple(call.opsets.items()), node.SerializeToString()
+    opsets, serialized = tuple(call.opsets.items()), _as_of_today(node, call).SerializeToString()
     _evaluator(serialized, opsets)  # an op that the package lacks is refused before any run
     types = _result_types(call, node, schema)
     values = [each.constant for each in call.operands if each.constant is not None]
@@ -120,6 +119,22 @@ def _alone(call: Call) -> onnx.NodeProto:
     node = helper.make_node(call.op_type, inputs, outputs, domain=domain_of(call.proto.domain))
     node.attribute.extend(call.proto.attribute)
     return node
+
+
+def _as_of_today(node: onnx.NodeProto, call: Call) -> onnx.NodeProto:
+    """The package implements the last version of these ops, whatever the model's opset."""
+    newer = onnx.NodeProto()
+    newer.CopyFrom(node)
+    if node.op_type == "Scatter":
+        newer.op_type = "ScatterElements"
+    elif node.op_type == "RoiAlign" and call.opset < 16:
+        newer.attribute.append(helper.make_attribute("coordinate_transformation_mode", "output_half_pixel"))
+    elif node.op_type == "GridSample" and call.opset < 20:
+        mode = call.attributes["mode"].removeprefix("bi")
+        kept = [each for each in node.attribute if each.name != "mode"]
+        del newer.attribute[:]
+        newer.attribute.extend([*kept, helper.make_attribute("mode", mode)])
+    return newer
 
 
 def _result_types(call: Call, node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> dict[str, onnx.TypeProto]:
@@ -170,8 +185,8 @@ class _Reference:
 
     def __call__(self, *arrays: Array) -> Array:
         evaluator = _evaluator(self.node, self.opsets)
-        real = np.result_type(np.float32, *(each.dtype for each in arrays if each.dtype.kind == "f"))
-        operands = [each.astype(real, copy=False) if each.dtype.kind == "f" else each for each in arrays]
+        real = np.result_type(np.float32, *(each.dtype for each in arrays if each.dtype.name in REAL_TYPES))
+        operands = [each.astype(real, copy=False) if each.dtype.name in REAL_TYPES else each for each in arrays]
         try:
             with np.errstate(all="ignore"):
                 feeds = dict(zip(filter(None, evaluator.input_names), operands, strict=True))

@@ -9,7 +9,7 @@ from anetools.compiler.frontends.onnx.folding import folded
 from anetools.compiler.frontends.onnx.movement import transposed
 from anetools.compiler.node import Node
 from anetools.compiler.ops.arithmetic import Add, Mul
-from anetools.compiler.ops.movement import Reshape, reshaped, with_rank
+from anetools.compiler.ops.movement import Reshape, Transpose, reshaped, with_rank
 from anetools.compiler.ops.products import Linear, MatMul
 from anetools.compiler.ops.reductions import Reduce
 from anetools.errors import AneError
@@ -37,8 +37,8 @@ def _matmul(call: Call) -> Node:
 @converts("Gemm")
 def _gemm(call: Call) -> Node:
     given, offset = call.attributes, call.optional(2)
-    a = transposed(call.real(0), (1, 0) if given["transA"] else (0, 1))
-    b = transposed(call.real(1), (1, 0) if given["transB"] else (0, 1))
+    a = Transpose()(call.real(0)) if given["transA"] and call.x.rank > 1 else call.real(0)
+    b = Transpose()(call.real(1)) if given["transB"] else call.real(1)
     y = _times(product(a, b), given["alpha"])
     return y if offset is None or not given["beta"] else Add()(y, _times(offset, given["beta"]))
 

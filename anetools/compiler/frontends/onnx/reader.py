@@ -123,8 +123,8 @@ class Reader:
         for name in dict.fromkeys(each.name for each in model.graph.output):
             with _blamed(Source(name), "output"):
                 result = scope.value(name)
-                graph_type(host_type(result))
-                made.append(replace(Output(Declared(name, True))(result), source=result.source))
+                dtype = graph_type(host_type(result))
+                made.append(Node(Output(Declared(name, True)), (result,), result.shape, dtype, result.source))
         return Graph.of(made)
 
     def _weights(self, graph: GraphProto, arrays: Iterable[Array]) -> dict[str, Node]:

@@ -129,11 +129,6 @@ def _as_of_today(node: onnx.NodeProto, call: Call) -> onnx.NodeProto:
         newer.op_type = "ScatterElements"
     elif node.op_type == "RoiAlign" and call.opset < 16:
         newer.attribute.append(helper.make_attribute("coordinate_transformation_mode", "output_half_pixel"))
-    elif node.op_type == "GridSample" and call.opset < 20:
-        mode = call.attributes["mode"].removeprefix("bi")
-        kept = [each for each in node.attribute if each.name != "mode"]
-        del newer.attribute[:]
-        newer.attribute.extend([*kept, helper.make_attribute("mode", mode)])
     return newer
 
 

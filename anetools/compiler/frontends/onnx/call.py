@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from onnx import NodeProto
+
 from anetools.arrays import Array
 from anetools.compiler.node import Node
 from anetools.errors import AneError
-from onnx import NodeProto
 
 REAL = "float16"  # the graph's type for real numbers of any precision
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from google.protobuf.message import DecodeError
-
 import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, helper, numpy_helper
+
 from anetools._limits import enforce
 from anetools.arrays import Array
 from anetools.errors import AneError
-from onnx import TensorProto, helper, numpy_helper
 
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5  # protobuf's wire types
 _TO_WEIGHTS = (7, 5, 9)  # the field numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data

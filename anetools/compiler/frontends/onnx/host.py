@@ -6,15 +6,15 @@ from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-
 import onnx
+from onnx import helper, numpy_helper
+
 from anetools.arrays import Array
 from anetools.compiler.frontends.onnx.call import REAL, Call, data_dependent, domain_of
 from anetools.compiler.frontends.onnx.file import check_shape, element_type
 from anetools.compiler.node import Node, Shape, constant
 from anetools.compiler.ops.boundary import Host
 from anetools.errors import AneError
-from onnx import helper, numpy_helper
 
 REAL_TYPES = "float16", "float32", "float64", "bfloat16"
 _LARGEST_SETTING = 1024  # elements of a constant that shape inference is shown

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from onnx import ValueInfoProto
+
 from anetools.compiler.frontends.onnx.file import check_shape, element_type
 from anetools.compiler.frontends.onnx.host import graph_type
 from anetools.compiler.frontends.shapes import Shapes, by_name, fixed
@@ -9,7 +11,6 @@ from anetools.compiler.node import Node, Source
 from anetools.compiler.ops.boundary import Input
 from anetools.errors import AneError
 from anetools.program.declared import Declared
-from onnx import ValueInfoProto
 
 
 def input_nodes(declared: Sequence[ValueInfoProto], shapes: Shapes) -> dict[str, Node]:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-
 import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+
 from anetools._limits import enforce
 from anetools.arrays import Array
 from anetools.compiler.frontends.onnx import (  # noqa: F401  (each module registers its converters)
@@ -34,7 +35,6 @@ from anetools.compiler.node import Node, NodeError, Source, constant, sourced
 from anetools.compiler.ops.boundary import Output
 from anetools.errors import AneError
 from anetools.program.declared import Declared
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 _FIRST_OPSET = 9
 _LAST_KNOWN_OPSET = 29  # a later version of an op may mean something that its converter does not know

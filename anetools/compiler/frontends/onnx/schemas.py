@@ -4,11 +4,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto, helper
+
 from anetools.compiler.frontends.onnx.call import Call
 from anetools.compiler.frontends.onnx.file import ModelFile
 from anetools.compiler.frontends.onnx.host import type_proto
 from anetools.errors import AneError, one_of
-from onnx import AttributeProto, FunctionProto, NodeProto, helper
 
 
 class Signature(NamedTuple):

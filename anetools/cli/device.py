@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from anetools.cli.common import FINDING, counted, reads_programs
+from anetools.cli.common import FINDING, counted, has_limits
 from anetools.errors import AneError, printable
 
 
@@ -22,7 +22,7 @@ def _say(text: str) -> None:
     help="Save each submission as a program, with its inputs and outputs.",
 )
 @click.option("--assume-idle", is_flag=True, help="Take unknown bits to have no effect.")
-@reads_programs
+@has_limits
 def command(command_line: tuple[str, ...], strict: bool, record: Path | None, assume_idle: bool) -> None:
     """Run a Linux program against an emulated /dev/accel/accel0.
 

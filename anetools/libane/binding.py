@@ -107,9 +107,7 @@ def _output_buffer(tensor: Tensor) -> "ctypes.Array[ctypes.c_char]":
 
 
 def _stored(result: Array, buffer: "ctypes.Array[ctypes.c_char]") -> Array:
-    """A view of the buffer, filled with the result. A model's own type may be too wide for it."""
-    if result.nbytes != len(buffer):
-        return result
+    """A view of the buffer, filled with the result."""
     view = np.frombuffer(memoryview(buffer), result.dtype).reshape(result.shape)
     view[...] = result
     return view

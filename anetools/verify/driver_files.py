@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from anetools.containers.driver import ZERO_PREFIX, payload_offset, slots
 from anetools.containers.driver_binding import libane_faults
 from anetools.faults import Fault
-from anetools.isa.task import Task
 from anetools.program.model import Program
 from anetools.specs import driver
-from anetools.specs.generations import Generation
 from anetools.specs.ports import FIRST, RESULT, RESULT_ENABLE, SECOND, SOURCE_ENABLE
 
 _PORT_WORDS = {FIRST: SOURCE_ENABLE, SECOND: "tile_dma_src.src2_dma_cfg.en", RESULT: RESULT_ENABLE}
@@ -35,10 +33,11 @@ def _h14_payload(program: Program) -> Iterator[Fault]:
 
 
 def _input_order(program: Program) -> Iterator[Fault]:
-    """omarchy's libane puts first the inputs that a tile DMA port names, and goes by position if it loses count."""
+    """omarchy's libane puts first the inputs that a tile DMA port names, and goes by position if it loses count.
+
+    It misjudges the length of some headers, but its walk is in step again by the records that matter here.
+    """
     chip, by_slot = program.chip, slots(program)
-    if not all(_is_walkable(chip, task) for task in program.descriptors):
-        return
     read, written = set[int](), set[int]()
     for task in program.descriptors:
         for port, path in _PORT_WORDS.items():
@@ -52,9 +51,3 @@ def _input_order(program: Program) -> Iterator[Fault]:
         found, expected = (", ".join(tensor.name for tensor in each) for each in (taken, inputs))
         found = f"the order {found} in omarchy's libane, which puts last an input that no source port names"
         yield Fault("driver-input-order", "inputs", found, f"{expected}; declare such an input last")
-
-
-def _is_walkable(chip: Generation, task: Task) -> bool:
-    """That libane takes the low bits of the coefficients' BAR for the flag of an eleventh header word."""
-    assumed = task.get(chip, "header.kernel_bases.kbase0") & 3 == 3
-    return assumed == bool(task.get(chip, "header.flags.tde"))

@@ -2,14 +2,12 @@
 
 import random
 import struct
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import anetools
-from anetools.containers.convert import for_libane
 from anetools.verify.driver_files import driver_faults
 from support import macho
 from support.binary_cases import assemble, h14_file, outputs, own_files, samples, source, survives, to_bytes
@@ -113,6 +111,13 @@ def test_what_libane_cannot_tile_is_not_converted_and_is_found(ane, shape, layou
     assert rules(Path("p.ane").read_bytes()) == ["driver-tiling"]
 
 
+@pytest.mark.parametrize(("offset", "reader"), [("0x1000", "omarchy's libane;"), ("0x800", "for eiln's")])
+def test_the_payload_offset_and_its_readers_are_shown(ane, offset, reader):
+    Path("p.hwx").write_bytes(own_files()["tanh.hwx"])
+    assert reader in ane("asm", "p.hwx", "--format", "ane", "--payload-offset", offset).stderr
+    assert f"at {offset}\n" in ane("info", "p.ane").stdout
+
+
 def test_spare_rows_after_a_plane_can_be_tiled(tmp_path):
     anetools.save(rectifier((1, 3, 2, 40), strides=(1152, 384, 128, 2)), tmp_path / "p.ane", format="ane")
     assert header_of((tmp_path / "p.ane").read_bytes()).nchw[5] == (1, 3, 2, 40, 384, 128)
@@ -125,41 +130,44 @@ def difference(**bars):
     return net.build()
 
 
+def test_ops_for_the_driver_are_renumbered(ane):
+    inputs = ", ".join(f"{name}: {{shape: [1], bar: {bar}}}" for bar, name in enumerate("abc", 6))
+    text = f"format: ane\ninputs: {{{inputs}}}\noutputs: [y]\ntasks: [{{op: sub, inputs: [a, b], output: y}}]"
+    Path("p.yaml").write_text(text)
+    assert "warning" not in ane("asm", "p.yaml").stderr
+    (y,) = anetools.run(anetools.load("p.ane"), {"bar5": [10], "bar6": [1], "bar7": [100]}).values()
+    assert y.item() == 9
+    Path("p.yaml").write_text(text.replace("bar: 8", "dtype: uint8"))
+    assert "[driver-tiling]" in ane("asm", "p.yaml", status=2).stderr
+
+
 def test_register_level_yaml_keeps_its_bars_with_a_warning(ane):
     anetools.save(difference(a=6, b=7, c=8), "p.yaml")
     Path("p.yaml").write_text(Path("p.yaml").read_text().replace("format: hwx", "format: ane"))
     assert "found BAR 6, expected BAR 5" in ane("asm", "p.yaml").stderr
     bases = macho.u32(Path("p.ane").read_bytes(), 0x1000 + 32)
     assert {bases & 31, bases >> 6 & 31} == {6, 7}
-    program = anetools.load("p.yaml")
-    assert {fault.rule for fault in driver_faults(program)} == {"driver-input-bar"}
-
-    with warnings.catch_warnings(action="error"):
-        anetools.save(for_libane(program), "p.ane")
-    (y,) = anetools.run(anetools.load("p.ane"), {"bar5": [10], "bar6": [1], "bar7": [100]}).values()
-    assert y.item() == 9
+    assert "[driver-input-bar]" in ane("check", "p.yaml", status=1).stdout
 
 
-def binary(op, *order):
+@pytest.mark.parametrize(("names", "slots"), [("wx", [6, 5]), ("xw", [5, 6]), ("abwx", [5, 6, 8, 7])])
+def test_an_input_that_only_kernel_dma_reads_has_to_come_last(names, slots):
+    """On BAR 7, that libane also takes the coefficients' BAR for a longer header."""
+    net, shapes = anetools.Builder(), {"w": (5, 8), "x": (8, 3), "a": (5, 3), "b": (5, 3)}
+    values = {name: net.input(name, shapes[name]) for name in names}
+    y = net.matmul(values["w"], values["x"])
+    net.output("y", net.add(y, net.mul(values["a"], values["b"])) if "a" in names else y)
+    data = to_bytes(net.build(), "ane")
+    assert omarchy_inputs(data) == slots
+    assert rules(data) == ([] if slots == sorted(slots) else ["driver-input-order"])
+
+
+def test_an_idle_word_on_a_second_source_is_found_and_mended():
     net = anetools.Builder()
-    values = {name: net.input(name, (1, 1, 32, 32)) for name in "ab"}
-    net.output("y", getattr(net, op)(*(values[name] for name in order)))
-    return net.build()
-
-
-@pytest.mark.parametrize("op", ["sub", "matmul"])
-@pytest.mark.parametrize("order", ["ab", "ba"])
-def test_omarchys_libane_takes_the_inputs_in_order_or_check_warns(op, order, tmp_path):
-    anetools.save(binary(op, *order), tmp_path / "p.ane", format="ane")
-    data = (tmp_path / "p.ane").read_bytes()
-    is_swapped = omarchy_inputs(data) != [5, 6]
-    assert rules(data) == (["driver-input-order"] if is_swapped else [])
-    assert not (is_swapped and op == "sub")
-
-
-def test_an_idle_word_on_a_second_source_is_found_and_mended(tmp_path):
-    anetools.save(binary("sub", "b", "a"), tmp_path / "p.ane", format="ane")
-    good = (tmp_path / "p.ane").read_bytes()
+    a, b = net.input("a", (32,)), net.input("b", (32,))
+    net.output("y", net.sub(b, a))
+    good = to_bytes(net.build(), "ane")
+    assert omarchy_inputs(good) == [5, 6] and rules(good) == []
     at = 0x1000 + 0x16C + 4  # the value of register 0x13804
     idle = good[:at] + struct.pack("<I", 0x8880) + good[at + 4 :]
     assert omarchy_inputs(idle) == [6, 5] and rules(idle) == ["driver-input-order"]

@@ -21,6 +21,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 _Static_assert(sizeof(void *) == 8, "the driver's structures are those of a 64-bit system");
@@ -183,18 +184,21 @@ static FILE *fopen_node(const char *mode)
 
 /* Asking whether the node exists */
 
-#define ASKS(name, parameters, arguments)            \
-    int name parameters                              \
-    {                                                \
-        path = is_node(path) ? NODE_TWIN : path;     \
-        return NEXT(name) arguments;                 \
+#define ASKS_FOR(result, name, parameters, arguments) \
+    result name parameters                            \
+    {                                                 \
+        path = is_node(path) ? NODE_TWIN : path;      \
+        return NEXT(name) arguments;                  \
     }
+#define ASKS(...) ASKS_FOR(int, __VA_ARGS__)
 
 OPEN(open) OPENAT(openat) CREAT(creat) FOPEN(fopen)
 ASKS(access, (const char *path, int mode), (path, mode))
 ASKS(eaccess, (const char *path, int mode), (path, mode))
 ASKS(euidaccess, (const char *path, int mode), (path, mode))
 ASKS(faccessat, (int folder, const char *path, int mode, int flags), (folder, path, mode, flags))
+ASKS_FOR(ssize_t, getxattr, (const char *path, const char *name, void *to, size_t size), (path, name, to, size))
+ASKS_FOR(ssize_t, lgetxattr, (const char *path, const char *name, void *to, size_t size), (path, name, to, size))
 #ifdef __GLIBC__
 OPEN(open64) OPENAT(openat64) CREAT(creat64) FOPEN(fopen64)
 OPEN_2(__open_2) OPEN_2(__open64_2) OPENAT_2(__openat_2) OPENAT_2(__openat64_2)

@@ -15,8 +15,8 @@ def _binding() -> object:
             return importlib.import_module("ane")
     finally:
         sys.path[:] = path
-    if not importlib.util.find_spec("anetools"):  # the command's Python is not the one that runs anetools
-        sys.path += os.environ["ANE_DEVICE_PACKAGES"].split(":")
+    # The command's Python may not be the one that runs anetools. Its own packages still come first.
+    sys.path += [each for each in os.environ["ANE_DEVICE_PACKAGES"].split(":") if each not in sys.path]
     return importlib.import_module("anetools.libane.on_node")
 
 

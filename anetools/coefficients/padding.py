@@ -13,7 +13,7 @@ def padding_fault(coefficients: Coefficients) -> Fault | None:
     core, group, at = np.argwhere(coefficients.padding)[0]
     where = f"group {group} of core {core}" if coefficients.padding.shape[1] > 1 else f"core {core}"
     found = f"{np.count_nonzero(coefficients.padding)} non-zero bytes in the padding, "
-    found += f"the first {at} after the last weight of {where}"
+    found += f"the first at byte {at} after the blocks of {where}"
     if coefficients.weights is not None and not coefficients.weights.any():
         found += ", while every weight is 0"
     expected = "zeros: no core reads these bytes, so the weights may have been written too late in the stream"

@@ -169,6 +169,8 @@ def _planar_combination(engine: Planar) -> str | None:
         return name
     if name == "add" and not engine.bias:
         return None
+    if engine.op == PlanarOp.SUM_SQR and not engine.bias:
+        return "square"
     return f"{name} {engine.bias:.4g}"
 
 

@@ -199,7 +199,7 @@ def test_info(ane):
     info = report(ane, "info", TANH)
     assert (info["generation"], info["compiler"], info["scratch"]) == ("h13", "anetools", 0)
     assert [(each["name"], each["bar"]) for each in info["inputs"] + info["outputs"]] == [("x", 5), ("y", 4)]
-    assert [each["summary"] for each in info["tasks"]] == ["table activation, x 1x1x77 -> y"]
+    assert [each["summary"] for each in info["tasks"]] == ["tanh, x 1x1x77 -> y"]
 
 
 def test_info_and_extract_on_every_generation(ane, shared):

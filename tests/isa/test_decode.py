@@ -59,6 +59,7 @@ def test_a_view_that_wraps_meets_what_lies_at_the_start_of_l2():
         ("pool", {"pool_mode": 3, "padding_mode": "positive"}, "min pool 3x3 stride 2x2"),
         ("reduce", {"pool_mode": 0, "nl_mode": 3}, "reduce sum then sqrt"),
         ("copy", {"op_mode": "max", "max_pool_mode": 1, "padding_mode": "positive"}, "min over channels"),
+        ("reduce", {"op": "sum_sqr"}, "reduce sum of square"),
         ("binary", {"first_source": 1}, "subtract"),
         ("binary", {"first_source": 1, "second_source": "negated_src2"}, "add"),
     ],

@@ -8,7 +8,7 @@ import numpy as np
 
 from anetools.compiler import targets
 from anetools.compiler.activations import Activation
-from anetools.compiler.calls import call
+from anetools.compiler.calls import call, note_misfits
 from anetools.compiler.fitting import candidates
 from anetools.compiler.graph import Graph, with_sources
 from anetools.compiler.node import Node, Op, Setting, Source, Value, sourced
@@ -109,6 +109,7 @@ class Builder:
         source = Source(name or f"{op.keyword}_{number}", place=f"op {number}")
         with sourced(source):
             results = call(op, operands, keys)
+        note_misfits(op, operands, keys)
         self._nodes |= dict.fromkeys(results)
         self._sources[source] = source
         if not name:

@@ -43,3 +43,13 @@ def load_model(path: Path, generation: str | None = None, shapes: ShapeOptions |
 
     chip = targets.target(generation or targets.DEFAULT)
     return compile_model(read_model(path, shapes), chip)
+
+
+def as_model(given: object) -> "Model":
+    """For an argument that is no Program."""
+    from anetools.compiler.model import Model
+
+    if not isinstance(given, Model):
+        found = type(given).__name__
+        raise AneError(f"program: found {found}, expected a Program or a Model, as `load` or a Builder gives")
+    return given

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anetools import containers
 from anetools.arrays import Array
@@ -13,11 +13,15 @@ from anetools.containers.convert import in_form
 from anetools.errors import AneError, warn, warning_handler
 from anetools.files import ArchiveWriter, Outputs, is_foreign_archive, is_replaceable, read_bounded
 from anetools.files.encoding import decode, encoding_of
-from anetools.model_files import ShapeOptions, is_model, load_model
+from anetools.model_files import ShapeOptions, as_model, is_model, load_model
 from anetools.program.ident import MAKER
 from anetools.program.model import Program
 from anetools.tensors import Bytes
 
+if TYPE_CHECKING:
+    from anetools.compiler.model import Model
+
+SUFFIXES = {"hwx": ".hwx", "ane": ".ane", "raw": ".bin"}
 StrPath = str | PathLike[str]
 _SIDECAR_MARK = b"anetools sidecar"
 
@@ -90,22 +94,44 @@ def load(
         return parse(read_file(source), Path(source).parent, allowed, generation=generation)
 
 
-def save(program: Program, path: StrPath, *, format: str | None = None) -> None:
+def save(program: "Program | Model", path: StrPath, *, format: str | None = None) -> None:
     """Write a program in its own form, or as `format`: hwx, ane, raw or yaml. A .yaml name implies yaml.
 
     YAML's large arrays go to an .npz beside it. Nothing is replaced until all is written.
+    A model is written as its engine's share: one program, or a folder of several.
     """
-    if not isinstance(program, Program):
-        raise AneError(f"program: found {type(program).__name__}, expected a Program, as `load` or a Builder gives")
     if not isinstance(path, str | PathLike):
         raise AneError(f"path: found {type(path).__name__}, expected a file's name")
     path = Path(path)
+    if not isinstance(program, Program):
+        model = as_model(program)
+        if len(model.parts) > 1:
+            return save_folder(model, path, format or "hwx")
+        program = model.program
     if format == "yaml" or (format is None and path.suffix.lower() in (".yaml", ".yml")):
         save_yaml(program, path)
     else:
         program = in_form(program, format or program.form)
         note_misleading_name(path, program.form)
         save_chunks(containers.write(program).chunks(), path)
+
+
+def save_folder(model: "Model", folder: Path, form: str) -> None:
+    """Each program of a model, and model.json, which says how the host joins them."""
+    import json
+
+    from anetools.compiler.manifest import manifest
+
+    described = manifest(model)
+    programs = [in_form(program, form) for program in model.programs]
+    with naming(folder):
+        folder.mkdir(exist_ok=True)
+    with Outputs() as outputs:
+        for number, (program, entry) in enumerate(zip(programs, described["programs"], strict=True)):
+            entry["file"] = f"part{number}{SUFFIXES[form]}"
+            with outputs.writing(folder / entry["file"]) as stream:
+                stream.writelines(containers.write(program).chunks())
+        outputs.open(folder / "model.json").write(json.dumps(described, indent=2).encode() + b"\n")
 
 
 def note_misleading_name(path: Path, form: str) -> None:

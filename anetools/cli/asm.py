@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -8,18 +9,19 @@ from anetools.cli.common import (
     OUTPUT,
     allowed_folders,
     is_standard,
-    load,
+    load_any,
     naming,
     reads_programs,
     refuse_terminal,
 )
 from anetools.containers.convert import in_form, with_payload_offset
 from anetools.containers.driver_binding import readers
-from anetools.errors import AneError
+from anetools.errors import AneError, printable
 from anetools.files.outputs import STANDARD_OUTPUT
 from anetools.program.model import FORMS, Program
 
-_SUFFIXES = {"hwx": ".hwx", "ane": ".ane", "raw": ".bin"}
+if TYPE_CHECKING:
+    from anetools.compiler.model import Model
 
 
 @click.command("asm")
@@ -40,16 +42,23 @@ _SUFFIXES = {"hwx": ".hwx", "ane": ".ane", "raw": ".bin"}
 def command(
     program: Path, output: Path | None, form: str | None, edits: tuple[str, ...], payload_offset: str | None
 ) -> None:
-    """Assemble YAML, or edit or convert a binary.
+    """Assemble YAML, compile a model, or edit or convert a binary.
+
+    A model that the host interrupts becomes a folder of programs.
 
     \b
     Examples:
       ane asm task.yaml
+      ane asm model.mlpackage --generation m2 -o model.hwx
       ane asm model.hwx --format ane
       ane asm model.hwx --set 'tasks[0].ne.mac_cfg.nonlinear_mode=none' -o plain.hwx
     """
-    loaded = load(program)
+    source = load_any(program)
+    if not isinstance(source, Program) and len(source.parts) > 1 and not edits and not payload_offset:
+        _write_folder(source, program, output, form or "hwx")
+        return
     with naming(program):
+        loaded = source if isinstance(source, Program) else source.program
         loaded = _edited(loaded, edits, form) if edits else loaded
         loaded = in_form(loaded, form or loaded.form)
         loaded = with_payload_offset(loaded, int(payload_offset, 16)) if payload_offset else loaded
@@ -57,7 +66,7 @@ def command(
     if output is None and is_standard(program):
         output = STANDARD_OUTPUT
     if output is None:
-        output = program.with_suffix(_SUFFIXES[loaded.form])
+        output = program.with_suffix(storage.SUFFIXES[loaded.form])
         if not storage.may_replace(output, chunks):
             raise AneError(
                 f"{output}: found a different file that anetools cannot tell it made; to replace it, name it with -o"
@@ -66,7 +75,32 @@ def command(
     storage.note_misleading_name(output, loaded.form)
     storage.save_chunks(chunks, output)
     if loaded.form == "ane":
-        click.echo(f"note: {readers(loaded)}", err=True)
+        _note(readers(loaded))
+    if not isinstance(source, Program):
+        _note_the_hosts_share(source)
+
+
+def _write_folder(model: "Model", source: Path, output: Path | None, form: str) -> None:
+    folder = output or source.with_suffix(".parts")
+    if folder == STANDARD_OUTPUT or (folder.exists() and not folder.is_dir()):
+        raise AneError(f"{source}: found a model of {len(model.parts)} programs, expected -o to name a folder for them")
+    with naming(source):
+        storage.save_folder(model, folder, form)
+    _note(f"the host works between {len(model.parts)} programs, so {folder} is a folder; its model.json joins them")
+
+
+def _note_the_hosts_share(model: "Model") -> None:
+    from anetools.compiler.manifest import supplied_by_host
+
+    if supplied := supplied_by_host(model, model.parts[0]):
+        _note(f"the host must supply {', '.join(supplied)}; `ane info` of the model says how")
+    written = {tensor.name for tensor in model.program.outputs}
+    if missing := [port.name for port in model.outputs if port.name not in written]:
+        _note(f"the host computes {', '.join(missing)}; the program gives {', '.join(sorted(written))}")
+
+
+def _note(text: str) -> None:
+    click.echo(f"note: {printable(text)}", err=True)
 
 
 def _edited(program: Program, edits: tuple[str, ...], form: str | None) -> Program:

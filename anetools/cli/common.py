@@ -72,9 +72,9 @@ tasks_option = click.option(
 )
 
 
-def chosen_tasks(program: Program, task_slice: slice | None) -> range:
+def chosen_tasks(program: "Program | Model", task_slice: slice | None) -> range:
     """The indexes that --tasks chooses: all of them without it."""
-    every = range(len(program.descriptors))
+    every = range(len(program.tasks))
     if task_slice is None:
         return every
     if not every[task_slice]:

@@ -1,12 +1,15 @@
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from anetools.cli.common import (
     FILE,
     chosen_tasks,
+    counted,
     json_option,
-    load,
+    load_any,
     naming,
     reads_programs,
     say,
@@ -18,8 +21,14 @@ from anetools.containers.driver import payload_offset
 from anetools.program.ident import MAKER, compiler_version, ident_of
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.specs.generations import Generation
 from anetools.tensors import Tensor
 
+if TYPE_CHECKING:
+    from anetools.compiler.model import Model
+
+Report = dict[str, Any]
+_HEAD = ("generation", "chips", "format", "compiler", "constants", "scratch")
 _TITLES = {"index": "task", "layer": "layer", "summary": "does", "module": "module", "origin": "op"}
 
 
@@ -48,6 +57,35 @@ def _task(program: Program, index: int) -> dict[str, object]:
     return {"index": index, "summary": task.summary, "origin": origin, "layer": task.layer, "module": task.module}
 
 
+def _head(chip: Generation, programs: Sequence[Program]) -> Report:
+    return {
+        "generation": chip.name,
+        "chips": chip.traits.chips,
+        "format": programs[0].form if programs else "hwx",
+        "compiler": _compiler(programs[0]) if programs else None,
+        "constants": sum(len(data) for program in programs for data in program.constants.values()),
+        "scratch": max((program.scratch for program in programs), default=0),
+        "payload_offset": payload_offset(programs[0]) if programs else None,
+    }
+
+
+def _program(program: Program, task_slice: slice | None) -> Report:
+    program = with_inferred_tensors(program)
+    return _head(program.chip, [program]) | {
+        "inputs": list(map(_tensor, program.inputs)),
+        "outputs": list(map(_tensor, program.outputs)),
+        "tasks": [_task(program, index) for index in chosen_tasks(program, task_slice)],
+    }
+
+
+def _model(model: "Model", task_slice: slice | None) -> Report:
+    from anetools.compiler.manifest import manifest
+
+    places = [(program, index) for program in model.programs for index in range(len(program.descriptors))]
+    tasks = [_task(*places[number]) | {"index": number} for number in chosen_tasks(model, task_slice)]
+    return _head(model.chip, model.programs) | manifest(model) | {"tasks": tasks}
+
+
 @click.command("info")
 @click.argument("program", type=FILE)
 @tasks_option
@@ -56,40 +94,50 @@ def _task(program: Program, index: int) -> dict[str, object]:
 def command(program: Path, task_slice: slice | None, as_json: bool) -> None:
     """Show the generation, the compiler, the tensors and one line a task.
 
+    Of a model it also lists what runs on the host, and why.
+
     \b
     Example:
       ane info model.hwx
     """
-    loaded = load(program)
+    loaded = load_any(program)
     with naming(program):
-        loaded = with_inferred_tensors(loaded)
-    tasks = [_task(loaded, index) for index in chosen_tasks(loaded, task_slice)]
-    head = {
-        "generation": loaded.generation,
-        "chips": loaded.chip.traits.chips,
-        "format": loaded.form,
-        "compiler": _compiler(loaded),
-        "constants": sum(map(len, loaded.constants.values())),
-        "scratch": loaded.scratch,
-    }
+        report = _program(loaded, task_slice) if isinstance(loaded, Program) else _model(loaded, task_slice)
     if as_json:
-        inputs, outputs = list(map(_tensor, loaded.inputs)), list(map(_tensor, loaded.outputs))
-        say_json(
-            head | {"payload_offset": payload_offset(loaded), "inputs": inputs, "outputs": outputs, "tasks": tasks}
-        )
+        say_json(report)
         return
-    for name, value in head.items():
-        unit = " bytes" if isinstance(value, int) else ""
-        say(f"{name + ':':<12}{'not recorded' if value is None else value}{unit}")
-    if offset := payload_offset(loaded):
-        say(f"{'payload:':<12}at {offset:#x}")
+    for name in _HEAD:
+        unit = " bytes" if isinstance(report[name], int) else ""
+        say(f"{name + ':':<12}{'not recorded' if report[name] is None else report[name]}{unit}")
+    if report["payload_offset"]:
+        say(f"{'payload:':<12}at {report['payload_offset']:#x}")
     say()
-    header = ("inferred" if loaded.form == "raw" else "tensor", "name", "BAR", "dtype", "shape", "strides")
-    rows = (("output" if each.is_output else "input", *_tensor(each).values()) for each in loaded.tensors)
-    say_table(header, rows, right=(2,))
+    _say_tensors(report)
     say()
+    if "host" in report:
+        _say_shares(report)
     if loaded.chip.described:
+        tasks = report["tasks"]
         keys = [key for key in _TITLES if key in ("index", "summary") or any(task[key] for task in tasks)]
         say_table([_TITLES[key] for key in keys], ([task[key] for key in keys] for task in tasks), right=(0,))
     else:
         say(f"The registers of {loaded.generation} are unknown, so its tasks cannot be listed.")
+
+
+def _say_tensors(report: Report) -> None:
+    rows = [(side, *tensor.values()) for side in ("input", "output") for tensor in report[f"{side}s"]]
+    if "host" in report:
+        say_table(("tensor", "name", "shape", "dtype"), ((*row[:2], list(row[2]), row[3]) for row in rows))
+    else:
+        title = "inferred" if report["format"] == "raw" else "tensor"
+        say_table((title, "name", "BAR", "dtype", "shape", "strides"), rows, right=(2,))
+
+
+def _say_shares(report: Report) -> None:
+    for number, each in enumerate(report["programs"]):
+        supplied = f"; the host supplies {', '.join(each['from_host'])}" if each["from_host"] else ""
+        say(f"engine: program {number}, {counted(each['tasks'], 'task')} from task {each['first_task']}{supplied}")
+    say(f"host:   {counted(len(report['host']), 'layer')}")
+    if report["host"]:
+        say_table(("layer", "op", "why on the host"), (each.values() for each in report["host"]))
+    say()

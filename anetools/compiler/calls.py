@@ -1,12 +1,11 @@
 """An op as a user calls it, in YAML or on the Builder: loose arguments become a checked node."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from anetools.arrays import Array, chip_array
+from anetools.arrays import Array, as_array, chip_array
 from anetools.compiler.activations import NAMED, Activation, resolve
 from anetools.compiler.node import Node, Op, constant
 from anetools.compiler.ops import registry
@@ -82,8 +81,22 @@ def _real(array: Array) -> Array:
 
 
 def _array(name: str, value: Any) -> Array:
-    chip_array(name, value)  # refuses what is no array of numbers, and notes what does not fit fp16
-    return np.array(value)
+    array = as_array(name, value)
+    if array.dtype.kind not in "biuf":
+        raise AneError(f"{name}: found dtype {array.dtype}, expected real numbers")
+    if not array.size:
+        raise AneError(f"{name}: found shape {list(array.shape)}, expected no empty axis")
+    return array.copy()
+
+
+def note_misfits(op: type[Op], operands: Sequence[Any], arguments: Mapping[str, Any]) -> None:
+    """Warn of the arrays of a call that do not fit fp16. A reader of text does so itself, at each one's place."""
+    for each in operands:
+        if not isinstance(each, Node):
+            chip_array("constant", each)
+    for name, each in arguments.items():
+        if keys_of(op)[name].kind is Kind.ARRAY and each is not None:
+            chip_array(name, each)
 
 
 def _axis(axis: Any) -> int:
@@ -124,8 +137,8 @@ def _argument(name: str, key: Key, value: Any) -> Any:
             raise AneError(f"{name}: found {value!r}, expected true or false")
         case Kind.WHOLE:
             return whole(name, value)
-        case Kind.REAL if isinstance(value, Real) or _array(name, value).size == 1:
-            return float(_array(name, value).item())
+        case Kind.REAL if chip_array(name, value).size == 1:
+            return float(np.asarray(value).item())
         case Kind.REAL:
             raise AneError(f"{name}: found shape {list(np.shape(value))}, expected one number")
         case Kind.WORD | Kind.PADDING if isinstance(value, str):

@@ -14,9 +14,9 @@ from anetools.compiler.placement.allocation import allocate
 from anetools.compiler.settings import apply_settings
 from anetools.compiler.tensors import as_tensor
 from anetools.containers.convert import for_libane
-from anetools.containers.hwx.ident import style_of
 from anetools.errors import AneError
 from anetools.program.declared import Declared, complete
+from anetools.program.ident import style_of
 from anetools.program.model import Program
 
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping
 from math import inf
 from typing import Any
 
-from anetools.arrays import Array
+from anetools.arrays import Array, chip_array
 from anetools.compiler.activations import NAMED, Activation
 from anetools.compiler.calls import function_ops
 from anetools.compiler.node import Op
 from anetools.compiler.ops.keys import Kind, keys_of
 from anetools.errors import one_of
-from anetools.text.arrays import ArrayReader
-from anetools.text.coefficients import read_table
-from anetools.text.nodes import Node
+from anetools.program.values.arrays import ArrayReader
+from anetools.program.values.coefficients import read_table
+from anetools.program.values.nodes import Node
 
 FUNCTION_KEYS = ("function", "slope", "min", "max", "entries", "range", "odd", "table", "alpha", "beta")
 _BITS = re.compile(r"0x[0-9a-f_]+", re.IGNORECASE)
@@ -42,7 +42,10 @@ def read_argument(kind: Kind, node: Node, arrays: ArrayReader) -> Any:
 
 def read_numbers(node: Node, arrays: ArrayReader) -> Array:
     """In the precision that they are given, which the reference keeps."""
-    return arrays.read(node, "float16" if _has_bits(node.value) else None)
+    array = arrays.read(node, "float16" if _has_bits(node.value) else None)
+    with node.blamed():
+        chip_array("array", array)  # for its warnings
+    return array
 
 
 def read_function(node: Node, fields: Mapping[str, Node], arrays: ArrayReader) -> Activation | Op | str:

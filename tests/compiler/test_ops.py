@@ -78,7 +78,7 @@ def test_a_global_pool_may_exceed_the_window_fields():
 @pytest.mark.parametrize(("channels", "fits"), [(4, True), (70, False)])
 def test_an_intermediate_stays_in_l2_when_it_fits(channels, fits):
     model = Model()
-    y = model.op("mul", model.op("add", model.input(small(channels, 128, 128)), 1.0), 2.0)
+    y = model.op("max", model.op("add", model.input(small(channels, 128, 128)), 1.0), 2.0)
     program = model.verify(y, through_text=False)
     assert (operations(program)[0].result.space == L2, program.scratch == 0) == (fits, fits)
 
@@ -178,7 +178,7 @@ def test_a_batch_as_depth_is_one_task():
 
 def test_an_inferred_rule_warns_and_strict_refuses_it():
     builder, inputs = Builder(), {"x": small(4, 4)}
-    builder.output("y", builder.pool(builder.input("x", (4, 4)), "max", 2))
+    builder.output("y", builder.pool(builder.input("x", (4, 4)), "average", 2))
     with pytest.warns(anetools.AneWarning, match="pool"):
         anetools.run(builder.build(), inputs)
     with pytest.raises(AneError, match="pool"):

@@ -47,7 +47,7 @@ class model:
                 raise AneError(f"dev_id: found {dev_id}, expected 0, the only device")
             self._program = load(path)
             self._declared = with_inferred_tensors(self._program)
-            self.driver = self._load() if (self._program.form, self._program.generation) == ("ane", "h13") else None
+            self.driver = self._load()
             self.outputs = [_output_buffer(tensor) for tensor in self._declared.outputs]
         except (AneError, OSError) as error:
             raise DriverError(f"driver error: {error}") from None
@@ -74,8 +74,16 @@ class model:
         """A copy, which stays valid after the next call."""
         return view.copy()
 
-    def _load(self) -> Network:
-        network = Network(self._open(), containers.write(self._program).tobytes())
+    def _load(self) -> Network | None:
+        """None for a program that is no file of libane's."""
+        if (self._program.form, self._program.generation) != ("ane", "h13"):
+            return None
+        try:
+            data = containers.write(self._program).tobytes()
+        except AneError as error:
+            warn(f"this runs as in `ane run`, since no file for libane can hold it: {error}")
+            return None
+        network = Network(self._open(), data)
         # From here on, the tensors are as libane takes them to be.
         tensors = (tensor._replace(dtype="float16") for tensor in slots(self._program).values())
         self._declared = replace(self._declared, tensors=tuple(tensors))

@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 import anetools
+from anetools.tools.stand_in.driver import Driver
+from anetools.tools.stand_in.recording import Recorder
+from anetools.tools.stand_in.submissions import Submitter
 from support.binary_cases import to_bytes
 from support.driver_calls import BO_INIT, PAGE, Client, exercise
 from support.driver_clients import difference_file, patched, two_step_file
@@ -68,6 +71,15 @@ def test_a_task_that_cannot_be_modelled_fails_the_call_and_says_why():
     with pytest.raises(OSError, match=r"SUBMIT: .*tasks\[0\]\.ne\.mac_cfg\.op_mode") as caught:
         client.submit()
     assert caught.value.errno == errno.EOPNOTSUPP
+
+
+def test_a_submission_that_makes_no_program_is_recorded_as_bytes(tmp_path):
+    recorder = Recorder(tmp_path)
+    client = Client(Driver(Submitter(print, recorder.watching))).load(two_step_file())
+    client.bootstrap[40:] = 0xFF
+    with pytest.raises(OSError, match="broken-link"):
+        client.submit()
+    assert np.array_equal(np.load(tmp_path / "0001/buffers.npz")["bootstrap"], client.bootstrap) and not recorder.lost
 
 
 def test_any_calls_succeed_or_get_an_errno():

@@ -94,3 +94,11 @@ def test_a_hang_is_ignored_with_a_warning():
         (y,) = libane.model(hanging(two_step_file())).predict([[1, 2, 3]])
     said = " ".join(str(each.message) for each in caught)
     assert not y.any() and "tile_height" in said and "libane ignores that" in said
+
+
+def test_yaml_that_no_driver_file_can_hold_still_runs():
+    net = anetools.Builder()
+    net.output("y", net.activation(net.input("x", (2, 1, 1, 1), strides=(256, 64, 64, 2)), "relu"))
+    with pytest.warns(anetools.AneWarning, match="no file for libane can hold it"):
+        model = libane.model(text_of(net.build()).replace("format: hwx", "format: ane").encode())
+    assert model.predict([np.reshape([-1, 2], (2, 1, 1, 1))])[0].ravel().tolist() == [0, 2]

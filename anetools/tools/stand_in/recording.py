@@ -43,10 +43,7 @@ class Recorder:
         folder, program = self._folder / f"{number:04}", None
         with self._writing(number):
             folder.mkdir()
-            program = _program(device, job)
-            _save_arrays(folder / "inputs.npz", _arrays(device, job, program, program.inputs))
-            with Outputs() as outputs:
-                outputs.open(folder / "program.hwx").writelines(containers.write(program).chunks())
+            program = _save_start(folder, device, job)
         yield
         if program:
             with self._writing(number):
@@ -60,6 +57,21 @@ class Recorder:
         except (AneError, OSError) as error:
             self.lost += 1
             warn(f"submission {number} is not recorded in full: {error}")
+
+
+def _save_start(folder: Path, device: Device, job: Job) -> Program | None:
+    """Bytes that make no program, as after a broken link, are saved as they lie."""
+    try:
+        program = _program(device, job)
+        chunks, inputs = containers.write(program).chunks(), list(_arrays(device, job, program, program.inputs))
+    except AneError:
+        buffers = {f"bar{bar}": buffer for bar, buffer in job.buffers.items()} | {"bootstrap": job.bootstrap}
+        _save_arrays(folder / "buffers.npz", ((name, buffer.data) for name, buffer in buffers.items()))
+        return None
+    _save_arrays(folder / "inputs.npz", inputs)
+    with Outputs() as outputs:
+        outputs.open(folder / "program.hwx").writelines(chunks)
+    return program
 
 
 def _program(device: Device, job: Job) -> Program:

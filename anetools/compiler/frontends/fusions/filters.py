@@ -12,7 +12,7 @@ from anetools.compiler.ops.arithmetic import Add, Mul, Sub
 from anetools.compiler.ops.convolution import Conv, ConvTranspose
 from anetools.compiler.ops.filters import Filtering
 from anetools.compiler.ops.images import Pad
-from anetools.compiler.ops.movement import Reshape, Transpose, reshaped
+from anetools.compiler.ops.movement import Reshape, Slice, Transpose, reshaped
 from anetools.compiler.ops.norms import BatchNorm
 from anetools.compiler.ops.products import Linear
 
@@ -51,6 +51,11 @@ def _by_output(values: Array, moves: list[Node], layer: Node) -> Array | None:
     for move in moves:
         if isinstance(move.op, Transpose):
             spread = spread.transpose(np.argsort(move.op.axes))
+        elif isinstance(move.op, Slice):  # which cuts a transposed convolution's border
+            edge = spread.take([0], move.op.axis)
+            if np.any(spread != edge):
+                return None
+            spread = np.broadcast_to(edge, move.inputs[0].shape)
         else:
             spread = spread.reshape(move.inputs[0].shape)
     first = spread[tuple(slice(None) if each == axis else slice(1) for each in range(layer.rank))]
@@ -69,8 +74,8 @@ def _with_affine(node: Node, uses: Mapping[Node, int]) -> Node | None:
     if not (found := _affine(node)):
         return None
     layer, gain, offset = found
-    moves = []  # the front end's own around a layer that has other axes than the engine's, and the model's
-    while isinstance(layer.op, Reshape | Transpose) and uses[layer] <= 1:
+    moves: list[Node] = []  # the front end's own, which fit a layer to the engine's axes, and the model's
+    while isinstance(layer.op, Reshape | Transpose | Slice) and uses[layer] <= 1:
         moves.append(layer)
         layer = layer.inputs[0]
     op = layer.op

@@ -1,6 +1,5 @@
 """Ops that move elements of any type."""
 
-from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from math import prod
@@ -8,52 +7,18 @@ from math import prod
 import numpy as np
 
 from anetools.arrays import Array
+from anetools.compiler.frontends.movement import joined, padded, sliced, transposed
 from anetools.compiler.frontends.onnx.call import BeyondTheEngine, Call, converts
 from anetools.compiler.frontends.onnx.file import check_shape
 from anetools.compiler.frontends.onnx.host import host_type, on_host
 from anetools.compiler.node import Node, Shape, constant
-from anetools.compiler.ops.images import Pad, PixelShuffle, PixelUnshuffle
+from anetools.compiler.ops.images import PixelShuffle, PixelUnshuffle
 from anetools.compiler.ops.keys import own_axes, own_axis
-from anetools.compiler.ops.movement import Concat, Slice, Tile, Transpose, reshaped, with_rank
-from anetools.compiler.values import broadcast, choice, with_extent
+from anetools.compiler.ops.movement import Tile, reshaped, with_rank
+from anetools.compiler.values import broadcast, choice
 from anetools.errors import AneError
 
 _MOST_PIECES = 64  # slices that are joined on the engine, in place of a lookup on the host
-
-
-def transposed(x: Node, order: Sequence[int]) -> Node:
-    if sorted(order) != list(range(x.rank)):
-        raise AneError(f"found the order {list(order)}, expected each of {x.rank} axes once")
-    return x if list(order) == sorted(order) else Transpose(tuple(order))(x)
-
-
-def moved(x: Node, axis: int, position: int) -> Node:
-    order = [each for each in range(x.rank) if each != axis]
-    order.insert(position, axis)
-    return transposed(x, order)
-
-
-def sliced(x: Node, axis: int, kept: range) -> Node:
-    if not kept or not x.size:
-        return constant(np.empty(with_extent(x.shape, axis, len(kept)), host_type(x)))
-    if kept == range(x.shape[axis]):
-        return x
-    if kept.step < 0:
-        return joined([Slice(axis, at, at + 1)(x) for at in kept], axis)
-    return Slice(axis, kept.start, kept[-1] + 1, kept.step if len(kept) > 1 else 1)(x)
-
-
-def joined(parts: Sequence[Node], axis: int) -> Node:
-    filled = [each for each in parts if each.shape[axis]] or parts[:1]
-    return filled[0] if len(filled) == 1 else Concat(axis)(*filled)
-
-
-def padded(x: Node, sides: Sequence[tuple[int, int]], mode: str = "constant", value: float = 0.0) -> Node:
-    """With the counts before and after every axis. A negative one cuts."""
-    for axis, (before, after) in enumerate(sides):
-        x = sliced(x, axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))
-    added = tuple(max(count, 0) for both in sides for count in both)
-    return Pad(added, mode, value)(x) if any(added) else x
 
 
 def expanded(x: Node, shape: Shape) -> Node:

@@ -3,30 +3,14 @@
 from collections import Counter
 from math import prod
 
-from anetools.compiler.frontends.compressed import filter_keys
+from anetools.compiler.frontends.movement import transposed
 from anetools.compiler.frontends.onnx.call import BeyondTheEngine, Call, converts
-from anetools.compiler.frontends.onnx.folding import folded
-from anetools.compiler.frontends.onnx.movement import transposed
+from anetools.compiler.frontends.products import product
 from anetools.compiler.node import Node
 from anetools.compiler.ops.arithmetic import Add, Mul
-from anetools.compiler.ops.movement import Reshape, Transpose, reshaped, with_rank
-from anetools.compiler.ops.products import Linear, MatMul
+from anetools.compiler.ops.movement import Reshape, Transpose, reshaped
 from anetools.compiler.ops.reductions import Reduce
 from anetools.errors import AneError
-
-
-def product(a: Node, b: Node) -> Node:
-    """As NumPy's matmul. One constant matrix on the right becomes the weights of a linear layer."""
-    if not a.rank or not b.rank:
-        raise AneError(f"found the shapes {list(a.shape)} and {list(b.shape)}, expected an axis or more in each")
-    if b.rank == 1:
-        return reshaped(product(a, Reshape((-1, 1))(b)), a.shape[:-1])
-    if a.rank == 1:
-        return reshaped(product(with_rank(a, 2), b), (*b.shape[:-2], b.shape[-1]))
-    b = folded(b)
-    if b.constant is None or prod(b.shape[:-2]) > 1:
-        return MatMul()(a, b)
-    return with_rank(Linear(**filter_keys(reshaped(b, b.shape[-2:]), transposed=True))(a), b.rank)
 
 
 @converts("MatMul")

@@ -13,6 +13,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from anetools._limits import enforce
 from anetools.arrays import Array
+from anetools.compiler.frontends.folding import folded
 from anetools.compiler.frontends.onnx import (  # noqa: F401  (each module registers its converters)
     constants,
     elementwise,
@@ -25,7 +26,6 @@ from anetools.compiler.frontends.onnx import (  # noqa: F401  (each module regis
 )
 from anetools.compiler.frontends.onnx.call import CONVERTERS, BeyondTheEngine, Call, domain_of
 from anetools.compiler.frontends.onnx.file import ModelFile
-from anetools.compiler.frontends.onnx.folding import folded
 from anetools.compiler.frontends.onnx.host import by_reference, graph_type, host_type
 from anetools.compiler.frontends.onnx.inputs import input_nodes
 from anetools.compiler.frontends.onnx.schemas import Signature, body, checked_attributes, signature

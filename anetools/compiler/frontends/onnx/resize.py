@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from anetools.arrays import Array
+from anetools.compiler.frontends.movement import moved
 from anetools.compiler.frontends.onnx.call import BeyondTheEngine, Call, converts
 from anetools.compiler.frontends.onnx.file import check_shape
-from anetools.compiler.frontends.onnx.movement import moved
 from anetools.compiler.node import Node
 from anetools.compiler.ops.images import Resize
 from anetools.compiler.ops.keys import own_axis

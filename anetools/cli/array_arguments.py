@@ -1,5 +1,6 @@
 """Arguments that name arrays: `x.npy`, `name=x.npy`, an .npz, or a folder of any of them."""
 
+import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -17,8 +18,10 @@ Named = tuple[str | None, Path]
 Arrays = dict[str, Array]
 
 
-def split(arguments: Sequence[str], names: Sequence[str], option: str) -> list[Named]:
+def split(arguments: Sequence[str], names: Sequence[str] | None, option: str) -> list[Named]:
     """A name may itself hold an equals sign, and so may a path."""
+    if names is None:
+        return [_split_at_a_file(argument) for argument in arguments]
     result: list[Named] = []
     spelt = {spelling: name for name in names for spelling in (name, f"{name}@output")}
     for argument in arguments:
@@ -27,6 +30,13 @@ def split(arguments: Sequence[str], names: Sequence[str], option: str) -> list[N
             raise AneError(f"{option}: {one_of(argument.partition('=')[0], names)}")
         result.append((None, Path(argument)) if prefix is None else (spelt[prefix], Path(argument[len(prefix) + 1 :])))
     return result
+
+
+def _split_at_a_file(argument: str) -> Named:
+    """Without names to go by, the longest ending that exists is the path."""
+    splits: list[Named] = [(None, Path(argument))]
+    splits += [(argument[:at], Path(argument[at + 1 :])) for at, letter in enumerate(argument) if letter == "="]
+    return next((each for each in splits if os.path.exists(each[1])), splits[-1])
 
 
 def read(given: Sequence[Named], names: Sequence[str], option: str) -> dict[str, Array]:
@@ -48,14 +58,44 @@ def read(given: Sequence[Named], names: Sequence[str], option: str) -> dict[str,
     return arrays
 
 
-class Ports(NamedTuple):
-    """The names that arrays may have."""
+def _read_as_named(given: Sequence[Named], option: str) -> Arrays:
+    """Every array, under the name that it comes with. One that comes alone and without a name has the name ""."""
+    arrays: Arrays = {}
+    for name, path in given:
+        with closing(ArrayFile(path)) as file:
+            if name is not None:
+                found = {name: file.read(name if name in file.members else None)}
+            elif len(given) == 1 and len(file.members) <= 1:
+                found = {"": file.read()}
+            elif not (found := {each: file.read(each) for each in file.members}):
+                raise AneError(f"{option} {path}: found no name, expected NAME=FILE for one of several")
+        if twice := arrays.keys() & found.keys():
+            raise AneError(f"{option}: found two arrays for {min(twice)}, expected one")
+        arrays |= found
+    return arrays
 
-    inputs: Sequence[str]
-    outputs: Sequence[str]
+
+def with_names(arrays: Arrays, names: Sequence[str], option: str) -> Arrays:
+    """Arrays that were read before a model's names were known."""
+    if "" in arrays and len(names) != 1:
+        raise AneError(f"{option}: found one array, expected NAME=FILE or an .npz, for: {', '.join(names)}")
+    named = {name or names[0]: array for name, array in arrays.items()}
+    for name in named:
+        if name not in names:
+            raise AneError(f"{option}: {one_of(name, names)}")
+    return named
+
+
+class Ports(NamedTuple):
+    """The names that arrays may have. A model's are None until it is compiled, which takes the arrays' shapes."""
+
+    inputs: Sequence[str] | None
+    outputs: Sequence[str] | None
     raw: Mapping[str, Tensor] = {}  # where files hold a device's padded bytes, the tensors that they are for
 
-    def read(self, given: Sequence[Named], names: Sequence[str], option: str) -> Arrays:
+    def read(self, given: Sequence[Named], names: Sequence[str] | None, option: str) -> Arrays:
+        if names is None:
+            return _read_as_named(given, option)
         if not self.raw:
             return read(given, names, option)
         arrays: Arrays = {}

@@ -7,61 +7,21 @@ from pathlib import Path
 import click
 
 from anetools import storage
-from anetools.cli.array_arguments import Case, Cases, Ports
-from anetools.cli.common import FILE, FINDING, OUTPUT, json_option, load, naming, reads_programs
+from anetools.cli.array_arguments import Case, Cases
+from anetools.cli.common import FILE, FINDING, OUTPUT, json_option, reads_programs
 from anetools.cli.run_cases import CaseRunner, Destination
 from anetools.cli.run_report import Report, is_finding, say_reports
-from anetools.errors import AneError
-from anetools.execution import Options, session_for
-from anetools.execution.progress import ARITHMETICS, REFERENCE, last_task, task_name
-from anetools.execution.stages import Runnable, runnable
+from anetools.cli.run_subject import Subject
+from anetools.execution import Options
+from anetools.execution.progress import ARITHMETICS
 from anetools.files import Outputs
-from anetools.isa.operation import Shape
-from anetools.program.declared import four_axes
-from anetools.program.model import Program
-from anetools.program.raw_tensors import with_inferred_tensors
-from anetools.program.values.nodes import Node
 from anetools.tools.comparison import Tolerance
 
 _AT_LEAST_0 = click.FloatRange(min=0)
 
 
-def _with_layouts(program: Program, layouts: Sequence[str]) -> Program:
-    if layouts and program.form != "raw":
-        raise AneError(
-            f"--layout: found a program in {program.form} form, which has its own tensors; expected a raw stream"
-        )
-    return with_inferred_tensors(program, dict(map(_layout, layouts))) if layouts else program
-
-
-def _layout(text: str) -> tuple[int, tuple[Shape, Shape | None]]:
-    """The BAR, with its shape and any strides."""
-    name, *lists = re.split("[=:]", text)
-    numbers = [Node(re.split("[, ]+", each.strip("[] ")), ("--layout",)).integers() for each in lists]
-    lengths = [len(each) for each in numbers]
-    has_strides = lengths == [4, 4]
-    is_shape_alone = len(lengths) == 1 and 1 <= lengths[0] <= 4
-    if not re.fullmatch(r"bar([4-9]|[1-3]\d)", name) or not (has_strides or is_shape_alone):
-        raise AneError(f"--layout: found {text!r}, expected barN=N,C,H,W from bar4 up, and perhaps :four byte strides")
-    return int(name.removeprefix("bar")), (four_axes(numbers[0]), numbers[1] if has_strides else None)
-
-
 def _task_or_layer(_context: click.Context, _parameter: click.Parameter, text: str | None) -> int | str | None:
     return int(text) if text and re.fullmatch(r"-?[0-9]{1,18}", text) else text
-
-
-def _prepare(loaded: Program | Runnable, options: Options, raw: bool) -> tuple[Runnable, Ports]:
-    """A program is refused here, before any array is read."""
-    source = runnable(loaded)
-    last = None if options.until is None else last_task(source.programs, options.until)
-    if isinstance(loaded, Program) and options.arithmetic != REFERENCE:
-        session_for(loaded, options.assume_idle, last)
-    ports = Ports(source.input_names, source.output_names if last is None else [task_name(last)])
-    if not raw:
-        return source, ports
-    if not isinstance(loaded, Program):
-        raise AneError("--raw: found a model, whose inputs have no strides, expected a program; `ane asm` makes one")
-    return source, ports._replace(raw={tensor.name: tensor for tensor in with_inferred_tensors(loaded).tensors})
 
 
 def _with_progress(cases: Cases) -> Iterable[Case]:
@@ -73,11 +33,14 @@ def _with_progress(cases: Cases) -> Iterable[Case]:
     return track(cases, "running", len(cases), console=Console(stderr=True), transient=True)
 
 
-def _run_cases(runner: CaseRunner, cases: Cases, destination: Destination | None) -> list[Report]:
+def _run_cases(subject: Subject, runner: CaseRunner, cases: Cases, destination: Destination | None) -> list[Report]:
     reports = []
     for case in _with_progress(cases):
         with nullcontext() if case.name is None else storage.naming(f"case {case.name}"):
-            report, outputs = runner(case)
+            source, named = subject.bind(case)
+            if destination:
+                destination.require_room_for(subject.output_names(source))
+            report, outputs = runner(source, named)
         reports.append(report)
         if "stopped" in report:
             return reports
@@ -165,17 +128,13 @@ def command(
     if raw and (stack or until is not None):
         raise click.UsageError("--raw goes by the program's own tensors, so it takes neither --stack nor --until")
     options = Options(arithmetic, strict, assume_idle, until)
-    loaded = load(program)
-    with naming(program):
-        source, ports = _prepare(_with_layouts(loaded, layouts), options, raw)
+    subject = Subject(program, layouts, options, raw)
+    ports = subject.ports
     cases = Cases(ports, inputs, expect, stack)
 
     with Outputs() as files:
         destination = None if output is None else Destination(files, output, cases.from_folders, stack, ports.raw)
-        if destination:
-            destination.require_room_for(ports.outputs)
         runner = CaseRunner(
-            source,
             options,
             files,
             show_trace=show_trace or drift,
@@ -184,6 +143,6 @@ def command(
             dump=dump,
             tolerance=tolerance,
         )
-        reports = _run_cases(runner, cases, destination)
+        reports = _run_cases(subject, runner, cases, destination)
     say_reports(runner.basis, reports, arithmetic, runner.host_nodes, as_json)
     click.get_current_context().exit(FINDING if any(map(is_finding, reports)) else 0)

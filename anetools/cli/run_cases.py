@@ -17,6 +17,7 @@ from anetools.execution import Execution, Options
 from anetools.execution.progress import Basis, task_name
 from anetools.execution.stages import Runnable
 from anetools.files import ArchiveWriter, Outputs, is_replaceable, write_npy
+from anetools.program.model import Program
 from anetools.storage import naming
 from anetools.tensors import Tensor
 from anetools.tools.comparison import Tolerance, compare, statistics
@@ -83,7 +84,6 @@ class Destination:
 
 @dataclass
 class CaseRunner:
-    source: Runnable
     options: Options
     files: Outputs
     show_trace: bool
@@ -94,10 +94,10 @@ class CaseRunner:
     basis: Basis = field(default_factory=Basis)  # of every case so far
     host_nodes: int = 0
 
-    def __call__(self, case: Case) -> tuple[Report, Arrays]:
+    def __call__(self, source: Runnable, case: Case) -> tuple[Report, Arrays]:
         """The report, and the outputs unless the run was stopped."""
-        execution = Execution(self.source, case.inputs, self.options, self.basis)
-        self.host_nodes = execution.source.host_nodes
+        execution = Execution(source, case.inputs, self.options, self.basis)
+        self.host_nodes = 0 if isinstance(source, Program) else len(source.host_nodes)
         report: Report = {"outputs": {}} if case.name is None else {"case": case.name, "outputs": {}}
         if self.show_trace or self.stop_on or self.dump:
             report |= self._follow(execution, case)

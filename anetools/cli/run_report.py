@@ -107,7 +107,7 @@ def say_reports(basis: Basis, reports: list[Report], arithmetic: str, host_nodes
     for report in reports:
         _say_case(report)
     if host_nodes and arithmetic != REFERENCE:
-        say(f"{counted(host_nodes, 'node')} ran on the host, in NumPy; `ane info` lists them")
+        say(f"{counted(host_nodes, 'layer')} ran on the host, in NumPy; `ane info` lists them")
     say(_grade_line(basis, arithmetic))
 
 

@@ -6,13 +6,12 @@ from anetools.errors import AneWarning
 from anetools.execution.progress import Execution, Options
 from anetools.execution.sessions import session_for
 from anetools.execution.stages import Inputs, Outputs, Runnable
-from anetools.program.model import Program
 
 __all__ = ["Execution", "Options", "issue_warnings", "run", "session_for"]
 
 
 def run(
-    program: Program | Runnable,
+    program: Runnable,
     inputs: Inputs,
     *,
     arithmetic: str = "exact",

@@ -12,7 +12,7 @@ from anetools.emulator.session import Progress, Run
 from anetools.emulator.task_manager import task_count
 from anetools.errors import AneError, one_of
 from anetools.execution.sessions import session_for
-from anetools.execution.stages import Inputs, Outputs, Runnable, runnable
+from anetools.execution.stages import Inputs, Outputs, Runnable, programs_of, reference_outputs, stages
 from anetools.isa.operation import DEPTH
 from anetools.program.model import Program
 from anetools.verify.grades import Grade, grade_of
@@ -67,12 +67,12 @@ class Basis:
 class Execution:
     """Iterate over `steps()`, or call `finish()` for the outputs alone. Several may share one `basis`."""
 
-    def __init__(
-        self, source: Program | Runnable, inputs: Inputs, options: Options, basis: Basis | None = None
-    ) -> None:
+    def __init__(self, source: Runnable, inputs: Inputs, options: Options, basis: Basis | None = None) -> None:
         if options.arithmetic not in ARITHMETICS:
             raise AneError(f"arithmetic: {one_of(str(options.arithmetic), ARITHMETICS)}")
-        self.source, self.inputs, self.options = runnable(source).for_inputs(inputs), inputs, options
+        self.source, self.inputs, self.options = source, inputs, options
+        programs = programs_of(source)
+        self._last = None if options.until is None else last_task(programs, options.until)
         self.basis = basis or Basis()
         self.overflow: Overflow | None = None  # the first
         self._outputs: Outputs = {}
@@ -88,19 +88,17 @@ class Execution:
 
     def finish(self) -> Outputs:
         if self.options.arithmetic == REFERENCE and self.options.until is None:
-            return self.source.reference(self.inputs)
+            return reference_outputs(self.source, self.inputs)
         for _ in self.steps(self._is_probed):
             pass
         return self._outputs
 
     def _walk(self) -> Iterator[Position]:
-        until = self.options.until
-        last = None if until is None else last_task(self.source.programs, until)
-        stages, first = self.source.execute(self.inputs), 0
+        remaining, first, last = stages(self.source, self.inputs, self.options.arithmetic == "exact"), 0, self._last
         outputs: Outputs | None = None
         while True:
             try:
-                program, inputs = next(stages) if outputs is None else stages.send(outputs)
+                program, inputs = next(remaining) if outputs is None else remaining.send(outputs)
             except StopIteration as finished:
                 self._outputs = finished.value
                 return

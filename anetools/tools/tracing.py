@@ -14,7 +14,6 @@ from anetools.execution.stages import Inputs, Runnable
 from anetools.isa.operation import DEPTH
 from anetools.isa.summary import summarise
 from anetools.program.buffers import names_of
-from anetools.program.model import Program
 from anetools.tools.comparison import distance, statistics
 
 
@@ -47,7 +46,7 @@ class Step(NamedTuple):
 
 
 def trace(
-    program: Program | Runnable,
+    program: Runnable,
     inputs: Inputs,
     *,
     arithmetic: str = "exact",

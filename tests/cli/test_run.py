@@ -11,7 +11,6 @@ import pytest
 
 import anetools
 from anetools.cli import run_cases
-from anetools.tools.tracing import trace
 
 OPS = """
 inputs: {x: [1, 1, 2, 3]}
@@ -53,7 +52,7 @@ def test_an_infinite_input_stops_only_stop_on_inf(run):
 
 def test_the_trace_shows_layers_and_its_results_stay_valid(run):
     assert "double, line" in run("-i", "x.npy", "--trace").stdout
-    steps = list(trace(anetools.load("p.yaml"), {"x": X}, drift=True))
+    steps = list(anetools.trace(anetools.load("p.yaml"), {"x": X}, drift=True))
     assert [(step.task, step.layer) for step in steps] == [(0, "double"), (1, "product"), (2, "y")]
     assert np.array_equal(steps[0].result.squeeze(), 2 * X) and np.array_equal(steps[1].result.squeeze(), 2 * X * X)
     assert (steps[1].max, steps[1].inf, steps[1].drift.max_abs) == (3.125, 0, 0)

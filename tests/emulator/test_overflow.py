@@ -8,7 +8,6 @@ import pytest
 
 import anetools
 from anetools.execution import Execution, Options
-from anetools.tools.tracing import trace
 from support.handmade import CONV, pack, plain, program
 
 
@@ -79,7 +78,7 @@ def test_infinite_inputs_and_constants_are_no_alarm_and_do_not_hide_one():
 def test_an_attention_mask_is_no_alarm(lowest):
     made = built([(1, 2, 8, 8), (1, 1, 8, 8)], lambda net, x, z: net.softmax(net.add(x, z), "w"))
     scores, mask = np.random.default_rng(0).normal(0, 3000, (2, 8, 8)), np.triu(np.full((8, 8), lowest), 1)
-    assert any(step.inf for step in trace(made, {"x": scores, "z": mask}))
+    assert any(step.inf for step in anetools.trace(made, {"x": scores, "z": mask}))
     assert overflow_of(made, scores, mask) is None
     assert overflow_of(made, np.full((2, 8, 8), 60000), np.full((8, 8), 60000)).true_value == 120000
 

@@ -1,0 +1,80 @@
+"""What `ane run` runs: a program, or a model that is compiled for the shapes of each case's arrays."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from anetools.cli.array_arguments import Case, Ports, with_names
+from anetools.cli.common import load, load_any, naming
+from anetools.errors import AneError
+from anetools.execution import Options, session_for
+from anetools.execution.progress import REFERENCE, last_task, task_name
+from anetools.execution.stages import Runnable, programs_of
+from anetools.isa.operation import Shape
+from anetools.model_files import is_model
+from anetools.program.declared import four_axes
+from anetools.program.model import Program
+from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.program.values.nodes import Node
+
+
+class Subject:
+    def __init__(self, path: Path, layouts: Sequence[str], options: Options, raw: bool) -> None:
+        """A program is refused here, before any array is read."""
+        self._path, self._options = path, options
+        self._source: Runnable | None = None
+        self._shapes: dict[str, Shape] = {}  # that a model was last compiled for
+        self.ports = Ports(None, None)
+        if is_model(path):
+            if raw or layouts:
+                option = "--raw" if raw else "--layout"
+                raise AneError(f"{option}: found a model, expected a program with buffers; `ane asm` makes one")
+            return
+        program = load(path)
+        with naming(path):
+            self._source = program = _with_layouts(program, layouts)
+            if options.arithmetic != REFERENCE:
+                program = session_for(program, options.assume_idle, self._last_task(program)).program
+            tensors = {tensor.name: tensor for tensor in program.tensors} if raw else {}
+            self.ports = Ports([tensor.name for tensor in program.inputs], self.output_names(program), tensors)
+
+    def bind(self, case: Case) -> tuple[Runnable, Case]:
+        """What runs a case, and its arrays by that one's names."""
+        if isinstance(self._source, Program):
+            return self._source, case
+        shapes = {name: array.shape for name, array in case.inputs.items()}
+        if self._source is None or shapes != self._shapes:
+            self._source, self._shapes = load_any(self._path, shapes=shapes), shapes
+        inputs = with_names(case.inputs, [port.name for port in self._source.inputs], "--input")
+        references = with_names(case.references, self.output_names(self._source), "--expect")
+        return self._source, Case(case.name, inputs, references)
+
+    def output_names(self, source: Runnable) -> Sequence[str]:
+        if self.ports.outputs is not None:
+            return self.ports.outputs
+        last = self._last_task(source)
+        return [port.name for port in source.outputs] if last is None else [task_name(last)]
+
+    def _last_task(self, source: Runnable) -> int | None:
+        until = self._options.until
+        return None if until is None else last_task(programs_of(source), until)
+
+
+def _with_layouts(program: Program, layouts: Sequence[str]) -> Program:
+    if layouts and program.form != "raw":
+        raise AneError(
+            f"--layout: found a program in {program.form} form, which has its own tensors; expected a raw stream"
+        )
+    return with_inferred_tensors(program, dict(map(_layout, layouts))) if layouts else program
+
+
+def _layout(text: str) -> tuple[int, tuple[Shape, Shape | None]]:
+    """The BAR, with its shape and any strides."""
+    name, *lists = re.split("[=:]", text)
+    numbers = [Node(re.split("[, ]+", each.strip("[] ")), ("--layout",)).integers() for each in lists]
+    lengths = [len(each) for each in numbers]
+    has_strides = lengths == [4, 4]
+    is_shape_alone = len(lengths) == 1 and 1 <= lengths[0] <= 4
+    if not re.fullmatch(r"bar([4-9]|[1-3]\d)", name) or not (has_strides or is_shape_alone):
+        raise AneError(f"--layout: found {text!r}, expected barN=N,C,H,W from bar4 up, and perhaps :four byte strides")
+    return int(name.removeprefix("bar")), (four_axes(numbers[0]), numbers[1] if has_strides else None)

@@ -134,7 +134,12 @@ def test_check_finds_a_tensor_of_another_type_than_its_dma(ane):
 
 
 def test_trace_dump_and_stop_on_inf(ane):
-    program = saved("sum.hwx", [(1, 33)], lambda net, a: net.activation(net.linear(a, np.ones((1, 33))), "tanh"))
+    def unfused(net, a):
+        total = net.linear(a, np.ones((1, 33)))
+        net.set(total, {"tasks[-1].ne.mac_cfg.nonlinear_mode": "none"})  # an op with a `set` keeps its own tasks
+        return net.activation(total, "tanh")
+
+    program = saved("sum.hwx", [(1, 33)], unfused)
     np.save("x.npy", np.full(33, 1000))
     trace = report(ane, "run", program, "--input", "x.npy", "--drift", "--dump", "tasks")["trace"]
     assert [(each["inf"], each["overflows"], each["clamps"]) for each in trace] == [(0, 0, 0), (1, 1, 0), (0, 0, 1)]

@@ -9,7 +9,7 @@ import numpy as np
 from anetools.compiler import targets
 from anetools.compiler.activations import Activation
 from anetools.compiler.calls import call, note_misfits
-from anetools.compiler.fitting import candidates
+from anetools.compiler.fitting import fit
 from anetools.compiler.graph import Graph, with_sources
 from anetools.compiler.node import Node, Op, Setting, Source, Value, sourced
 from anetools.compiler.ops import registry
@@ -19,14 +19,9 @@ from anetools.compiler.ops.movement import Split
 from anetools.compiler.pipeline import compile_graph
 from anetools.compiler.tensors import require_valid
 from anetools.compiler.values import whole, wholes
-from anetools.emulator.precision import EXACT
-from anetools.emulator.table_unit import evaluate
 from anetools.errors import AneError
-from anetools.fp16 import every_fp16
 from anetools.program.declared import Declared
 from anetools.program.model import Program
-
-_WIDEST_FIT, _LARGEST_FP16 = 2**14, 65504
 
 
 class Builder:
@@ -124,23 +119,10 @@ class Builder:
     def fit_table(function: Callable[[float], float], low: float, high: float) -> tuple[Activation, float]:
         """A table for a function from `low` to `high`, and its worst error over every fp16 input between them.
 
-        The entries span the smallest range of 0 to 2^k, -2^k to 2^k or -2^k to 0 that holds both.
+        The entries span the smallest range of 0 to 2^k, -2^k to 2^k or -2^k to 0 that holds both. Beyond it the
+        table goes on as a straight line where the function does, and else holds its end value, with a warning.
         """
-        with np.errstate(invalid="ignore"):
-            x = np.unique(every_fp16().astype(np.float64))
-        x = x[(x >= low) & (x <= high)]
-        if len(x) < 2 or max(-low, high) > _WIDEST_FIT:
-            raise AneError(f"range: found {low:g} to {high:g}, expected several fp16 values within {_WIDEST_FIT} of 0")
-        y = np.array([function(each) for each in x.tolist()], np.float64)
-        for at in np.flatnonzero(~(np.abs(y) <= _LARGEST_FP16)):
-            raise AneError(f"function: found {y[at]:g} at {x[at]:g}, expected a finite fp16 value")
-
-        def worst_error(activation: Activation) -> float:
-            assert activation._table
-            return float(np.abs(EXACT.store(evaluate(activation._table, x, EXACT), "float16") - y).max())
-
-        best = min(candidates(x, y), key=worst_error)
-        return best, worst_error(best)
+        return fit(function, low, high)
 
 
 def _layout(
@@ -173,7 +155,9 @@ def _method(op: type[Op]) -> Callable[..., Any]:
         keys = dict(arguments) | unknown
         operands = [keys.pop(name) for name in op.operands]
         if op.operands == ("values",):
-            operands = list(operands[0]) if np.iterable(operands[0]) else operands
+            if not np.iterable(operands[0]):
+                raise AneError(f"values: found {type(operands[0]).__name__}, expected a list of values")
+            operands = list(operands[0])
         results = self._apply(op, operands, keys.pop("name", None), keys)
         return results if op is Split else results[0]
 

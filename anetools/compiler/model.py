@@ -19,6 +19,7 @@ from anetools.compiler.reference import value_of
 from anetools.compiler.values import Shape
 from anetools.errors import AneError
 from anetools.program.model import Program
+from anetools.program.views import TaskView
 from anetools.specs.generations import Generation
 
 
@@ -42,6 +43,30 @@ class Part(NamedTuple):
     program: Program
     share: Share
     first_task: int  # among the tasks of all parts
+
+
+@dataclass(frozen=True)
+class ModelTask:
+    """A task of one of the programs, under its number in the model."""
+
+    index: int
+    _task: TaskView
+
+    @property
+    def layer(self) -> str:
+        return self._task.layer
+
+    @property
+    def module(self) -> str:
+        return self._task.module
+
+    @property
+    def summary(self) -> str:
+        return self._task.summary
+
+    @property
+    def fields(self) -> Mapping[str, Any]:
+        return self._task.fields
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,8 +123,9 @@ class Model:
         return self.parts[0].program
 
     @property
-    def tasks(self) -> Sequence[Any]:
-        return [task for program in self.programs for task in program.tasks]
+    def tasks(self) -> Sequence[ModelTask]:
+        """Of all the programs, numbered through."""
+        return [ModelTask(part.first_task + task.index, task) for part in self.parts for task in part.program.tasks]
 
     def get(self, path: str) -> Any:
         return self.program.get(path)

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from anetools.arrays import Array
-from anetools.compiler.frontends.folding import folded
 from anetools.compiler.frontends.mil.syntax import Statement, Type
-from anetools.compiler.node import Node, Op
+from anetools.compiler.node import Node
 from anetools.compiler.ops.boundary import Host
 from anetools.compiler.values import Shape
 from anetools.errors import AneError
@@ -101,11 +100,7 @@ class Call:
             with np.errstate(all="ignore"):
                 shape = np.shape(function(*map(_stand_in, operands)))
         dtype = self.results[result].node_dtype
-        return self.make(Host(self.op, reason, function, shape, dtype), *operands)
-
-    @staticmethod
-    def make(op: Op, *operands: Node | ArrayLike) -> Node:
-        return folded(op(*operands))
+        return Host(self.op, reason, function, shape, dtype)(*operands)
 
 
 def _stand_in(node: Node) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from anetools._limits import enforce
-from anetools.compiler.frontends.folding import fold
+from anetools.compiler.frontends.folding import folded
 from anetools.compiler.frontends.mil import converters  # noqa: F401  (they register themselves)
 from anetools.compiler.frontends.mil.call import CONVERTERS, Call
 from anetools.compiler.frontends.mil.syntax import Argument, Function, Statement, Type
@@ -45,7 +45,7 @@ def translate(function: Function, shapes: Shapes) -> Graph:
     if not outputs:
         raise AneError("outputs: found none, expected at least one")
     roots = [_output(name, _variable(name, values), types[name]) for name in dict.fromkeys(outputs)]
-    return fold(Graph.of([*values.values(), *roots]))
+    return Graph.of([*values.values(), *roots])
 
 
 def _input(name: str, kind: Type, shapes: Shapes, colours: Mapping[str, str]) -> Node:
@@ -95,7 +95,7 @@ def _results(statement: Statement, values: Mapping[str, Node], types: Mapping[st
     for (name, kind), result in zip(statement.results.items(), nodes, strict=True):
         if name in values:
             raise AneError(f"found {name!r}, which already has a value, expected a new name")
-        results[name] = _as_declared(result, kind)
+        results[name] = _as_declared(folded(result), kind)
     return results
 
 

@@ -61,7 +61,7 @@ def _real(node: Node) -> Node:
 def _either(call: Call, op: Op, function: Callable[..., Array], *operands: Node) -> Node:
     """Truth values that the engine made are real numbers here, and so stay on it."""
     if any(each.dtype == "float16" for each in operands):
-        return call.make(op, *map(_real, operands))
+        return op(*map(_real, operands))
     return call.on_host(function, *operands, reason=INTEGERS, shape=broadcast(*(each.shape for each in operands)))
 
 
@@ -74,7 +74,7 @@ def _binary(call: Call) -> Node:
 def _select(call: Call) -> Node:
     operands = [call.node(key) for key in ("cond", "a", "b")]
     if call.dtype == "float16":
-        return call.make(logic.Select(), *map(_real, operands))
+        return logic.Select()(*map(_real, operands))
     return call.on_host(np.where, *operands, reason=INTEGERS)
 
 
@@ -85,19 +85,19 @@ def _of_integers_too(call: Call) -> Node:
 
 @converts(*_UNARY)
 def _unary(call: Call) -> Node:
-    return call.make(_UNARY[call.op], call.node())
+    return _UNARY[call.op](call.node())
 
 
 @converts(*_EPSILONS)
 def _with_epsilon(call: Call) -> Node:
     name, default = _EPSILONS[call.op]
     epsilon = call.number("epsilon", float(call.results[0].numpy.type(default)))
-    return call.make(Activate(NAMED[name], epsilon=epsilon), call.node())
+    return Activate(NAMED[name], epsilon=epsilon)(call.node())
 
 
 @converts("gelu")
 def _gelu(call: Call) -> Node:
-    return call.make(Activate(_GELUS[choice("mode", call.word("mode", "EXACT"), list(_GELUS))]), call.node())
+    return Activate(_GELUS[choice("mode", call.word("mode", "EXACT"), list(_GELUS))])(call.node())
 
 
 @converts("leaky_relu")

@@ -57,12 +57,12 @@ def _squeeze(call: Call) -> Node:
 
 @converts("transpose")
 def _transpose(call: Call) -> Node:
-    return call.make(Transpose(own_axes(call.node(), call.wholes("perm"))), call.node())
+    return Transpose(own_axes(call.node(), call.wholes("perm")))(call.node())
 
 
 @converts("tile")
 def _tile(call: Call) -> Node:
-    return call.make(Tile(call.wholes("reps")), call.node())
+    return Tile(call.wholes("reps"))(call.node())
 
 
 @converts("concat")
@@ -72,15 +72,15 @@ def _concat(call: Call) -> Node:
         values = [reshaped(each, (1,)) for each in values]
     axis = own_axis(values[0], call.whole("axis"))
     if not call.flag("interleave"):
-        return call.make(Concat(axis), *values)
-    stacked = call.make(Concat(axis + 1), *(_with_new_axes(each, (axis + 1,)) for each in values))
+        return Concat(axis)(*values)
+    stacked = Concat(axis + 1)(*(_with_new_axes(each, (axis + 1,)) for each in values))
     return reshaped(stacked, with_extent(values[0].shape, axis, -1))
 
 
 @converts("stack")
 def _stack(call: Call) -> Node:
     axis = call.whole("axis")
-    return call.make(Concat(axis), *(_with_new_axes(each, (axis,)) for each in call.nodes("values")))
+    return Concat(axis)(*(_with_new_axes(each, (axis,)) for each in call.nodes("values")))
 
 
 @converts("split")
@@ -88,7 +88,7 @@ def _split(call: Call) -> list[Node]:
     x, parts = call.node(), call.wholes("split_sizes" if call.has("split_sizes") else "num_splits")
     if len(call.results) == 1:
         return [x]
-    return [call.make(each.op, x) for each in Split(parts, call.whole("axis")).results(x)]
+    return Split(parts, call.whole("axis")).results(x)
 
 
 def _indexes(call: Call, x: Node) -> list[slice]:
@@ -112,7 +112,7 @@ def _sliced(call: Call, x: Node, indexes: list[slice]) -> Node:
             take = partial(np.take, indices=np.array(kept), axis=axis)
             x = call.on_host(take, x, reason="the engine cannot reverse an axis")
         elif len(kept) < x.shape[axis]:
-            x = call.make(Slice(axis, kept.start, kept.stop, kept.step), x)
+            x = Slice(axis, kept.start, kept.stop, kept.step)(x)
     return x
 
 
@@ -160,7 +160,7 @@ def _crop(call: Call) -> Node:
 def _pad(call: Call) -> Node:
     x, sides = call.node(), call.wholes("pad")
     padding = (0,) * (2 * x.rank - len(sides)) + sides
-    return call.make(Pad(padding, call.word("mode", "constant"), call.number("constant_val", 0.0)), x)
+    return Pad(padding, call.word("mode", "constant"), call.number("constant_val", 0.0))(x)
 
 
 @converts("depth_to_space")

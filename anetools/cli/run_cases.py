@@ -48,12 +48,11 @@ class Destination:
 
     def require_room_for(self, names: Sequence[str]) -> None:
         refuse_terminal(self.path)
-        if len(names) == 1 or self.is_folder:
-            return
-        if self.raw and not (self.path.is_dir() or not self.path.exists() and is_replaceable(self.path)):
-            raise AneError(f"-o: found {str(self.path)!r}, expected a folder for the buffers of: {', '.join(names)}")
         is_stream = not is_replaceable(self.path) and not self.path.is_dir()
-        if not (self.raw or is_stream or self.path.suffix.lower() == ".npz"):
+        if self.is_folder or (self.raw and len(names) > 1):
+            if is_stream or self.path.is_file():
+                raise AneError(f"-o: found {str(self.path)!r}, expected a folder, since there are several files")
+        elif len(names) > 1 and not is_stream and self.path.suffix.lower() != ".npz":
             raise AneError(f"-o: found {str(self.path)!r}, expected an .npz for: {', '.join(names)}")
 
     def add(self, case: Case, outputs: Arrays) -> None:

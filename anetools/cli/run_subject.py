@@ -33,7 +33,9 @@ class Subject:
         program = load(path)
         with naming(path):
             self._source = program = _with_layouts(program, layouts)
-            if options.arithmetic != REFERENCE:
+            if options.arithmetic == REFERENCE:
+                program = with_inferred_tensors(program)
+            else:
                 program = session_for(program, options.assume_idle, self._last_task(program)).program
             tensors = {tensor.name: tensor for tensor in program.tensors} if raw else {}
             self.ports = Ports([tensor.name for tensor in program.inputs], self.output_names(program), tensors)

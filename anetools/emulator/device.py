@@ -16,6 +16,7 @@ from anetools.emulator.precision import EXACT
 from anetools.emulator.task_manager import fetch_tasks
 from anetools.errors import AneError, one_of
 from anetools.faults import Fault, Refused
+from anetools.isa.causes import further_faults
 from anetools.isa.operation import L2, Operation
 from anetools.program.buffers import Buffer
 from anetools.program.model import Program
@@ -106,6 +107,7 @@ class Device:
         for index, operation in enumerate(program.decoded):
             if isinstance(operation, Fault):
                 yield operation
+                yield from further_faults(self._chip, program.descriptors[index], operation)
                 continue
             spans = sum(view.end - view.base for _, view in operation.ports)
             enforce("memory", working_memory(operation) + spans, "bytes of working memory")

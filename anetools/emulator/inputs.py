@@ -16,9 +16,13 @@ from anetools.tensors import ELEMENT_SIZES, ROW_ALIGNMENT, Tensor
 
 
 def fits(shape: tuple[int, ...], tensor: Tensor, is_inferred: bool) -> bool:
-    """Leading axes of 1 may be left off. For a raw stream, so may any, and neighbouring axes may be joined or split."""
+    """Leading axes of 1 may be left off, and all before the last three fold into N.
+
+    For a raw stream any axis of 1 may be left off, and neighbouring axes may be joined or split.
+    """
     if not is_inferred:
-        return (1,) * (len(tensor.shape) - len(shape)) + shape == (1,) * (len(shape) - len(tensor.shape)) + tensor.shape
+        padded = (1, 1, 1, *shape)
+        return (prod(padded[:-3]), *padded[-3:]) == tensor.shape
     found, expected = ({1, *accumulate(each, mul)} for each in (shape, tensor.shape))
     is_regrouped = prod(shape) == tensor.elements and (found <= expected or expected <= found)
     # Rows are padded, so another row length is the same bytes only where neither length leaves a gap.

@@ -18,7 +18,7 @@ from anetools.emulator.memory import IdealMemory, Memory
 from anetools.emulator.overflow import Overflow, OverflowWatch
 from anetools.emulator.plan import plan_task
 from anetools.emulator.precision import BY_NAME, EXACT
-from anetools.emulator.task_manager import task_count
+from anetools.emulator.task_manager import broken_links, task_count
 from anetools.errors import AneError, one_of
 from anetools.faults import Fault, Refused
 from anetools.isa.operation import Kernel, Operation, View
@@ -45,7 +45,7 @@ class Session:
         self.coefficients: dict[Kernel | None, Coefficients] = {}
         examination = Examination(self.program, decoded, self._keep_coefficients, is_whole=last is None)
         self.operations = [each for each in decoded if isinstance(each, Operation)]
-        faults = list(examination.task_faults())
+        faults = [*broken_links(program), *examination.task_faults()]
         if examination.is_sound:
             self._memory_needed = examination.buffer_bytes + max(map(working_memory, self.operations), default=0)
             enforce("memory", self._memory_needed, "bytes of buffers and working memory")
@@ -133,9 +133,6 @@ class Run:
     def inferred_rules(self) -> dict[str, int]:
         chip = self.session.program.chip
         return {rule: task for rule, task in self.rules.items() if grade_of(chip, rule) >= Grade.INFERRED}
-
-    def inferred_warning(self) -> str | None:
-        return messages.inferred(rules) if (rules := self.inferred_rules()) else None
 
     def _require_confirmed(self) -> None:
         if not self.strict:

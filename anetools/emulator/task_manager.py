@@ -22,10 +22,13 @@ def task_count(program: Program) -> int:
     require_described(program)
     if not program.descriptors:
         raise AneError("tasks: found none, expected at least one")
-    for fault in link_faults(program, Stream(b"", list(program.places), [])):
-        if fault.rule != "task-count":
-            raise Refused(fault)
     return stated_value(program, "task_count", len(program.descriptors))
+
+
+def broken_links(program: Program) -> list[Fault]:
+    """Where the task manager would reach something else than the program's tasks."""
+    stream = Stream(b"", program.places, [])
+    return [fault for fault in link_faults(program, stream) if fault.rule != "task-count"]
 
 
 def fetch_tasks(

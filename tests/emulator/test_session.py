@@ -11,7 +11,7 @@ import anetools
 from anetools.faults import Refused
 from anetools.isa import strided
 from anetools.verify import addressing
-from support.handmade import BINARY, COPY, H13, UNARY, edited, integers, l2, output, plain, program
+from support.handmade import BINARY, COPY, H13, UNARY, X, dram, edited, integers, l2, output, plain, program
 from support.running import prepared, started
 
 SHAPE = (1, 4, 4, 4)
@@ -82,6 +82,22 @@ def test_source_2_may_be_chained():
     assert np.array_equal(output(made, x), 2 * x + 1)
     with pytest.raises(Refused, match="src2_type.*broken-chain"):
         prepared(program(plain(SHAPE) | BINARY | FROM_CHAIN, SHAPE))
+
+
+@pytest.mark.parametrize("interleave", [1, 4])
+def test_source_2_keeps_a_plain_copy_in_l2_over_whatever_was_there(interleave):
+    stale = plain(SHAPE) | UNARY | {"bias_scale.bias": 100} | l2("result", 0, SHAPE)
+    both = (
+        dram("src1", X, SHAPE, interleave=interleave)
+        | l2("src2", 0, SHAPE)
+        | dram("src2", X, SHAPE, "float16", interleave)
+    )
+    keep = plain(SHAPE) | BINARY | both | {"src2_type": "dma_kept_in_l2"} | l2("result", 0x1000, SHAPE)
+    add = plain(SHAPE) | BINARY | l2("src1", 0x1000, SHAPE) | l2("src2", 0, SHAPE)
+    made = program(
+        [stale | dram("src1", X, SHAPE, interleave=interleave), keep, add], SHAPE, interleaves=(interleave, 1)
+    )
+    assert np.array_equal(output(made, x), 3 * x)
 
 
 def test_a_view_can_be_read_and_replaced_between_tasks():

@@ -18,6 +18,7 @@ from anetools.emulator.inputs import bind_inputs
 from anetools.errors import AneError, warn
 from anetools.execution import run
 from anetools.libane.network import Network, OpenDevice
+from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.specs import driver
 from anetools.storage import StrPath, load
@@ -34,6 +35,13 @@ class InputError(AneError, AssertionError):
     """Inputs that the real binding's assertions would stop."""
 
 
+def _program_at(path: StrPath) -> Program:
+    loaded = load(path)
+    if not isinstance(loaded, Program):
+        raise AneError(f"{path}: found a model, expected a program: compile it with `ane asm --format ane`")
+    return loaded
+
+
 def _nchw(tensors: Sequence[Tensor]) -> tuple[tuple[int, ...], ...]:
     return tuple((*tensor.shape, *tensor.strides[1:3]) for tensor in tensors)
 
@@ -45,7 +53,7 @@ class model:
         try:
             if dev_id != 0:
                 raise AneError(f"dev_id: found {dev_id}, expected 0, the only device")
-            self._program = load(path)
+            self._program = _program_at(path)
             self._declared = with_inferred_tensors(self._program)
             self.driver = self._load()
             self.outputs = [_output_buffer(tensor) for tensor in self._declared.outputs]

@@ -1,16 +1,20 @@
 """The device: buffers in one address space, a BAR table, a first descriptor and a count."""
 
 import mmap
+import runpy
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import anetools
+from anetools import Device
 from anetools.containers.stream import write_stream
 from anetools.emulator.address_space import OutOfAddresses
-from anetools.emulator.device import Device
 from anetools.program.buffers import tensor_view
 from anetools.verify import addressing
+from support.common import FIXTURES, ROOT, blocks
 from support.handmade import inputs_for, integers
 
 PAGE = 0x4000
@@ -196,3 +200,12 @@ def test_a_compiled_program_with_runtime_weights_and_a_table(generation):
     found = halves(buffers[made.outputs[0].bar], 256).reshape(8, 32)
     assert not submission.findings
     assert np.allclose(found, np.tanh(inputs["a"] @ inputs["b"])[0, 0], atol=0.005)
+
+
+def test_the_examples_of_the_manual_run(tmp_path, monkeypatch, capsys):
+    shutil.copytree(FIXTURES, tmp_path / "fixtures")
+    monkeypatch.chdir(tmp_path)
+    for text in blocks(ROOT / "docs/running.md", "python"):
+        Path("example.py").write_text(text)
+        runpy.run_path("example.py")
+    assert capsys.readouterr().out.endswith(f"{np.float16(np.tanh(0.5))!s} []\n")

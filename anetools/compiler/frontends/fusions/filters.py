@@ -109,7 +109,7 @@ def _with_padding(node: Node, uses: Mapping[Node, int]) -> Node | None:
     if any(pad.op.padding[:4]) or uses[pad] > 1:
         return None
     added = (0, 0, *pad.op.padding[4:])[-4:]
-    padding = tuple(int(own) + more for own, more in zip(op.padding, added, strict=True))
+    padding = tuple(np.add(op.padding, added).tolist())
     (bare,) = pad.inputs
     image = reshaped(bare, (*bare.shape[:2], 1, -1)) if is_row else bare
     fused = replace(op, padding=padding)(image)

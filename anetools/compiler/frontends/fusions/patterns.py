@@ -52,7 +52,8 @@ def argument(node: Node | None, function: str) -> Node | None:
 
 def in_place_of(new: Node, main: Node, last: Node) -> Node:
     """The new node as the layer of `main`. Its parts are the other layers from its operands to `last`."""
-    replaced, waiting = {}, [last]
+    replaced: dict[Node, None] = {}
+    waiting = [last]
     while waiting:
         node = waiting.pop()
         if node not in new.inputs and node.constant is None and node not in replaced:

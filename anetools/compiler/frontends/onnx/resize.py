@@ -1,6 +1,6 @@
 """Resize and Upsample. Along each axis the result is a matrix times the input."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import ceil
 from typing import Any
 
@@ -17,7 +17,7 @@ from anetools.compiler.ops.products import Linear
 from anetools.compiler.values import choice
 from anetools.errors import AneError
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda positions: np.ceil(positions - 0.5),
     "round_prefer_ceil": lambda positions: np.floor(positions + 0.5),
     "floor": np.floor,

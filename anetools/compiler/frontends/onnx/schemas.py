@@ -29,7 +29,7 @@ def signature(op_type: str, domain: str, opset: int) -> Signature:
     attributes = schema.attributes
     return Signature(
         schema,
-        types={name: int(each.type) for name, each in attributes.items()},
+        types={name: each.type.value for name, each in attributes.items()},
         required=frozenset(name for name, each in attributes.items() if each.required),
         defaults={name: default for name, each in attributes.items() if (default := each.default_value).type},
     )
@@ -78,4 +78,5 @@ def body(call: Call, schema: Any) -> FunctionProto:
         found = schema.get_function_with_opset_version(version)
     if not found:
         raise AneError("found inputs or attributes that the op's definition does not take")
-    return FunctionProto.FromString(found)
+    function: FunctionProto = FunctionProto.FromString(found)
+    return function

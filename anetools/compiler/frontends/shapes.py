@@ -1,6 +1,7 @@
 """The extents of a model's inputs, where the model leaves some open."""
 
 from collections.abc import Collection, Mapping, Sequence
+from math import prod
 
 from anetools.arrays import squeezed
 from anetools.compiler.values import Shape
@@ -19,12 +20,19 @@ def by_name(shapes: Shapes, inputs: Collection[str]) -> Shapes:
     return shapes
 
 
+def _may_hold(given: Shape, known: Shape) -> bool:
+    """`run` gives the shapes of its arrays, which may also be flat, or pictures with their colours last."""
+    if len(given) != len(known):
+        return prod(given) == prod(known)
+    return squeezed(given) == squeezed(known) or given == (*known[:-3], *known[-2:], *known[-3:-2])
+
+
 def fixed(name: str, extents: Sequence[int | str], shapes: Shapes) -> Shape:
     """An input's shape. An open extent is its name in the model, or "?"."""
     shown = f"[{', '.join(map(str, extents))}]"
     known = tuple(each for each in extents if isinstance(each, int))
     if len(known) == len(extents):
-        if name in shapes and squeezed(shapes[name]) != squeezed(known):
+        if name in shapes and not _may_hold(shapes[name], known):
             raise AneError(f"input {name!r}: found shape {list(shapes[name])}, expected {shown}")
         return known
     if name not in shapes:

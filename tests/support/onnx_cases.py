@@ -21,6 +21,7 @@ WEIGHTED = {
     *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization", "RMSNormalization"),
     *("QuantizeLinear", "DequantizeLinear", "Range", "OneHot"),
 }
+ALARMS = "infinit|overflow|fixed seed|float16 cannot hold"  # a warning of a rule's grade excuses nothing
 TOLERANCE = 1e-2  # of the largest expected value, or of 1
 
 
@@ -96,7 +97,7 @@ def outcome(case, folder, arithmetic="exact"):
             return Outcome.REFUSED
     steps = int(any(each.op_type == "QuantizeLinear" for each in model.graph.node))
     if not all(agrees(found[name], value, steps) for name, value in expected.items()):
-        is_warned = any(re.search("infinit|overflow|fixed seed|float16 cannot hold", str(each.message)) for each in caught)
+        is_warned = any(re.search(ALARMS, str(each.message)) for each in caught)
         return Outcome.WARNED if is_warned else Outcome.WRONG
     if not loaded.programs:
         return Outcome.HOST

@@ -8,7 +8,7 @@ import numpy as np
 
 from anetools.arrays import Array, squeezed
 from anetools.coefficients.layout import Layout
-from anetools.coefficients.packing import ARRAYS, Coefficients, needed_arrays
+from anetools.coefficients.packing import ARRAYS, OPTIONAL_ARRAYS, Coefficients, needed_arrays
 from anetools.coefficients.table import CONTROL_FIELDS, HALVES, Table
 from anetools.errors import AneError, one_of
 from anetools.program.blocks import Constant, packed, stored_layout
@@ -151,7 +151,7 @@ class ConstantReader:
         return self.made.get(key)
 
     def _pack(self, node: Node, layout: Layout | None, usual_bar: int) -> Constant | None:
-        fields = node.fields((*_COEFFICIENT_KEYS, *_PLACEMENT_KEYS, "streams", "padding"))
+        fields = node.fields((*_COEFFICIENT_KEYS, *_PLACEMENT_KEYS, "streams", *OPTIONAL_ARRAYS))
         offsets = fields["streams"].integers(0, 0xFFFFFFFF) if "streams" in fields else None
         layout = None if layout is None or (layout.aligned and not layout.table) else stored_layout(layout, offsets)
         if layout and self.is_version_1 and "zero_point" not in fields:  # it had the flag, but packed no such array
@@ -165,26 +165,26 @@ class ConstantReader:
         if layout is None:
             return None
         table = read_table(fields["table"], self.reader) if layout.table else None
-        if "padding" in fields and self.is_digest:
-            needed.append("padding")
+        optional = [name for name in OPTIONAL_ARRAYS if name in fields]
         if self.is_digest:
+            needed += optional
             contents = {name: table if name == "table" and table else read_digest(fields[name]) for name in needed}
             pieces = tuple(Patch(offset, b"") for offset in offsets or ())
             return Constant(_bar(fields, usual_bar), pieces, 0, layout, offset=_offset(fields), digested=contents)
         found: dict[str, Any] = {name: self._array(fields[name], name, layout) for name in needed if name != "table"}
-        if "padding" in fields:
-            found["padding"] = self._padding(fields["padding"], layout)
+        found |= {name: self._optional(fields[name], name, layout) for name in optional}
         with node.blamed():
             constant = packed(_bar(fields, usual_bar), layout, Coefficients(table, **found), offsets)
         constant.offset = _offset(fields)
         return constant
 
-    def _padding(self, node: Node, layout: Layout) -> Array | None:
+    def _optional(self, node: Node, name: str, layout: Layout) -> Array | None:
         """No task needs it, so it gives way to an edit of the layout."""
-        padding, [shape] = self.reader.read(node, layout.dtype("padding")), layout.shapes("padding")
-        if squeezed(padding.shape) == squeezed(shape):
-            return padding.reshape(shape)
-        node.warn(f"left out, since its shape is {list(padding.shape)} and the task's registers give {list(shape)}")
+        array, shapes = self.reader.read(node, layout.dtype(name)), layout.shapes(name)
+        for shape in shapes:
+            if squeezed(array.shape) == squeezed(shape):
+                return array.reshape(shape)
+        node.warn(f"left out, since its shape is {list(array.shape)} and the task's registers give {list(shapes[0])}")
         return None
 
     def _array(self, node: Node, name: str, layout: Layout) -> Array:

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from anetools.cli.common import FILE, is_standard, load, naming, reads_programs
-from anetools.errors import AneError
+from anetools.errors import AneError, missing_extra
 from anetools.files import Outputs
 from anetools.tools.plots import FORMATS, KINDS
 
@@ -34,7 +34,7 @@ def command(program: Path, output: Path, kinds: tuple[str, ...]) -> None:
     try:
         from anetools.tools.plots.render import render
     except ImportError as error:
-        raise AneError(f"plots need matplotlib; install it with: pip install 'anetools[plot]' ({error})") from None
+        raise missing_extra(f"plots need matplotlib ({error})", "plot") from None
     loaded = load(program)
     with naming(program):
         picture = render(loaded, kinds, file_format)

@@ -12,8 +12,7 @@ from anetools.errors import AneError, DamagedFile
 from anetools.isa.task import Task
 from anetools.program import records
 from anetools.program.model import Patch, Program
-from anetools.program.task_places import Place, following_offset, linked_words, stated_offsets, unlinked
-from anetools.program.task_places import place_tasks as place_tasks
+from anetools.program.task_places import Place, following_offset, linked_words, place_tasks, stated_offsets, unlinked
 from anetools.specs import framing
 from anetools.specs.fields import HEADER
 from anetools.specs.generations import Generation

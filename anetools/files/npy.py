@@ -117,7 +117,7 @@ class ArrayFile:
 
 def write_npy(stream: IO[bytes], array: Array) -> None:
     """Through the stream itself: NumPy's shortcut for real files can miss a full disk."""
-    array = np.ascontiguousarray(array)
+    array = np.asarray(array, order="C")
     np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(array))
     stream.write(array.reshape(-1).view(np.uint8).data)
 

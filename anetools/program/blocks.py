@@ -15,7 +15,7 @@ from anetools.coefficients.packing import Coefficients
 from anetools.coefficients.table import Table
 from anetools.errors import AneError
 from anetools.isa.task import Task
-from anetools.program.model import Patch, Program
+from anetools.program.model import Patch
 from anetools.specs.coefficients import STREAM_ALIGNMENT
 from anetools.tensors import Bytes
 
@@ -129,11 +129,6 @@ class Entry(NamedTuple):
     def referenced(self) -> list[Constant]:
         """The blocks that its address fields point into, in the order of those fields' paths."""
         return [self.references[path].constant for path in sorted(self.references)]
-
-
-class Listing(NamedTuple):
-    frame: Program
-    entries: tuple[Entry, ...]
 
 
 class Parts(NamedTuple):

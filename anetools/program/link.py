@@ -10,7 +10,7 @@ import numpy as np
 from anetools._limits import enforce
 from anetools.errors import AneError
 from anetools.isa.task import Task
-from anetools.program.blocks import Constant, Entry, Listing, Parts
+from anetools.program.blocks import Constant, Entry, Parts
 from anetools.program.model import Patch, Program
 from anetools.program.stream_fields import base_path, bits, stream_bits
 from anetools.specs.coefficients import STREAM_ALIGNMENT
@@ -116,10 +116,6 @@ def link_pins(chip: Generation, task: Task) -> dict[int, int]:
     """The pins that a Program keeps: those of its link fields."""
     kernel_bases = chip.address("header.kernel_bases.kbase0") if chip.traits.bars_in_header else None
     return {address: mask for address, mask in task.pinned.items() if address >= HEADER and address != kernel_bases}
-
-
-def link(listing: Listing) -> Program:
-    return linked(listing.frame, Parts(listing.entries))
 
 
 def linked(frame: Program, parts: Parts) -> Program:

@@ -19,7 +19,7 @@ from anetools.tensors import Bytes, Tensor
 if TYPE_CHECKING:
     from anetools.program.blocks import Constant, Entry, Parts
     from anetools.program.task_places import Place
-    from anetools.program.views import TaskView
+    from anetools.program.task_view import TaskView
 
 FORMS = ("hwx", "ane", "raw")
 
@@ -104,13 +104,13 @@ class Program:
     @cached_property
     def tasks(self) -> tuple["TaskView", ...]:
         """In the order that they run. Each has `index`, `summary`, `layer` and `fields`."""
-        from anetools.program.views import TaskView
+        from anetools.program.task_view import TaskView
 
         return tuple(TaskView(self, index) for index in range(len(self.descriptors)))
 
     def get(self, path: str) -> Any:
         """A field, an array or an element, by a path such as `tasks[0].ne.mac_cfg.op_mode`. A mode is its name."""
-        from anetools.program.views import value_at
+        from anetools.program.lookup import value_at
 
         return value_at(self, path)
 

@@ -16,6 +16,7 @@ _KEYWORDS = {"true", "false", "yes", "no", "y", "n", "on", "off", "null"}  # to 
 _LONGEST_SIMPLE_KEY = 1000  # YAML wants a longer one announced
 
 
+@lru_cache(maxsize=1 << 10, typed=True)
 def quote(text: str) -> str:
     """Free text as a YAML scalar that any reader takes for that text."""
     if _PLAIN.fullmatch(text) and text.lower() not in _KEYWORDS and not isinstance(text, Quoted):
@@ -39,7 +40,7 @@ def scalar_text(value: object) -> str:
     if isinf(value):
         return ".inf" if value > 0 else "-.inf"
     if value == 0 or 1e-4 <= abs(value) < 1e9:
-        return np.format_float_positional(value, trim="0")
+        return repr(value)
     return np.format_float_scientific(value, trim="0")
 
 

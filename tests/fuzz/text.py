@@ -11,7 +11,7 @@ from random import Random
 import atheris
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-with atheris.instrument_imports(include=["anetools.text"]):
+with atheris.instrument_imports(include=["anetools.text", "anetools.program"]):
     import anetools.text.ops  # noqa: F401  (imported late otherwise, and then without coverage)
     import anetools.text.reader  # noqa: F401
     from support import yaml_cases

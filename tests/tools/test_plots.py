@@ -175,4 +175,4 @@ def test_without_matplotlib(ane, monkeypatch):
     monkeypatch.delitem(sys.modules, "anetools.tools.plots.render")
     for name in ("matplotlib", "matplotlib.style"):
         monkeypatch.setitem(sys.modules, name, None)
-    assert "pip install 'anetools[plot]'" in ane("plot", TANH, "-o", "a.svg", status=2).stderr
+    assert 'pip install ".[plot]"' in ane("plot", TANH, "-o", "a.svg", status=2).stderr

@@ -17,6 +17,7 @@ class Hex(int):
     """A number that reads best in hexadecimal."""
 
 
+@lru_cache(maxsize=1 << 12)
 def float_value(bits: int, width: int = 16) -> float | str:
     """The shortest decimal that gives these bits. A NaN is its bits, as text."""
     value = np.frombuffer(bits.to_bytes(width // 8, "little"), _FORMATS[width])[0]

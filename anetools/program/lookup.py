@@ -1,15 +1,10 @@
-"""Reading a program by path: `Program.tasks` and `Program.get`."""
+"""Reading a program by path: `Program.get`, and a task's `fields`."""
 
-from collections.abc import Iterator, Mapping
-from functools import cached_property
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from anetools.isa.summary import summarise
 from anetools.program.blocks import Reference
-from anetools.program.buffers import names_of
 from anetools.program.model import Program
 from anetools.program.paths import EVERY, indexes_of, key_of, resolved, shown_shape, split_path
 from anetools.program.task_places import linked_words
@@ -24,42 +19,13 @@ from anetools.specs.format_1 import former_register
 _FIELD_DEPTH = 5  # tasks[0].ne.mac_cfg.op_mode
 
 
-class TaskView:
-    """One task of a program. Each attribute is worked out when it is first read."""
-
-    def __init__(self, program: Program, index: int) -> None:
-        self._program, self.index = program, index
-
-    @property
-    def layer(self) -> str:
-        """The node of the model, or the op, that it serves. Empty where the file does not say."""
-        return self._program.descriptors[self.index].layer
-
-    @property
-    def module(self) -> str:
-        """The layer's path among the source model's modules, where the exporter kept it."""
-        return self._program.descriptors[self.index].module
-
-    @cached_property
-    def summary(self) -> str:
-        """What it does, in one line."""
-        program = self._program
-        return summarise(program.decoded[self.index], names_of(program))
-
-    @cached_property
-    def fields(self) -> Mapping[str, Scalar]:
-        """Every field of the registers that it writes, by a path such as `ne.mac_cfg.op_mode`."""
-        return MappingProxyType(dict(_flattened(_plain(_blocks(self._program, self.index)))))
-
-    def __repr__(self) -> str:
-        return f"<Task {self.index}: {self.summary}>"
-
-
-def _flattened(blocks: Mapping[str, Any]) -> Iterator[tuple[str, Scalar]]:
-    for block, registers in blocks.items():
-        for register, fields in registers.items():
-            for field, value in fields.items():
-                yield f"{block}.{register}.{field}", value
+def task_fields(program: Program, index: int) -> dict[str, Scalar]:
+    return {
+        f"{block}.{register}.{field}": _plain(value)
+        for block, registers in _blocks(program, index).items()
+        for register, fields in registers.items()
+        for field, value in fields.items()
+    }
 
 
 def _blocks(program: Program, index: int, with_hidden: bool = False) -> dict[str, Any]:

@@ -1,0 +1,45 @@
+"""A task as a user of the library sees it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+from anetools.isa.summary import summarise
+from anetools.program.buffers import names_of
+from anetools.program.model import Program
+
+
+class TaskView:
+    """One task of a program. Each attribute is worked out when it is first read."""
+
+    def __init__(self, program: Program, index: int) -> None:
+        self._program, self.index = program, index
+
+    @property
+    def layer(self) -> str:
+        """The node of the model, or the op, that it serves. Empty where the file does not say."""
+        return self._program.descriptors[self.index].layer
+
+    @property
+    def module(self) -> str:
+        """The layer's path among the source model's modules, where the exporter kept it."""
+        return self._program.descriptors[self.index].module
+
+    @cached_property
+    def summary(self) -> str:
+        """What it does, in one line."""
+        return summarise(self._program.decoded[self.index], names_of(self._program))
+
+    @cached_property
+    def fields(self) -> Mapping[str, Any]:
+        """Every field of the registers that it writes, by a path such as `ne.mac_cfg.op_mode`."""
+        from anetools.program.lookup import task_fields  # which listing the tasks does not need
+
+        return MappingProxyType(task_fields(self._program, self.index))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TaskView, (self._program, self.index)
+
+    def __repr__(self) -> str:
+        return f"<Task {self.index}: {self.summary}>"

@@ -43,7 +43,8 @@ def _when(**conditions: object) -> Iterator[str]:
 
 
 def _movement(operation: Operation) -> Iterator[str]:
-    window, sources, views = operation.engine.window, operation.sources, [view for _, view in operation.ports]
+    window, sources, result = operation.engine.window, operation.sources, operation.result
+    views = [view for _, view in operation.ports]
     return _when(
         depth=operation.shape[DEPTH] > 1,
         transpose=operation.transposed or any(source.transposed for source in sources),
@@ -54,7 +55,8 @@ def _movement(operation: Operation) -> Iterator[str]:
         booleans=any(view.dtype == "uint8" for view in views),
         integer_activations=any(view.dtype == "int8" for view in views),
         source_interleave=any(source.view.interleave > 1 for source in sources),
-        result_interleave=operation.result.interleave > 1,
+        scratch_interleave=result.interleave > 1 and result.space == SCRATCH_BAR,
+        result_interleave=result.interleave > 1 and result.space != SCRATCH_BAR,
         input_relu=sources[0].relu,
         second_relu=any(source.relu for source in sources[1:]),
         replicate_padding=window and window.fill == Fill.REPLICATE and window.leaves(window.size, operation.extent),

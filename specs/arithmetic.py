@@ -1,4 +1,4 @@
-"""What differs in the arithmetic from one chip to the next: the order of the PE's sums, and Winograd's form.
+"""What differs in the arithmetic from one chip to the next: the order of the PE's sums.
 
 The PE cuts a plane into units, and sums each through one tree of 11-bit adders. docs/accuracy.md gives the
 published figures behind each unit.
@@ -29,13 +29,11 @@ class Arithmetic(NamedTuple):
     row_unit: Unit  # where the plane is one row
     plane_unit: Unit  # where it has several
     patch_unit: Unit | None = None  # in place of the row unit, in each whole patch of 512 columns
-    winograd: bool = False  # Apple's compiler gives a 3x3 convolution at stride 1 Winograd's form
 
 
 # A tree adds three neighbours at a time, so runs that start 9 lanes apart each have a tree to themselves.
 _M1 = Arithmetic(row_unit=(tuple(range(8)),), plane_unit=_four_runs(16), patch_unit=(tuple(range(32)),))
 _M4 = Arithmetic(row_unit=_side_by_side(_four_runs(9)), plane_unit=_four_runs(9))
-_M5 = _M4._replace(winograd=True)
 
 # No sum from an M3 or from H18 is published. Each is taken to be like the chip before it.
-BY_GENERATION = {"h13": _M1, "h14": _M1, "h15": _M1, "h16": _M4, "h17": _M5, "h18": _M5}
+BY_GENERATION = {"h13": _M1, "h14": _M1, "h15": _M1, "h16": _M4, "h17": _M4, "h18": _M4}

@@ -7,10 +7,11 @@ import numpy as np
 
 from anetools.arrays import Array
 from anetools.coefficients.table import HALVES, Table
-from anetools.emulator.precision import Precision
+from anetools.emulator.precision import EXACT, Precision
 
 _ANCHORS = {"from_zero": 0, "centred": 16, "up_to_zero": 32}  # the entry that zero falls on
 _LAST = 32
+_LARGEST_FP16 = 65504.0
 
 
 def _numbers(table: Table, precision: Precision) -> tuple[dict[str, float], Array]:
@@ -27,6 +28,20 @@ def clamped(table: Table, x: Array, precision: Precision) -> Array:
     """Where an input lies at or beyond a bound, so that the result is that bound's constant."""
     bounds, a = _numbers(table, precision)[0], _argument(table, x)
     return np.asarray((a >= bounds["x_high"]) | (a <= bounds["x_low"]))
+
+
+def can_overflow(table: Table) -> bool:
+    """Whether a finite input may give an infinite result. If not, nothing needs to look for one."""
+    if table.index_mode not in _ANCHORS:
+        return True
+    word, entries = _numbers(table, EXACT)
+    widest = min(max(abs(word["x_low"]), abs(word["x_high"])), _LARGEST_FP16)
+    results = [abs(word[f"{side}_slope"]) * widest + abs(word[f"{side}_intercept"]) for side in ("left", "right")]
+    if word["x_low"] >= -_LARGEST_FP16:
+        results.append(word["y_low"])
+    if word["x_high"] <= _LARGEST_FP16:
+        results.append(word["y_high"])
+    return bool(np.isinf(EXACT.store(np.append(entries, results), "float16")).any())
 
 
 class _Place(NamedTuple):

@@ -5,7 +5,7 @@ import pytest
 
 import anetools
 from anetools.emulator import context
-from anetools.emulator.machine import Machine
+from anetools.emulator.session import Run, Session
 from support.common import peak_under
 from support.handmade import (
     CONV,
@@ -143,7 +143,7 @@ UNITY_SUM = {"op_mode": "conv", "kernel_mode": 1, "unicast_en": 0}
 def test_limits_refuse_before_anything_large_is_allocated(limit, shape, fields):
     made = program(plain(shape) | fields, shape)
     with peak_under(4 << 20), pytest.raises(anetools.AneError, match=f"over the {limit} limit"):
-        Machine(made)
+        Session(made)
 
 
 @pytest.mark.parametrize("fields", [UNARY | {"op": "sum_sqr"}, COPY | {"op_mode": "conv"} | window(3, 1, 1)], ids=str)
@@ -153,3 +153,21 @@ def test_working_memory_stays_near_the_size_of_the_image(use_kernels, fields):
     made, x = program(plain(shape) | fields, shape), np.ones(shape, np.float16)
     with peak_under(4 * x.nbytes + (8 << 20)):
         output(made, x)
+
+
+@pytest.mark.parametrize("arithmetic", ["exact", "ideal"])
+def test_numpys_false_warnings_of_a_matrix_product_stay_inside(monkeypatch, arithmetic):
+    """On recent Macs, NumPy's matmul leaves the flag of a division by zero raised."""
+    matmul, calls = np.matmul, []
+
+    def noisy(a, b):
+        calls.append(np.ones(1) / np.zeros(1))
+        return matmul(a, b)
+
+    builder = anetools.Builder()
+    x = builder.input("x", (2, 4), dtype="int8")
+    builder.output("y", builder.linear(x, np.ones((1, 4), np.int8), weight_format="int8", dtype="float16"))
+    monkeypatch.setattr(np, "matmul", noisy)
+    with np.errstate(all="raise"):
+        run = Run(Session(builder.build()), {"x": np.ones((2, 4), np.int8)}, arithmetic)
+        assert run.finish()["y"].ravel().tolist() == [4, 4] and calls

@@ -5,22 +5,11 @@ import math
 import numpy as np
 import pytest
 
+from anetools.coefficients.table import parse_table
+from anetools.emulator.table_unit import can_overflow
+from anetools.fp16 import every_fp16
 from support.handmade import COPY, output, plain, program, table
-
-
-def half_away(v):
-    return math.copysign(math.floor(abs(v) + 0.5), v)
-
-
-def r11(v):
-    step = 2.0 ** (math.frexp(v)[1] - 11)
-    return half_away(v / step) * step
-
-
-def store(v):
-    y = r11(v)
-    y = half_away(y * 2**24) / 2**24 if abs(y) < 2**-14 else y
-    return math.copysign(math.inf, y) if abs(y) > 65504 else y
+from support.scalars import r11, store
 
 
 def number(v):
@@ -91,3 +80,18 @@ def test_each_core_has_its_own_table():
     shape, streams = (1, 4, 1, 1), [table((0, 0, 0, value), [0] * 33) for value in (5, 7)]
     made = program(plain(shape) | COPY | {"nonlinear_mode": "lut"}, shape, streams=streams)
     assert output(made, np.ones(shape)).ravel().tolist() == [5, 7, 5, 7]
+
+
+@pytest.mark.parametrize(
+    ("bounds", "lines", "overflows"),
+    [
+        ((-4, 4, -1, 1), (9, 9, 9, 9), False),
+        ((-4, np.inf, 0, np.inf), (0, 0, 1, -0.004), False),
+        ((-4, np.inf, 0, np.inf), (0, 0, 1.01, 0), True),
+        ((-np.inf, 4, 0, 1), (2, 0, 0, 0), True),
+        ((-4, 4, 0, np.inf), (0, 0, 0, 0), True),
+    ],
+)
+def test_whether_a_table_can_overflow(bounds, lines, overflows):
+    data, x = table(bounds, np.linspace(-1, 1, 33), lines, scale=3, mode=1), every_fp16()[::3]
+    assert can_overflow(parse_table(data)) == np.isinf(through(data, x[np.isfinite(x)])).any() == overflows

@@ -1,7 +1,8 @@
-"""A program for each inferred rule, with its result by an independent formula."""
+"""A program for each rule that no device figure pins, with its result by an independent formula."""
 
 import numpy as np
 
+import anetools
 from support.handmade import (
     BINARY,
     CONV,
@@ -114,6 +115,27 @@ def kernel_reuse():
     return made, x, None, correlate(correlate(x[0], weights, padding=(1, 1)), weights, padding=(1, 1))
 
 
+def built(generation, make, fields=None, shape=SHAPE):
+    """One op on a later generation, where hand-made tasks do not reach."""
+    builder = anetools.Builder(generation=generation)
+    y = make(builder, builder.input("x", shape))
+    builder.set(y, fields or {})
+    builder.output("y", y)
+    return builder.build()
+
+
+def clamped(low, high):
+    fields = {"pe.output_clamp.low": low, "pe.output_clamp.high": high}
+    return built("h14", lambda b, x: b.add(x, 1, activation="relu"), fields), x, None, (x + 1).clip(low, high)
+
+
+def zero_point():
+    """The codes 0 to 6, of which 3 stands for 0."""
+    codes, fields = (w + 3).astype(np.uint8), {"ne.kernel_cfg.asym_quant_en": 1, "coefficients.zero_point": [3] * 4}
+    made = built("h16", lambda b, x: b.conv(x, codes, padding=1, weight_format="uint8"))
+    return made.set({f"tasks[0].{path}": value for path, value in fields.items()}), x, None, convolved
+
+
 def runtime_blocks():
     z, shape = integers(1, 1, 4, 2), (1, 2, 6, 6)
     fields = plain(SHAPE, shape) | CONV | {"kbase0": Z, "kbe0": 1, "ocg_size": 1}
@@ -123,6 +145,8 @@ def runtime_blocks():
 
 CLAMP = table((-8, 8, -8, 8), [0] * 33, (1, 0, 1, 0), scale=64, mode=1)
 row, halves = integers(1, 4, 1, 6), integers(4, 2, 3, 3)
+SUM_OF_SQUARES = REDUCE | {"op": "sum_sqr", "out_dim.width": 6, "out_dim.height": 6}
+NE_MINIMUM = {"op_mode": "max", "max_pool_mode": 1, "padding_mode": "positive"}
 LOWEST = {"constant_values": -np.inf}
 CASES = [
     ("integer-activations", integer_activations("int8")),
@@ -130,7 +154,7 @@ CASES = [
     ("integer-weights", integer_weights("int8")),
     ("integer-weights", integer_weights("uint8")),
     ("integer-weights", integer_weights("int8", slots=2)),
-    *[("palette", palette(bits, slots)) for bits in (4, 8) for slots in (0, 2)],
+    *[(rule, palette(bits, slots)) for rule, bits in (("palette", 4), ("palette-width", 8)) for slots in (0, 2)],
     ("sparse-lanes", uneven(6, 2, 2, slots=2)),
     ("channel-scale", conv({"post_scale_mode": 1, "post_scale.scale": 0}, convolved * column, scale=per_channel)),
     (
@@ -143,22 +167,25 @@ CASES = [
     ),
     ("right-shift", conv({"right_shift": 3}, convolved / 8)),
     *[("uneven-blocks", uneven(*dealing)) for dealing in ((24, 16, 1), (96, 16, 3), (23, 4, 2))],
-    *[("padded-stride", strided(*geometry)) for geometry in ((3, 2, 1), (7, 2, 3), (4, 3, 0))],
-    ("upsampling", upsampled()),
+    *[("padded-stride", strided(*geometry)) for geometry in ((3, 2, 1), (7, 2, 3))],
+    ("stride-3", strided(4, 3, 0)),
+    ("other-upsampling", upsampled()),
     (
         "upsampling",
         task(COPY | {"ox": 2, "oy": 2, "out_dim.width": 6, "out_dim.height": 6}, x.repeat(2, 2).repeat(2, 3)),
     ),
     ("replicate-padding", conv({"padding_mode": "replicate"}, correlate(x[0], w, padding=(1, 1), mode="edge"))),
-    ("ne-pool", pooled(COPY | {"op_mode": "max", "padding_mode": "negative", "max_pool_mode": 1}, np.max, **LOWEST)),
+    ("ne-pool", pooled(COPY | {"op_mode": "max", "padding_mode": "negative"}, np.max, **LOWEST)),
+    ("ne-min", pooled(COPY | NE_MINIMUM, np.min, constant_values=np.inf)),
     ("ne-pool", pooled(COPY | {"op_mode": "conv"}, np.sum)),
     ("pool", pooled(POOL | {"pool_mode": "max", "padding_mode": "negative"}, np.max, **LOWEST)),
-    ("pool", pooled(POOL | {"pool_mode": "min", "padding_mode": "positive"}, np.min, constant_values=np.inf)),
-    ("pool", pooled(POOL | {"pool_mode": "min"}, np.min)),
-    ("pool", pooled(POOL | {"pool_mode": 1, "padding_mode": "replicate"}, np.mean, mode="edge")),
-    ("pool", pooled(POOL | {"pool_mode": 1}, np.mean)),
-    ("pool", pooled(POOL | {"pool_mode": 1, "pre_scale.pre_scale": 9}, np.sum)),
-    ("pool", pooled(POOL | {"pool_mode": 0}, np.nanmean, constant_values=np.nan)),
+    ("minimum-pool", pooled(POOL | {"pool_mode": "min", "padding_mode": "positive"}, np.min, constant_values=np.inf)),
+    ("minimum-pool", pooled(POOL | {"pool_mode": "min"}, np.min)),
+    ("average-pool", pooled(POOL | {"pool_mode": 1, "padding_mode": "replicate"}, np.mean, mode="edge")),
+    ("average-pool", pooled(POOL | {"pool_mode": 1}, np.mean)),
+    ("pool-scale", pooled(POOL | {"pool_mode": 1, "pre_scale.pre_scale": 9}, np.sum)),
+    ("pool-scale", pooled(POOL | {"pool_mode": 1, "final_scale.final_scale": 9}, np.mean)),
+    ("average-pool", pooled(POOL | {"pool_mode": 0}, np.nanmean, constant_values=np.nan)),
     (
         "minimum-reduction",
         task(REDUCE | {"pool_mode": "min", "out_dim.width": 6, "out_dim.height": 6}, x.min((2, 3), keepdims=True)),
@@ -175,9 +202,14 @@ CASES = [
         "mixed-constants",
         task(UNARY | {"pre_scale.pre_scale": 3, "bias_scale.bias": 1, "bias_scale.scale": 2}, (3 * x + 1) * 2),
     ),
-    ("mixed-constants", task(BINARY | {"condition": 1, "src2_broadcast_h": 1}, abs(x + row), row)),
+    ("stage-order", task(BINARY | {"condition": 1, "src2_broadcast_h": 1}, abs(x + row), row)),
     ("group-head", two_groups({"nonlinear_mode": "lut"}, halves, lambda y: y.clip(-8, 8), groups=2, head=CLAMP)),
     ("group-reuse", two_groups({"kernel_cfg.group_kernel_reuse": 1}, halves[:2], lambda y: y)),
     ("kernel-reuse", kernel_reuse()),
     ("runtime-blocks", runtime_blocks()),
+    ("square-root", task(SUM_OF_SQUARES | {"nl_mode": "sqrt"}, np.sqrt((x * x).sum((2, 3), keepdims=True)))),
+    ("clamp", clamped(0, 2)),
+    ("clamp-low", clamped(-1, 2)),
+    ("zero-point", zero_point()),
+    ("winograd", (built("h17", lambda b, x: b.conv(x, w, padding=1)), x, None, convolved)),
 ]

@@ -1,4 +1,4 @@
-"""Each inferred rule against an independent formula, with the grade that it reports."""
+"""Each unmeasured rule against an independent formula, with the grade that it reports."""
 
 import re
 
@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.emulator.machine import Machine, Run
 from anetools.specs.generations import KNOWN, by_name
-from anetools.verify.grades import APPROXIMATE, INFERRED, RULES, grade_of
+from anetools.verify.grades import APPROXIMATE, EXACT, INFERRED, RULES, grade_of
 from support.common import ROOT
 from support.handmade import (
     COPY,
@@ -21,24 +20,55 @@ from support.handmade import (
     started,
     table,
 )
-from support.rule_cases import CASES, SHAPE, x
+from support.rule_cases import CASES, SHAPE, built, x
 
 
 @pytest.mark.parametrize(("rule", "case"), CASES, ids=[rule for rule, _ in CASES])
-def test_inferred_rule(rule, case):
+def test_a_rule_gives_its_formula_and_its_grade(rule, case):
     made, first, second, expected = case
     inputs = {"x": first} if second is None else {"x": first, "z": second}
-    with pytest.warns(anetools.AneWarning, match=rf"[ :]{rule} \(tasks\[\d\]\)") as caught:
-        y = anetools.run(made, inputs)["y"]
-    assert len(caught) == 1
+    run = started(made, **inputs)
+    y = run.finish()["y"]
+    assert rule in run.rules
     assert np.array_equal(y, expected.reshape(y.shape).astype(y.dtype))
     np.testing.assert_allclose(output(made, **inputs, arithmetic="ideal"), expected.reshape(y.shape), rtol=1e-14)
-    with pytest.raises(anetools.AneError, match=r"tasks\[\d\].*the inferred rule"):
-        anetools.run(made, inputs, strict=True)
+    if grade_of(made.chip, rule) is INFERRED:
+        with pytest.warns(anetools.AneWarning) as caught:
+            anetools.run(made, inputs)
+        assert len([each for each in caught if re.search(rf"[ :]{rule} \(tasks\[\d\]\)", str(each.message))]) == 1
+        with pytest.raises(anetools.AneError, match=rf"the inferred rule {rule} "):
+            anetools.run(made, inputs, strict=True)
 
 
-def test_every_inferred_rule_has_a_case():
-    assert {rule for rule, _ in CASES} == {name for name, rule in RULES.items() if rule.grade is INFERRED}
+def test_every_rule_without_evidence_has_a_case():
+    assert {rule for rule, _ in CASES} >= {name for name, rule in RULES.items() if not rule.measured + rule.shown}
+
+
+def grade_on(generation, make, shape, fields=None):
+    return str(started(built(generation, make, fields, shape), np.zeros(shape)).grade)
+
+
+@pytest.mark.parametrize("generation", KNOWN)
+@pytest.mark.parametrize("op", ["softmax", "layer_norm"])
+def test_sums_are_exact_on_the_chips_with_published_figures(generation, op):
+    expected = "approximate" if generation in ("h15", "h18") else "exact"
+    assert grade_on(generation, lambda b, x: getattr(b, op)(x), (8, 768)) == expected
+
+
+@pytest.mark.parametrize(
+    ("shape", "patch", "expected"),
+    [
+        ((1, 768), (9, 0), "exact"),
+        ((1, 769), (9, 0), "approximate"),
+        ((1, 769), (8, 1), "exact"),
+        ((8, 32), (5, 2), "exact"),
+        ((8, 32), (5, 1), "approximate"),
+        ((8, 256), (8, 1), "approximate"),
+    ],
+)
+def test_a_sum_is_exact_only_in_a_measured_layout(shape, patch, expected):
+    fields = dict(zip(("common.patch_cfg.patch_width", "common.patch_cfg.patch_height"), patch, strict=True))
+    assert grade_on("h13", lambda b, x: b.reduce(x, "sum", (-2, -1)), shape, fields) == expected
 
 
 @pytest.mark.parametrize(
@@ -48,16 +78,16 @@ def test_every_inferred_rule_has_a_case():
         ("table", {}, "exact"),
         ("binary", {"op": "mul"}, "exact"),
         ("copy", {"post_scale.scale": 2}, "approximate"),
-        ("conv", {}, "approximate"),
+        ("conv", {}, "exact"),
         ("sparse", {}, "approximate"),
         ("chain", {}, "approximate"),
-        ("reduce", {}, "approximate"),
-        ("pool", {}, "inferred"),
+        ("pool", {"pool_mode": "max", "padding_mode": "negative"}, "approximate"),
+        ("pool", {"pool_mode": "min", "padding_mode": "positive"}, "inferred"),
     ],
 )
 def test_a_run_has_its_weakest_grade(example, fields, grade):
     made = edited(examples()[example], fields)
-    assert str(Run(Machine(made), inputs_for(made)).grade) == grade
+    assert str(started(made, **inputs_for(made)).grade) == grade
 
 
 def test_a_table_is_exact_only_where_the_device_results_reach():
@@ -74,10 +104,10 @@ def test_a_clamp_is_only_approximate():
 
 
 def test_the_manual_lists_every_rule_with_its_grades():
-    rows = re.findall(r"^\| `([a-z0-9-]+)` \| (.*) \| (\w+) \| (.*) \|$", (ROOT / "docs/emulator.md").read_text(), re.M)
-    later = [by_name(name) for name in KNOWN if name != "h13"]
+    rows = re.findall(r"^\| `([a-z0-9-]+)` \| (.*) \|(.*)\|(.*)\|$", (ROOT / "docs/emulator.md").read_text(), re.M)
 
-    def approximate_on(rule):
-        return ", ".join(chip.name.upper() for chip in later if grade_of(chip, rule) is APPROXIMATE) or "none"
+    def chips(rule, grade):
+        return ", ".join(name.upper() for name in KNOWN if grade_of(by_name(name), rule) is grade)
 
-    assert rows == [(name, rule.what, str(rule.grade), approximate_on(name)) for name, rule in RULES.items()]
+    stated = [tuple(cell.strip() for cell in row) for row in rows]
+    assert stated == [(name, rule.what, chips(name, EXACT), chips(name, APPROXIMATE)) for name, rule in RULES.items()]

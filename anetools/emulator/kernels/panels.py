@@ -28,10 +28,10 @@ from anetools.emulator.kernels.threads import QUEUE, THREADS, batches, claim, sh
 from anetools.emulator.kernels.vectors import larger, largest_lane, magnitude, splat
 from anetools.emulator.kernels.windows import (
     CHUNK,
-    COLUMN,
     INSIDE,
-    ROW,
+    RUN_COLUMN,
     RUN_LANES,
+    RUN_ROW,
     Pair,
     fill_panel,
     find_runs,
@@ -195,13 +195,13 @@ def write_results(out: Array, overflowed: Array, totals: Array, runs: Array, sca
         largest = larger(largest, magnitude(sums))
         words = read_out(sums, broadcast(scale, output), floor)
         for run in range(len(runs)):
-            place = output, runs[run, ROW], runs[run, COLUMN]
+            place = output, runs[run, RUN_ROW], runs[run, RUN_COLUMN]
             write(out, place, out.strides[2], runs[run, RUN_LANES], words)
     if largest_lane(largest) < np.inf:
         return False
     for output in range(len(totals)):
         for run in range(len(runs)):
-            row, column = runs[run, ROW], runs[run, COLUMN]
+            row, column = runs[run, RUN_ROW], runs[run, RUN_COLUMN]
             for lane in range(max(0, -column), min(LANES, out.shape[2] - column)):
                 overflowed[output, row, column + lane] = abs(totals[output, lane]) == np.inf
     return True

@@ -22,7 +22,7 @@ class _Library(JITCodeLibrary):
 class _KernelLibrary(_Library):
     def _optimize_final_module(self) -> None:
         options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False  # done by hand
+        options.loop_vectorization = options.slp_vectorization = False  # the kernels use vectors already
         triple, cpu, features = self.codegen.magic_tuple()
         machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features)
         builder = llvm.create_pass_builder(machine, options)

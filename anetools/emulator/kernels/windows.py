@@ -16,7 +16,7 @@ from anetools.emulator.kernels.vectors import largest_lane, splat
 
 Pair = tuple[int, int]
 
-ROW, COLUMN, RUN_LANES, INSIDE = range(4)
+RUN_ROW, RUN_COLUMN, RUN_LANES, INSIDE = range(4)
 
 CHUNK = 16
 """How many terms share one norm."""
@@ -38,7 +38,7 @@ def find_runs(runs: Array, position: int, out_size: Pair, width: int, stride: in
     count = 0
     while row < height and column > -LANES:
         lanes = lanes_between(-column, out_width - column)
-        runs[count, ROW], runs[count, COLUMN], runs[count, RUN_LANES] = row, column, lanes
+        runs[count, RUN_ROW], runs[count, RUN_COLUMN], runs[count, RUN_LANES] = row, column, lanes
         for kx in range(runs.shape[1] - INSIDE):
             runs[count, INSIDE + kx] = lanes & lanes_inside(column * stride + kx - left, stride, width)
         row, column, count = row + 1, column - out_width, count + 1
@@ -66,9 +66,9 @@ def fill_panel(
         for term in range(start, min(start + CHUNK, count)):
             words = splat(np.uint16(0))
             for run in range(len(runs)):
-                row = runs[run, ROW] * stride[0] + ky - padding[0]
+                row = runs[run, RUN_ROW] * stride[0] + ky - padding[0]
                 if 0 <= row < x.shape[1]:
-                    column = runs[run, COLUMN] * stride[1] + kx - padding[1]
+                    column = runs[run, RUN_COLUMN] * stride[1] + kx - padding[1]
                     words = read(x, (channel, row, column), step, runs[run, INSIDE + kx], words)
             inputs = widen(words)
             save(panel, (term, INPUT, 0), inputs)

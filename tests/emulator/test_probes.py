@@ -21,11 +21,14 @@ GAIN_OF_16 = ("slice-offset-4096", "slice-offset-4100", "crop-left1-4096")  # a 
 EXPLAINED_SINCE = ("fp-sum-256", "fp-sum-2048", "fp-sum-8192", "fp-softmax-256", "fp-conv-16x64-m5", "softmax-1000")
 
 
+WITHIN_ITS_TOLERANCE = ("table-sigmoid",)  # 379 minima for 380, and its collection allows 1
+
+
 def verdict(probe):
     """The column of docs/accuracy.md that a probe counts in."""
     if probe["id"] in GAIN_OF_16:
         return "Not modelled"
-    if probe["id"] in EXPLAINED_SINCE:
+    if probe["id"] in EXPLAINED_SINCE + WITHIN_ITS_TOLERANCE:
         return "Reproduced"
     return dict(zip(("match", "rule", "mismatch", "not-modelled"), VERDICTS, strict=True))[probe["model"]]
 

@@ -81,32 +81,37 @@ def _shares(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Iter
 
 def _share(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Share:
     inside = set(nodes)
-    outside = {each for node in nodes for each in node.inputs if each not in inside}
+    outputs = {node: names[node] for node in nodes if isinstance(node.op, Output)}
+    written = dict(outputs)
+    for node in nodes:
+        if not inside.issuperset(graph.users[node]):
+            same = [user for user in graph.users[node] if user in written and user.dtype == node.dtype]
+            if same:  # the model's own output serves those who read it later
+                outputs[node] = names[node] = written[same[0]]
+            else:
+                outputs[node] = written[node] = _name(node, names)
+
     copies: dict[Node, Node] = {}
     inputs: dict[str, Node] = {}
-    outputs: dict[Node, str] = {}
     roots: list[Node] = []
-    taken = {name for node, name in names.items() if isinstance(node.op, Output)}
+    outside = {each for node in nodes for each in node.inputs} - inside
     for node in graph.nodes:
         if node in outside and node.constant is not None:
             copies[node] = node
         elif node in outside:
             name = _name(node, names)
-            name = f"{name}_in" if name in taken else name  # a model may pass an input on under its own name
+            name = f"{name}_in" if name in written.values() else name  # a model may give an input's name to an output
             inputs[name] = node
             with sourced(Source(name)):
                 copies[node] = Input(Declared(name, False, node.shape, _engine_dtype(node)))()
             roots.append(copies[node])
         elif node in inside:
             copies[node] = replace(node, inputs=tuple(copies[each] for each in node.inputs))
-            is_output = isinstance(node.op, Output)
-            if is_output or not inside.issuperset(graph.users[node]):
-                outputs[node] = _name(node, names)
-                tensor = Declared(outputs[node], True, None, _engine_dtype(node))
+            value = copies[node.inputs[0] if isinstance(node.op, Output) else node]
+            roots.append(value)
+            if node in written:
                 with sourced(node.source):
-                    roots.append(Output(tensor)(copies[node.inputs[0] if is_output else node]))
-            if not is_output:
-                roots.append(copies[node])
+                    roots.append(Output(Declared(written[node], True, None, _engine_dtype(node)))(value))
     return Share(Graph.of(roots), inputs, outputs, {node: copies[node] for node in nodes})
 
 

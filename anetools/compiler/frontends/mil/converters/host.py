@@ -11,7 +11,7 @@ from anetools.compiler.node import Node
 from anetools.compiler.ops.keys import own_axis
 from anetools.compiler.values import choice
 
-_LOOKUP = "a lookup by indexes"
+_LOOKUP = "a lookup by index"
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "acos": np.arccos,
     "asin": np.arcsin,

@@ -7,6 +7,7 @@ from anetools import storage
 from anetools.cli.common import FILE, OUTPUT, chosen_tasks, load, naming, parse, read, reads_programs, tasks_option
 from anetools.errors import DamagedFile
 from anetools.files.outputs import STANDARD_OUTPUT
+from anetools.model_files import is_model
 
 
 @click.command("disasm")
@@ -40,9 +41,9 @@ def _list_words(path: Path, output: Path, everything: bool, task_slice: slice | 
     from anetools.containers.salvage import salvage
     from anetools.tools.words import program_lines, salvaged_lines
 
-    data = read(path)
+    data = b"" if is_model(path) else read(path)  # read only once, since it may come from a pipe
     try:
-        program = parse(data, path)
+        program = load(path) if is_model(path) else parse(data, path)
     except DamagedFile as damage:
         with naming(path):
             found = salvage(data)

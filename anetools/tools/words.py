@@ -44,7 +44,7 @@ def salvaged_lines(found: Salvaged, damage: DamagedFile, chosen: range, everythi
         yield from map(_line, _task_words(found.chip, found.stream, place, everything))
     if chosen.stop == len(found.places):
         yield from _end_of_data(found)
-    yield printable(f"# damaged at {damage}")
+    yield printable(f"# error: {damage}")
 
 
 def _end_of_data(found: Salvaged) -> Iterator[str]:

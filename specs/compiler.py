@@ -47,6 +47,8 @@ class Habits(NamedTuple):
     widest_pair_patch: int = 8  # for a PE task with two sources
     sparse_under_stride: bool = False  # a mask leaves out the taps that a stride adds
     winograd: bool = False  # dense 3x3 convolutions at stride 1 take that form
+    slices_with_gain: bool = False  # a slice at a column offset passes through a gain of 16
+    gain_joins_table: bool = False  # a constant gain and offset run in the NE task of a table that follows
     dataset_id: int = 0  # of tile DMA
     dataset_bar: int | None = None  # the BAR of the one-word relative records
 
@@ -54,13 +56,23 @@ class Habits(NamedTuple):
 _H16 = Habits(Events(0, 0x68, 0x4000000), Events(0xFFF800, 0x68, 0x60), dataset_bar=4)
 HABITS = {
     "h13": Habits(
-        Events(0x400, 0x8, 0x22), Events(0xFFF800, 0x68, 0x6A), widest_pair_patch=9, sparse_under_stride=True
+        Events(0x400, 0x8, 0x22),
+        Events(0xFFF800, 0x68, 0x6A),
+        widest_pair_patch=9,
+        sparse_under_stride=True,
+        slices_with_gain=True,
     ),
-    "h14": Habits(Events(0, 0x8, 0x22), Events(0xFFF800, 0x68, 0x68), sparse_under_stride=True, dataset_id=0xE),
+    "h14": Habits(
+        Events(0, 0x8, 0x22),
+        Events(0xFFF800, 0x68, 0x68),
+        sparse_under_stride=True,
+        slices_with_gain=True,
+        dataset_id=0xE,
+    ),
     "h15": Habits(Events(0, 0x8, 0x3000022), Events(0xFFF800, 0x68, 0x68), dataset_bar=4),
     "h16": _H16,
-    "h17": _H16._replace(winograd=True),
-    "h18": _H16,
+    "h17": _H16._replace(winograd=True, gain_joins_table=True),
+    "h18": _H16._replace(gain_joins_table=True),
 }
 
 # What the last task tells the cache's prefetcher, from H15 on. The meaning of the numbers is unknown.

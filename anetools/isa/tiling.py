@@ -173,7 +173,7 @@ def footprints(operation: Operation, tiling: Tiling) -> dict[str, Pair]:
         else:
             tile = port_tile(operation, tiling, name)
             last_row = (tile.channels - 1) * area.channel_stride + tile.row_bytes
-            size = (tile.rows - 1) * area.row_stride + last_row
+            size = (tile.rows - 1) * area.row_stride + max(area.row_stride, last_row)
         spans[name] = area.base, area.base + size
     return spans
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,8 @@ from anetools.specs.compiler import (
 from anetools.specs.generations import CORES, Feature, Generation
 from anetools.tensors import ELEMENT_SIZES, align
 
+_LEAST_EVEN_BLOCK = 4
+
 
 class Share(NamedTuple):
     """The groups, the output channels of each, and the input channels of each output that one task takes."""
@@ -49,13 +51,12 @@ class Kernels(NamedTuple):
         f, window, cores = self.f, self.window, cores_for(share.outputs)
         is_small = is_small_source(window.positions)
         lanes = MOST_LANES * (2 if is_small else 1) >> (prod(window.phases) - 1).bit_length()  # one for each phase
-        by_core = -(-share.outputs // cores)
         return Layout(
             groups=share.groups,
             outputs=share.outputs,
             fan_in=share.fan_in,
             cores=cores,
-            block_size=1 if self.unicast else min(1 << (by_core - 1).bit_length(), lanes),
+            block_size=1 if self.unicast else _block_size(share.outputs, cores, lanes),
             size=window.size,
             stride=window.stride,
             phases=window.phases,
@@ -125,6 +126,15 @@ def has_zero(values: Array) -> bool:
 def largest(most: int, fits: Callable[[int], bool]) -> int:
     """The largest count up to `most` that fits, or 0."""
     return most if fits(most) else bisect_left(range(1, most), True, key=lambda count: not fits(count))
+
+
+def _block_size(outputs: int, cores: int, lanes: int) -> int:
+    """The channels that a core takes in a round. Rounds of one size are the better attested, where there are such."""
+    by_core = -(-outputs // cores)
+    if by_core <= lanes:
+        return 1 << (by_core - 1).bit_length()
+    even = gcd(by_core, lanes)
+    return even if outputs % cores == 0 and even >= _LEAST_EVEN_BLOCK else lanes
 
 
 def _codes(f: Filter, layout: Layout) -> Array:

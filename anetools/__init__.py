@@ -23,13 +23,13 @@ if TYPE_CHECKING:
     from anetools.storage import load as load
     from anetools.storage import save as save
     from anetools.tensors import Tensor as Tensor
+    from anetools.tools.checking import check as check
     from anetools.tools.cost.estimate import Cost as Cost
     from anetools.tools.cost.estimate import cost as cost
     from anetools.tools.diff.differ import diff as diff
     from anetools.tools.diff.difference import Difference as Difference
     from anetools.tools.tracing import trace as trace
     from anetools.verify.checker import Finding as Finding
-    from anetools.verify.checker import check as check
 
 __version__ = VERSION
 
@@ -47,7 +47,7 @@ _MODULES = {
     "Program": "program.model",
     "Tensor": "tensors",
     "Value": "compiler.node",
-    "check": "verify.checker",
+    "check": "tools.checking",
     "cost": "tools.cost.estimate",
     "diff": "tools.diff.differ",
     "limits": "_limits",

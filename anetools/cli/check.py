@@ -1,16 +1,38 @@
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
-from anetools.cli.common import FILE, FINDING, counted, json_option, load, naming, reads_programs, say, say_json
+from anetools.cli.common import (
+    FILE,
+    FINDING,
+    counted,
+    is_standard,
+    json_option,
+    load_any,
+    naming,
+    reads_programs,
+    say,
+    say_json,
+)
+from anetools.emulator.messages import label
+from anetools.errors import AneError, printable
 from anetools.faults import Fault
-from anetools.verify.checker import Finding, check, explaining_broken_links
-from anetools.verify.rules import RULES
+from anetools.model_files import is_model
+from anetools.program.model import Program
+from anetools.tools.checking import check, programs_in
+from anetools.verify.checker import explaining_broken_links
+from anetools.verify.rules import RULES, Severity
+
+Report = dict[str, Any]
+_TROUBLE = 2
+_COUNTS = ("errors", "warnings", "ignored")
 
 
 @click.command("check")
-@click.argument("program", type=FILE)
+@click.argument("programs", type=FILE, nargs=-1, required=True, metavar="PROGRAM...")
 @click.option(
     "--ignore",
     multiple=True,
@@ -20,30 +42,84 @@ from anetools.verify.rules import RULES
 )
 @json_option
 @reads_programs
-def command(program: Path, ignore: tuple[str, ...], as_json: bool) -> None:
+def command(programs: tuple[Path, ...], ignore: tuple[str, ...], as_json: bool) -> None:
     """Find what would hang a device or give wrong results. The status is 1 if there is an error.
 
+    A folder stands for the programs and models in it. A file that cannot be read gives status 2, after the others
+    have been checked.
+
     \b
-    Example:
+    Examples:
       ane check model.hwx --ignore kernel-limit
+      ane check build/ other.ane
     """
+    if len(programs) == 1 and not _is_folder(programs[0]):
+        report = _report(programs[0], ignore, None if as_json else "")
+    else:
+        report = _report_of_several(_files(programs), ignore, as_json)
+    if as_json:
+        say_json(report)
+    else:
+        say(_totals(report))
+    click.get_current_context().exit(_TROUBLE if report.get("unreadable") else FINDING if report["errors"] else 0)
+
+
+def _is_folder(path: Path) -> bool:
+    return not is_standard(path) and path.is_dir() and not is_model(path)
+
+
+def _files(paths: Sequence[Path]) -> list[Path]:
+    files = []
+    for path in paths:
+        with naming(path):
+            found = programs_in(path) if _is_folder(path) else [path]
+            if not found:
+                raise AneError("found no program or model, expected files that end in .hwx, .ane, .yaml or the like")
+        files += found
+    return list(dict.fromkeys(files))
+
+
+def _report(path: Path, ignore: Sequence[str], prefix: str | None) -> Report:
+    """With a prefix, each finding is printed after it."""
     with explaining_broken_links():
-        loaded = load(program)
-    with naming(program):
+        loaded = load_any(path)
+    with naming(path):
         every = check(loaded)
     findings = [each for each in every if each.rule not in ignore]
-    errors = sum(each.severity == "error" for each in findings)
-    warnings, ignored = len(findings) - errors, len(every) - len(findings)
-    if as_json:
-        say_json({"errors": errors, "warnings": warnings, "ignored": ignored, "findings": list(map(asdict, findings))})
-    else:
+    if prefix is not None:
+        programs = [loaded] if isinstance(loaded, Program) else loaded.programs
+        modules = {task.layer: task.module for program in programs for task in program.descriptors}
         for each in findings:
-            _say_finding(each)
-        totals = f"{counted(errors, 'error')}, {counted(warnings, 'warning')}"
-        say(f"{totals}, {ignored} ignored" if ignored else totals)
-    click.get_current_context().exit(FINDING if errors else 0)
+            source = label(each.layer, modules.get(each.layer, ""), each.origin)
+            line = Fault(each.rule, each.path, each.found, each.expected).describe(source)
+            say(f"{prefix}{each.severity}: {line}", "red" if each.severity == Severity.ERROR else "yellow")
+    errors = sum(each.severity == Severity.ERROR for each in findings)
+    return {
+        "errors": errors,
+        "warnings": len(findings) - errors,
+        "ignored": len(every) - len(findings),
+        "findings": list(map(asdict, findings)),
+    }
 
 
-def _say_finding(finding: Finding) -> None:
-    line = Fault(finding.rule, finding.path, finding.found, finding.expected).describe(finding.origin)
-    say(f"{finding.severity}: {line}", "red" if finding.severity == "error" else "yellow")
+def _report_of_several(files: Sequence[Path], ignore: Sequence[str], as_json: bool) -> Report:
+    reports: list[Report] = []
+    for path in files:
+        try:
+            reports.append({"file": str(path), **_report(path, ignore, None if as_json else f"{path}: ")})
+        except AneError as error:
+            click.echo(f"error: {printable(str(error))}", err=True)
+            reports.append({"file": str(path), "unreadable": str(error)})
+    totals = {name: sum(report.get(name, 0) for report in reports) for name in _COUNTS}
+    return {**totals, "unreadable": sum("unreadable" in report for report in reports), "files": reports}
+
+
+def _totals(report: Report) -> str:
+    text = f"{counted(report['errors'], 'error')}, {counted(report['warnings'], 'warning')}"
+    if report["ignored"]:
+        text += f", {report['ignored']} ignored"
+    if "files" in report:
+        text += f" in {counted(len(report['files']) - report['unreadable'], 'file')}"
+    if report.get("unreadable"):
+        text += f"; {report['unreadable']} more could not be read"
+    return text

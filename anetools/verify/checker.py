@@ -1,14 +1,14 @@
 """Static rules: those that the emulator refuses by, and those that only a device or its compiler minds."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from anetools.coefficients.packing import Coefficients
 from anetools.coefficients.padding import padding_fault
 from anetools.containers.stream import write_stream
-from anetools.errors import AneError, DamagedFile, one_of
+from anetools.errors import DamagedFile
 from anetools.faults import Fault
 from anetools.isa.operation import Operation
 from anetools.program.model import Program
@@ -71,14 +71,11 @@ def _finding(program: Program, fault: Fault) -> Finding:
     )
 
 
-def check(program: Program, *, ignore: Iterable[str] = ()) -> list[Finding]:
-    """Every finding, in task order, other than those of the rules to ignore. An empty list means clean."""
-    ignored = {ignore} if isinstance(ignore, str) else set(ignore)
-    if unknown := ignored.difference(RULES):
-        raise AneError(f"rule: {one_of(min(unknown), RULES)}")
+def findings_of(program: Program) -> list[Finding]:
+    """In task order."""
     require_described(program)
     faults = sorted(dict.fromkeys(_faults(program)), key=lambda fault: -1 if fault.task is None else fault.task)
-    return [_finding(program, fault) for fault in faults if fault.rule not in ignored]
+    return [_finding(program, fault) for fault in faults]
 
 
 @contextmanager

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from anetools.containers.links import link_values
 from anetools.containers.stream import Stream
 from anetools.faults import Fault, Refused
 from anetools.program.model import Program
+from anetools.program.task_places import link_values
 
 _LINKS = {
     "offset": "header.next_pointer.offset",

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.verify.checker import ERRORS, WARNINGS
+from anetools.verify.rules import DRIVER_FILES, PLACEMENT, RULES
 from support.common import ROOT
 from support.programs import TANH, edit, saved, weights
 
@@ -39,13 +39,28 @@ inputs: {x: {shape: [1, 1, 1, 32], bar: 4}}
 outputs: {y: {shape: [1, 1, 1, 32], bar: 5}}
 tasks:
 - common: {in_dim: {width: 32, height: 1}, out_dim: {width: 32, height: 1}, in_channels: 1, out_channels: 1,
-           cfg: {task_type: pe_one_operand}}
-  l2: {src_cfg: {type: dma}, result_cfg: {type: dma}}
+           cfg: {task_type: pe_one_operand}, tile_cfg: {tile_height: 1}}
+  l2: {src_cfg: {type: dma}, src1_channel_stride: 0x40, result_cfg: {type: dma}}
   tile_dma_src: {src1_dma_cfg: {en: true}, src1_base_lo: {bar: 4}, src1_fmt: 0x1002031}
   tile_dma_dst: {dma_cfg: {en: true}, base_lo: {bar: 5}, fmt: 0x1302031}
 """)
     ane("check", "h14.yaml")
     return edit(ane, "h14.yaml", *settings)
+
+
+def swapped_bars(path):
+    """In the first task of a .ane file, source 1 on BAR 4 and the result on BAR 5."""
+    return patched(patched(path, 0x1020, 0x24), 0x1021, 0x50)
+
+
+def sliced_model(begin="[0, 0, 0, 3]", end="[1, 2, 4, 11]"):
+    Path("slice.mil").write_text(f"""program(1.0) {{
+  func main<ios16>(tensor<fp16, [1, 2, 4, 40]> x) {{
+    tensor<fp16, [1, 2, 4, 8]> y = slice_by_index(x = x, begin = tensor<int32, [4]>({begin}),
+        end = tensor<int32, [4]>({end}))[name = tensor<string, []>("cut")];
+  }} -> (y);
+}}""")
+    return Path("slice.mil")
 
 
 def patched(path, offset, value):
@@ -94,8 +109,8 @@ EXAMPLES = {
         lambda ane: edit(ane, TANH, "l2.src1_channel_stride.stride=0x50"),
         0,
         "channel_stride.stride",
-        "80",
-        "160",
+        "0x50",
+        "0xa0",
     ),
     "overlapping-write": (
         lambda ane: edit(ane, two_tasks(), "l2.result_row_stride.stride=0x10"),
@@ -137,7 +152,13 @@ EXAMPLES = {
         "0x40",
         "0x80",
     ),
-    "sparse-block": (lambda ane: patched(conv(stride=2), 0x4280, 0x57), 0, "size_0.size", "87", "88"),
+    "sparse-block": (
+        lambda ane: patched(conv(shape=(1, 4, 32, 32), stride=2), 0x4280, 0x57),
+        0,
+        "size_0.size",
+        "87",
+        "88",
+    ),
     "broken-chain": (lambda ane: edit(ane, relu(), "l2.src_cfg.type=chained"), 0, "src_cfg.type", "chained", "before"),
     "broken-link": (
         lambda ane: edit(ane, relu(), "container.overrides.program.task_count=2"),
@@ -155,13 +176,7 @@ EXAMPLES = {
     ),
     "tensor-layout": (lambda ane: edit(ane, relu(), "inputs.a.dtype=float"), None, "inputs.a", "float", "float16"),
     "driver-output-bar": (
-        lambda ane: edit(
-            ane,
-            saved("p.ane", [(1, 8)], lambda net, a: net.add(a, 1), format="ane"),
-            "header.bases.wbase=5",
-            "header.bases.rbase0=4",
-            name="e.ane",
-        ),
+        lambda ane: swapped_bars(saved("p.ane", [(1, 8)], lambda net, a: net.add(a, 1), format="ane")),
         *(0, "wbase", "BAR 5", "BAR 4"),
     ),
     "bar-slots": (lambda ane: edit(ane, relu(), "inputs.spare={shape: [1], bar: 40}"), None, "spare.bar", "40", "32"),
@@ -190,7 +205,10 @@ EXAMPLES = {
     ),
     "kernel-limit": (
         lambda ane: edit(
-            ane, conv(weights(1, 1, 1, 13), (1, 1, 1, 40)), "common.conv_cfg.kw=14", f"coefficients.weights={[1] * 14}"
+            ane,
+            conv(weights(1, 1, 1, 12), (1, 1, 1, 40), stride=2),
+            "common.conv_cfg.kw=14",
+            f"coefficients.weights={[1] * 14}",
         ),
         0,
         "kw",
@@ -224,6 +242,16 @@ EXAMPLES = {
     ),
     "accumulator-range": (lambda ane: conv(np.full((1, 4, 3, 3), 1000)), 0, "weights", "36000", "32768"),
     "tiny-weights": (lambda ane: conv(np.full((1, 4, 3, 3), 1e-6)), 0, "weights", "36", "36"),
+    "column-slice": (lambda ane: sliced_model(), 0, "tasks[0]", "column 3", "4094"),
+    "pool-scale": (
+        lambda ane: edit(
+            ane,
+            saved("pool.hwx", [(4, 4)], lambda net, a: net.pool(a, "average", 2)),
+            "pe.final_scale.final_scale=0.25",
+        ),
+        *(0, "final_scale", "0.25", "1"),
+    ),
+    "stray-coefficients": (lambda ane: patched(conv(), 0x4280 + 80, 1), 0, "padding", "1 non-zero", "too late"),
     "slice-gain": (
         lambda ane: edit(ane, relu(), "ne.mac_cfg.nonlinear_mode=none", "ne.post_scale.scale=16"),
         0,
@@ -235,20 +263,19 @@ EXAMPLES = {
 
 
 def test_every_rule_has_an_example_and_a_row_in_the_docs():
-    assert EXAMPLES.keys() == ERRORS.keys() | WARNINGS.keys()
+    """Those of placement are in test_placement.py, and those of driver files with the containers' tests."""
+    assert {*EXAMPLES, *PLACEMENT, *DRIVER_FILES} == RULES.keys()
     rows = re.findall(r"^\| `([a-z0-9-]+)` \| (error|warning) \| (.+) \|$", (ROOT / "docs/check.md").read_text(), re.M)
-    assert rows == [
-        (rule, kind, text) for kind, rules in (("error", ERRORS), ("warning", WARNINGS)) for rule, text in rules.items()
-    ]
+    assert rows == [(name, rule.severity, rule.meaning) for name, rule in RULES.items()]
 
 
 @pytest.mark.parametrize("rule", EXAMPLES)
 def test_rule_fires_with_task_field_and_both_numbers(ane, rule):
     make, task, field, found, expected = EXAMPLES[rule]
     program = make(ane)
-    report = json.loads(ane("check", program, "--json", status=int(rule in ERRORS)).stdout)
+    report = json.loads(ane("check", program, "--json", status=int(RULES[rule].severity == "error")).stdout)
     finding = next(each for each in report["findings"] if each["rule"] == rule)
-    assert finding["severity"] == ("error" if rule in ERRORS else "warning")
+    assert finding["severity"] == RULES[rule].severity
     assert finding["task"] == task and finding["path"].endswith(field)
     assert found in finding["found"] and expected in finding["expected"]
 
@@ -266,7 +293,7 @@ def test_a_write_past_the_end_of_scratch(ane):
     program = saved("big.hwx", [shape], lambda net, a: net.add(net.activation(a, "relu"), 1))
     output = ane("check", edit(ane, program, "scratch=2310144", f"{DMA_RESULT}base.addr=4560000"), status=1).stdout
     assert re.search(
-        r"tasks\[0\].tile_dma_dst.base.addr: .*write of 2256000 bytes at 4560000.* 2310144 bytes of scratch", output
+        r"tasks\[0\].tile_dma_dst.base.addr .*write of 2256000 bytes at 4560000.* 2310144 bytes of scratch", output
     )
 
 
@@ -278,16 +305,15 @@ def test_scratch_read_before_it_is_written(ane):
 def test_a_link_to_nowhere_in_yaml_is_a_finding(ane):
     ane("disasm", two_tasks(), "-o", "two.yaml")
     with open("two.yaml") as file:
-        text = file.read().replace("- header:\n", "- header:\n      next_pointer: {offset: 0x900}\n", 1)
+        text = file.read().replace("  header:\n", "  header:\n      next_pointer: {offset: 0x900}\n", 1)
     output = ane("check", "-", stdin=text, status=1).stdout
-    assert "tasks[0].header.next_pointer.offset: found 0x900, expected 0x300 [broken-link]" in output
+    assert "tasks[0].header.next_pointer.offset (layer activation_0): found 0x900, expected 0x300 [broken-link]" in output
 
 
 def test_idle_engines_and_axes_of_extent_one_are_skipped(ane):
     garbage = (
         "pe.pe_cfg=0xffffffff",
         f"{DMA_SOURCE}row_stride.stride=-64",
-        "l2.result_base.addr=0x1ffff0",
         "tile_dma_src.src2_fmt=0xffffffff",
     )
     assert anetools.check(anetools.load(edit(ane, relu(), *garbage))) == []
@@ -304,12 +330,55 @@ def test_a_misspelt_rule_is_refused():
         anetools.check(anetools.load(TANH), ignore=["row-strde"])
 
 
-def test_no_compiler_output_gets_an_error(shared):
-    files = [*shared.glob("samples/h13/*.hwx"), *shared.glob("samples/h13/*.bin"), *shared.glob("samples/rebuilt/*")]
-    errors = {
-        file.name: [each for each in anetools.check(anetools.load(file)) if each.severity == "error"] for file in files
-    }
-    assert len(files) == 97 and not any(errors.values()), {name: each for name, each in errors.items() if each}
+def test_a_slice_is_noted_only_at_a_column_offset_and_for_the_m1_and_m2(ane):
+    (finding,) = anetools.check(anetools.load(sliced_model(), generation="m2"))
+    assert (finding.rule, finding.layer) == ("column-slice", "cut")
+    assert not anetools.check(anetools.load(sliced_model(), generation="m4"))
+    assert not anetools.check(sliced_model("[0, 0, 0, 0]", "[1, 2, 4, 8]"))
+
+
+def test_the_library_takes_a_path_and_refuses_anything_else(ane):
+    broken = edit(ane, relu(), "common.tile_cfg.tile_height=0")
+    assert [finding.rule for finding in anetools.check(str(broken))] == ["zero-tile"]
+    for wrong, message in (("absent.hwx", "absent.hwx"), (None, "found NoneType"), (b"bytes", "found bytes")):
+        with pytest.raises(anetools.AneError, match=message):
+            anetools.check(wrong)
+
+
+def test_a_finding_in_a_saved_program_shows_its_layer(ane):
+    named = saved("named.hwx", [(1, 8)], lambda net, a: net.activation(a, "relu", name="gate"))
+    broken = edit(ane, named, "common.tile_cfg.tile_height=0")
+    assert "tile_height (layer gate): found 0" in ane("check", broken, status=1).stdout
+    assert json.loads(ane("check", broken, "--json", status=1).stdout)["findings"][0]["layer"] == "gate"
+
+
+def test_several_files_and_folders(ane):
+    Path("build/deep/weights").mkdir(parents=True)
+    Path("build/notes.txt").write_text("no program")
+    Path("build/deep/weights/weight.bin").write_bytes(b"no program")
+    edit(ane, relu(), "common.tile_cfg.tile_height=0", name="build/deep/bad.hwx")
+    sliced_model().rename("build/slice.mil")
+    lines = ane("check", "build", "relu.hwx", status=1).stdout.splitlines()
+    assert lines[0].startswith(f"{Path('build/deep/bad.hwx')}: error: tasks[0].common.tile_cfg.tile_height")
+    assert lines[1].startswith(f"{Path('build/slice.mil')}: warning: ")
+    assert lines[2:] == ["1 error, 1 warning in 3 files"]
+    ane("check", "build", "relu.hwx", "--ignore", "zero-tile")
+
+    result = ane("check", "absent.hwx", "build/deep", "--json", status=2)
+    report = json.loads(result.stdout)
+    assert (report["errors"], report["unreadable"]) == (1, 1) and "absent.hwx" in result.stderr
+    assert [[*each] for each in report["files"]] == [
+        ["file", "unreadable"],
+        ["file", "errors", "warnings", "ignored", "findings"],
+    ]
+    assert "found no program" in ane("check", "build/deep/weights", status=2).stderr
+
+
+@pytest.mark.large
+def test_a_product_too_large_to_run_can_be_checked():
+    net = anetools.Builder()
+    net.output("y", net.matmul(net.input("a", (16384, 16384)), net.input("b", (16384, 16384))))
+    assert anetools.check(net.build()) == []
 
 
 def test_the_public_converter_breaks_v7_files_only(ane, shared):

@@ -1,0 +1,98 @@
+"""`check` for whatever a user has: a program, a model, or the path of either."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from anetools import storage
+from anetools.errors import AneError, one_of
+from anetools.model_files import is_model
+from anetools.program.model import Program
+from anetools.specs.compiler import HABITS
+from anetools.verify.checker import Finding, explaining_broken_links, findings_of
+from anetools.verify.rules import RULES
+
+if TYPE_CHECKING:
+    from anetools.compiler.model import Model, Part
+
+_PROGRAM_SUFFIXES = (".hwx", ".ane", ".anec", ".bin", ".yaml", ".yml")
+
+
+def check(program: "Program | Model | storage.StrPath", *, ignore: Iterable[str] = ()) -> list[Finding]:
+    """Every finding, in task order, other than those of the rules to ignore. An empty list means clean.
+
+    Of a model it covers the engine's share, and numbers the tasks through all its programs.
+    """
+    ignored = {ignore} if isinstance(ignore, str) or not isinstance(ignore, Iterable) else set(ignore)
+    if unknown := ignored.difference(RULES):
+        raise AneError(f"rule: {one_of(min(map(str, unknown)), RULES)}")
+    if isinstance(program, str | PathLike):
+        with explaining_broken_links():
+            program = storage.load(program)
+    findings = findings_of(program) if isinstance(program, Program) else _model_findings(program)
+    return [finding for finding in findings if finding.rule not in ignored]
+
+
+def programs_in(folder: Path) -> list[Path]:
+    """The programs and the models in a folder and below it, by name."""
+    found = []
+    for path in sorted(folder.iterdir()):
+        if is_model(path):
+            found.append(path)
+        elif path.is_dir() and not path.is_symlink():
+            found += programs_in(path)
+        elif path.suffix.lower() in _PROGRAM_SUFFIXES and not _is_weight_file(path):
+            found.append(path)
+    return found
+
+
+def _is_weight_file(path: Path) -> bool:
+    return path.suffix.lower() == ".bin" and path.parent.name == "weights"
+
+
+def _model_findings(model: object) -> Iterator[Finding]:
+    from anetools.compiler.model import Model  # a program alone does not need the compiler
+
+    if not isinstance(model, Model):
+        raise AneError(f"program: found {type(model).__name__}, expected a Program, a model or a path")
+    for number, part in enumerate(model.parts):
+        findings = [*findings_of(part.program), *_column_slices(part)]
+        for finding in sorted(findings, key=lambda each: -1 if each.task is None else each.task):
+            if finding.task is not None:
+                yield _renumbered(finding, finding.task, part.first_task)
+            else:
+                yield replace(finding, path=f"programs[{number}].{finding.path}") if len(model.parts) > 1 else finding
+
+
+def _renumbered(finding: Finding, task: int, first_task: int) -> Finding:
+    def moved(text: str) -> str:
+        return re.sub(r"tasks\[(\d+)\]", lambda match: f"tasks[{int(match[1]) + first_task}]", text)
+
+    return replace(finding, task=task + first_task, path=moved(finding.path), expected=moved(finding.expected))
+
+
+def _column_slices(part: "Part") -> Iterator[Finding]:
+    """Our tasks cut such a slice exactly, but a model's user will run it through Apple's compiler."""
+    from anetools.compiler.ops.movement import Slice
+
+    if not HABITS[part.program.generation].slices_with_gain:
+        return
+    starts: dict[str, int] = {}
+    for node in part.share.graph.nodes:
+        if isinstance(node.op, Slice) and node.op.axis == node.rank - 1 and node.op.start:
+            starts.setdefault(node.source.layer, node.op.start)
+    first_tasks = {task.layer: number for number, task in reversed(list(enumerate(part.program.descriptors)))}
+    for layer, start in starts.items():
+        task = first_tasks.get(layer)  # a slice that is only a view has none
+        yield Finding(
+            rule="column-slice",
+            severity=RULES["column-slice"].severity.value,
+            task=task,
+            path="model" if task is None else f"tasks[{task}]",
+            found=f"a slice that starts at column {start}",
+            expected="magnitudes of at most 4094: Apple's compiler turns larger ones into inf there, on the M1 and M2",
+            layer=layer,
+        )

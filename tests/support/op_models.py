@@ -6,10 +6,11 @@ import warnings
 import numpy as np
 
 import anetools
+from anetools.verify.rules import PLACEMENT
 from support import op_reference
 from support.programs import bytes_of, text_of
 
-COMPILER_LIMITS = ("extent-limit", "weight-limit", "runtime-batch")
+COMPILER_LIMITS = ("extent-limit", "weight-limit", "runtime-batch", *PLACEMENT)
 
 
 def execute(program, inputs):

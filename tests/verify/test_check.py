@@ -307,7 +307,8 @@ def test_a_link_to_nowhere_in_yaml_is_a_finding(ane):
     with open("two.yaml") as file:
         text = file.read().replace("  header:\n", "  header:\n      next_pointer: {offset: 0x900}\n", 1)
     output = ane("check", "-", stdin=text, status=1).stdout
-    assert "tasks[0].header.next_pointer.offset (layer activation_0): found 0x900, expected 0x300 [broken-link]" in output
+    assert "tasks[0].header.next_pointer.offset (layer activation_0): found 0x900, expected 0x300" in output
+    assert "[broken-link]" in output
 
 
 def test_idle_engines_and_axes_of_extent_one_are_skipped(ane):

@@ -49,6 +49,7 @@ class Habits(NamedTuple):
     winograd: bool = False  # dense 3x3 convolutions at stride 1 take that form
     slices_with_gain: bool = False  # a slice at a column offset passes through a gain of 16
     gain_joins_table: bool = False  # a constant gain and offset run in the NE task of a table that follows
+    uneven_pieces: bool = False  # the pieces of a layer fill kernel memory, though their last round is then short
     dataset_id: int = 0  # of tile DMA
     dataset_bar: int | None = None  # the BAR of the one-word relative records
 
@@ -59,6 +60,7 @@ HABITS = {
         Events(0x400, 0x8, 0x22),
         Events(0xFFF800, 0x68, 0x6A),
         widest_pair_patch=9,
+        uneven_pieces=True,
         sparse_under_stride=True,
         slices_with_gain=True,
     ),

@@ -11,7 +11,7 @@ from anetools.compiler.placement.buffers import locate
 from anetools.compiler.placement.operations import operation_of
 from anetools.compiler.placement.ordering import orders
 from anetools.compiler.placement.splitting import fitting_pieces
-from anetools.compiler.placement.tiles import choose_tiling, wanted_room
+from anetools.compiler.placement.tiles import choose_tiling
 from anetools.compiler.selection.region import Location, Storage
 from anetools.compiler.selection.schedule import Draft
 from anetools.errors import AneError
@@ -70,9 +70,9 @@ def _fitted(chip: Generation, steps: Sequence[Draft | Entry]) -> tuple[list[Draf
             fitted.append(step)
             rooms.append(L2_SIZE)  # nothing is known of the L2 that it uses in passing
         else:
-            for piece, operation in fitting_pieces(chip, step):
+            for piece, room in fitting_pieces(chip, step):
                 fitted.append(piece)
-                rooms.append(wanted_room(chip, operation))
+                rooms.append(room)
         last_pieces.append(len(fitted) - 1)
     enforce("tasks", len(fitted), "tasks")
     return fitted, rooms, last_pieces

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from anetools.compiler.placement.operations import staged_throughout
-from anetools.compiler.placement.tiles import least_room
+from anetools.compiler.placement.tiles import wanted_room
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, cores_for
 from anetools.errors import AneError
-from anetools.isa.operation import CHANNEL, Neural, Operation
+from anetools.isa.operation import CHANNEL, Neural
 from anetools.specs.compiler import LINE_COLUMNS
 from anetools.specs.generations import L2_SIZE, Generation
 from anetools.tensors import align
@@ -16,12 +16,12 @@ from anetools.tensors import align
 _CUT_UNIT = 2 * LINE_COLUMNS  # channels: a transposed piece then starts on a line of DMA, whatever its type
 
 
-def fitting_pieces(chip: Generation, draft: Draft) -> Iterator[tuple[Draft, Operation]]:
-    """Each piece, with its Operation as `staged_throughout` gives it."""
+def fitting_pieces(chip: Generation, draft: Draft) -> Iterator[tuple[Draft, int]]:
+    """Each piece, with the L2 that it needs for staging."""
     operation = staged_throughout(chip, draft)
-    room = least_room(chip, operation)
+    room = wanted_room(chip, operation)
     if room <= L2_SIZE:
-        yield draft, operation
+        yield draft, room
         return
     engine, outputs = draft.engine, draft.result.shape[CHANNEL]
     is_separable = not isinstance(engine, Neural) or (

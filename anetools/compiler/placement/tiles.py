@@ -34,15 +34,13 @@ _WIDEST_PATCH_OF_ROWS = 6  # the order of a sum over several rows is unmeasured 
 _LINE_SHIFT, _LINE_PATCH = (WIDEST_NEURAL_STRIP // LINE_COLUMNS).bit_length() - 1, LINE_COLUMNS.bit_length() - 1
 
 
-def least_room(chip: Generation, operation: Operation) -> int:
-    """The L2 that the smallest tile needs."""
-    return min(_laid_out(operation, choice._replace(height=1), 0)[1] for choice in _strip_choices(chip, operation))
-
-
 def wanted_room(chip: Generation, operation: Operation) -> int:
-    """The L2 that resident tensors must leave free while the task runs."""
+    """The L2 that resident tensors must leave free while the task runs. It holds at least its smallest tile."""
     _, whole = _laid_out(operation, next(_strip_choices(chip, operation)), 0)
-    return whole if whole <= _WANTED_ROOM else max(least_room(chip, operation), _WANTED_ROOM)
+    if whole <= _WANTED_ROOM:
+        return whole
+    least = min(_laid_out(operation, choice._replace(height=1), 0)[1] for choice in _strip_choices(chip, operation))
+    return max(least, _WANTED_ROOM)
 
 
 def choose_tiling(chip: Generation, operation: Operation, floor: int) -> Tiling | None:

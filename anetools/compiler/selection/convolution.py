@@ -17,7 +17,7 @@ from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, extents, pieces
 from anetools.isa.modes import PlanarKind, Second
 from anetools.isa.operation import Planar, Window
-from anetools.specs.compiler import HABITS, MOST_GROUPS, MOST_PIXELS
+from anetools.specs.compiler import HABITS, MOST_GROUPS, MOST_LANES, MOST_PIXELS
 from anetools.specs.generations import CORES, Feature
 from anetools.tensors import ELEMENT_SIZES, ROW_ALIGNMENT
 
@@ -140,6 +140,8 @@ def _largest_share(kernels: Kernels, whole: Share, most_outputs: int, unit: int)
 
     # Apple gives each core an even number.
     outputs = most_by(max(2 * CORES, unit)) or most_by(max(CORES, unit)) or most_by(unit) or min(whole.outputs, unit)
+    if not HABITS[kernels.chip.name].uneven_pieces and outputs > unit:  # no program shows those, so keep rounds whole
+        outputs -= outputs % min(1 << (outputs.bit_length() - 1), CORES * MOST_LANES)
     return Share(1, outputs, whole.fan_in)
 
 

@@ -9,13 +9,11 @@ from anetools.isa.encode.neural import encode_neural
 from anetools.isa.encode.order import Order, encode_order
 from anetools.isa.encode.planar import encode_planar
 from anetools.isa.encode.ports import encode_ports
-from anetools.isa.encode.writes import Writes, field_bits
+from anetools.isa.encode.writes import Writes
 from anetools.isa.operation import DEPTH, GROUP, Neural, Operation
 from anetools.isa.task import Task
 from anetools.isa.tiling import TILE_HEIGHT, Tiling
 from anetools.specs.generations import Generation
-
-__all__ = ["encode", "field_bits"]
 
 
 def encode(chip: Generation, operation: Operation, tiling: Tiling, order: Order) -> Task:

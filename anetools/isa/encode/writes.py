@@ -1,6 +1,8 @@
 """Field values to the words of a task."""
 
 import struct
+from collections.abc import Mapping
+from functools import cache, lru_cache
 
 from anetools.coefficients.table import half_bits
 from anetools.errors import AneError
@@ -27,14 +29,32 @@ def field_bits(field: Field, value: Value) -> int:
     return int(value)
 
 
+def _placed(chip: Generation, path: str, value: Value) -> tuple[int, int, int]:
+    """A field's register, its mask, and the value's bits in place."""
+    register, field = chip.fields[path]
+    try:
+        return register.address, field.mask, field.put(0, field_bits(field, value))
+    except ValueError as error:
+        raise AneError(f"{chip.path(path)}: {error}") from None
+
+
+_placed_once = lru_cache(maxsize=4096)(_placed)  # a task sets about a hundred fields, most as the one before it did
+
+
+@cache
+def _blank_words(chip: Generation) -> Mapping[int, int]:
+    words = {address: chip.defaults[address] for address in framing.header_addresses(chip, False)}
+    if chip.traits.writes_every_register:
+        words |= {address: word for address, word in chip.defaults.items() if address < HEADER}
+    return words
+
+
 class Writes:
     """The register writes of one task. Paths are H13's wherever H13 has the field."""
 
     def __init__(self, chip: Generation) -> None:
         self.chip = chip
-        self.words = {address: chip.defaults[address] for address in framing.header_addresses(chip, False)}
-        if chip.traits.writes_every_register:
-            self.words |= {address: word for address, word in chip.defaults.items() if address < HEADER}
+        self.words = dict(_blank_words(chip))
         self.bars: dict[int, int] = {}
 
     def __setitem__(self, path: str, value: Value) -> None:
@@ -43,14 +63,11 @@ class Writes:
             if value:
                 raise AneError(f"{path}: found a use of it, expected none: {self.chip.name} has no such field")
             return
-        register, field = self.chip.fields[path]
-        old = self.words.get(register.address, self.chip.defaults[register.address])
-        try:
-            new = field.put(old, field_bits(field, value))
-        except ValueError as error:
-            raise AneError(f"{self.chip.path(path)}: {error}") from None
-        if new != old:
-            self.words[register.address] = new
+        # A cache would take -0.0 for 0.0.
+        address, mask, bits = (_placed if isinstance(value, float) else _placed_once)(self.chip, path, value)
+        old = self.words.get(address, self.chip.defaults[address])
+        if old & mask != bits:
+            self.words[address] = old & ~mask | bits
 
     def update(self, paths: tuple[str, ...], values: tuple[Value, ...]) -> None:
         for path, value in zip(paths, values, strict=True):

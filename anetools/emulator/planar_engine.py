@@ -68,7 +68,7 @@ class PlanarEngine:
         else:
             whole_row = 1, self.shape[COLUMN]
             parts = [self._by_block(operands, whole_row, lambda x: gather.reduce(x, -1, keepdims=True), precision)]
-        totals = sum(gather.reduce(part, axis=(DEPTH, ROW, COLUMN), dtype=np.float64) for part in parts)
+        totals = gather.reduce([gather.reduce(part, axis=(DEPTH, ROW, COLUMN)) for part in parts], dtype=np.float64)
         z = rounded(totals * precision.number(engine.final_scale))
         if engine.epsilon:
             z = rounded(z + precision.number(engine.epsilon))

@@ -32,12 +32,17 @@ class Convolution:
         self._scale = np.array(scale, np.float64, order="C")
         self._floor = 0.0 if relu else -np.inf
         self._geometry = (height, width), stride, padding
+        self._packed: tuple[Array, Array] | None = None
+        self._was_packed = False
         if not self._bias.shape == self._scale.shape == (groups, outputs):
             raise ValueError(f"bias {bias.shape} and scale {scale.shape} do not fit weights {weights.shape}")
 
-    @cached_property
-    def _packed(self) -> tuple[Array, Array]:
-        return panels.pack(self._words)
+    def _pack(self) -> tuple[Array, Array]:
+        """Packed weights take twice the room of fp16 ones, so they are kept only from their second use on."""
+        packed = self._packed or panels.pack(self._words)
+        self._packed = packed if self._was_packed else None
+        self._was_packed = True
+        return packed
 
     @cached_property
     def _dense_words(self) -> Array:
@@ -52,4 +57,4 @@ class Convolution:
         few = out.shape[2] * out.shape[3] <= dots.MOST_POSITIONS
         if few and dots.try_convolve(x, out, self._dense_words, *settings):
             return np.empty(0, np.int64)
-        return panels.convolve(x, out, self._packed, *settings)
+        return panels.convolve(x, out, self._pack(), *settings)

@@ -130,3 +130,11 @@ def test_an_op_with_settings_is_not_fused(pinned):
     np.testing.assert_array_equal(
         execute(program, {"x": X, "z": Z})["y0"], rounded(X + Z.astype(float)) * (2, 4)[pinned]
     )
+
+
+@pytest.mark.parametrize(("generation", "count"), [("h16", 2), ("h17", 1)])
+def test_a_gain_and_offset_join_the_table_after_them_from_h17_on(generation, count):
+    program = build(lambda b, x, z: b.activation(b.sub(b.mul(x, VECTOR), VECTOR[::-1]), "tanh"), generation)
+    assert len(program.tasks) == count
+    expected = np.tanh(X.astype(float) * VECTOR - VECTOR[::-1])
+    np.testing.assert_allclose(execute(program, {"x": X, "z": Z})["y0"], expected, atol=4e-3)

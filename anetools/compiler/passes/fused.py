@@ -7,16 +7,15 @@ from math import prod
 import numpy as np
 
 from anetools.arrays import Array
-from anetools.compiler.activations import NAMED, activated
-from anetools.compiler.node import Node, Op, Shape
+from anetools.compiler.activations import NAMED, Activation, activated
+from anetools.compiler.node import Elementwise, Node, Op, Shape
 from anetools.compiler.ops.reductions import plane_column
 from anetools.compiler.selection import pointwise, reduction
-from anetools.compiler.selection.axes import column_beside
+from anetools.compiler.selection.gains import Gains, affine, affine_with_table
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule
 from anetools.compiler.values import broadcast, to_fp16
 from anetools.isa.modes import Finish, PlanarOp, Second
-from anetools.program.declared import four_axes
 
 FINISHES = ("reciprocal", "rsqrt", "sqrt")
 
@@ -80,19 +79,19 @@ def _shape(inputs: tuple[Node, ...]) -> Shape:
     return broadcast(*(each.shape for each in inputs))
 
 
-class Affine(Op, keyword="affine"):
-    """x * gain + offset, which the chip computes as (x + offset / gain) * gain."""
+class Affine(Elementwise, keyword="affine"):
+    """x * gain + offset, which the chip computes as (x + offset / gain) * gain, and then perhaps a table."""
 
     gain: Array
     offset: Array
-    axis: int  # from the end
-    pairs: Array  # the quotients and the gains, in fp16
+    folded: Gains
+    activation: Activation | None = None
 
     def evaluate(self, *arrays: Array) -> Array:
-        return np.asarray(arrays[0] * self.gain + self.offset)
-
-    def operand_column(self, column: int, *inputs: Node) -> int:
-        return column_beside(four_axes(inputs[0].shape), self.axis, column)
+        return activated(self.activation, arrays[0] * self.gain + self.offset)
 
     def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        pointwise.affine(schedule, sources[0], self.axis, self.pairs, target)
+        if self.activation:
+            affine_with_table(schedule, sources[0], self.folded, self.activation, target)
+        else:
+            affine(schedule, sources[0], self.folded, target)

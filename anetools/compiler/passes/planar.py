@@ -8,7 +8,7 @@ from anetools.compiler.ops.activations import Activate
 from anetools.compiler.ops.arithmetic import Add, Arithmetic, Mul, Sub
 from anetools.compiler.passes.fused import Affine
 from anetools.compiler.passes.matching import Uses, can_absorb, is_bare, number, remade, scaled, with_constant
-from anetools.compiler.selection.pointwise import folded_offset
+from anetools.compiler.selection.gains import folded_gains
 from anetools.compiler.values import to_fp16
 
 
@@ -69,8 +69,20 @@ def gain_and_offset(node: Node, uses: Uses) -> Node | None:
     gain, offset = product[1].constant, total[1].constant
     assert gain is not None
     assert offset is not None
-    folded = folded_offset(to_fp16(gain), to_fp16(offset))
-    return folded and remade(total[0], Affine(gain, offset, *folded), product[0])
+    folded = folded_gains(to_fp16(gain), to_fp16(offset))
+    return folded and remade(total[0], Affine(gain, offset, folded), product[0])
+
+
+def table_after_gain(node: Node, uses: Uses) -> Node | None:
+    """Some generations make one task of them. The gains are then its scales, so the table can have no factor."""
+    if not isinstance(node.op, Activate) or node.op.epsilon or node.dtype != "float16":
+        return None
+    (x,), function = node.inputs, node.op.function
+    if not function or not function._table or (function._before, function._after) != (1, 1):
+        return None
+    if isinstance(x.op, Affine) and not x.op.activation and can_absorb(x, uses):
+        return remade(x, replace(x.op, activation=function))
+    return None
 
 
 def relu(node: Node, uses: Uses) -> Node | None:

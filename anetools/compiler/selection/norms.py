@@ -7,9 +7,10 @@ from anetools.arrays import Array
 from anetools.compiler.activations import NAMED, Activation
 from anetools.compiler.selection import windowed
 from anetools.compiler.selection.axes import column_beside, tasks_over
+from anetools.compiler.selection.gains import affine, folded_gains, offset_and_gain
 from anetools.compiler.selection.movement import add_unweighted, along, copy, roles_for
 from anetools.compiler.selection.planes import Plane, plane_for, planes_of, result_planes
-from anetools.compiler.selection.pointwise import ELEMENTWISE, affine, combine, folded_offset, offset_and_gain
+from anetools.compiler.selection.pointwise import ELEMENTWISE, combine
 from anetools.compiler.selection.reduction import SUM, reduce_planes
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule, constant_region
@@ -88,12 +89,11 @@ def layer_norm(
     offset: Array | None,
     target: Region,
 ) -> None:
-    folded = None if gain is None or offset is None or schedule.is_pinned else folded_offset(gain, offset)
-    if folded:
-        axis, pairs = folded
-        unit = Region.fresh(source.shape, column=column_beside(source.shape, axis, target.column))
+    gains = None if gain is None or offset is None or schedule.is_pinned else folded_gains(gain, offset)
+    if gains:
+        unit = Region.fresh(source.shape, column=target.column)
         normalise(schedule, source, axes, epsilon, unit)
-        affine(schedule, unit, axis, pairs, target)
+        affine(schedule, unit, gains, target)
         return
     stages = [(op, constant) for op, constant in ((PlanarOp.MUL, gain), (PlanarOp.ADD, offset)) if constant is not None]
     results = [*(Region.fresh(source.shape, column=target.column) for _ in stages), target]

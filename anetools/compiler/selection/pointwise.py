@@ -4,16 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 
-import numpy as np
-
-from anetools.arrays import Array
 from anetools.compiler.activations import NAMED, Activation
-from anetools.compiler.selection.axes import Roles, column_beside, tasks_over
+from anetools.compiler.selection.axes import tasks_over
 from anetools.compiler.selection.movement import along, copy, roles_for
-from anetools.compiler.selection.region import ONE_ROW, Region
-from anetools.compiler.selection.schedule import Draft, Schedule, constant_region
+from anetools.compiler.selection.region import Region
+from anetools.compiler.selection.schedule import Draft, Schedule
 from anetools.isa.modes import PlanarKind, PlanarOp, Second
-from anetools.isa.operation import CHANNEL, COLUMN, ROW, Planar
+from anetools.isa.operation import Planar
+from anetools.isa.planar import CONDITION
 
 ELEMENTWISE = Planar(PlanarKind.ELEMENTWISE)
 
@@ -98,36 +96,8 @@ def arithmetic(
 
 
 def absolute(schedule: Schedule, engine: Planar, x: Region) -> tuple[Planar, list[Region]]:
-    """An engine and its sources that take |x|. H15's bit for that is unknown, so there it is max(x, -x)."""
-    if schedule.chip.name == "h15":
+    """An engine and its sources that take |x|. Where the code for that is unknown, it is max(x, -x)."""
+    _, condition = schedule.chip.fields[CONDITION]
+    if "abs" not in condition.kind.codes.values():
         return engine._replace(op=PlanarOp.MAX, second=Second.NEGATED_SRC2), [x, x]
     return engine._replace(absolute=True), [x]
-
-
-def offset_and_gain(schedule: Schedule, second: Second, x: Region, offsets: Region, y: Region, roles: Roles) -> None:
-    """(x ± offset) * gain, with one pair for each channel and group. Each gain lies one row after its offset."""
-    for shape, (source, pairs, result) in tasks_over((x, offsets, y), x.shape, roles):
-        steps = (*pairs.steps[:ROW], ONE_ROW, pairs.steps[COLUMN])
-        pairs = pairs.part(ROW, 0, 2)._replace(steps=steps)
-        schedule.add(Draft(Planar(PlanarKind.GAIN_OFFSET, second=second), shape, (source, pairs), result))
-
-
-def folded_offset(gain: Array, offset: Array) -> tuple[int, Array] | None:
-    """x * gain + offset as (x + offset / gain) * gain: the one axis along which both vary, and [2, its extent].
-
-    The axis counts from the end. None where there is no such axis, or a quotient is beyond fp16.
-    """
-    gain, offset = np.broadcast_arrays(gain, offset)
-    axes = [axis - gain.ndim for axis, extent in enumerate(gain.shape) if extent > 1]
-    with np.errstate(all="ignore"):
-        pairs = np.stack([offset.ravel().astype(np.float64) / gain.ravel(), gain.ravel()]).astype(np.float16)
-    return (axes[0], pairs) if len(axes) == 1 and np.isfinite(pairs).all() else None
-
-
-def affine(schedule: Schedule, x: Region, axis: int, pairs: Array, target: Region) -> None:
-    """A constant offset and gain along one axis, from `folded_offset`. The PE takes that axis as its channels."""
-    rank = len(x.shape)
-    axis %= rank
-    x = along(schedule, x, column_beside(x.shape, axis, x.column if target.column == axis else target.column))
-    offsets = constant_region(pairs).arranged([3 if each == axis else None for each in range(rank)])
-    offset_and_gain(schedule, Second.SRC2, x, offsets, target, {CHANNEL: axis, COLUMN: x.column})

@@ -1,0 +1,79 @@
+"""An offset and a gain for each channel, in one task: (x + offset) * gain."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from anetools.arrays import Array
+from anetools.coefficients.layout import Layout
+from anetools.coefficients.packing import Coefficients
+from anetools.compiler.activations import Activation
+from anetools.compiler.selection.axes import Roles, column_beside, tasks_over
+from anetools.compiler.selection.movement import along
+from anetools.compiler.selection.pointwise import activate
+from anetools.compiler.selection.region import ONE_ROW, Region
+from anetools.compiler.selection.schedule import Draft, Schedule, constant_region, cores_for
+from anetools.isa.modes import NeuralMode, Nonlinear, PlanarKind, Second
+from anetools.isa.operation import CHANNEL, COLUMN, GROUP, ROW, Kernel, Neural, Planar, Window
+from anetools.specs.compiler import HABITS
+
+_MOST_TABLE_CHANNELS = 4096  # whose smallest tile always fits L2
+_LARGEST_TABLE_OFFSET = 2**14  # leaves x as much of the accumulator's range
+
+
+class Gains(NamedTuple):
+    """x * gain + offset as Apple's compiler stores it, for (x + offset / gain) * gain."""
+
+    axis: int  # along which they vary, from the end
+    quotients: Array
+    gains: Array
+
+
+def folded_gains(gain: Array, offset: Array) -> Gains | None:
+    """Of fp16 constants. None unless they vary along one axis, and every quotient is within fp16."""
+    gain, offset = np.broadcast_arrays(gain, offset)
+    axes = [axis - gain.ndim for axis, extent in enumerate(gain.shape) if extent > 1]
+    with np.errstate(all="ignore"):
+        quotients = (offset.ravel().astype(np.float64) / gain.ravel()).astype(np.float16)
+    is_finite = np.isfinite(quotients).all() and np.isfinite(gain).all()
+    return Gains(axes[0], quotients, gain.ravel()) if len(axes) == 1 and is_finite else None
+
+
+def offset_and_gain(schedule: Schedule, second: Second, x: Region, offsets: Region, y: Region, roles: Roles) -> None:
+    """(x ± offset) * gain, with one pair for each channel and group. Each gain lies one row after its offset."""
+    for shape, (source, pairs, result) in tasks_over((x, offsets, y), x.shape, roles):
+        steps = (*pairs.steps[:ROW], ONE_ROW, pairs.steps[COLUMN])
+        pairs = pairs.part(ROW, 0, 2)._replace(steps=steps)
+        schedule.add(Draft(Planar(PlanarKind.GAIN_OFFSET, second=second), shape, (source, pairs), result))
+
+
+def affine(schedule: Schedule, x: Region, gains: Gains, target: Region) -> None:
+    """The PE takes their axis as its channels, and reads or writes transposed where that is a column."""
+    rank = len(x.shape)
+    axis = gains.axis % rank
+    column = column_beside(x.shape, axis, x.column if target.column == axis else target.column) % rank
+    if x.column != axis:
+        x = along(schedule, x, column)
+    pairs = constant_region(np.stack([gains.quotients, gains.gains]))
+    offsets = pairs.arranged([3 if each == axis else None for each in range(rank)])
+    offset_and_gain(schedule, Second.SRC2, x, offsets, target, {CHANNEL: axis, COLUMN: column})
+
+
+def affine_with_table(schedule: Schedule, x: Region, gains: Gains, activation: Activation, target: Region) -> None:
+    """Published figures of the M5 show the quotients and gains as the biases and scales of the table's task."""
+    axis = gains.axis % len(x.shape)
+    fits = len(gains.gains) <= _MOST_TABLE_CHANNELS and np.abs(gains.quotients).max() < _LARGEST_TABLE_OFFSET
+    if not fits or not HABITS[schedule.chip.name].gain_joins_table:
+        between = Region.fresh(x.shape, column=target.column)
+        affine(schedule, x, gains, between)
+        activate(schedule, between, activation, target)
+        return
+    x = along(schedule, x, column_beside(x.shape, axis, x.column if target.column == axis else target.column))
+    for shape, (source, y) in tasks_over((x, target), x.shape, {CHANNEL: axis, COLUMN: x.column}):
+        groups, channels = shape[GROUP], shape[CHANNEL]
+        layout = Layout(groups, channels, 1, cores_for(channels), 1, table=True, scale=True, bias=True)
+        scale, bias = (np.tile(each, groups) for each in (gains.gains, gains.quotients))
+        constant = schedule.pack(layout, Coefficients(activation._table, scale=scale, bias=bias))
+        window, kernel = Window((shape[ROW], shape[COLUMN])), Kernel(layout)
+        engine = Neural(NeuralMode.SUM, channels, 1, True, window, kernel, activation=Nonlinear.LUT, cores=layout.cores)
+        schedule.add(Draft(engine, shape, (source,), y, constant))

@@ -43,7 +43,7 @@ class Lowering:
     def _add(self, node: Node) -> None:
         op, schedule, source = node.op, self.schedule, node.source
         schedule.layer, schedule.module = source.layer, source.module
-        schedule.origin = f"{op.keyword or 'copy'} -> {source.layer}" + (f", {source.place}" if source.place else "")
+        schedule.origin = (op.keyword or "copy") + (f" -> {source.layer}, {source.place}" if source.place else "")
         if node.constant is not None:
             self.regions[node] = constant_region(to_fp16(node.constant))
         elif isinstance(op, RegisterTask):
@@ -86,7 +86,7 @@ class Lowering:
         region = source if is_plain else Region.fresh(source.shape, source.dtype)
         if not is_plain:
             for outer, inner in _parts(source, region, tensor.interleave):
-                copy(self.schedule, outer, inner)
+                copy(self.schedule, outer, inner, channels=1)
         return Region.fresh(four_axes(shape), region.dtype)._replace(buffer=region.buffer)
 
     def _write(self, tensor: Declared, node: Node) -> None:
@@ -103,7 +103,7 @@ class Lowering:
             plain = self._plain(source)
             inner = Region.fresh(target.shape, source.dtype)._replace(buffer=plain.buffer)
             for outer, part in _parts(target, inner, tensor.interleave):
-                copy(self.schedule, part, outer)
+                copy(self.schedule, part, outer, channels=1)
 
 
 def _bound(tensor: Declared) -> tuple[Region, bool]:

@@ -145,3 +145,12 @@ def test_a_stored_node_has_its_task_and_its_address():
         place, view = by_shape[value.shape], program.decoded[task].result
         assert (place.task, place.space, place.base) == (task, view.space, view.base)
     assert (by_shape[hidden.shape].strides, by_shape[last.shape].strides) == ((2, 112), (64, 2))
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_convolution_of_patches_computes_no_position_that_it_drops(groups):
+    x, weights = small(2, 4, 24, 35), small(6, 4 // groups, 8, 5)
+    program, result = compiled(lambda b, x: b.conv(x, weights, stride=(8, 5), groups=groups), x)
+    assert sum(each.multiply_adds for each in program.decoded) == result.size * weights[0].size
+    by_group = x.reshape(2, groups, -1, 3, 8, 7, 5), weights.reshape(groups, -1, *weights.shape[1:])
+    np.testing.assert_array_equal(result, np.einsum("ngcyixj,gocij->ngoyx", *by_group).reshape(result.shape))

@@ -1,10 +1,15 @@
 """Rules that change no bit, and leave less to move."""
 
+from dataclasses import replace
+
 from anetools.arrays import Array
 from anetools.compiler.node import Node, constant
+from anetools.compiler.ops.convolution import Conv
 from anetools.compiler.ops.movement import Reshape, Slice, Transpose, reshaped
 from anetools.compiler.ops.products import Linear, MatMul
 from anetools.compiler.passes.matching import Uses
+from anetools.compiler.selection.windowed import LARGEST_STRIDE
+from anetools.compiler.values import image_shape
 
 
 def moved_constant(node: Node, uses: Uses) -> Node | None:
@@ -31,6 +36,23 @@ def constant_weights(node: Node, uses: Uses) -> Node | None:
         swap = Transpose((*range(b.rank - 2), b.rank - 1, b.rank - 2))
         return reshaped(swap(Linear(weights)(swap(b))), node.shape)
     return None
+
+
+def patches(node: Node, uses: Uses) -> Node | None:
+    """Windows that tile the input become channels, where a task could only take their stride by skipping results."""
+    op = node.op
+    if not isinstance(op, Conv) or max(op.stride) <= LARGEST_STRIDE or op.stride != op.weights.shape[2:]:
+        return None
+    (x,), (high, wide) = node.inputs, op.stride
+    batch, channels, rows, columns = image_shape(x.shape)
+    if any(op.padding) or max(op.dilation) > 1 or rows % high or columns % wide:
+        return None
+    cut = Reshape((batch, channels, rows // high, high, columns // wide, wide))(x)
+    stacked = Reshape((batch, -1, rows // high, columns // wide))(Transpose((0, 1, 3, 5, 2, 4))(cut))
+    flat = (len(op.weights), -1, 1, 1)
+    quantised = op.quantised and op.quantised._replace(codes=op.quantised.codes.reshape(flat))
+    pointwise = replace(op, weights=op.weights.reshape(flat), stride=(1, 1), quantised=quantised)
+    return reshaped(pointwise(stacked), node.shape)
 
 
 def _matrix(node: Node) -> Array | None:

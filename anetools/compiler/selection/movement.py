@@ -21,12 +21,16 @@ def copy(
     activation: Activation | None = None,
     scale: float = 1.0,
     bias: float = 0.0,
+    channels: int | None = None,
 ) -> None:
-    """Every element through the NE: activation((x + bias) * scale). A bias takes it through the accumulator."""
+    """Every element through the NE: activation((x + bias) * scale). A bias takes it through the accumulator.
+
+    `channels` is the axis that is interleaved on one side, which a task must store as its channels.
+    """
     mode = NeuralMode.SUM if bias else NeuralMode.COPY
     roles = roles_for(source.column, target)
-    if target.interleave > 1:
-        roles = {CHANNEL: target.column - 1, **roles}
+    if channels is not None:
+        roles = {CHANNEL: channels, **roles}
     for shape, (x, y) in tasks_over((source, target), source.shape, roles):
         engine = Neural(mode, shape[CHANNEL], 1, True, Window((shape[ROW], shape[COLUMN])), acc_bias=bias, scale=scale)
         add_unweighted(schedule, engine, x, y, activation)

@@ -109,7 +109,8 @@ def _blocks(schedule: Schedule, a: Region, lanes: int) -> Region:
         blocks = along(schedule, a, -1)
     else:
         packed = Region.interleaved(a.shape, lanes)
-        copy(schedule, a if a.column == len(a.shape) - 2 else along(schedule, a, -1), packed)
+        rows = len(a.shape) - 2
+        copy(schedule, a if a.column == rows else along(schedule, a, -1), packed, channels=rows)
         shape = (*a.shape[:-2], -(-a.shape[-2] // lanes), packed.buffer.width)
         blocks = Region.fresh(shape)._replace(buffer=packed.buffer)
     blocks.buffer.needs_dram = True

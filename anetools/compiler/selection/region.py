@@ -82,7 +82,10 @@ class Region(NamedTuple):
         """Whether it is a whole buffer with the bytes of a tensor: in row-major order, each row padded to 64."""
         pitch, plain = self.buffer.pitch(ROW_ALIGNMENT), Region.fresh(self.shape, self.dtype)
         plain_pitch = plain.buffer.pitch(ROW_ALIGNMENT)
-        return (self.offset, self.buffer.rows * pitch) == (0, plain.buffer.rows * plain_pitch) and all(
+        is_whole = self.buffer.rows * self.buffer.width == prod(self.shape)
+        if not is_whole or self.buffer.rows * pitch != plain.buffer.rows * plain_pitch:
+            return False
+        return all(
             extent == 1 or _in_bytes(step, pitch) == _in_bytes(plain_step, plain_pitch)
             for extent, step, plain_step in zip(self.shape, self.steps, plain.steps, strict=True)
         )

@@ -77,7 +77,7 @@ def encoder_layer(b, x, heads=4):
 def test_an_encoder_layer_copies_only_its_input_its_left_operands_and_one_residual(generation, products):
     x = RNG.standard_normal((64, 128)).astype(np.float16)
     program, result = compiled(encoder_layer, x, generation=generation)
-    copies, linear_layers, softmax, additions, norms = 4, 6, 5, 2, 8
+    copies, linear_layers, softmax, additions, norms = 4, 6, 5, 2, 10
     assert len(program.tasks) == copies + linear_layers + products + softmax + additions + norms
     expected = reference.evaluate(program.graph, {"x0": x})["y"]
     assert np.linalg.norm(result - expected) < 5e-3 * np.linalg.norm(expected)
@@ -154,3 +154,11 @@ def test_a_convolution_of_patches_computes_no_position_that_it_drops(groups):
     assert sum(each.multiply_adds for each in program.decoded) == result.size * weights[0].size
     by_group = x.reshape(2, groups, -1, 3, 8, 7, 5), weights.reshape(groups, -1, *weights.shape[1:])
     np.testing.assert_array_equal(result, np.einsum("ngcyixj,gocij->ngoyx", *by_group).reshape(result.shape))
+
+
+def test_an_input_that_is_broadcast_is_copied_to_l2_once():
+    x, row = small(8, 40), small(40)
+    program, result = compiled(lambda b, x, row: b.mul(b.add(x, row), row), x, row)
+    assert kinds(program) == ["copy", "elementwise", "elementwise"]
+    assert [each.sources[1].view.in_dram for each in program.decoded[1:]] == [False, False]
+    np.testing.assert_array_equal(result, (x + row) * row)

@@ -33,7 +33,7 @@ def layer_norm_spelled_out(b, x, z=None):
     return b.mul(centred, b.activation(b.add(b.reduce(b.square(centred), "mean"), 1e-5), "rsqrt"))
 
 
-TASKS = {
+TASKS = {  # a constant that is broadcast takes one more, its copy to L2
     "factor after a product": (1, lambda b, x, z: b.mul(b.mul(x, z), 0.3)),
     "factor on either operand": (1, lambda b, x, z: b.mul(x, b.mul(z, 0.3))),
     "factor on what is subtracted": (1, lambda b, x, z: b.sub(x, b.mul(z, 0.3))),
@@ -42,22 +42,23 @@ TASKS = {
     "shared factor": (1, lambda b, x, z: b.add(b.mul(x, 0.3), b.mul(z, 0.3))),
     "negative product": (1, lambda b, x, z: b.neg(b.mul(x, z))),
     "relu after a difference": (1, lambda b, x, z: b.activation(b.sub(x, z), "relu")),
-    "gain and offset": (1, lambda b, x, z: b.add(b.mul(x, VECTOR), VECTOR[::-1])),
+    "gain and offset": (2, lambda b, x, z: b.add(b.mul(x, VECTOR), VECTOR[::-1])),
     "bias, factor and table": (1, lambda b, x, z: b.activation(b.mul(b.add(b.conv(x, WEIGHTS), VECTOR), 0.3), "tanh")),
     "root of a mean square": (1, lambda b, x, z: b.activation(b.add(b.reduce(b.square(x), "mean"), 0.1), "sqrt")),
     "scaled sum of products": (1, lambda b, x, z: b.activation(b.mul(b.reduce(b.mul(x, z), "sum"), 0.3), "rsqrt")),
     "largest magnitude": (1, lambda b, x, z: b.activation(b.reduce(b.abs(x), "max"), "reciprocal")),
     "finish behind a reshape": (1, lambda b, x, z: b.activation(b.reshape(b.reduce(x, "sum"), (6, 4)), "rsqrt")),
     "spelled-out layer norm": (4, layer_norm_spelled_out),
+    "activation of a broadcast": (2, lambda b, x, z: b.activation(b.tile(x, (3, 1, 1, 1)), "tanh")),
     "two factors": (2, lambda b, x, z: b.mul(b.mul(x, 0.3), 0.7)),
     "two tensor operations": (2, lambda b, x, z: b.add(b.mul(x, z), x)),
     "a number after a product": (2, lambda b, x, z: b.add(b.mul(x, z), 1)),
     "a number ahead of a table": (2, lambda b, x, z: b.activation(b.add(x, 1), "tanh")),
     "a factor after a mean": (2, lambda b, x, z: b.mul(b.reduce(x, "mean"), 0.3)),
-    "a second bias": (2, lambda b, x, z: b.add(b.conv(x, WEIGHTS, 1.0), VECTOR)),
+    "a second bias": (3, lambda b, x, z: b.add(b.conv(x, WEIGHTS, 1.0), VECTOR)),
     "a scale ahead of exp": (2, lambda b, x, z: b.activation(b.conv(x, WEIGHTS, scale=0.3), "exp")),
-    "a gain of 0": (2, lambda b, x, z: b.add(b.mul(x, VECTOR - VECTOR[0]), VECTOR)),
-    "a quotient beyond fp16": (2, lambda b, x, z: b.add(b.mul(x, VECTOR / 1000), VECTOR * 100)),
+    "a gain of 0": (4, lambda b, x, z: b.add(b.mul(x, VECTOR - VECTOR[0]), VECTOR)),
+    "a quotient beyond fp16": (4, lambda b, x, z: b.add(b.mul(x, VECTOR / 1000), VECTOR * 100)),
     "an output": (2, lambda b, x, z: (p := b.mul(x, z), b.mul(p, 0.3))),
     "a product that is read twice": (3, lambda b, x, z: b.add(p := b.mul(x, z), b.reduce(p, "sum"))),
 }
@@ -132,7 +133,7 @@ def test_an_op_with_settings_is_not_fused(pinned):
     )
 
 
-@pytest.mark.parametrize(("generation", "count"), [("h16", 2), ("h17", 1)])
+@pytest.mark.parametrize(("generation", "count"), [("h16", 3), ("h17", 1)])
 def test_a_gain_and_offset_join_the_table_after_them_from_h17_on(generation, count):
     program = build(lambda b, x, z: b.activation(b.sub(b.mul(x, VECTOR), VECTOR[::-1]), "tanh"), generation)
     assert len(program.tasks) == count

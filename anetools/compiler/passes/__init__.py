@@ -11,7 +11,14 @@ from anetools.compiler.passes.matching import through_reshape
 # In each pass, the first rule that fits a node replaces it. A factor joins the op before it rather than the one
 # after, because that one has had its turn; only a factor that two operands share is taken out earlier.
 _PASSES: tuple[tuple[Rule, ...], ...] = (
-    (simplify.moved_constant, simplify.two_reshapes, simplify.constant_weights, simplify.patches, planar.shared_factor),
+    (
+        simplify.moved_constant,
+        simplify.two_reshapes,
+        simplify.activation_before_broadcast,
+        simplify.constant_weights,
+        simplify.patches,
+        planar.shared_factor,
+    ),
     (
         neural.bias,
         through_reshape(neural.factor),

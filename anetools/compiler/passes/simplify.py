@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from anetools.arrays import Array
 from anetools.compiler.node import Node, constant
+from anetools.compiler.ops.activations import Activate
 from anetools.compiler.ops.convolution import Conv
-from anetools.compiler.ops.movement import Reshape, Slice, Transpose, reshaped
+from anetools.compiler.ops.movement import Broadcast, Reshape, Slice, Transpose, reshaped
 from anetools.compiler.ops.products import Linear, MatMul
-from anetools.compiler.passes.matching import Uses
+from anetools.compiler.passes.matching import Uses, can_absorb, remade
 from anetools.compiler.selection.windowed import LARGEST_STRIDE
 from anetools.compiler.values import image_shape
 
@@ -23,6 +24,14 @@ def two_reshapes(node: Node, uses: Uses) -> Node | None:
     if isinstance(node.op, Reshape) and isinstance((x := node.inputs[0]).op, Reshape) and not x.source.settings:
         return Reshape(node.shape)(x.inputs[0])
     return None
+
+
+def activation_before_broadcast(node: Node, uses: Uses) -> Node | None:
+    """It has fewer elements there, and its result is the copy in L2 that a broadcast needs."""
+    if not isinstance(node.op, Activate) or node.dtype != "float16":
+        return None
+    (x,) = node.inputs
+    return remade(x, x.op, node.op(*x.inputs)) if isinstance(x.op, Broadcast) and can_absorb(x, uses) else None
 
 
 def constant_weights(node: Node, uses: Uses) -> Node | None:

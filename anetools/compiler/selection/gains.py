@@ -9,7 +9,7 @@ from anetools.coefficients.layout import Layout
 from anetools.coefficients.packing import Coefficients
 from anetools.compiler.activations import Activation
 from anetools.compiler.selection.axes import Roles, column_beside, tasks_over
-from anetools.compiler.selection.movement import along
+from anetools.compiler.selection.movement import along, copied
 from anetools.compiler.selection.pointwise import activate
 from anetools.compiler.selection.region import ONE_ROW, Region
 from anetools.compiler.selection.schedule import Draft, Schedule, constant_region, cores_for
@@ -54,7 +54,8 @@ def affine(schedule: Schedule, x: Region, gains: Gains, target: Region) -> None:
     column = column_beside(x.shape, axis, x.column if target.column == axis else target.column) % rank
     if x.column != axis:
         x = along(schedule, x, column)
-    pairs = constant_region(np.stack([gains.quotients, gains.gains]))
+    # Apple's compiler copies them to L2 too, on H13.
+    pairs = copied(schedule, constant_region(np.stack([gains.quotients, gains.gains])))
     offsets = pairs.arranged([3 if each == axis else None for each in range(rank)])
     offset_and_gain(schedule, Second.SRC2, x, offsets, target, {CHANNEL: axis, COLUMN: column})
 

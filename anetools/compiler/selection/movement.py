@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
+from math import prod
 
 from anetools.coefficients.layout import Layout
 from anetools.coefficients.packing import Coefficients
@@ -72,6 +73,16 @@ def along(schedule: Schedule, region: Region, column: int) -> Region:
     if not schedule.is_pinned:
         schedule.copies[region, column] = turned
     return turned
+
+
+def for_broadcast(schedule: Schedule, region: Region, shape: Sequence[int]) -> Region:
+    """An operand of PE work of this shape. Apple's compiler never streams one that is broadcast, but holds it in L2."""
+    is_in_dram = region.buffer.tensor is not None or region.buffer.data is not None
+    if not is_in_dram or prod(region.shape) == prod(shape) or schedule.is_pinned:
+        return region
+    if (region, region.column) not in schedule.copies:
+        schedule.copies[region, region.column] = copied(schedule, region, region.column)
+    return schedule.copies[region, region.column]
 
 
 @contextmanager

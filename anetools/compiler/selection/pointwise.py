@@ -6,7 +6,7 @@ from math import prod
 
 from anetools.compiler.activations import NAMED, Activation
 from anetools.compiler.selection.axes import tasks_over
-from anetools.compiler.selection.movement import along, copy, roles_for
+from anetools.compiler.selection.movement import along, copy, for_broadcast, roles_for
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule
 from anetools.isa.modes import PlanarKind, PlanarOp, Second
@@ -23,6 +23,7 @@ def combine(
     rank = len(target.shape)
     column = _cheapest_column(sources, target)
     regions = [along(schedule, source.widened(rank), column) for source in sources]
+    regions = [for_broadcast(schedule, region, target.shape) for region in regions]
     for shape, (*operands, y) in tasks_over((*regions, target), target.shape, roles_for(column, target)):
         schedule.add(Draft(engine, shape, tuple(operands), y, input_relu=input_relu))
 

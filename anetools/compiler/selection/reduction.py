@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from anetools.compiler.selection.axes import tasks_over
-from anetools.compiler.selection.movement import written
+from anetools.compiler.selection.movement import for_broadcast, written
 from anetools.compiler.selection.planes import plane_for, planes_of
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, pieces
@@ -31,6 +31,7 @@ def gather(schedule: Schedule, engine: Planar, sources: Sequence[Region], axes: 
     sources = [source.widened(len(target.shape)) for source in sources]
     plane = plane_for(schedule, _shape(sources), axes)
     planes = [planes_of(schedule, source, plane) for source in sources]
+    planes = [for_broadcast(schedule, each, _shape(planes)) for each in planes]
     # A task with several slices cannot transpose its result.
     with written(schedule, target, not plane.slices or target.runs_along(plane.column), plane.column) as result:
         results = plane.view(result)

@@ -64,7 +64,7 @@ class Schedule:
         self.added_axes = 0  # of extent 1, ahead of the operand's own, in the regions of the op at hand
         # An op with `set` takes the plainest tasks, which its paths count, and shares none with another op.
         self.is_pinned = False
-        self.copies: dict[tuple[Region, int], Region] = {}  # of a region, with another axis along the rows
+        self.copies: dict[tuple[Region, int], Region] = {}  # of a region, by the axis along their rows
         self._constants: dict[object, Constant] = {}
 
     def add(self, step: Draft) -> None:

@@ -175,13 +175,17 @@ def _from_torch(path):
         return
     import coremltools as ct
 
-    ct.convert(
-        torch.export.export(model, arguments).run_decompositions({}),
-        inputs=[ct.TensorType(name, array.shape) for name, array in inputs.items()],
-        outputs=[ct.TensorType(output)],
-        minimum_deployment_target=ct.target.iOS17,
-        skip_model_load=True,
-    ).save(str(path))
+    program = torch.export.export(model, arguments).run_decompositions({})
+    # A package holds fp16 weights, so only its float32 twin can have PyTorch's outputs as its reference.
+    for stem, precision in (path.stem, ct.precision.FLOAT16), (f"{path.stem}-float32", ct.precision.FLOAT32):
+        ct.convert(
+            program,
+            inputs=[ct.TensorType(name, array.shape) for name, array in inputs.items()],
+            outputs=[ct.TensorType(output)],
+            compute_precision=precision,
+            minimum_deployment_target=ct.target.iOS17,
+            skip_model_load=True,
+        ).save(str(path.with_stem(stem)))
 
 
 def _compressed(path):

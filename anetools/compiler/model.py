@@ -14,13 +14,15 @@ from anetools.compiler.graph_inputs import bound_inputs
 from anetools.compiler.node import Node
 from anetools.compiler.ops.boundary import Host, Output
 from anetools.compiler.partition import Share, host_reason, partition
-from anetools.compiler.pipeline import compile_graph
+from anetools.compiler.pipeline import Compiled, compile_with_places
 from anetools.compiler.reference import value_of
-from anetools.compiler.values import Shape
-from anetools.errors import AneError
+from anetools.compiler.values import Shape, to_fp16
+from anetools.errors import AneError, warn
 from anetools.program.model import Program
-from anetools.program.views import TaskView
+from anetools.program.task_view import TaskView
 from anetools.specs.generations import Generation
+
+_LAST_WHOLE = 2048  # fp16 has every whole number up to here
 
 
 class Port(NamedTuple):
@@ -43,6 +45,7 @@ class Part(NamedTuple):
     program: Program
     share: Share
     first_task: int  # among the tasks of all parts
+    compiled: Compiled  # where the values of its nodes lie
 
 
 @dataclass(frozen=True)
@@ -147,26 +150,45 @@ def compile_model(graph: Graph, chip: Generation) -> Model:
     tasks, chip_graph = 0, within_fp16(graph)
     for step in partition(chip_graph):
         if isinstance(step, Share):
-            program = compile_graph(step.graph, Program(chip, "hwx", (), (), {}))
-            steps.append(Part(program, step, tasks))
-            tasks += len(program.descriptors)
+            compiled = compile_with_places(step.graph, Program(chip, "hwx", (), (), {}))
+            steps.append(Part(compiled.program, step, tasks, compiled))
+            tasks += len(compiled.program.descriptors)
         else:
             steps.append(step)
     return Model(graph, chip_graph, chip, tuple(steps))
+
+
+@np.errstate(over="ignore")
+def _needs_float64(values: Array) -> bool:
+    return values.dtype == np.float64 and not np.array_equal(values.astype(np.float32), values, equal_nan=True)
+
+
+def _note_lost_units(name: str, values: Array) -> None:
+    """Whole numbers, such as positions, mean something else once they are rounded."""
+    if values.dtype == np.float16 or -_LAST_WHOLE <= values.min() <= values.max() <= _LAST_WHOLE:
+        return
+    rounded = to_fp16(values)
+    lost = values[(rounded != values) & np.isfinite(rounded)]
+    if lost.size and not np.any(values % 1):
+        warn(f"{name}: {lost.size} whole numbers that float16 cannot hold: {lost[0]:g} becomes {to_fp16(lost[0]):g}")
 
 
 class HostRun:
     """The host's side of one run. Whoever runs each part on the engine gives its outputs to `accept`."""
 
     def __init__(self, model: Model, inputs: Mapping[str, ArrayLike], ideal: bool = False) -> None:
-        self.model, self.real = model, np.float64 if ideal else np.float32
+        self.model, self.ideal = model, ideal
         self.values = bound_inputs(model.chip_graph, inputs)
+        self.real = np.float64 if ideal or any(map(_needs_float64, self.values.values())) else np.float32
 
     def parts(self) -> Iterator[tuple[Part, dict[str, Array]]]:
         """Each part with its inputs, once the host has computed them."""
         for step in self.model.steps:
             if isinstance(step, Part):
                 shapes = {tensor.name: tensor.shape for tensor in step.program.inputs}
+                for name, x in step.share.inputs.items():
+                    if x.dtype == "float16" and not self.ideal:
+                        _note_lost_units(name, self.values[x])
                 yield step, {name: self.values[x].reshape(shapes[name]) for name, x in step.share.inputs.items()}
             else:
                 operands = [self.values[x] if x.constant is None else x.constant for x in step.inputs]

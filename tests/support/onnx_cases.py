@@ -19,7 +19,7 @@ from support.onnx_models import saved
 WEIGHTED = {
     *("Conv", "ConvTranspose", "Gemm", "PRelu", "Clip", "Pad", "Pow", "Resize", "Upsample", "Dropout", "CastLike"),
     *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization", "RMSNormalization"),
-    *("QuantizeLinear", "DequantizeLinear", "Range", "OneHot"),
+    *("QuantizeLinear", "DequantizeLinear", "QLinearConv", "QLinearMatMul", "Range", "OneHot"),
 }
 ALARMS = "infinit|overflow|fixed seed|float16 cannot hold"  # a warning of a rule's grade excuses nothing
 TOLERANCE = 1e-2  # of the largest expected value, or of 1
@@ -95,7 +95,7 @@ def outcome(case, folder, arithmetic="exact"):
             found = anetools.run(loaded, inputs, arithmetic=arithmetic)
         except anetools.AneError:
             return Outcome.REFUSED
-    steps = int(any(each.op_type == "QuantizeLinear" for each in model.graph.node))
+    steps = int(any(each.op_type in ("QuantizeLinear", "QLinearConv", "QLinearMatMul") for each in model.graph.node))
     if not all(agrees(found[name], value, steps) for name, value in expected.items()):
         is_warned = any(re.search(ALARMS, str(each.message)) for each in caught)
         return Outcome.WARNED if is_warned else Outcome.WRONG

@@ -168,5 +168,28 @@ def test_a_quantised_activation_stays_on_the_engine(tmp_path):
     assert not loaded.host_nodes
 
 
+@pytest.mark.parametrize(("op_type", "shape"), [("MatMulInteger", (6, 5)), ("ConvInteger", (3, 4, 3, 3))])
+def test_a_dynamically_quantised_product_runs_on_the_engine(op_type, shape, tmp_path):
+    text = f"""q, s, z = DynamicQuantizeLinear(x) sums = {op_type}(q, codes, z, zero)
+        real = Cast<to=1>(sums) both = Mul(s, scale) y = Mul(real, both)"""
+    codes = np.random.default_rng(0).integers(0, 256, shape).astype(np.uint8)
+    loaded = checked(one(IMAGE, text, codes=codes, zero=np.uint8(120), scale=0.003), tmp_path)
+    assert [each.op for each in loaded.host_nodes] == ["DynamicQuantizeLinear"]
+
+
+def test_a_quantised_convolution_is_within_a_step(tmp_path):
+    rng = np.random.default_rng(0)
+    text = "q = QuantizeLinear(x, s, z) c = QLinearConv(q, s, z, w, ws, wz, t, z, b) y = DequantizeLinear(c, t, z)"
+    weights = {"w": rng.integers(-127, 128, (2, 4, 3, 3)).astype(np.int8), "ws": 0.00213, "wz": np.int8(0)}
+    built = one(IMAGE, text, s=2.0**-5, t=2.0**-5, z=np.uint8(128), b=np.int32([9000, -20000]), **weights)
+    assert not checked(built, tmp_path).host_nodes
+
+
+def test_whole_numbers_that_fp16_rounds_are_a_warning(tmp_path):
+    loaded = anetools.load(saved(one("int64[3] i", "[position] r = Cast<to=1>(i) y = Sin(r)"), tmp_path))
+    with pytest.warns(anetools.AneWarning, match="position: 1 whole numbers .* 2049 becomes 2048"):
+        anetools.run(loaded, {"i": [2047, 2048, 2049]})
+
+
 def test_a_cache_of_no_tokens_is_an_input(tmp_path):
     checked(one("float[2,0,4] past, float[2,3,4] x", "c = Concat<axis=1>(past, x) y = Relu(c)"), tmp_path)

@@ -21,14 +21,14 @@ from anetools.errors import AneError
 _CODES = {f"{sign}int{bits}": f"{sign}int8" for sign in ("", "u") for bits in (2, 4, 8)}  # as the engine stores them
 
 
-def _spread(call: Call, position: int) -> Array:
-    """The scale or the zero point, in a shape that broadcasts to the input's."""
+def _spread(call: Call, position: int, x: Node, axis: int) -> Array:
+    """A scale or a zero point, in a shape that broadcasts to that of x."""
     if call.optional(position) is None:
         return np.zeros((), np.float32)
-    x, values = call.x, call.weights(position).astype(np.float32)
+    values = call.weights(position).astype(np.float32)
     if values.size == 1:
         return values.reshape(())
-    axis, block = own_axis(x, call.attributes.get("axis", 1)), call.attributes.get("block_size")
+    axis, block = own_axis(x, axis), call.attributes.get("block_size")
     if block:
         values = values.take(np.arange(x.shape[axis]) // block, axis)
     else:
@@ -55,19 +55,20 @@ class _Quantize:
         return Activate(Activation.clamp(bounds.min, bounds.max))(codes)
 
 
-@converts("QuantizeLinear")
-def _quantize(call: Call) -> Node:
-    x, zero_point, stated = call.real(), call.optional(2), call.attributes.get("output_dtype")
+def as_codes(call: Call, x: Node, position: int, axis: int) -> Node:
+    """By the scale at this position among the inputs, and the zero point after it."""
+    zero_point, stated = call.optional(position + 1), call.attributes.get("output_dtype")
     dtype = host_type(zero_point) if zero_point else element_type(stated) if stated else np.dtype(np.uint8)
     if dtype.name not in ("int8", "uint8"):
         raise BeyondTheEngine(f"a conversion to {dtype.name}")
-    function = _Quantize(_spread(call, 1), _spread(call, 2), dtype.name)
+    function = _Quantize(_spread(call, position, x, axis), _spread(call, position + 1, x, axis), dtype.name)
     return on_host(call, f"a conversion to {dtype.name}", function, [x], x.shape, dtype)
 
 
-@converts("DequantizeLinear")
-def _dequantize(call: Call) -> Node:
-    x, scale, zero_point = call.x, _spread(call, 1), _spread(call, 2)
+def as_values(call: Call, position: int, axis: int) -> Node:
+    """Of the codes at this position among the inputs, by the scale and the zero point after them."""
+    x = call.input(position)
+    scale, zero_point = _spread(call, position + 1, x, axis), _spread(call, position + 2, x, axis)
     if x.constant is not None and x.dtype in _CODES:
         codes = x.constant.astype(_CODES[x.dtype], copy=False)
         return dequantised(codes, scale, zero_point.astype(codes.dtype))
@@ -76,3 +77,13 @@ def _dequantize(call: Call) -> Node:
     if x.constant is None and x.dtype not in _CODES:
         raise BeyondTheEngine(f"{x.dtype} arithmetic")
     return Mul()(Sub()(as_real(call, x), zero_point), scale)
+
+
+@converts("QuantizeLinear")
+def _quantize(call: Call) -> Node:
+    return as_codes(call, call.real(), 1, call.attributes.get("axis", 1))
+
+
+@converts("DequantizeLinear")
+def _dequantize(call: Call) -> Node:
+    return as_values(call, 0, call.attributes.get("axis", 1))

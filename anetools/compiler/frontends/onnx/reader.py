@@ -17,6 +17,7 @@ from anetools.compiler.frontends.folding import folded
 from anetools.compiler.frontends.onnx import (  # noqa: F401  (each module registers its converters)
     constants,
     elementwise,
+    integer_products,
     movement,
     products,
     quantised,
@@ -30,7 +31,7 @@ from anetools.compiler.frontends.onnx.host import by_reference, graph_type, host
 from anetools.compiler.frontends.onnx.inputs import input_nodes
 from anetools.compiler.frontends.onnx.schemas import Signature, body, checked_attributes, signature
 from anetools.compiler.frontends.shapes import Shapes
-from anetools.compiler.graph import Graph
+from anetools.compiler.graph import Graph, rewrite
 from anetools.compiler.node import Node, NodeError, Source, constant, sourced
 from anetools.compiler.ops.boundary import Output
 from anetools.errors import AneError
@@ -125,7 +126,7 @@ class Reader:
                 result = scope.value(name)
                 dtype = graph_type(host_type(result))
                 made.append(Node(Output(Declared(name, True)), (result,), result.shape, dtype, result.source))
-        return Graph.of(made)
+        return rewrite(Graph.of(made), integer_products.scaled_product)
 
     def _weights(self, graph: GraphProto, arrays: Iterable[Array]) -> dict[str, Node]:
         named = dict(zip((each.name for each in graph.initializer), arrays, strict=True))

@@ -21,7 +21,7 @@ def _stated(call: Call, kernel: Shape) -> list[AxisWindow]:
     return [AxisWindow(*each) for each in zip(kernel, strides, dilations, pads[:axes], pads[axes:], strict=True)]
 
 
-def _windows(call: Call, kernel: Shape) -> list[AxisWindow]:
+def windows_of(call: Call, kernel: Shape) -> list[AxisWindow]:
     windows, mode = _stated(call, kernel), call.attributes["auto_pad"]
     if not mode.startswith("SAME"):
         return windows
@@ -37,7 +37,7 @@ def _with_bias(call: Call, y: Node) -> Node:
 @converts("Conv")
 def _conv(call: Call) -> Node:
     x, weights = call.real(0), call.real(1)
-    return _with_bias(call, convolved(x, weights, _windows(call, weights.shape[2:]), call.attributes["group"]))
+    return _with_bias(call, convolved(x, weights, windows_of(call, weights.shape[2:]), call.attributes["group"]))
 
 
 def _cuts(call: Call, kernel: Shape) -> list[AxisWindow]:
@@ -65,7 +65,7 @@ def _conv_transpose(call: Call) -> Node:
 @converts("MaxPool", "AveragePool")
 def _pool(call: Call) -> Node:
     x, given = call.real(), call.attributes
-    windows = _windows(call, tuple(given["kernel_shape"]))
+    windows = windows_of(call, tuple(given["kernel_shape"]))
     if call.wants(1):
         raise BeyondTheEngine("the indices of the maxima")
     if any(window.dilation > 1 or max(window.before, window.after) >= window.taps for window in windows):

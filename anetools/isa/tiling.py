@@ -25,7 +25,7 @@ FAT_TILE = "common.ne_cfg.fat_tile_en"
 DIRECT, DMA_DIRECT = "l2.result_cfg.l2_buffer_mode", "tile_dma_dst.dma_cfg.l2_buffer_mode"
 
 _NEURAL_RING, _LEAST_PLANAR_RING = 512, 2048  # bytes: for each channel of a round, and in all
-_PLANAR_RING_CHANNELS = 4
+PLANAR_RING_CHANNELS = 4
 
 
 class Staging(NamedTuple):
@@ -161,7 +161,7 @@ def ring_size(operation: Operation, tiling: Tiling) -> int:
     if isinstance(operation.engine, Neural):
         return _NEURAL_RING * operation.engine.cores * tiling.block_size * (2 if tiling.fat else 1)
     tile = result_tile(operation, tiling)
-    return max(tile._replace(channels=min(tile.channels, _PLANAR_RING_CHANNELS)).size, _LEAST_PLANAR_RING)
+    return max(tile._replace(channels=min(tile.channels, PLANAR_RING_CHANNELS)).size, _LEAST_PLANAR_RING)
 
 
 def footprints(operation: Operation, tiling: Tiling) -> dict[str, Pair]:

@@ -6,12 +6,14 @@ from anetools.isa.encode.ports import LARGEST_L2_STRIDE
 from anetools.isa.modes import NeuralMode, PlanarKind
 from anetools.isa.operation import CHANNEL, COLUMN, Neural, Operation, Planar
 from anetools.isa.tiling import (
+    PLANAR_RING_CHANNELS,
     Staging,
     Tile,
     Tiling,
     is_small_source,
     port_tile,
     ring_size,
+    source_tile,
     staged_ports,
     starts_on_lines,
     whole_row,
@@ -143,11 +145,20 @@ def _area(operation: Operation, tiling: Tiling, name: str) -> Tile:
     """A little more than the least: room for a window's edge, and all of a transposed tensor's columns."""
     margin = WINDOW_MARGIN if window_of(operation).size[1] > 1 else 0
     tile = port_tile(operation, tiling, name, margin)
-    if name == "result" and operation.transposed:
-        tile = tile._replace(channels=operation.result.shape[CHANNEL])
+    if name == "result":
+        tile = tile._replace(channels=operation.result.shape[CHANNEL], rows=max(tile.rows, tiling.height))
     elif name != "result" and (source := operation.sources[0 if name == "src1" else 1]).transposed:
         tile = tile._replace(row_bytes=whole_row(source.view))
     return tile._replace(row_bytes=align(tile.row_bytes, L2_ALIGNMENT))
+
+
+def _ring_room(operation: Operation, tiling: Tiling) -> int:
+    """No program shows the size of the PE's ring, so it also has room for rows as wide as a source's."""
+    if isinstance(operation.engine, Neural):
+        return ring_size(operation, tiling)
+    row_bytes = max(source_tile(operation, tiling, source).row_bytes for source in operation.sources)
+    channels = min(operation.shape[CHANNEL], PLANAR_RING_CHANNELS)
+    return max(ring_size(operation, tiling), Tile(channels, tiling.height, row_bytes).size)
 
 
 def _laid_out(operation: Operation, tiling: Tiling, floor: int) -> tuple[Tiling, int]:
@@ -156,7 +167,7 @@ def _laid_out(operation: Operation, tiling: Tiling, floor: int) -> tuple[Tiling,
     for name in staged_ports(operation):
         base = align(end, L2_ALIGNMENT)
         if name == "result" and tiling.direct:
-            staging[name], end = Staging(base), base + ring_size(operation, tiling)
+            staging[name], end = Staging(base), base + _ring_room(operation, tiling)
         else:
             tile = _area(operation, tiling, name)
             # Only an area of one row can have a stride beyond the field's, and there it is unused.

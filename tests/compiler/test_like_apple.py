@@ -1,5 +1,7 @@
 """Ops against the tasks that Apple's compiler made for the same layers."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,6 @@ import anetools
 from anetools.isa.canonical import canonical
 from anetools.program.buffers import names_of
 from anetools.tools.extraction import extract
-from support import probes
 from support.common import SHARED, needs_shared
 from support.op_models import execute, operations
 
@@ -80,7 +81,7 @@ def our_words(name):
 
 @pytest.mark.parametrize("name", ["sigmoid", "tanh", "gelu", "silu", "exp2", "sqrt", "rsqrt"])
 def test_a_named_table_has_the_published_words(name):
-    table = probes.published()["tables"][name]
+    table = json.loads((SHARED / "silicon/probes.json").read_text())["tables"][name]
     bounds = [table[key] for key in ("x_low", "x_high", "y_low", "y_high")]
     lines = [table[f"{side}_{key}"] for side in ("left", "right") for key in ("slope", "intercept")]
     words = [int(word, 16) for word in (*bounds, *table["knots"], *lines)]

@@ -133,7 +133,10 @@ def _pool(net, values, *_):
     x, rng = values[-1], net.rng
     size = [min(int(rng.choice([2, 3, 5, 7, 12])), extent) for extent in x.shape[2:]]
     options = {"stride": int(rng.choice([1, 2, 3])), "padding": same(*size), "count_padding": bool(rng.integers(2))}
-    return net.op("pool", x, function=str(rng.choice(["max", "min", "average"])), size=size, **options)
+    function = str(rng.choice(["max", "min", "average"]))
+    if function == "min" and net.steps and net.steps[-1][1] == "activation":
+        function = "max"  # the least after a ReLU is nearly all zeros, which would leave only rounding to compare
+    return net.op("pool", x, function=function, size=size, **options)
 
 
 def _residual(net, values, *_):

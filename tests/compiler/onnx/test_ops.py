@@ -177,10 +177,11 @@ def test_a_dynamically_quantised_product_runs_on_the_engine(op_type, shape, tmp_
     assert [each.op for each in loaded.host_nodes] == ["DynamicQuantizeLinear"]
 
 
-def test_a_quantised_convolution_is_within_a_step(tmp_path):
+def test_a_quantised_convolution_stays_on_the_engine(tmp_path):
+    """With signed weights, onnxruntime's sums saturate on some processors."""
     rng = np.random.default_rng(0)
     text = "q = QuantizeLinear(x, s, z) c = QLinearConv(q, s, z, w, ws, wz, t, z, b) y = DequantizeLinear(c, t, z)"
-    weights = {"w": rng.integers(-127, 128, (2, 4, 3, 3)).astype(np.int8), "ws": 0.00213, "wz": np.int8(0)}
+    weights = {"w": rng.integers(0, 256, (2, 4, 3, 3)).astype(np.uint8), "ws": 0.00213, "wz": np.uint8(125)}
     built = one(IMAGE, text, s=2.0**-5, t=2.0**-5, z=np.uint8(128), b=np.int32([9000, -20000]), **weights)
     assert not checked(built, tmp_path).host_nodes
 

@@ -1,0 +1,44 @@
+"""An activation table as a curve: where its knots lie, what range shows it best, and its values there."""
+
+import numpy as np
+
+from anetools.arrays import Array
+from anetools.coefficients.table import Table, half
+from anetools.emulator.precision import EXACT
+from anetools.emulator.table_unit import evaluate
+from anetools.specs.coefficients import ENTRIES
+
+_FP16_MAX = float(np.finfo(np.float16).max)
+# Where entry 0 lies, in steps of one entry. The other modes have it at 0.
+_FIRST_KNOTS = {"centred": -16, "up_to_zero": -32, "reciprocal": 32, "log2": 32}
+# These modes split off an exponent or an integer part, so their entries serve again and again.
+REPEATING = {"sqrt": (0, 4), "rsqrt": (0.125, 4), "reciprocal": (0.25, 2), "log2": (0.125, 2), "exp2": (-2, 2)}
+_WITHOUT_ENTRIES = ("fraction", "integer_part")
+
+
+def knots(table: Table) -> Array:
+    """The inputs that fall on an entry, within the table's bounds. Where entries repeat, those next to 1."""
+    mode = table.index_mode or ""
+    x = np.ldexp(np.arange(ENTRIES) + float(_FIRST_KNOTS.get(mode, 0)), -max(table.index_scale, -64))
+    used = (x >= half(table.x_low)) & (x <= half(table.x_high)) & (np.abs(x) <= _FP16_MAX)
+    used &= x >= (0.5 if mode in ("sqrt", "rsqrt") else -np.inf if table.symmetry == "none" else 0)
+    # A table of two straight lines has its entries so close to 0 that they are one fp16.
+    x = np.unique(x[used & (mode not in _WITHOUT_ENTRIES)].astype(np.float16)).astype(np.float64)
+    return np.union1d(-x, x) if table.symmetry == "odd" and mode not in REPEATING else x
+
+
+def domain(table: Table) -> tuple[float, float]:
+    """The knots and the bounds near them, with a margin that shows what happens beyond."""
+    if table.index_mode in REPEATING:
+        return REPEATING[table.index_mode]
+    marks = knots(table).tolist() or [0.0]
+    reach = 8 * max(-marks[0], marks[-1], 1)
+    marks += [bound for bound in map(half, (table.x_low, table.x_high)) if abs(bound) <= reach]
+    margin = (max(marks) - min(marks)) / 5 or 3.0
+    return max(min(marks) - margin, -_FP16_MAX), min(max(marks) + margin, _FP16_MAX)
+
+
+def curve(table: Table, x: Array) -> Array:
+    """What the emulator's table unit gives, with gaps where that is infinite."""
+    y = EXACT.store(evaluate(table, x.astype(np.float16).astype(np.float64), EXACT), "float16").astype(np.float64)
+    return np.where(np.isfinite(y), y, np.nan)

@@ -66,6 +66,21 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_apart(typing: Any, array: Any, index: Any, step: Any) -> Any:
+    """LANES elements that lie `step` elements apart, from array[index] on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = _element(context, builder, signature, values)
+        vector = context.get_value_type(signature.return_type)(None)
+        for lane in range(LANES):
+            vector = builder.insert_element(vector, builder.load(pointer), _INT32(lane))
+            pointer = builder.gep(pointer, [values[2]])
+        return vector
+
+    return VectorType(array.dtype)(array, index, types.int64), emit
+
+
+@intrinsic
 def broadcast(typing: Any, array: Any, index: Any) -> Any:
     """array[index] in every lane."""
 

@@ -1,7 +1,7 @@
 """The PE's reductions. A job is a band of one plane, as high as a unit.
 
-For a sum, lanes are units: each unit's elements are moved to the leaves of a tree, and a vector of trees is added
-at once. The tree is stored as a heap, with the three children of node n from 3n + 1 on.
+For a sum, lanes are units: elements are formed until there is a unit for each lane, and then a vector of trees is
+added at once. The tree is stored as a heap, with node n's three children from 3n + 1 on.
 """
 
 from functools import cache
@@ -15,9 +15,9 @@ from anetools.arrays import Array
 from anetools.emulator.formula import Formula
 from anetools.emulator.kernels import rows
 from anetools.emulator.kernels.compiler import LANES, PAIR, dense, inline, kernel
-from anetools.emulator.kernels.memory import load, save
+from anetools.emulator.kernels.memory import load, load_apart, save
 from anetools.emulator.kernels.rounding import round_float32
-from anetools.emulator.kernels.rows import PIECE, form
+from anetools.emulator.kernels.rows import ELEMENTS, PIECE, form
 from anetools.emulator.kernels.threads import QUEUE, batches, claim, share
 from anetools.emulator.kernels.tiling import locate
 from anetools.emulator.kernels.vectors import larger, largest_lane, splat
@@ -25,11 +25,12 @@ from anetools.specs.arithmetic import Unit
 
 _SUM, _MAXIMUM, _MINIMUM = 0, 1, -1  # a minimum is the negated maximum of negated elements
 _NANOSECONDS_PER_ELEMENT = 1
+_PITCH = 33 * LANES  # of the rows of elements: the widest unit in each lane, and a vector to spare
 
 
 class _Tree(NamedTuple):
     size: int  # in nodes
-    moves: Array  # for each element of a unit: where it is formed, and where its leaf is, as flat indexes
+    moves: Array  # for each element of the first unit: where it is formed, and its leaf
     nodes: Array  # those with an element below them, children first
 
 
@@ -38,12 +39,12 @@ def _tree(unit: Unit) -> _Tree:
     lane_of, first_leaf = np.array(unit), 0
     while 2 * first_leaf + 1 <= lane_of.max():  # a level has one node more than twice all those above it
         first_leaf = 3 * first_leaf + 1
-    moves = [(row * PIECE + column, (first_leaf + lane) * LANES) for (row, column), lane in np.ndenumerate(lane_of)]
+    moves = [(ELEMENTS + row * _PITCH + column, first_leaf + lane) for (row, column), lane in np.ndenumerate(lane_of)]
     nodes, level = [], {first_leaf + lane for lane in lane_of.flat}
     while level != {0}:
         level = {(node - 1) // 3 for node in level}
         nodes += sorted(level)
-    return _Tree(3 * first_leaf + 1, np.array(moves, np.uint64), np.array(nodes, np.int64))
+    return _Tree(3 * first_leaf + 1, np.array(moves, np.int64), np.array(nodes, np.int64))
 
 
 def unit_sums(formula: Formula, operands: list[Array], unit: Unit) -> Array:
@@ -68,7 +69,7 @@ def _run(kind: int, formula: Formula, operands: list[Array], unit: Unit, block: 
     arguments, tree = rows.arguments(formula, [each.view(np.uint16) for each in operands]), _tree(unit)
 
     def work(queue: Array) -> None:
-        scratch = rows.scratch(), np.empty(block[0] * PIECE, np.float32), np.zeros(tree.size * LANES, np.float32)
+        scratch = rows.scratch(block[0] * _PITCH), np.zeros((tree.size, LANES), np.float32)
         _reduce(queue, results.reshape(-1), kind, block, tree.moves, tree.nodes, *arguments, *scratch)
 
     share(work, prod(results.shape[:-1]), _NANOSECONDS_PER_ELEMENT * operands[0].size)
@@ -76,26 +77,27 @@ def _run(kind: int, formula: Formula, operands: list[Array], unit: Unit, block: 
 
 
 @inline
-def _extreme(elements: Array, count: int, sign: int) -> float:
+def _extreme(numbers: Array, count: int, sign: int) -> float:
     for column in range(count, count + -count % LANES):
-        elements[column] = elements[0]
+        numbers[ELEMENTS + column] = numbers[ELEMENTS]
     best = splat(np.float32(-np.inf))
     for column in range(0, count, LANES):
-        best = larger(best, load(elements, column) * sign)
+        best = larger(best, load(numbers, ELEMENTS + column) * sign)
     return float(largest_lane(best) * sign)
 
 
 @inline
-def _add_trees(tree: Array, nodes: Array) -> None:
+def _add_trees(tree: Array, numbers: Array, width: int, moves: Array, nodes: Array) -> None:
+    for move in range(len(moves)):
+        save(tree, (moves[move, 1], 0), load_apart(numbers, moves[move, 0], width))
     for node in nodes:
-        child = (3 * node + 1) * LANES
-        two = round_float32(load(tree, child) + load(tree, child + LANES))
-        save(tree, node * LANES, round_float32(two + load(tree, child + 2 * LANES)))
+        two = round_float32(load(tree, (3 * node + 1, 0)) + load(tree, (3 * node + 2, 0)))
+        save(tree, (node, 0), round_float32(two + load(tree, (3 * node + 3, 0))))
 
 
 @kernel(
-    *(QUEUE, dense("float32", 1), numba.int64, PAIR, dense("uint64", 2), dense("int64", 1), *rows.OPERANDS),
-    *(dense("float32", 2), dense("float32", 1), dense("float32", 1)),
+    *(QUEUE, dense("float32", 1), numba.int64, PAIR, dense("int64", 2), dense("int64", 1), *rows.OPERANDS),
+    *(dense("float32", 1), dense("float32", 2)),
 )
 def _reduce(
     queue: Array,
@@ -109,36 +111,31 @@ def _reduce(
     gain: Array,
     settings: Array,
     numbers: Array,
-    elements: Array,
     tree: Array,
 ) -> None:
     (height, width), columns = block, a.shape[4]
     across = -(-columns // width)
     for _ in batches(queue):
         jobs = claim(queue)
-        waiting = 0  # units whose trees are filled, but not yet added
+        done, waiting = jobs.start * across, 0  # the units that have a result, and those that are only formed
         for job in jobs:
-            group, depth, channel, band, _, _ = locate(job, a.shape, (height, columns))
-            for start in range(0, columns, PIECE):
-                count = min(PIECE, columns - start)
-                units, first_unit = -(-count // width), job * across + start // width
+            group, depth, channel, band, start, _ = locate(job, a.shape, (height, columns))
+            while start < columns:
+                count = min(columns - start, PIECE, (LANES - waiting) * width)
+                units = -(-count // width)
                 for row in range(height):
-                    formed = count if band.start + row < band.stop else 0
-                    index = group, depth, channel, band.start + row, start
-                    form(elements[row * PIECE :], numbers, (a, b, gain), settings, index, formed)
+                    at, formed = ELEMENTS + row * _PITCH + waiting * width, count if band.start + row < band.stop else 0
+                    form(numbers, at, (a, b, gain), settings, (group, depth, channel, band.start + row, start), formed)
                     for column in range(formed, units * width if kind == _SUM else 0):
-                        elements[row * PIECE + column] = 0
+                        numbers[at + column] = 0
+                start += count
                 if kind != _SUM:
-                    results[first_unit] = _extreme(elements, count, kind)
+                    results[done] = _extreme(numbers, count, kind)
+                    done += 1
                     continue
-                for unit in range(units):
-                    left, lane = np.uint64(unit * width), np.uint64(waiting)
-                    for move in range(np.uint64(len(moves))):
-                        tree[moves[move, 1] + lane] = elements[moves[move, 0] + left]
-                    waiting += 1
-                    done = first_unit + unit + 1
-                    if waiting == LANES or done == jobs.stop * across:
-                        _add_trees(tree, nodes)
-                        for earlier in range(waiting):
-                            results[done - waiting + earlier] = tree[earlier]
-                        waiting = 0
+                waiting += units
+                if waiting == LANES or done + waiting == jobs.stop * across:
+                    _add_trees(tree, numbers, width, moves, nodes)
+                    for lane in range(waiting):
+                        results[done + lane] = tree[0, lane]
+                    done, waiting = done + waiting, 0

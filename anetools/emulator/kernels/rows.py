@@ -20,8 +20,11 @@ OPERANDS = (source(5), source(5), source(5), dense("float32", 1))
 
 _ADD, _MUL, _MAX, _MIN, _SUM_SQR = range(5)
 _CODES = {PlanarOp.ADD: _ADD, PlanarOp.MUL: _MUL, PlanarOp.MAX: _MAX, PlanarOp.MIN: _MIN, PlanarOp.SUM_SQR: _SUM_SQR}
-_TENSORS, _OP, _FIRST, _SECOND, _SCALE, _ABSOLUTE, _LOW, _HIGH = range(8)
-_A, _B, _GAIN = range(3)
+_TENSORS, _IS_COPY, _OP, _FIRST, _SECOND, _SCALE, _ABSOLUTE, _LOW, _HIGH = range(9)
+_COPY = Formula(PlanarOp.ADD, second=0.0)
+
+# Where the scratch array has a piece of b, a piece of the gain, and then room for elements.
+_B, _GAIN, ELEMENTS = 0, PIECE, 2 * PIECE
 
 
 def arguments(formula: Formula, words: list[Array]) -> tuple[Array, ...]:
@@ -32,32 +35,35 @@ def arguments(formula: Formula, words: list[Array]) -> tuple[Array, ...]:
 
 @lru_cache(maxsize=256)
 def _settings(formula: Formula, tensors: int) -> Array:
-    return np.array([tensors, _CODES[formula.op], *formula[1:]], np.float32)
+    return np.array([tensors, formula == _COPY, _CODES[formula.op], *formula[1:]], np.float32)
 
 
-def scratch() -> Array:
-    """Room for a piece of each operand. The factors of 1 stay where an operand does not exist."""
-    return np.ones((3, PIECE), np.float32)
+def scratch(elements: int) -> Array:
+    """Room to form so many elements. Its factors of 1 stay where an operand does not exist."""
+    return np.ones(ELEMENTS + elements, np.float32)
 
 
 @inline
 def form(
-    elements: Array, numbers: Array, tensors: tuple[Array, ...], settings: Array, first: tuple[int, ...], count: int
+    numbers: Array, at: int, tensors: tuple[Array, ...], settings: Array, first: tuple[int, ...], count: int
 ) -> None:
-    """Fill `elements`, in whole vectors, for `count` columns from the index `first`. `numbers` is scratch."""
+    """Put the elements of `count` columns, from the index `first`, in the scratch array. It fills whole vectors."""
     group, depth, channel, row, start = first
     for operand in range(int(settings[_TENSORS])):
-        tensor = tensors[operand]
+        tensor, place = tensors[operand], (at, _B, _GAIN)[operand]
         for column in range(0, count, LANES):
             index, lanes = (group, depth, channel, row, start + column), lanes_between(0, count - column)
-            save(numbers, (operand, column), widen(read(tensor, index, tensor.strides[4], lanes, splat(np.uint16(0)))))
+            save(numbers, place + column, widen(read(tensor, index, tensor.strides[4], lanes, splat(np.uint16(0)))))
+    if settings[_IS_COPY] != 0:
+        return
 
     op, scale, is_absolute = int(settings[_OP]), broadcast(settings, _SCALE), settings[_ABSOLUTE] != 0
     first_factor, second_factor = broadcast(settings, _FIRST), broadcast(settings, _SECOND)
-    is_scaled = settings[_SCALE] != 1 or settings[_TENSORS] > _GAIN
+    low, high = broadcast(settings, _LOW), broadcast(settings, _HIGH)
+    is_scaled = settings[_SCALE] != 1 or settings[_TENSORS] > 2
     for column in range(0, count, LANES):
-        a = round_float32(load(numbers, (_A, column)) * first_factor)
-        b = load(numbers, (_B, column)) * second_factor
+        a = round_float32(load(numbers, at + column) * first_factor)
+        b = load(numbers, _B + column) * second_factor
         if op == _MUL:
             values = a * b
         elif op == _MAX:
@@ -70,7 +76,7 @@ def form(
         if op == _SUM_SQR:
             values = round_float32(values * values)
         if is_scaled:
-            values = round_float32(round_float32(values * scale) * load(numbers, (_GAIN, column)))
+            values = round_float32(round_float32(values * scale) * load(numbers, _GAIN + column))
         if is_absolute:
             values = magnitude(values)
-        save(elements, column, smaller(larger(values, settings[_LOW]), settings[_HIGH]))
+        save(numbers, at + column, smaller(larger(values, low), high))

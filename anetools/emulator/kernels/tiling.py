@@ -13,6 +13,7 @@ from anetools.isa.operation import COLUMN, ROW, Shape
 _AXES = 5
 _TILE_ELEMENTS = 8192
 _TRANSPOSING_COLUMNS = 64  # each is on its own cache line of the input, and all should stay cached
+_ALIASING_STRIDE, _ALIASING_COLUMNS = 2048, 8  # lines so far apart compete for the few ways of one cache set
 
 
 class _Plan(NamedTuple):
@@ -53,7 +54,9 @@ def _plan(shape: Shape, strides: tuple[Shape, ...]) -> _Plan:
     # Where the first input is read across its rows, a tile's rows follow its narrowest stride.
     across = [axis for axis in range(COLUMN) if 0 < input_strides[axis] < input_strides[COLUMN]]
     row_axis = min(across, key=input_strides.__getitem__, default=ROW)
-    columns = min(merged[COLUMN], _TRANSPOSING_COLUMNS if across else _TILE_ELEMENTS)
+    columns = min(merged[COLUMN], _TILE_ELEMENTS)
+    if across:
+        columns = min(columns, _TRANSPOSING_COLUMNS if input_strides[COLUMN] % _ALIASING_STRIDE else _ALIASING_COLUMNS)
     rows = _TILE_ELEMENTS // columns
     planes = prod(merged[:COLUMN]) // merged[row_axis]
     jobs = planes * -(-merged[row_axis] // rows) * -(-merged[COLUMN] // columns)

@@ -17,7 +17,21 @@ from anetools._version import VERSION
 from anetools.errors import AneError, AneWarning, printable
 
 # Each is a module of this package, imported only when it is needed.
-_COMMANDS = ("disasm", "asm", "run", "diff", "check", "info", "cost", "plot", "extract", "device", "regs", "completion")
+_COMMANDS = (
+    "disasm",
+    "asm",
+    "run",
+    "diff",
+    "check",
+    "info",
+    "cost",
+    "plot",
+    "view",
+    "extract",
+    "device",
+    "regs",
+    "completion",
+)
 _TROUBLE, _INTERRUPTED, _CLOSED_PIPE = 2, 130, 141
 
 

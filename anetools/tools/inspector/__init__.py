@@ -1,0 +1,1 @@
+"""The page of `ane view`. These modules gather plain records, and the scripts in web/ draw them."""

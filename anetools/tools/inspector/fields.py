@@ -1,0 +1,85 @@
+"""Each task's registers, with what their fields mean."""
+
+import re
+from typing import NamedTuple
+
+from anetools.program.model import Program
+from anetools.program.task_places import linked_words
+from anetools.program.values.shown_registers import ZEROABLE, by_block
+from anetools.specs.generations import Generation
+from anetools.text.scalars import field_text
+from anetools.tools.inspector.records import Pool, Record
+from anetools.tools.register_docs import describe
+
+_PER_CORE = re.compile(r"(coeff_\w+)_\d+")
+
+
+class _Write(NamedTuple):
+    """Of one register, or of the same register of several cores."""
+
+    addresses: tuple[int, ...]
+    words: tuple[int, ...]
+    bar: int | None  # of a relative record
+
+
+class Fields:
+    """A task is a list of blocks, a block a list of writes, and a write gives values to the fields of a register."""
+
+    def __init__(self, chip: Generation) -> None:
+        self._chip = chip
+        self._families = {address: _family(each.path) for address, each in chip.registers.items()}
+        self._registers = Pool(self._register)
+        self._writes = Pool(self._write)
+        self._blocks = Pool(self._block)
+
+    def pools(self) -> Record:
+        return {"registers": self._registers.items, "writes": self._writes.items, "blocks": self._blocks.items}
+
+    def of_task(self, program: Program, index: int) -> list[int]:
+        task = program.descriptors[index]
+        words = linked_words(self._chip, task, index, program.places)
+        return [
+            self._blocks.number((name, tuple((at, words[at], task.bars.get(at)) for at in addresses)))
+            for name, addresses in by_block(self._chip, tuple(words))
+        ]
+
+    def _block(self, key: tuple[str, tuple[tuple[int, int, int | None], ...]]) -> Record:
+        name, written = key
+        families: dict[tuple[str | int, int | None], dict[int, int]] = {}
+        for address, word, bar in written:
+            families.setdefault((self._families.get(address, address), bar), {})[address] = word
+        writes = [_Write(tuple(words), tuple(words.values()), bar) for (_, bar), words in families.items()]
+        may_be_cleared = self._chip.traits.writes_every_register and name in ZEROABLE
+        return {
+            "name": name,
+            "zeroed": may_be_cleared and not any(word for _, word, _ in written),
+            "writes": [self._writes.number(write) for write in writes],
+        }
+
+    def _write(self, write: _Write) -> Record:
+        register = self._chip.register(write.addresses[0])
+        return {
+            "register": self._registers.number(write.addresses),
+            "word": _one_or_all([f"{word:#010x}" for word in write.words]),
+            "values": [
+                _one_or_all([field_text(field, field.get(word)) for word in write.words])
+                for field in register.fields.values()
+            ],
+            "unknown": _one_or_all([hex(word & register.unclaimed) for word in write.words]),
+            "bar": write.bar,
+        }
+
+    def _register(self, addresses: tuple[int, ...]) -> Record:
+        first, last = (self._chip.register(address) for address in (addresses[0], addresses[-1]))
+        described = describe(self._chip, first)
+        cores = "" if len(addresses) == 1 else f"…{last.name.rpartition('_')[2]}"
+        return described | {"name": first.name + cores, "family": _family(first.path)}
+
+
+def _family(path: str) -> str:
+    """A register's path without the number of a core."""
+    return _PER_CORE.sub(r"\1", path)
+
+
+def _one_or_all(texts: list[str]) -> str:
+    return texts[0] if len(set(texts)) == 1 else " ".join(texts)

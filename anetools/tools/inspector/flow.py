@@ -1,0 +1,110 @@
+"""The rows of the page in the order that they run, and an arc for what each reads of another.
+
+A row is an input, a task, a layer on the host or an output.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from anetools.isa.operation import CHAIN, L2, Operation
+from anetools.program.model import Program
+from anetools.tools.cost.traffic import Transfer, moved_bytes, transfers
+from anetools.tools.inspector.records import Record, by
+
+if TYPE_CHECKING:
+    from anetools.compiler.model import Model, Port
+    from anetools.compiler.node import Node
+    from anetools.tensors import Tensor
+
+Makers = dict[int, int | None]
+"""The rows that make a tensor, each with the bytes that it writes where it is a task."""
+
+
+class Arc(NamedTuple):
+    writer: int  # a row
+    reader: int
+    route: str  # l2, chain, dram, weights or host
+    size: int | None  # bytes
+
+
+def task_transfers(program: Program) -> list[Transfer]:
+    """Among the tasks that are understood."""
+    understood = {index: each for index, each in enumerate(program.decoded) if isinstance(each, Operation)}
+    indexes, found = list(understood), []
+    for each in transfers(list(understood.values())):
+        reader = indexes[each.reader]
+        writer = None if each.writer is None else indexes[each.writer]
+        found.append(each._replace(writer=reader - 1 if each.space == CHAIN and reader else writer, reader=reader))
+    return found
+
+
+class Flow:
+    def __init__(self, tasks: Sequence[Record], moved: Mapping[Program, Sequence[Transfer]]) -> None:
+        self.rows: list[Record] = []
+        self.arcs: list[Arc] = []
+        self._tasks, self._moved = iter(tasks), moved
+
+    def add_program(self, program: Program) -> None:
+        inputs = {tensor.name: self._add_tensor("input", tensor, {}, "dram") for tensor in program.inputs}
+        outputs = self._add_tasks(program, inputs)
+        for tensor in program.outputs:
+            self._add_tensor("output", tensor, outputs[tensor.name], "dram")
+
+    def add_model(self, model: "Model") -> None:
+        from anetools.compiler.model import Part  # a binary opens without importing the compiler
+        from anetools.compiler.ops.boundary import Output
+
+        graph, host = model.chip_graph, {each.layer: each for each in model.host_nodes}
+        makers: dict[Node, Makers] = {}
+        for port in model.inputs:
+            makers[graph.inputs[port.name]] = self._add_tensor("input", port, {}, "host")
+        layers: dict[str, int] = {}  # the rows of the host's current turn
+        for step in model.steps:
+            if isinstance(step, Part):
+                inputs = {name: makers.get(node, {}) for name, node in step.share.inputs.items()}
+                outputs = self._add_tasks(step.program, inputs)
+                makers |= {node: outputs[name] for node, name in step.share.outputs.items()}
+                layers = {}
+                continue
+            operands = {row: size for node in step.inputs for row, size in makers.get(node, {}).items()}
+            if isinstance(step.op, Output):
+                makers[step] = operands
+                continue
+            layer, op, reason = host[step.source.layer]
+            if layer not in layers or max(operands, default=0) > layers[layer]:
+                layers[layer] = self._add({"kind": "host", "layer": layer, "module": step.source.module})
+            self.rows[layers[layer]] |= {"action": op, "operands": f"→ {by(step.shape)} {step.dtype}", "reason": reason}
+            self._connect(operands, layers[layer], "host")
+            makers[step] = {layers[layer]: None}
+        for port in model.outputs:
+            self._add_tensor("output", port, makers.get(graph.outputs[port.name], {}), "host")
+
+    def _add(self, row: Record) -> int:
+        self.rows.append(row)
+        return len(self.rows) - 1
+
+    def _connect(self, makers: Makers, reader: int, route: str) -> None:
+        self.arcs += [Arc(writer, reader, route, size) for writer, size in makers.items() if writer != reader]
+
+    def _add_tensor(self, kind: str, tensor: "Tensor | Port", makers: Makers, route: str) -> Makers:
+        row = self._add({"kind": kind, "action": tensor.name, "operands": f"{by(tensor.shape)} {tensor.dtype}"})
+        self._connect(makers, row, route)
+        return {row: None}
+
+    def _add_tasks(self, program: Program, inputs: Mapping[str, Makers]) -> dict[str, Makers]:
+        """Returns the makers of each output. Constants get no arcs, since nearly every task reads some."""
+        first = len(self.rows)
+        by_bar = {tensor.bar: inputs.get(tensor.name, {}) for tensor in program.inputs}
+        written: dict[int, Makers] = {tensor.bar: {} for tensor in program.outputs}
+        for operation in program.decoded:
+            row = self._add(next(self._tasks))
+            if isinstance(operation, Operation) and operation.result.space in written:
+                written[operation.result.space][row] = moved_bytes(operation.result)
+        for each in self._moved[program]:
+            writers = by_bar.get(each.space, {}) if each.writer is None else [first + each.writer]
+            self._connect(dict.fromkeys(writers, each.size), first + each.reader, _route(each))
+        return {tensor.name: written[tensor.bar] for tensor in program.outputs}
+
+
+def _route(transfer: Transfer) -> str:
+    return {L2: "l2", CHAIN: "chain"}.get(transfer.space, "weights" if transfer.as_weights else "dram")

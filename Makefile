@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-large lint docs bench clean
+.PHONY: demo test test-large test-models lint docs bench clean
 .PRECIOUS: $(VENV)/.with-%
 
 demo: $(VENV)/.installed
@@ -17,6 +17,9 @@ test: $(VENV)/.with-test
 
 test-large: $(VENV)/.with-test
 	$(BIN)/pytest -m large
+
+test-models: $(VENV)/.with-models
+	$(BIN)/pytest -m models
 
 lint: $(VENV)/.with-dev
 	$(BIN)/ruff check .

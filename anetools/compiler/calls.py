@@ -114,7 +114,7 @@ def _axes_needed(key: Key, given: Any) -> int:
     if key.kind not in (Kind.AXIS, Kind.AXES):
         return 0
     if given is None:
-        return -min(_several(key.default or 0))
+        return -int(min(_several(key.default or 0)))
     return max((-_axis(each) for each in _several(given) if isinstance(each, str)), default=0)
 
 

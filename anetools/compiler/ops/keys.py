@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import MISSING, fields
 from enum import Enum, auto
-from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
@@ -52,6 +51,9 @@ class Key(NamedTuple):
         return self.default is MISSING
 
 
+_keys: dict[type[Op], dict[str, Key]] = {}
+
+
 def _kind_of(annotation: Any) -> Kind:
     if get_origin(annotation) is Annotated:
         return Kind(get_args(annotation)[1])
@@ -60,9 +62,14 @@ def _kind_of(annotation: Any) -> Kind:
     return _KINDS[annotation]
 
 
-@cache
 def keys_of(op: type[Op]) -> dict[str, Key]:
     """The keys that a user may give, the positional ones first."""
+    if op not in _keys:
+        _keys[op] = _declared_keys(op)
+    return _keys[op]
+
+
+def _declared_keys(op: type[Op]) -> dict[str, Key]:
     hints = get_type_hints(op, include_extras=True)
     declared = sorted(fields(op), key=lambda each: bool(each.kw_only))  # type: ignore[arg-type]
     keys = {each.name: Key(_kind_of(hints[each.name]), each.default, not each.kw_only) for each in declared}

@@ -15,7 +15,7 @@ from anetools.compiler.values import broadcast
 
 
 class Comparison(Binary):
-    holds: ClassVar[Callable[[Array, Array], Array]]
+    holds: ClassVar[Callable[..., Array]]
     _: KW_ONLY
     dtype: str | None = None
 

@@ -110,7 +110,7 @@ def _value(message: Any, weights: WeightFiles) -> Array:
         return np.array(kind.element)
     values = getattr(tensor, field).values if field else []
     if field == "bytes":
-        return from_bytes(values, kind)
+        return from_bytes(tensor.bytes.values, kind)
     shape = fixed_shape(kind)
     if len(values) != prod(shape) or (values and (field == "strings") != (kind.element == "string")):
         raise AneError(f"found {len(values)} {field or 'values'}, expected {kind.element} {list(shape)}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def _batched(function: Callable[..., Array], batch_axes: int, x: Array, indices:
 
 
 def _at_coordinates(x: Array, indices: Array) -> Array:
-    return x[tuple(np.moveaxis(indices, -1, 0))]
+    return np.asarray(x[tuple(np.moveaxis(indices, -1, 0))])
 
 
 @converts("gather", "gather_nd", "gather_along_axis")
@@ -68,7 +69,7 @@ def _gather(call: Call) -> Node:
 
 def _scattered(data: Array, indices: Array, updates: Array, op: str, axis: int, mode: str) -> Array:
     if op == "scatter_nd":
-        index: list[Array | slice] = list(np.moveaxis(indices, -1, 0))
+        index: list[Any] = list(np.moveaxis(indices, -1, 0))
     else:
         index = [slice(None)] * data.ndim if op == "scatter" else list(np.indices(indices.shape, sparse=True))
         index[axis] = indices

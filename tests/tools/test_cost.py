@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.tools.cost.estimate import survey
+from anetools.isa.operation import L2, Source
 from anetools.tools.cost.patterns import task_list
 from anetools.tools.cost.rates import PLATFORMS
+from anetools.tools.cost.survey import survey
+from anetools.tools.cost.traffic import transfers
 from anetools.tools.diff.cost_diff import compare_costs
 from support.common import ROOT, needs_shared
+from support.tool_cases import corpus_program, interrupted_model
 
 
 def ones(*shape):
@@ -32,7 +35,7 @@ def conv(inputs=32, outputs=32, side=32, size=3, **options):
 
 
 def two_steps(*shape):
-    return built(lambda b, x: b.mul(b.activation(x, "relu"), 2), shape)
+    return built(lambda b, x: b.activation(b.activation(x, "tanh"), "sigmoid"), shape)
 
 
 def counts(cost):
@@ -120,7 +123,7 @@ def test_an_intermediate_in_l2_needs_no_dma():
 
 
 def test_a_task_without_dram_traffic_has_no_intensity():
-    program = built(lambda b, x: b.add(b.mul(b.add(x, 1), 2), 3), (4, 32))
+    program = built(lambda b, x: b.activation(b.add(b.activation(x, "tanh"), 2), "sigmoid"), (4, 32))
     assert [task.operations_per_byte for task in anetools.cost(program).tasks] == [0, None, 0]
 
 
@@ -150,7 +153,7 @@ def test_the_form_does_not_change_the_cost(tmp_path):
         ("row-padding", lambda: conv(side=23), (0,), lambda: conv(side=24)),
         ("dram-intermediate", lambda: two_steps(1024, 2048), (0,), lambda: two_steps(64, 2048)),
         ("large-weights", lambda: conv(1056, 512, 1, size=1), (0,), lambda: conv(1024, 512, 1, size=1)),
-        ("runtime-weights", lambda: built(anetools.Builder.matmul, (32, 32), (32, 32)), (0, 1), conv),
+        ("runtime-weights", lambda: built(anetools.Builder.matmul, (32, 32), (32, 32)), (1,), conv),
     ],
 )
 def test_patterns(name, costly, tasks, cheap):
@@ -170,6 +173,75 @@ def test_interleaved_writes_keep_their_writers():
     assert read == {0: 4 * 64, 1: 4 * 128}
 
 
+def test_a_read_after_the_wrap_of_l2_finds_its_writer():
+    """Two rows from 64 bytes before the end: the second one lies at address 0."""
+    operation, end = two_steps(2, 32).decoded[1], 2 << 20
+    rows = operation.result._replace(space=L2, base=end - 64, strides=(0, 0, 0, 64))
+    second_row = Source(rows._replace(base=0, shape=(1, 1, 1, 1, 32)))
+    readers = [operation._replace(sources=(source,)) for source in (second_row, Source(rows))]
+    found = transfers([operation._replace(result=rows), *readers])
+    assert [each[:4] for each in found if each.reader and each.space == L2] == [(0, 1, L2, 64), (0, 2, L2, 128)]
+
+
+def test_apples_resnet_has_the_published_work_and_every_read_has_a_writer(shared):
+    """ResNet-50 is published as 4.09 G multiply-adds."""
+    surveyed = survey(corpus_program("h13_resnet50.hwx.xz"))
+    assert sum(task.multiply_adds for task in surveyed.tasks) == pytest.approx(4.09e9, rel=0.02)
+    on_chip = [each for each in surveyed.transfers if not each.in_dram]
+    assert on_chip and all(each.writer is not None for each in on_chip)
+
+
+def test_a_palette_shrinks_what_kernel_dma_loads(shared):
+    """16 cores, each with a palette of 128 bytes and 16 channels of 64 six-bit indexes."""
+    cost = anetools.cost(corpus_program("h13_palette6_per_core_64to256.hwx"))
+    assert cost.kernel_dma_bytes == 16 * (128 + 16 * 64 * 6 // 8)
+
+
+def test_winograd_takes_four_products_for_six():
+    b = anetools.Builder(generation="h17")
+    b.output("y", b.conv(b.input("x", (1, 32, 32, 32)), ones(32, 32, 3, 3), padding=1))
+    cost, direct = anetools.cost(b.build()), 32 * 32 * 9 * 1024
+    assert (cost.multiply_adds, cost.times["compute"]) == (direct, pytest.approx(2 * direct * 4 / 6 / 11e12))
+
+
+@pytest.mark.parametrize(("inputs", "is_slow"), [(4096, True), (4032, True), (4000, False), (32, False)])
+def test_a_share_of_weights_near_a_mebibyte_is_pointed_out(inputs, is_slow):
+    """Each core has 128 of the 2048 outputs, so 64 inputs are 16 KiB of its share."""
+    program = built(lambda b, x: b.linear(x, ones(2048, inputs)), (1, inputs))
+    assert ("slow-weight-share" in patterns(program)) == is_slow
+
+
+def test_one_task_with_such_a_share_needs_no_layer():
+    program = conv(outputs=16, size=1).set({"tasks[0].layer": "", "tasks[0].kernel_dma_src.coeff_size_3.size": 2 << 20})
+    assert patterns(program)["slow-weight-share"] == (0,)
+
+
+def test_ranges_of_tasks_add_up_to_the_whole(ane):
+    anetools.save(two_steps(4, 32), "a.hwx")
+    whole, first, second = (
+        json.loads(ane("cost", "a.hwx", "--json", "--platform", "macos-m1", "--tasks", tasks).stdout)
+        for tasks in (":", ":1", "-1:")
+    )
+    assert [task["index"] for task in second["tasks"]] == [1] and "task 1, of 2" in second["notes"][-1]
+    for key in ("seconds", "tile_dma_bytes", "host_bytes"):
+        assert first[key] + second[key] == pytest.approx(whole[key])
+    assert "0:2" in ane("cost", "a.hwx", "--tasks", "2:", status=2).stderr
+
+
+def test_a_model_costs_all_its_programs(ane):
+    cost = anetools.cost(interrupted_model("model.onnx"), platform="linux")
+    assert [(task.index, task.layer) for task in cost.tasks] == [(0, "first"), (1, "last")]
+    assert cost.times["call"] == 2 * 40e-6
+    text = ane("cost", "model.onnx").stdout
+    assert " last " in text and "2 programs on the engine, and not its 1 layer on the host" in text
+
+
+@pytest.mark.parametrize("given", [None, 3, b"", [], "absent.hwx"])
+def test_what_is_no_program_is_refused(given):
+    with pytest.raises(anetools.AneError, match="expected a Program|absent.hwx: No such"):
+        anetools.cost(given)
+
+
 def test_task_list():
     assert task_list([4]) == "task 4"
     assert task_list([0, 1, 2, 5, 7, 8]) == "tasks 0-2, 5, 7-8"
@@ -177,8 +249,9 @@ def test_task_list():
 
 
 def test_an_unknown_platform_is_refused():
-    with pytest.raises(anetools.AneError, match="platform: found 'macos', expected one of: engine, linux"):
-        anetools.cost(conv(), platform="macos")
+    for platform in ("macos", ["linux"], None):
+        with pytest.raises(anetools.AneError, match="platform: found .*, expected one of: engine, linux"):
+            anetools.cost(conv(), platform=platform)
 
 
 def test_a_task_that_is_not_understood_is_refused(ane):

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.tools.cost.estimate import survey
+from anetools.tools.cost.survey import survey
 from support.common import FIXTURES
+from support.tool_cases import corpus_program, interrupted_model
 
 matplotlib = pytest.importorskip("matplotlib")
 
@@ -26,7 +27,7 @@ def block():
     """Task 0's result waits in L2 for the addition in task 3."""
     b, weights = anetools.Builder(), np.ones((16, 16, 3, 3))
     skip = b.activation(b.input("x", (1, 16, 32, 32)), "tanh")
-    b.output("y", b.add(skip, b.mul(b.conv(skip, weights, padding=1), 2)))
+    b.output("y", b.add(skip, b.max(b.conv(skip, weights, padding=1), 2)))
     return b.build()
 
 
@@ -156,13 +157,47 @@ def test_the_softmax_sample(shared):
     assert kinds_in(render(program, (), "svg")) == list(KINDS)
 
 
-def test_a_long_program_names_only_some_rows():
+def task_captions(svg):
+    return [text for text in texts(svg) if "→" in text]
+
+
+def test_a_long_program_names_what_stands_out():
+    """Of 299 tasks, all but two are alike."""
     b = anetools.Builder()
-    x = b.input("x", (32,))
-    for _ in range(300):
-        x = b.mul(x, 2)
+    x = b.input("x", (1, 16, 8, 8))
+    for step in range(300):
+        if step == 100:
+            x = b.conv(x, np.ones((16, 16, 3, 3)), padding=1, name="stem")
+        else:
+            x = b.activation(x, "sigmoid" if step == 200 else "tanh", name="same")
     b.output("y", x)
-    assert sum("→" in text for text in texts(render(b.build(), ("dataflow",), "svg"))) == 100
+    svg = render(b.build(), ("dataflow",), "svg")
+    tanh, *others = sorted(task_captions(svg), key=lambda text: "alike" not in text)
+    assert "tanh → 16x8x8" in tanh and "(297 alike)" in tanh
+    assert sorted(others) == ["100: conv 3x3 then tanh → 16x8x8  [stem]", "199: sigmoid → 16x8x8  [same]"]
+    assert {"input x", "output y"} <= set(texts(svg))
+
+
+def test_a_range_keeps_the_numbers_and_the_ends_of_its_arcs(ane, block):
+    anetools.save(block, "block.hwx")
+    svg = ane("plot", "block.hwx", "--tasks", "3:", "-o", "-").stdout_bytes
+    assert [text.partition(":")[0] for text in task_captions(svg)] == ["0", "2", "3"]
+    assert kinds_in(svg) == ["roofline", "dataflow", "l2"]
+    assert len(ElementTree.fromstring(svg).find(".//*[@id='tasks']").findall(".//{*}use")) == 1
+
+
+def test_a_model_is_drawn_with_what_the_host_passes_on(ane):
+    svg = ane("plot", interrupted_model("model.onnx"), "-k", "dataflow", "-k", "tables", "-o", "-").stdout_bytes
+    assert [text.partition(" →")[0] for text in task_captions(svg)] == ["0: tanh", "1: sigmoid"]
+    assert {"input x", "output y", "Table of task 0 (tanh)", "Table of task 1 (sigmoid)"} <= set(texts(svg))
+    assert [text.partition(":")[0] for text in texts(svg) if "the host" in text] == ["to the host", "from the host"]
+
+
+def test_a_tensor_that_wraps_lies_at_both_ends_of_l2(shared):
+    """Task 30 of ResNet-50 writes 0xe0700 bytes from 0x1c0e00."""
+    residents = l2.residents_of(survey(corpus_program("h13_resnet50.hwx.xz")))
+    (start, end), (zero, rest) = [(each.start, each.end) for each in residents if each.first == 30][-2:]
+    assert (start, end, zero) == (0x1C0E00, 2 << 20, 0) and 0 <= 0xE0700 - (end - start + rest) < 0x100
 
 
 def test_bad_outputs_are_refused(ane, tmp_path):

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 
+from anetools.isa.modes import NeuralMode
 from anetools.isa.names import Names
 from anetools.isa.operation import Neural, Operation
 from anetools.isa.summary import summarise
-from anetools.tools.cost.rates import KERNEL_DMA_RATE, PEAK_RATE, TASK_SECONDS, TILE_DMA_RATE
+from anetools.tools.cost.rates import KERNEL_DMA_RATE, PEAK_RATE, TASK_SECONDS, TILE_DMA_RATE, WINOGRAD_PRODUCTS
 from anetools.tools.cost.traffic import kernel_dma_bytes, moved_bytes
 
 SUMMED = ("multiply_adds", "kernel_dma_bytes", "tile_dma_bytes", "l2_bytes", "padding_bytes")
@@ -45,13 +46,22 @@ class Counts:
 class TaskCost(Counts):
     index: int
     summary: str
+    layer: str = ""
+    module: str = ""
 
 
 def _multiply_adds(operation: Operation) -> int:
     """A sum of one term is how the NE copies, which is no arithmetic."""
     engine = operation.engine
-    is_copy = isinstance(engine, Neural) and engine.mode == "sum" and engine.fan_in * prod(engine.window.size) == 1
-    return 0 if is_copy else operation.multiply_adds
+    if isinstance(engine, Neural) and engine.mode == NeuralMode.SUM and engine.fan_in * prod(engine.window.size) == 1:
+        return 0
+    return operation.multiply_adds
+
+
+def _compute_seconds(operation: Operation) -> float:
+    is_winograd = isinstance(operation.engine, Neural) and operation.engine.winograd
+    products = _multiply_adds(operation) * (WINOGRAD_PRODUCTS if is_winograd else 1)
+    return 2 * products / PEAK_RATE
 
 
 def _cores(operation: Operation) -> int:
@@ -62,23 +72,25 @@ def _cores(operation: Operation) -> int:
     return min(engine.cores, engine.outputs) if isinstance(engine, Neural) else 0
 
 
-def task_cost(index: int, operation: Operation, names: Names) -> TaskCost:
+def task_cost(index: int, operation: Operation, names: Names, layer: str = "", module: str = "") -> TaskCost:
     views = [*(source.view for source in operation.sources), operation.result]
     in_dram = [view for view in views if view.in_dram]
-    multiply_adds, kernel, tile = _multiply_adds(operation), kernel_dma_bytes(operation), sum(map(moved_bytes, in_dram))
+    kernel, tile = kernel_dma_bytes(operation), sum(map(moved_bytes, in_dram))
     return TaskCost(
-        multiply_adds=multiply_adds,
+        multiply_adds=_multiply_adds(operation),
         cores=_cores(operation),
         kernel_dma_bytes=kernel,
         tile_dma_bytes=tile,
         l2_bytes=sum(view.size for view in views),
         padding_bytes=tile - sum(view.size for view in in_dram),
         times={
-            "compute": 2 * multiply_adds / PEAK_RATE,
+            "compute": _compute_seconds(operation),
             "weights": kernel / KERNEL_DMA_RATE,
             "activations": tile / TILE_DMA_RATE,
             "overhead": TASK_SECONDS,
         },
         index=index,
         summary=summarise(operation, names),
+        layer=layer,
+        module=module,
     )

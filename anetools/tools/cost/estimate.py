@@ -2,21 +2,15 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from anetools.errors import AneError, one_of
-from anetools.faults import Fault, Refused
-from anetools.isa.names import Names
-from anetools.isa.operation import Operation
-from anetools.program.buffers import names_of
-from anetools.program.model import Program
-from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.storage import StrPath
 from anetools.tensors import ELEMENT_SIZES
-from anetools.tools.cost.counts import SUMMED, Counts, TaskCost, task_cost
+from anetools.tools.cost.counts import SUMMED, Counts, TaskCost
 from anetools.tools.cost.patterns import Pattern, find_patterns
 from anetools.tools.cost.rates import PLATFORMS
-from anetools.tools.cost.traffic import Transfer, transfers
-from anetools.verify.links import require_described
+from anetools.tools.cost.survey import Survey, survey
+from anetools.tools.subjects import Subject, subject_of
 
 
 @dataclass(frozen=True)
@@ -30,53 +24,36 @@ class Cost(Counts):
     patterns: tuple[Pattern, ...]
 
 
-class Survey(NamedTuple):
-    """What the totals and the plots are both made from."""
+def cost(program: "Subject | StrPath", *, platform: str = "engine") -> Cost:
+    """Count the work and traffic of a program, or of a model's share on the engine, and estimate its time.
 
-    program: Program
-    names: Names
-    operations: list[Operation]
-    tasks: list[TaskCost]
-    transfers: list[Transfer]
-
-
-def survey(program: Program) -> Survey:
-    """Refuses a program with any task that is not understood: a total without it would mislead."""
-    require_described(program)
-    if not program.descriptors:
-        raise AneError("tasks: found none, expected at least one")
-    operations = []
-    for task, decoded in zip(program.descriptors, program.decoded, strict=True):
-        if isinstance(decoded, Fault):
-            raise Refused(decoded, task.origin)
-        operations.append(decoded)
-    program = with_inferred_tensors(program)
-    names = names_of(program)
-    tasks = [task_cost(index, operation, names) for index, operation in enumerate(operations)]
-    return Survey(program, names, operations, tasks, list(transfers(operations)))
-
-
-def cost(program: Program, *, platform: str = "engine") -> Cost:
-    """Count a program's work and traffic, and estimate its time.
-
-    `platform` is engine, for the tasks alone, or linux, macos-m1 or macos-m1-max, for a whole call.
+    `platform` is engine, for the tasks alone, or linux, macos-m1 or macos-m1-max, for whole calls.
     """
-    if platform not in PLATFORMS:
+    if not isinstance(platform, str) or platform not in PLATFORMS:
         raise AneError(f"platform: {one_of(str(platform), PLATFORMS)}")
-    host = PLATFORMS[platform]
-    program, names, operations, tasks, moved = survey(program)
+    return total_cost(survey(subject_of(program, "program")), platform)
+
+
+def total_cost(surveyed: Survey, platform: str) -> Cost:
+    """Of the chosen tasks. A program's call and copies count with its first task, so ranges add up to the whole."""
+    host, tasks = PLATFORMS[platform], surveyed.chosen_tasks
     times = defaultdict[str, float](float)
     for task in tasks:
         for name, seconds in task.times.items():
             times[name] += seconds
-    copied = sum(each.elements * ELEMENT_SIZES.get(each.dtype, 1) for each in program.tensors) if host.copy_rate else 0
+    called = [part.program for part in surveyed.parts if part.first_task in surveyed.chosen]
+    copied, copy_seconds = 0, 0.0
+    if host.copy_rate:
+        tensors = [tensor for program in called for tensor in program.tensors]
+        copied = sum(tensor.elements * ELEMENT_SIZES.get(tensor.dtype, 1) for tensor in tensors)
+        copy_seconds = copied / host.copy_rate
     return Cost(
         **{name: sum(getattr(task, name) for task in tasks) for name in SUMMED},
         cores=max(task.cores for task in tasks),
-        times={**times, "call": host.floor, "copies": copied / host.copy_rate if host.copy_rate else 0.0},
+        times={**times, "call": host.floor * len(called), "copies": copy_seconds},
         platform=platform,
         median_error=host.median_error,
         host_bytes=copied,
         tasks=tuple(tasks),
-        patterns=tuple(find_patterns(operations, tasks, moved, names)),
+        patterns=tuple(find_patterns(surveyed)),
     )

@@ -9,11 +9,13 @@ import numpy as np
 
 from anetools._limits import enforce
 from anetools.arrays import Array
-from anetools.isa.operation import CHAIN, Operation, View
+from anetools.isa.operation import CHAIN, L2, Operation, View
 from anetools.specs.coefficients import TABLE_SIZE
-from anetools.specs.generations import L2_ALIGNMENT
+from anetools.specs.generations import L2_ALIGNMENT, L2_SIZE
 from anetools.tensors import ROW_ALIGNMENT, align
 
+_NOBODY = 0  # in a map of writers, where a task is its number plus 1
+_L2_CELLS = L2_SIZE // L2_ALIGNMENT
 _CELL_WORK = 256  # sorting out a cell's writer costs about as much as this many multiply-adds
 
 
@@ -26,10 +28,16 @@ class Transfer(NamedTuple):
     size: int  # bytes, row padding included
     as_weights: bool = False
 
+    @property
+    def in_dram(self) -> bool:
+        return self.space >= 0
+
 
 def moved_bytes(view: View) -> int:
     """Its rows, each rounded up to the unit that its memory is addressed in."""
-    return view.size if view.space == CHAIN else prod(view.rows) * align(view.row_bytes, _unit(view))
+    if view.space == CHAIN:
+        return view.size
+    return prod(view.rows) * align(view.row_bytes, _unit(view))
 
 
 def _unit(view: View) -> int:
@@ -42,12 +50,12 @@ def core_loads(operation: Operation) -> list[View]:
     if kernel is None or kernel.reuse:
         return []
     layout, strides = kernel.layout, (kernel.group_stride, kernel.round_stride, 0, 0)
-    # In the aligned layout a stream is one block, and repeats for each group and round.
-    return [
-        View(kernel.space, offset, (*repeats, 1, 1, size), strides, "uint8")
-        for core, offset, size in kernel.streams
-        for repeats in [(layout.groups, len(layout.blocks[core])) if layout.aligned else (1, 1)]
-    ]
+    loads = []
+    for core, offset, size in kernel.streams:
+        # In the aligned layout a stream is one block, and repeats for each group and round.
+        repeats = (layout.groups, len(layout.blocks[core])) if layout.aligned else (1, 1)
+        loads.append(View(kernel.space, offset, (*repeats, 1, 1, size), strides, "uint8"))
+    return loads
 
 
 def kernel_dma_bytes(operation: Operation) -> int:
@@ -60,6 +68,18 @@ def _read_views(operation: Operation) -> list[tuple[View, bool]]:
     return [(source.view, False) for source in operation.sources] + [(load, True) for load in core_loads(operation)]
 
 
+def _cell_shape(view: View) -> tuple[int, ...]:
+    return (*view.rows, align(view.row_bytes, _unit(view)) // _unit(view))
+
+
+def _wrapped_cells(view: View) -> Array:
+    """The number of each cell of a view that passes the end of L2."""
+    cells = np.array(view.base // L2_ALIGNMENT)
+    for count, stride in zip(_cell_shape(view), (*view.strides, L2_ALIGNMENT), strict=True):
+        cells = np.add.outer(cells, np.arange(count) * (stride // L2_ALIGNMENT))
+    return cells % _L2_CELLS
+
+
 class _Writers:
     """The task that last wrote each cell of memory. A cell is a unit of addressing, so no two rows share one."""
 
@@ -69,35 +89,47 @@ class _Writers:
         views = written + [view for each in operations for view, _ in _read_views(each) if view.space in lengths]
         for view in views:
             lengths[view.space] = max(lengths[view.space], view.end // _unit(view) + 1)
-        cells = [moved_bytes(view) // _unit(view) for view in views]
+        if L2 in lengths:
+            lengths[L2] = min(lengths[L2], _L2_CELLS)
+        cells = [prod(_cell_shape(view)) for view in views]
         enforce("memory", 4 * (sum(lengths.values()) + 2 * max(cells, default=0)), "bytes to follow the dataflow")
         enforce("work", _CELL_WORK * sum(cells), "work to follow the dataflow")
-        self.maps = {space: np.zeros(length, np.int32) for space, length in lengths.items()}  # the task, plus 1
+        self.maps = {space: np.full(length, _NOBODY, np.int32) for space, length in lengths.items()}
 
-    def _cells(self, view: View) -> Array:
+    def _window(self, view: View) -> Array:
+        """The part of its map that a view covers, unless it wraps."""
         unit, cells = _unit(view), self.maps[view.space]
-        shape = (*view.rows, -(-view.row_bytes // unit))
         strides = [stride // unit * cells.itemsize for stride in (*view.strides, unit)]
-        return np.ndarray(shape, cells.dtype, cells.data, view.base // unit * cells.itemsize, strides)
+        return np.ndarray(_cell_shape(view), cells.dtype, cells.data, view.base // unit * cells.itemsize, strides)
 
     def write(self, view: View, task: int) -> None:
-        if view.space in self.maps:
-            self._cells(view)[...] = task + 1
+        if view.wraps:
+            self.maps[L2][_wrapped_cells(view)] = task + 1
+        elif view.space != CHAIN:
+            self._window(view)[...] = task + 1
 
-    def read(self, view: View, task: int) -> dict[int | None, int]:
+    def read(self, view: View) -> dict[int | None, int]:
         """The bytes that come from each writer."""
         if view.space not in self.maps:
-            return {task - 1 if view.space == CHAIN and task else None: moved_bytes(view)}
-        marks, counts = np.unique(self._cells(view), return_counts=True)
-        return {int(m) - 1 if m else None: int(n) * _unit(view) for m, n in zip(marks, counts, strict=True)}
+            return {None: moved_bytes(view)}
+        cells = self.maps[L2][_wrapped_cells(view)] if view.wraps else self._window(view)
+        marks, counts = np.unique(cells, return_counts=True)
+        sizes: dict[int | None, int] = {}
+        for mark, count in zip(marks.tolist(), counts.tolist(), strict=True):
+            sizes[None if mark == _NOBODY else mark - 1] = count * _unit(view)
+        return sizes
 
 
-def transfers(operations: Sequence[Operation]) -> Iterator[Transfer]:
+def transfers(operations: Sequence[Operation], first: int = 0) -> Iterator[Transfer]:
+    """Within one program, whose first task has the number `first`."""
     writers = _Writers(operations)
-    for reader, operation in enumerate(operations):
+    for reader, operation in enumerate(operations, first):
         sizes = Counter[tuple[int | None, int, bool]]()
         for view, as_weights in _read_views(operation):
-            for writer, size in writers.read(view, reader).items():
+            if view.space == CHAIN and reader > first:
+                sizes[reader - 1, CHAIN, False] += view.size
+                continue
+            for writer, size in writers.read(view).items():
                 sizes[writer, view.space, as_weights] += size
         for (writer, space, as_weights), size in sizes.items():
             yield Transfer(writer, reader, space, size, as_weights)

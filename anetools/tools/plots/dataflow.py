@@ -1,7 +1,7 @@
 """The tasks from top to bottom, with an arc for what each reads of another, and a bar for its time."""
 
 from functools import partial
-from typing import NamedTuple
+from math import ceil
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,47 +9,23 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import SubFigure
 from matplotlib.lines import Line2D
 
-from anetools.isa.operation import CHAIN, L2
-from anetools.isa.summary import action
-from anetools.tools.cost.estimate import Survey
-from anetools.tools.cost.traffic import Transfer, moved_bytes
-from anetools.tools.plots.style import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, TIME_COLOURS, Panel, label
+from anetools.tools.cost.edges import Edge, Node, Route, edges_of
+from anetools.tools.cost.survey import Survey
+from anetools.tools.plots.captions import captions_of
+from anetools.tools.plots.style import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, TIME_COLOURS, Panel
 
-Node = int | str  # a task, or the caption of a tensor
-
-_ROUTES = {"in L2": GREEN, "chained": BLUE, "through DRAM": ORANGE, "through DRAM, as weights": PURPLE}
+_ROUTES = {Route.L2: GREEN, Route.CHAIN: BLUE, Route.DRAM: ORANGE, Route.WEIGHTS: PURPLE}
 _MOST_ROWS, _ROW_INCHES = 120, 0.2
+_ARCS_AND_BARS_INCHES, _LETTER_INCHES = 7.0, 0.062
 
 
-class Edge(NamedTuple):
-    start: Node
-    end: Node
-    route: str
-    size: int
+def _rows(survey: Survey, edges: list[Edge]) -> dict[Node, int]:
+    """An input stands just above its first reader, and an output just below its last writer.
 
-
-def _route(transfer: Transfer) -> str:
-    through_dram = "through DRAM, as weights" if transfer.as_weights else "through DRAM"
-    return {L2: "in L2", CHAIN: "chained"}.get(transfer.space, through_dram)
-
-
-def edges_of(survey: Survey) -> list[Edge]:
-    """Constants are left out: nearly every task reads some."""
-    tensors = {each.bar: f"{'output' if each.is_output else 'input'} {each.name}" for each in survey.program.tensors}
-    edges = []
-    for each in survey.transfers:
-        start = tensors.get(each.space) if each.writer is None else each.writer
-        if start is not None:
-            edges.append(Edge(start, each.reader, _route(each), each.size))
-    for index, result in enumerate(operation.result for operation in survey.operations):
-        if result.space in tensors:
-            edges.append(Edge(index, tensors[result.space], "through DRAM", moved_bytes(result)))
-    return edges
-
-
-def _rows(tasks: int, edges: list[Edge]) -> dict[Node, int]:
-    """An input stands just above its first reader, and an output just below its last writer."""
-    places: dict[Node, float] = {task: task for task in range(tasks)}
+    A task that is not chosen has a row only if an arc reaches it.
+    """
+    ends = [node for edge in edges for node in (edge.start, edge.end) if isinstance(node, int)]
+    places: dict[Node, float] = {task: task for task in (*survey.chosen, *ends)}
     for start, end, _, _ in edges:
         if isinstance(start, str):
             places.setdefault(start, places[end] - 0.25)
@@ -74,9 +50,10 @@ def _draw_arcs(axes: Axes, edges: list[Edge], rows: dict[Node, int]) -> None:
 
 
 def _draw_times(axes: Axes, survey: Survey, rows: dict[Node, int]) -> None:
-    y, left = np.array([rows[task.index] for task in survey.tasks]), np.zeros(len(survey.tasks))
+    tasks = survey.chosen_tasks
+    y, left = np.array([rows[task.index] for task in tasks]), np.zeros(len(tasks))
     for name, colour in TIME_COLOURS.items():
-        right = left + [task.times[name] * 1e6 for task in survey.tasks]
+        right = left + [task.times[name] * 1e6 for task in tasks]
         corners = np.array([[left, y - 0.35], [right, y - 0.35], [right, y + 0.35], [left, y + 0.35]])
         axes.add_collection(PolyCollection(list(corners.transpose(2, 0, 1)), facecolors=colour, label=name))
         left = right
@@ -85,29 +62,20 @@ def _draw_times(axes: Axes, survey: Survey, rows: dict[Node, int]) -> None:
     axes.tick_params(left=False, labelleft=False)
 
 
-def _caption(survey: Survey, task: int) -> str:
-    """Without its operands' addresses: the arcs show where they come from."""
-    operation = survey.operations[task]
-    groups, depth, *image = operation.result.shape
-    shape = [extent for extent in (groups, depth) if extent > 1] + image
-    return f"{task}: {action(operation, survey.names)} → {'x'.join(map(str, shape))}"
-
-
-def _name_rows(axes: Axes, survey: Survey, rows: dict[Node, int]) -> None:
-    """Where there are too many, evenly spaced ones."""
-    named = list(rows)[:: -(-len(rows) // _MOST_ROWS)]
-    captions = (node if isinstance(node, str) else _caption(survey, node) for node in named)
-    axes.set_yticks([rows[node] for node in named], [label(each) for each in captions], fontsize=8)
+def _name_rows(axes: Axes, captions: dict[Node, str], rows: dict[Node, int]) -> None:
+    axes.set_yticks([rows[node] for node in captions], list(captions.values()), fontsize=8)
     axes.tick_params(left=False, labelleft=False, labelright=True)
     for kind, marker, face in ((int, "o", INK), (str, "s", "white")):
-        y = [rows[node] for node in named if isinstance(node, kind)]
+        y = [rows[node] for node in captions if isinstance(node, kind)]
         axes.plot([0] * len(y), y, marker, color=INK, markerfacecolor=face, markersize=5)
 
 
-def _draw(survey: Survey, edges: list[Edge], rows: dict[Node, int], figure: SubFigure) -> None:
+def _draw(
+    survey: Survey, edges: list[Edge], rows: dict[Node, int], captions: dict[Node, str], figure: SubFigure
+) -> None:
     arcs, times = (figure.add_subplot(1, 2, place) for place in (1, 2))
     _draw_arcs(arcs, edges, rows)
-    _name_rows(arcs, survey, rows)
+    _name_rows(arcs, captions, rows)
     _draw_times(times, survey, rows)
     for axes in (arcs, times):
         axes.set_ylim(len(rows) - 0.4, -0.6)
@@ -119,5 +87,8 @@ def _draw(survey: Survey, edges: list[Edge], rows: dict[Node, int], figure: SubF
 
 def panel(survey: Survey) -> Panel:
     edges = edges_of(survey)
-    rows = _rows(len(survey.tasks), edges)
-    return Panel(10.5, 1.3 + _ROW_INCHES * min(len(rows), _MOST_ROWS), partial(_draw, survey, edges, rows))
+    rows = _rows(survey, edges)
+    captions = captions_of(survey, rows, spacing=ceil(len(rows) / _MOST_ROWS))
+    width = _ARCS_AND_BARS_INCHES + _LETTER_INCHES * max(map(len, captions.values()))
+    height = 1.3 + _ROW_INCHES * min(len(rows), _MOST_ROWS)
+    return Panel(max(width, 10.5), height, partial(_draw, survey, edges, rows, captions))

@@ -11,14 +11,14 @@ from matplotlib.ticker import MaxNLocator
 
 from anetools.isa.operation import L2, Operation, View
 from anetools.specs.generations import L2_SIZE
-from anetools.tools.cost.estimate import Survey
+from anetools.tools.cost.survey import Survey
 from anetools.tools.plots.style import GREEN, GREY, INK, Panel, say_empty
 
 _KIB = 1024
 
 
 class Resident(NamedTuple):
-    """A tensor in L2, from the task that writes it to the last that reads it."""
+    """A tensor in L2, from the task that writes it to the last that reads it. One that wraps is two of these."""
 
     first: int
     last: int
@@ -31,6 +31,7 @@ def _reads(operation: Operation, view: View) -> bool:
 
 
 def residents_of(survey: Survey) -> list[Resident]:
+    """Those that are there during a chosen task."""
     readers = defaultdict[int | None, list[int]](list)
     for transfer in survey.transfers:
         readers[transfer.writer].append(transfer.reader)
@@ -38,7 +39,8 @@ def residents_of(survey: Survey) -> list[Resident]:
     for task, operation in enumerate(survey.operations):
         for view in (each for each in operation.written_views if each.space == L2):
             last = max((each for each in readers[task] if _reads(survey.operations[each], view)), default=task)
-            residents.append(Resident(task, last, view.base, view.end))
+            if task < survey.chosen.stop and last >= survey.chosen.start:
+                residents += (Resident(task, last, start, end) for start, end in view.spans)
     return residents
 
 
@@ -52,19 +54,22 @@ def occupancy(residents: list[Resident], tasks: int) -> list[int]:
     return held
 
 
-def _frame(axes: Axes, tasks: int, highest: int) -> None:
+def _frame(axes: Axes, tasks: range, highest: int) -> None:
     """Up to the capacity, unless the contents would then be too thin to see."""
     top = L2_SIZE if not highest or highest > L2_SIZE / 8 else highest
-    axes.set(xlim=(-0.5, tasks - 0.5), ylim=(0, 1.1 * max(top, highest) / _KIB), xlabel="task")
+    axes.set(xlim=(tasks.start - 0.5, tasks.stop - 0.5), ylim=(0, 1.1 * max(top, highest) / _KIB), xlabel="task")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if top == L2_SIZE:
         axes.axhline(L2_SIZE / _KIB, color=GREY, linestyle="--", linewidth=1)
-        axes.text(tasks - 0.5, L2_SIZE / _KIB, "capacity", ha="right", va="bottom", fontsize=8, color=INK)
+        axes.text(tasks.stop - 0.5, L2_SIZE / _KIB, "capacity", ha="right", va="bottom", fontsize=8, color=INK)
 
 
-def _draw(residents: list[Resident], tasks: int, figure: SubFigure) -> None:
-    held, axes = occupancy(residents, tasks), figure.add_subplot(1, 2 if residents else 1, 1)
-    axes.stairs([size / _KIB for size in held], [task - 0.5 for task in range(tasks + 1)], fill=True, color=GREEN)
+def _draw(survey: Survey, residents: list[Resident], figure: SubFigure) -> None:
+    tasks = survey.chosen
+    held = occupancy(residents, len(survey.tasks))[tasks.start : tasks.stop]
+    steps = [task - 0.5 for task in (*tasks, tasks.stop)]
+    axes = figure.add_subplot(1, 2 if residents else 1, 1)
+    axes.stairs([size / _KIB for size in held], steps, fill=True, color=GREEN)
     axes.set(title=f"L2 occupancy: at most {max(held) / _KIB:.4g} of {L2_SIZE // _KIB} KiB", ylabel="KiB")
     _frame(axes, tasks, max(held))
     if not residents:
@@ -81,4 +86,4 @@ def _draw(residents: list[Resident], tasks: int, figure: SubFigure) -> None:
 
 def panel(survey: Survey) -> Panel:
     residents = residents_of(survey)
-    return Panel(10.5 if residents else 5.4, 3.3, partial(_draw, residents, len(survey.tasks)), not residents)
+    return Panel(10.5 if residents else 5.4, 3.3, partial(_draw, survey, residents), is_empty=not residents)

@@ -7,9 +7,10 @@ from io import BytesIO
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from anetools.program.model import Program
-from anetools.tools.cost.estimate import survey
+from anetools.tools.cost.survey import survey
 from anetools.tools.plots import dataflow, l2, roofline, tables
+from anetools.tools.plots.style import Panel
+from anetools.tools.subjects import Subject
 
 _PANELS = {"tables": tables.panel, "roofline": roofline.panel, "dataflow": dataflow.panel, "l2": l2.panel}
 _DOTS_PER_INCH = 110
@@ -27,17 +28,21 @@ _STYLE = {
 }
 
 
-def render(program: Program, kinds: Sequence[str], file_format: str) -> bytes:
-    """One panel below another. Without `kinds`, all those that have something to show."""
-    surveyed = survey(program)
+def render(program: Subject, kinds: Sequence[str], file_format: str, chosen: range | None = None) -> bytes:
+    """Of the chosen tasks. Without `kinds`, all the plots that have something to show."""
+    surveyed = survey(program, chosen)
     panels = [_PANELS[kind](surveyed) for kind in dict.fromkeys(kinds or _PANELS)]
-    panels = [panel for panel in panels if kinds or not panel.is_empty]
-    heights, picture = [panel.height for panel in panels], BytesIO()
+    return picture([panel for panel in panels if kinds or not panel.is_empty], file_format)
+
+
+def picture(panels: Sequence[Panel], file_format: str) -> bytes:
+    """One panel below another."""
+    heights, stream = [panel.height for panel in panels], BytesIO()
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # a name in a script that the font lacks
         figure = Figure((max(panel.width for panel in panels), sum(heights)), _DOTS_PER_INCH, layout="constrained")
         grid = figure.add_gridspec(len(panels), 1, height_ratios=heights)
         for row, panel in enumerate(panels):
             panel.draw(figure.add_subfigure(grid[row]))
-        figure.savefig(picture, format=file_format, metadata={"Date": None} if file_format == "svg" else None)
-    return picture.getvalue()
+        figure.savefig(stream, format=file_format, metadata={"Date": None} if file_format == "svg" else None)
+    return stream.getvalue()

@@ -12,9 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, NullLocator, StrMethodFormatter
 from matplotlib.transforms import Bbox
 
-from anetools.tools.cost.estimate import Survey
 from anetools.tools.cost.patterns import task_list
 from anetools.tools.cost.rates import KERNEL_DMA_RATE, PEAK_RATE, TILE_DMA_RATE
+from anetools.tools.cost.survey import Survey
 from anetools.tools.plots.style import GREY, INK, TIME_COLOURS, Panel
 
 Spot = tuple[float, float]
@@ -34,8 +34,9 @@ class Point(NamedTuple):
 def points_of(survey: Survey) -> list[Point]:
     """Logarithmic axes have no 0, so a task without multiply-adds counts one operation for each element."""
     points = []
-    for task, operation in zip(survey.tasks, survey.operations, strict=True):
-        work, moved = 2 * task.multiply_adds or prod(operation.shape), task.kernel_dma_bytes + task.tile_dma_bytes
+    for task in survey.chosen_tasks:
+        work = 2 * task.multiply_adds or prod(survey.operations[task.index].shape)
+        moved = task.kernel_dma_bytes + task.tile_dma_bytes
         colour, intensity = TIME_COLOURS[task.bound], work / moved if moved else None
         points.append(Point(task.index, intensity, work / task.seconds, colour, task.multiply_adds > 0))
     return points
@@ -74,8 +75,9 @@ def _name_points(axes: Axes, places: dict[int, Spot]) -> None:
     taken = [Bbox([spot, spot]).padded(_MARKER) for spot in set(spots.values())]
     for tasks in _clusters(spots).values():
         cluster = [spots[task] for task in tasks]
-        texts = task_list(sorted(tasks), most_runs=3).partition(" ")[2], f"{tasks[0]}{', …' * (len(tasks) > 1)}"
-        options = ((text, box) for text in texts for box in _boxes_beside(cluster, text))
+        numbers = task_list(sorted(tasks), most_runs=3).partition(" ")[2]
+        in_short = f"{tasks[0]}, …" if len(tasks) > 1 else numbers
+        options = ((text, box) for text in (numbers, in_short) for box in _boxes_beside(cluster, text))
         for text, box in options:
             if box.x1 < 1 and not box.count_overlaps(taken):
                 axes.text(box.x0, box.y0, text, va="bottom", fontsize=7.5, color=INK, transform=axes.transAxes)
@@ -108,9 +110,10 @@ def _draw(survey: Survey, figure: SubFigure) -> None:
     faces = [point.colour if point.is_filled else "white" for point in points]
     x, y = zip(*places.values(), strict=True)
     axes.scatter(x, y, 30, faces, edgecolors=[point.colour for point in points], zorder=3, gid="tasks")
-    _name_points(axes, {each.index: places[each.index] for each in sorted(survey.tasks, key=lambda t: -t.seconds)})
+    slowest_first = sorted(survey.chosen_tasks, key=lambda task: -task.seconds)
+    _name_points(axes, {task.index: places[task.index] for task in slowest_first})
 
-    bounds = {task.bound for task in survey.tasks}
+    bounds = {task.bound for task in slowest_first}
     marks = [_legend_mark(f"bound by {name}", each, each) for name, each in TIME_COLOURS.items() if name in bounds]
     if not all(point.is_filled for point in points):
         marks.append(_legend_mark("no multiply-adds:\n1 operation an element", INK, "white"))

@@ -1,0 +1,77 @@
+"""What the totals and the plots are both made from. Tasks are numbered through all of a model's programs."""
+
+from bisect import bisect_right
+from typing import NamedTuple
+
+from anetools.emulator.messages import layer_text
+from anetools.errors import AneError
+from anetools.faults import Fault
+from anetools.isa.names import Names
+from anetools.isa.operation import Operation
+from anetools.program.buffers import names_of
+from anetools.program.model import Program
+from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.tools.cost.counts import TaskCost, task_cost
+from anetools.tools.cost.traffic import Transfer, transfers
+from anetools.tools.subjects import Subject, numbered_programs
+from anetools.verify.links import require_described
+
+
+class Part(NamedTuple):
+    """One of the programs."""
+
+    program: Program
+    names: Names
+    first_task: int
+
+
+class Survey(NamedTuple):
+    """The lists cover every task. A report shows the `chosen` ones."""
+
+    subject: Subject
+    parts: list[Part]
+    operations: list[Operation]
+    tasks: list[TaskCost]
+    transfers: list[Transfer]
+    chosen: range
+
+    @property
+    def chosen_tasks(self) -> list[TaskCost]:
+        return [self.tasks[index] for index in self.chosen]
+
+    def part_of(self, task: int) -> Part:
+        return self.parts[bisect_right(self.parts, task, key=lambda part: part.first_task) - 1]
+
+
+def survey(subject: Subject, chosen: range | None = None) -> Survey:
+    """Refuses a program with any task that is not understood: a total without it would mislead."""
+    parts: list[Part] = []
+    operations: list[Operation] = []
+    tasks: list[TaskCost] = []
+    moved: list[Transfer] = []
+    for first, program in numbered_programs(subject):
+        own = _operations(program, first)
+        program = with_inferred_tensors(program)
+        names = names_of(program)
+        parts.append(Part(program, names, first))
+        operations += own
+        for index, (task, operation) in enumerate(zip(program.descriptors, own, strict=True), first):
+            tasks.append(task_cost(index, operation, names, task.layer, task.module))
+        moved += transfers(own, first)
+    if not parts:
+        raise AneError("found a model that runs wholly on the host, expected tasks; `ane info` says why")
+    return Survey(subject, parts, operations, tasks, moved, chosen or range(len(tasks)))
+
+
+def _operations(program: Program, first: int) -> list[Operation]:
+    require_described(program)
+    program.require_arrays()
+    if not program.descriptors:
+        raise AneError("tasks: found none, expected at least one")
+    operations = []
+    for index, (task, decoded) in enumerate(zip(program.descriptors, program.decoded, strict=True), first):
+        if isinstance(decoded, Fault):
+            layer = f", in layer {layer_text(task.layer, task.module)}" if task.layer else ""
+            raise AneError(decoded._replace(task=index).describe(task.origin) + layer)
+        operations.append(decoded)
+    return operations

@@ -142,6 +142,12 @@ def test_a_masked_attention_is_one_program_and_no_alarm(mask, tmp_path, recwarn)
     assert not [str(each.message) for each in recwarn if "infinit" in str(each.message)]
 
 
+def test_the_reference_keeps_the_guard_of_a_row_that_is_masked_whole(tmp_path):
+    loaded = anetools.load(saved(attention("k = Cast<to=1>(keep) bias = Log(k)"), tmp_path))
+    inputs = {"x": np.ones((1, 6, 8)), "keep": np.zeros((1, 6), np.int64)}
+    assert not anetools.run(loaded, inputs, arithmetic="reference")["y"].any()
+
+
 def test_another_constant_beyond_fp16_is_a_warning(tmp_path):
     with pytest.warns(anetools.AneWarning, match="scaling: 1 values, such as -1e\\+06, overflow float16"):
         anetools.load(saved(one(ROW, "[scaling] y = Mul(x, k)", k=-1e6), tmp_path))

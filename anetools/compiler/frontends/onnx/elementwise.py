@@ -1,6 +1,7 @@
 """Elementwise ops: on the engine for real numbers, and in NumPy for integers and truth values."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
 from math import inf
 
@@ -25,7 +26,7 @@ from anetools.compiler.ops import arithmetic, functions, logic
 from anetools.compiler.ops.activations import Activate
 from anetools.compiler.ops.arithmetic import Add, Max, Min, Mul
 from anetools.compiler.ops.boundary import Host
-from anetools.compiler.ops.movement import Reshape, with_rank
+from anetools.compiler.ops.movement import with_rank
 from anetools.compiler.ops.reductions import Softmax
 from anetools.compiler.values import broadcast, choice
 from anetools.errors import AneError
@@ -159,19 +160,31 @@ def _clip(call: Call) -> Node:
     return Min()(Max()(x, low), high)
 
 
-def _finds_empty_rows(condition: Node, x: Node) -> bool:
-    """Exporters guard each attention layer against a row that is masked whole. The chip's softmax gives no NaN."""
-    softmax = x.inputs[0] if isinstance(x.op, Reshape) else x
-    is_nan_test = isinstance(condition.op, Host) and condition.op.function is np.isnan
-    return is_nan_test and condition.inputs == (x,) and isinstance(softmax.op, Softmax)
+class _GuardedSoftmax(Softmax):
+    """Where(IsNaN(softmax), fill, softmax), which exporters write for a row that is masked whole.
+
+    The chip has no NaN, so only the reference heeds the guard.
+    """
+
+    fill: float = 0.0
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.nan_to_num(super().evaluate(*arrays), nan=self.fill)
+
+
+def _guarded(condition: Node, fill: Node, x: Node) -> Node | None:
+    is_nan_test = isinstance(condition.op, Host) and condition.op.function is np.isnan and condition.inputs == (x,)
+    if not is_nan_test or not isinstance(x.op, Softmax) or fill.constant is None or np.ptp(fill.constant):
+        return None
+    return replace(x, op=_GuardedSoftmax(x.op.axis, float(fill.constant.flat[0])))
 
 
 @converts("Where")
 def _where(call: Call) -> Node:
     condition, a, b = call.input(0), call.input(1), call.input(2)
     shape = broadcast(condition.shape, a.shape, b.shape)
-    if _finds_empty_rows(condition, b) and b.shape == shape:
-        return b
+    if b.shape == shape and (softmax := _guarded(condition, a, b)):
+        return softmax
     if condition.constant is not None and (condition.constant.all() or not condition.constant.any()):
         return expanded(a if condition.constant.all() else b, shape)
     if a.dtype == REAL and (a.constant is None or b.constant is None or is_from_engine(condition)):

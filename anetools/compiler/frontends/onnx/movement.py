@@ -33,15 +33,17 @@ def expanded(x: Node, shape: Shape) -> Node:
     return x if x.shape == shape else Tile(tuple(new // old for new, old in zip(shape, x.shape, strict=True)))(x)
 
 
-def _runs(indices: list[int]) -> list[range]:
-    """The indices as few ranges with forward steps."""
+def _runs(indices: Array) -> list[range] | None:
+    """The indices as a few ranges with forward steps, or None where that takes too many."""
     runs: list[range] = []
-    for index in indices:
+    for index in map(int, indices.flat):
         last = runs[-1] if runs else range(0)
         if last and index > last[-1] and (len(last) == 1 or index == last[-1] + last.step):
             runs[-1] = range(last.start, index + 1, index - last[-1])
         else:
             runs.append(range(index, index + 1))
+        if len(runs) > _MOST_PIECES:
+            return None
     return runs
 
 
@@ -62,8 +64,7 @@ def _gathered(call: Call, x: Node, indices: Node, axis: int) -> Node:
         raise AneError(f"indices: found {host_type(indices)}, expected int32 or int64")
     if x.constant is None and indices.constant is not None and 0 not in shape:
         check_shape(shape, host_type(x), "result")
-        runs = _runs((_within(indices.constant, x.shape[axis], "indices") % x.shape[axis]).ravel().tolist())
-        if len(runs) <= _MOST_PIECES:
+        if runs := _runs(np.asarray(_within(indices.constant, x.shape[axis], "indices") % x.shape[axis])):
             return reshaped(joined([sliced(x, axis, run) for run in runs], axis), shape)
     take = partial(_take, axis=axis, layer=call.layer)
     return on_host(call, "a lookup by index", take, [x, indices], shape, host_type(x))

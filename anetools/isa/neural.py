@@ -39,10 +39,10 @@ def decode_neural(r: Registers, shape: Shape) -> Neural:
     r.require_written(OP_MODE, "in an NE task")
     r.require_written(_SCALE, "in an NE task")
     r.require("ne.mac_cfg.arg_output_select", 1, "in an NE task")
+    window, outputs = decode_window(r), r.positive(OUTPUTS, "zero-extent")
     mode = _mode(r)
     kernel_format = r.name(KERNEL_FORMAT)
     r.require("ne.mac_cfg.binary_point", BINARY_POINTS[kernel_format], f"with {kernel_format} weights")
-    window, outputs = decode_window(r), r.positive(OUTPUTS, "zero-extent")
     if mode == NeuralMode.MIN and window.fill == Fill.NEGATIVE:  # one source reads this as a maximum
         r.refuse(MINIMUM, "0 with negative padding, which belongs to a maximum")
 

@@ -53,6 +53,7 @@ def test_a_layer_beyond_kernel_memory_is_cut_as_apple_cuts_it(shape, outputs, si
         ((1, 4, 5, 40), 4, (3, 12), {"groups": 4, "stride": (2, 1)}),
         ((1, 4, 5, 40), 6, (1, 10), {"stride": (1, 5)}),
         ((1, 2, 3, 70), 3, (1, 30), {}),
+        ((1, 1, 1, 40001), 1, (1, 11), {}),  # by column
     ],
 )
 def test_pieces_and_wide_kernels_give_the_whole(generation, shape, outputs, size, options):

@@ -60,7 +60,7 @@ class _Stage(NamedTuple):
 class OverflowWatch:
     def __init__(self, plans: Sequence[Plan], tasks: Sequence[Task]) -> None:
         self._plans, self._tasks = plans, tasks
-        self._is_scanned = [_may_show_overflow(plan.operation) for plan in plans]
+        self._is_scanned = [_may_show_overflow(plan.operation, plan.coefficients) for plan in plans]
         self._makes_masks: dict[int, bool] = {}  # for the tasks that have shown an infinity
 
     def check(self, index: int, executed: Executed, context: Context) -> Overflow | None:
@@ -76,7 +76,8 @@ class OverflowWatch:
         makes_masks, result = self._makes_masks.get(index, False), executed.result
         if executed.hides_infinity and not makes_masks:
             return True
-        if not self._is_scanned[index]:
+        may_show_one = self._is_scanned[index] or (executed.hides_infinity and result.dtype == np.float16)
+        if not may_show_one:
             return False
         if makes_masks:  # only plus infinity counts, and as a signed word it lies above every number
             return bool(result.view(np.int16).max() >= INFINITY_WORD)
@@ -100,13 +101,15 @@ class OverflowWatch:
         return None
 
 
-def _may_show_overflow(operation: Operation) -> bool:
+def _may_show_overflow(operation: Operation, coefficients: Coefficients | None) -> bool:
     """Whether the result has to be looked at. Values that are only moved stay finite, and the NE reports its sums."""
     engine, kernel = operation.engine, operation.kernel
     if operation.result.dtype != "float16":
         return False
     if not isinstance(engine, Neural) or engine.mode == NeuralMode.PRODUCT or engine.winograd:
         return True
+    if coefficients and coefficients.tables:  # the NE also reports an infinity ahead of its table
+        return any(map(table_unit.can_overflow, coefficients.tables))
     if abs(engine.scale) > 1 or (kernel and (kernel.layout.table or kernel.layout.scale)):
         return True
     if operation.multiply_adds:

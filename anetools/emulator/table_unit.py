@@ -1,6 +1,7 @@
 """The activation table unit."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ def clamped(table: Table, x: Array, precision: Precision) -> Array:
     return np.asarray((a >= bounds["x_high"]) | (a <= bounds["x_low"]))
 
 
+@lru_cache(maxsize=256)
 def can_overflow(table: Table) -> bool:
     """Whether a finite input may give an infinite result. If not, nothing needs to look for one."""
     if table.index_mode not in _ANCHORS:

@@ -15,11 +15,10 @@ from anetools.errors import AneError
 from anetools.isa import strided
 from anetools.isa.operation import L2, Kernel, View
 from anetools.specs.coefficients import TABLE_SIZE
+from anetools.specs.driver import ADDRESS_WINDOW, FIRST_ADDRESS
+from anetools.specs.hwx import PAGE
 from anetools.tensors import align
 from anetools.verify import addressing
-
-PAGE = 0x4000
-_FIRST_ADDRESS, _WINDOW = PAGE, 0xE0000000
 
 Writable = bytearray | memoryview | mmap | Array
 
@@ -64,13 +63,14 @@ class AddressSpace:
 
     def allocate(self, size: int, memory: Writable | None) -> DeviceBuffer:
         """At the lowest address with room."""
-        size, address = align(size, PAGE), _FIRST_ADDRESS
+        size, address = align(size, PAGE), FIRST_ADDRESS
         for taken in self._buffers:
             if address + size <= taken.address:
                 break
             address = taken.end
-        if address + size > _FIRST_ADDRESS + _WINDOW:
-            raise OutOfAddresses(f"size: found {size} bytes, expected what still fits in {_WINDOW} bytes of addresses")
+        if address + size > FIRST_ADDRESS + ADDRESS_WINDOW:
+            expected = f"what still fits in {ADDRESS_WINDOW} bytes of addresses"
+            raise OutOfAddresses(f"size: found {size} bytes, expected {expected}")
         buffer = DeviceBuffer(address, size, _pages(size, memory))
         insort(self._buffers, buffer, key=_address)
         return buffer

@@ -20,16 +20,15 @@ from anetools.isa.causes import further_faults
 from anetools.isa.operation import L2, Operation
 from anetools.program.buffers import Buffer
 from anetools.program.model import Program
-from anetools.specs.generations import CONSTANTS_BAR, KNOWN, L2_SIZE, by_name
+from anetools.specs.generations import CONSTANTS_BAR, KNOWN, L2_SIZE, TEXT_BAR, by_name
 from anetools.verify.access import Access
 from anetools.verify.chains import chain_faults
 from anetools.verify.checker import Finding
 from anetools.verify.grades import Grade, weakest
+from anetools.verify.hangs import is_reported_hang
 from anetools.verify.hazards import HANGS, hazards
 from anetools.verify.used_rules import rules_of
 from anetools.verify.workload import numpy_seconds, work_of, working_memory
-
-_TASKS_BAR = 0
 
 
 class Submission(NamedTuple):
@@ -78,9 +77,11 @@ class Device:
         faults = [count_fault] if count_fault else []
         dangers = list(hazards(program))
         if any(fault.rule in HANGS for fault in dangers):
-            return Submission([_finding(fault) for fault in faults + dangers], hung=True, grade="", rules=frozenset())
+            return _hung(faults + dangers)
         faults += self._faults(program, bars)
         if fatal := [fault for fault in faults if not self._goes_on_after(fault)]:
+            if any(is_reported_hang(self._chip, program.descriptors[each.task or 0], each) for each in fatal):
+                return _hung(faults + dangers)
             raise refusal(fatal, program.descriptors)
         rules = self._run(program, bars)
         grade = Grade.GUESSED if any(fault.is_unknown_bit for fault in faults) else weakest(self._chip, rules)
@@ -94,7 +95,7 @@ class Device:
         if not self._dram.holding(_integer("first", first)):
             raise AneError(f"first: found {first:#x}, expected an address inside a buffer")
         count, size = _integer("count", count, least=1), None if size is None else _integer("size", size, least=4)
-        tasks, fault = fetch_tasks(self._chip, self._dram, bars.get(_TASKS_BAR), first, count, size)
+        tasks, fault = fetch_tasks(self._chip, self._dram, bars.get(TEXT_BAR), first, count, size)
         return Program(self._chip, "raw", (), tasks, {}), fault
 
     def _faults(self, program: Program, bars: Mapping[int, int]) -> Iterator[Fault]:
@@ -139,6 +140,10 @@ class Device:
             if executed.has_wide_bytes:
                 rules.add("integer-activations")
         return frozenset(rules)
+
+
+def _hung(faults: list[Fault]) -> Submission:
+    return Submission([_finding(fault) for fault in faults], hung=True, grade="", rules=frozenset())
 
 
 def _finding(fault: Fault) -> Finding:

@@ -4,7 +4,7 @@ from itertools import islice
 
 from anetools._limits import enforce
 from anetools.containers.stream import Stream, walk
-from anetools.emulator.address_space import PAGE, AddressSpace
+from anetools.emulator.address_space import AddressSpace
 from anetools.errors import AneError, DamagedFile
 from anetools.faults import Fault, Refused
 from anetools.isa.task import Task
@@ -12,6 +12,7 @@ from anetools.program.model import Program
 from anetools.program.task_places import Place, unlinked
 from anetools.specs import framing
 from anetools.specs.generations import Generation
+from anetools.specs.hwx import PAGE
 from anetools.verify.links import link_faults, require_described, stated_value
 
 _NEXT_OFFSET, _NEXT_SIZE = "header.next_pointer.offset", "header.size.next_size"

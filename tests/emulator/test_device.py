@@ -190,6 +190,34 @@ def test_a_task_that_is_known_to_hang_runs_nothing():
     assert submission.hung and ("zero-tile", 0) in rules(submission) and not buffers[Y].data.any()
 
 
+ZEROED = ("common.conv_cfg", "common.group_conv_cfg", "l2.result_cfg", "ne.mac_cfg", "tile_dma_dst.fmt")
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        *((register, 0) for register in (*ZEROED, "tile_dma_src.src1_dma_cfg", "tile_dma_src.src1_fmt")),
+        ("common.group_conv_cfg.num_groups", 0),
+        ("ne.mac_cfg.nonlinear_mode", "lut"),
+        ("common.out_channels.channels", 64),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::anetools.AneWarning")
+def test_an_invalid_task_that_hung_an_m1_is_a_hang_and_no_refusal(path, value):
+    made = anetools.load(FIXTURES / "tanh.yaml").set({"tasks[0].ne.mac_cfg.nonlinear_mode": "relu"})
+    device, _, bars = loaded(made.set({f"tasks[0].{path}": value}), {"x": np.ones((1, 1, 1, 77))})
+    submission = device.submit(bars, bars[0], 1)
+    assert submission.hung and submission.findings
+
+
+@pytest.mark.parametrize("path", ["ne.mac_cfg.arg_output_select", "tile_dma_dst.dma_cfg.en", "common.in_dim.width"])
+def test_a_zero_that_nobody_saw_hang_is_refused(path):
+    made = built(lambda net, x: net.activation(x, "relu")).set({f"tasks[0].{path}": 0})
+    device, _, bars = loaded(made, {"x": np.ones(SHAPE)})
+    with pytest.raises(anetools.AneError, match=path):
+        device.submit(bars, bars[0], 1)
+
+
 @pytest.mark.parametrize("generation", ["h13", "h14", "h16"])
 def test_a_compiled_program_with_runtime_weights_and_a_table(generation):
     net = anetools.Builder(generation=generation)

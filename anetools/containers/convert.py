@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from anetools.containers.driver import require_generation, slots
 from anetools.containers.driver_binding import libane_faults, tiling_faults
-from anetools.containers.driver_tensors import uses_dma
+from anetools.containers.driver_order import with_inputs_in_order
+from anetools.containers.losses import warn_of_losses
 from anetools.errors import AneError, one_of, warn
 from anetools.faults import Refused
 from anetools.isa.kernel_dma import KERNEL_BAR, KERNEL_BAR_ENABLE
@@ -13,11 +14,11 @@ from anetools.isa.task import Task
 from anetools.program.link import EMPTY_CONSTANTS
 from anetools.program.model import FORMS, Container, Program
 from anetools.program.raw_tensors import with_inferred_tensors
-from anetools.program.stream_fields import bits
+from anetools.program.stream_fields import with_values
 from anetools.specs import driver
 from anetools.specs.coefficients import STREAM_ALIGNMENT
 from anetools.specs.generations import CONSTANTS_BAR, CORES, Generation
-from anetools.specs.ports import PORTS, SECOND
+from anetools.specs.ports import PORTS
 from anetools.tensors import Bytes, align, in_order
 
 
@@ -28,6 +29,7 @@ def in_form(program: Program, form: str) -> Program:
     if form == program.form:
         for fault in libane_faults(program) if form == "ane" else ():
             warn(f"{fault.describe()}; it is written as it stands")
+        warn_of_losses(program)
         return program
     if form == "raw" and program.generation != "h13":
         raise AneError(f"format: found raw, which holds only h13, expected hwx for {program.generation}")
@@ -57,19 +59,10 @@ def for_libane(program: Program) -> Program:
     if not chip.traits.bars_in_header:  # the loader finds the BARs from the tasks, so they keep their order
         by_slot = dict(enumerate(sorted(program.tensors, key=lambda tensor: tensor.bar), driver.FIRST_SLOT))
     moves = {tensor.bar: (slot, 0) for slot, tensor in by_slot.items() if tensor.bar != slot < driver.BARS}
-    tasks = tuple(_with_live_second_port(chip, _rebased(chip, task, moves)) for task in program.descriptors)
+    tasks = tuple(_rebased(chip, task, moves) for task in program.descriptors)
     tensors = in_order(tensor._replace(bar=slot) for slot, tensor in by_slot.items())
-    return replace(program, tensors=tensors, descriptors=tasks)
-
-
-def _with_live_second_port(chip: Generation, task: Task) -> Task:
-    """omarchy's libane overlooks an input behind the idle word. The new one differs only in its cache hints."""
-    if not chip.traits.bars_in_header or task.get(chip, SECOND.selector) < driver.FIRST_SLOT:
-        return task
-    address = chip.address("tile_dma_src.src2_dma_cfg.en")
-    if not uses_dma(chip, task, SECOND) or task.words.get(address) != driver.IDLE_PORT:
-        return task
-    return task._replace(words={**task.words, address: driver.SECOND_INPUT_PORT})
+    program = replace(program, tensors=tensors, descriptors=tasks)
+    return with_inputs_in_order(program) if chip.traits.bars_in_header else program
 
 
 def with_payload_offset(program: Program, offset: int) -> Program:
@@ -101,12 +94,9 @@ def _rebased(chip: Generation, task: Task, moves: Mapping[int, tuple[int, int]])
     cores = [core for core in range(CORES) if task.get(chip, f"kernel_dma_src.coeff_dma_cfg_{core}.en")]
     selectors = [(port.selector, port.selector_enable, [port.dma_base]) for port in PORTS.values()]
     selectors.append((KERNEL_BAR, KERNEL_BAR_ENABLE, [f"kernel_dma_src.coeff_base_{core}.addr" for core in cores]))
-    words = dict(task.words)
     for selector, enable, bases in selectors:
         if task.get(chip, enable) and task.get(chip, selector) in moves:
             bar, shift = moves[task.get(chip, selector)]
-            values = {base: task.get(chip, base) + shift for base in bases if shift} | {selector: bar}
-            for path, value in values.items():
-                address, mask, placed = bits(chip, path, value)
-                words[address] = words.get(address, 0) & ~mask | placed
-    return task._replace(words=words)
+            shifted = {base: task.get(chip, base) + shift for base in bases if shift}
+            task = with_values(chip, task, shifted | {selector: bar})
+    return task

@@ -1,6 +1,7 @@
 """Where libane would put a .ane file's tensors somewhere else than its tasks expect them.
 
 libane knows only the header. It binds by slot, and tiles fp16 from the shape and the channel and row strides.
+omarchy's also reads the tasks, to order the tensors.
 """
 
 from collections.abc import Iterator
@@ -10,8 +11,10 @@ from anetools.faults import Fault
 from anetools.program.model import Program
 from anetools.specs import driver
 from anetools.specs.hwx import PAGE
-from anetools.specs.ports import RESULT
+from anetools.specs.ports import FIRST, RESULT, RESULT_ENABLE, SECOND, SOURCE2_ENABLE, SOURCE_ENABLE, Port
 from anetools.tensors import Tensor, align, tensor_path
+
+_PORT_WORDS = {FIRST: SOURCE_ENABLE, SECOND: SOURCE2_ENABLE, RESULT: RESULT_ENABLE}
 
 
 def libane_faults(program: Program) -> list[Fault]:
@@ -63,6 +66,17 @@ def _tileable_strides(tensor: Tensor) -> str:
     if (batch > 1 and batch_stride != channels * plane) or batch * channels * plane > align(tensor.size, PAGE):
         return f"a batch stride of {channels * plane}"
     return ""
+
+
+def named_bars(program: Program, *ports: Port) -> set[int]:
+    """The BARs that omarchy's libane finds at these ports of H13 tasks. It looks at no enable bit."""
+    chip = program.chip
+    return {
+        task.get(chip, port.selector)
+        for port in ports
+        for task in program.descriptors
+        if task.words.get(chip.address(_PORT_WORDS[port]), driver.IDLE_PORT) != driver.IDLE_PORT
+    }
 
 
 def readers(program: Program) -> str:

@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from anetools import containers
-from anetools.errors import AneError, DamagedFile
+from anetools.errors import AneError, DamagedFile, warn
+from anetools.isa.kernel_dma import core_streams
 from anetools.program.model import Container, Program
 from anetools.tensors import Tensor, tensor_path
 
 _ONLY_IN_HWX = ("ident", "procedure", "sections", "commands", "symbols", "relocations", "order", "omitted")
+_FRAMING = ("header.next_pointer.offset", "header.size.next_size", "header.id.task_size")
 
 
 class Loss(NamedTuple):
@@ -26,8 +28,32 @@ def require_edits_kept(before: Program, after: Program) -> None:
             raise AneError(f"{loss.path}: the edit would be lost, since {loss.reason}")
 
 
+def warn_of_losses(program: Program) -> None:
+    """Before a program is written in its own form. One warning for each reason, with the first path that has it."""
+    paths: dict[str, list[str]] = {}
+    for loss in _losses(program) if program.graph is None else ():  # the compiler states more than the user asked for
+        paths.setdefault(loss.reason, []).append(loss.path)
+    for reason, (first, *others) in paths.items():
+        warn(f"{first}{f' and {len(others)} more' if others else ''}: left out, since {reason}")
+    if _states_its_framing(program):
+        try:
+            containers.read(containers.write(program).tobytes())
+        except DamagedFile as error:
+            warn(f"a stated link or size is kept, and makes a file that cannot be read back: {error}")
+
+
+def _states_its_framing(program: Program) -> bool:
+    fields = [program.chip.fields[path] for path in _FRAMING if path in program.chip.fields]
+    return any(
+        task.pinned.get(register.address, 0) & field.mask for task in program.descriptors for register, field in fields
+    )
+
+
 def _losses(program: Program) -> Iterator[Loss]:
     if program.form == "hwx":
+        for index, task in enumerate(program.descriptors):
+            if task.symbol is not None and not core_streams(program.chip, task)[1]:
+                yield Loss(f"tasks[{index}].symbol", "the task has no coefficient stream to name", task.symbol)
         return
     only_hwx = f"only an .hwx holds it and this is in {program.form} form"
     for index, task in enumerate(program.descriptors):
@@ -53,6 +79,8 @@ def _losses(program: Program) -> Iterator[Loss]:
             if getattr(tensor, key) != getattr(kept, key):
                 reason = f"a .ane file takes it from the tasks, which give {getattr(kept, key)}"
                 yield Loss(f"{path}.{key}", reason, getattr(tensor, key))
+        if tensor.dtype == kept.dtype and tensor.strides[3] != kept.strides[3]:
+            yield Loss(f"{path}.strides", "a .ane file states no stride for the columns", tensor.strides[3])
 
 
 def _stored_tensors(program: Program) -> tuple[Tensor, ...]:

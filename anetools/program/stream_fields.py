@@ -27,6 +27,15 @@ def bits(chip: Generation, path: str, value: int) -> Bits:
         raise AneError(f"{chip.path(path)}: {error}") from None
 
 
+def with_values(chip: Generation, task: Task, values: Mapping[str, int]) -> Task:
+    """The task with these numbers in the fields at these paths."""
+    words = dict(task.words)
+    for path, value in values.items():
+        address, mask, placed = bits(chip, path, value)
+        words[address] = words.get(address, 0) & ~mask | placed
+    return task._replace(words=words)
+
+
 @cache
 def derivable(chip: Generation) -> Mapping[int, int]:
     """By address, the masks of the fields that the assembler fills in unless they are stated."""

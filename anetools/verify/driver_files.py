@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 
 from anetools.containers.driver import ZERO_PREFIX, payload_offset, slots
-from anetools.containers.driver_binding import libane_faults
+from anetools.containers.driver_binding import libane_faults, named_bars
 from anetools.faults import Fault
 from anetools.program.model import Program
 from anetools.specs import driver
-from anetools.specs.ports import FIRST, RESULT, RESULT_ENABLE, SECOND, SOURCE_ENABLE
-
-_PORT_WORDS = {FIRST: SOURCE_ENABLE, SECOND: "tile_dma_src.src2_dma_cfg.en", RESULT: RESULT_ENABLE}
+from anetools.specs.ports import FIRST, RESULT, SECOND
 
 
 def driver_faults(program: Program) -> Iterator[Fault]:
@@ -37,12 +35,8 @@ def _input_order(program: Program) -> Iterator[Fault]:
 
     It misjudges the length of some headers, but its walk is in step again by the records that matter here.
     """
-    chip, by_slot = program.chip, slots(program)
-    read, written = set[int](), set[int]()
-    for task in program.descriptors:
-        for port, path in _PORT_WORDS.items():
-            if task.words.get(chip.address(path), driver.IDLE_PORT) != driver.IDLE_PORT:
-                (written if port is RESULT else read).add(task.get(chip, port.selector))
+    by_slot = slots(program)
+    read, written = named_bars(program, FIRST, SECOND), named_bars(program, RESULT)
     if written & by_slot.keys() != {tensor.bar for tensor in program.outputs}:
         return
     inputs = [tensor for tensor in by_slot.values() if not tensor.is_output]

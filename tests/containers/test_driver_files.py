@@ -150,16 +150,30 @@ def test_register_level_yaml_keeps_its_bars_with_a_warning(ane):
     assert "[driver-input-bar]" in ane("check", "p.yaml", status=1).stdout
 
 
-@pytest.mark.parametrize(("names", "slots"), [("wx", [6, 5]), ("xw", [5, 6]), ("abwx", [5, 6, 8, 7])])
-def test_an_input_that_only_kernel_dma_reads_has_to_come_last(names, slots):
+@pytest.mark.parametrize("names", ["wx", "xw", "abwx"])
+def test_an_input_that_only_kernel_dma_reads_keeps_its_place(names):
     """On BAR 7, that libane also takes the coefficients' BAR for a longer header."""
     net, shapes = anetools.Builder(), {"w": (5, 8), "x": (8, 3), "a": (5, 3), "b": (5, 3)}
     values = {name: net.input(name, shapes[name]) for name in names}
     y = net.matmul(values["w"], values["x"])
     net.output("y", net.add(y, net.mul(values["a"], values["b"])) if "a" in names else y)
+    program = net.build()
+    data = to_bytes(program, "ane")
+    assert omarchy_inputs(data) == list(range(5, 5 + len(names))) and rules(data) == []
+    arrays = {name: np.arange(np.prod(shapes[name])).reshape(shapes[name]) % 4 for name in names}
+    (found,) = anetools.run(
+        anetools.load(data), {f"bar{5 + at}": arrays[name] for at, name in enumerate(names)}
+    ).values()
+    assert np.array_equal(found[0, 0], arrays["w"] @ arrays["x"] + arrays.get("a", 0) * arrays.get("b", 0))
+    assert not anetools.diff(program, anetools.load(data), only=["functional"])
+
+
+def test_an_unread_input_is_warned_of_where_no_port_is_spare():
+    net = anetools.Builder()
+    _, a, b = (net.input(name, (32,)) for name in ("unread", "a", "b"))
+    net.output("y", net.add(a, b))
     data = to_bytes(net.build(), "ane")
-    assert omarchy_inputs(data) == slots
-    assert rules(data) == ([] if slots == sorted(slots) else ["driver-input-order"])
+    assert omarchy_inputs(data) == [6, 7, 5] and rules(data) == ["driver-input-order"]
 
 
 def test_an_idle_word_on_a_second_source_is_found_and_mended():

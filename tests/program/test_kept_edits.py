@@ -49,6 +49,35 @@ def test_an_edit_that_the_form_cannot_hold_is_refused(ane, source, edit, reason)
     assert not Path("p.bin").exists()
 
 
+@pytest.mark.parametrize(
+    ("source", "path", "value"),
+    [
+        (DRIVER_FILE, "outputs.bar4.bar", 9),
+        (DRIVER_FILE, "inputs.bar5.interleave", 2),
+        (DRIVER_FILE, "tasks[0].layer", "stem"),
+        (RAW, "scratch", 0x100),
+        (RAW, "container.procedure", "main"),
+    ],
+)
+def test_the_library_and_yaml_say_what_they_leave_out(ane, source, path, value):
+    edited = anetools.load(source).set({path: value})
+    with pytest.warns(anetools.AneWarning) as said:
+        anetools.save(edited, "p.bin")
+    assert any(str(each.message).startswith(f"{path}: left out") for each in said)
+    assert f"{path}: left out" in ane("asm", "-", "-o", "p.bin", stdin=text_of(edited)).stderr
+
+
+def test_a_symbol_needs_a_stream(ane):
+    ane("asm", RAW, "--format", "hwx", "-o", "add.hwx")
+    assert "would be lost" in ane("asm", "add.hwx", "--set", "tasks[0].symbol=w", "-o", "p.hwx", status=2).stderr
+
+
+def test_a_stated_size_that_damages_the_file_is_warned_of(ane):
+    said = ane("asm", H14, "--set", "tasks[-1].header.id.task_size=0x1000", "-o", "p.hwx").stderr
+    assert "cannot be read back" in said
+    ane("disasm", "p.hwx", status=2)
+
+
 def test_a_conversion_takes_such_an_edit(ane):
     ane("asm", DRIVER_FILE, "--set", "tasks[0].layer=stem", "--format", "hwx", "-o", "p.hwx")
     assert anetools.load("p.hwx").tasks[0].layer == "stem"

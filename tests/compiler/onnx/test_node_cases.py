@@ -11,7 +11,8 @@ from support.common import ROOT
 from support.onnx_cases import Outcome, all_cases, cases_of, outcome
 
 SAMPLE = "conv", "convtranspose", "gemm", "matmul", "einsum", "pad", "slice", "split", "reduce_log_sum_exp", "gelu"
-NEED_NEIGHBOURS = {"QuantizeLinear", "ConvInteger", "MatMulInteger"}  # to run on the engine
+# Their cases have only integers, or lack the nodes around them that they need on the engine.
+UNSHOWN = {"Equal", "QuantizeLinear", "ConvInteger", "MatMulInteger"}
 
 
 def documented(where):
@@ -49,4 +50,4 @@ def test_all_of_them(tmp_path):
     print({str(each): len(grouped[each]) for each in Outcome})
     assert len(grouped[Outcome.ENGINE]) >= 300
     with_tasks = single_ops(grouped[Outcome.ENGINE] + grouped[Outcome.MIXED]) - documented("No task")
-    assert with_tasks == (single_ops(cases) & documented("Engine")) - NEED_NEIGHBOURS
+    assert with_tasks == (single_ops(cases) & documented("Engine")) - UNSHOWN

@@ -29,7 +29,7 @@ def signature(op_type: str, domain: str, opset: int) -> Signature:
     attributes = schema.attributes
     return Signature(
         schema,
-        types={name: each.type.value for name, each in attributes.items()},
+        types={name: int(each.type) for name, each in attributes.items()},  # type: ignore[call-overload]
         required=frozenset(name for name, each in attributes.items() if each.required),
         defaults={name: default for name, each in attributes.items() if (default := each.default_value).type},
     )

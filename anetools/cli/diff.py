@@ -1,4 +1,5 @@
 import math
+import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -7,36 +8,41 @@ from typing import NamedTuple
 import click
 
 from anetools import storage
-from anetools.cli import array_arguments
 from anetools.cli.common import (
     FILE,
     FINDING,
     is_standard,
     json_option,
-    load,
+    load_any,
     reads_programs,
+    say,
     say_json,
 )
-from anetools.cli.diff_report import DiffReport, say_folders, say_markdown, say_text
+from anetools.cli.diff_markdown import markdown_lines
+from anetools.cli.diff_report import DiffReport, say_text, tally, worth_showing
 from anetools.errors import AneError
-from anetools.program.model import Program
+from anetools.model_files import is_model
 from anetools.tools.cost.rates import PLATFORMS
-from anetools.tools.diff.alignment import matched_tensors
-from anetools.tools.diff.differ import differences, scope_notes
-from anetools.tools.diff.difference import KINDS, Difference, filtered
+from anetools.tools.diff.differ import differences, is_digest, scope_notes
+from anetools.tools.diff.difference import KINDS, Difference, Filters
+from anetools.tools.subjects import Subject
 
 
 class _Request(NamedTuple):
     """What to do with each pair of programs."""
 
-    ignore: Sequence[str]
-    only: Sequence[str]
+    filters: Filters
     run: bool
     inputs: Sequence[str]
     seed: int
     cost: bool
     platform: str
     threshold: float | None
+
+
+def _is_absent(path: Path) -> bool:
+    """git difftool gives the null device for the missing side of an added or a deleted file."""
+    return path.as_posix() in ("/dev/null", os.devnull)
 
 
 def _compare(old: Path | None, new: Path | None, request: _Request, in_folder: bool = False) -> DiffReport:
@@ -46,30 +52,60 @@ def _compare(old: Path | None, new: Path | None, request: _Request, in_folder: b
     elif new is None:
         found = [Difference("file", "functional", report.old, None, "removed")]
     else:
-        a, b = load(old, may_be_digest=True), load(new, may_be_digest=True)
+        a, b = load_any(old, may_be_digest=True), load_any(new, may_be_digest=True)
         with storage.naming(f"{old} against {new}") if in_folder else nullcontext():
-            found, report.notes = differences(a, b), scope_notes(a, b)
+            found, report.notes = differences(a, b, request.filters), scope_notes(a, b)
             if request.run or request.cost:
                 _measure(report, a, b, request)
-    report.differences = filtered(found, request.ignore, request.only)
+    report.differences = list(filter(request.filters.keeps, found))
     report.ignored = len(found) - len(report.differences)
     return report
 
 
-def _measure(report: DiffReport, old: Program, new: Program, request: _Request) -> None:
-    if old.digest or new.digest:
+def _compare_files(old: Path, new: Path, request: _Request) -> DiffReport:
+    if _is_absent(old) == _is_absent(new):
+        return _compare(old, new, request)
+    present = new if _is_absent(old) else old
+    if not is_standard(present):
+        with storage.naming(present):
+            present.stat()
+    return _compare(None, new, request) if _is_absent(old) else _compare(old, None, request)
+
+
+def _measure(report: DiffReport, old: Subject, new: Subject, request: _Request) -> None:
+    if is_digest(old) or is_digest(new):
         raise AneError("--run and --cost: found a digest, expected programs with their arrays")
     if request.run:
-        from anetools.tools.diff.run_diff import compare_runs
+        from anetools.cli.array_arguments import Cases, Ports
+        from anetools.tools.diff.run_diff import RunComparer
 
-        names = [each.name for each in matched_tensors(old, new)[0] if not each.is_output]
-        given = array_arguments.split(request.inputs, names, "--input")
-        inputs = array_arguments.read(given, names, "--input") if given else None
-        report.runs = compare_runs(old, new, inputs, request.seed)
+        comparer = RunComparer(old, new)
+        if request.inputs:
+            cases = Cases(Ports(comparer.input_names, ()), request.inputs, ())
+            report.runs = comparer.compare(case.inputs for case in cases)
+        else:
+            report.runs = comparer.compare([comparer.seeded_inputs(request.seed)])
     if request.cost:
         from anetools.tools.diff.cost_diff import compare_costs
 
         report.costs, report.threshold = compare_costs(old, new, request.platform), request.threshold
+
+
+def _is_folder(path: Path) -> bool:
+    """Of programs: a model may be a folder too."""
+    return path.is_dir() and not is_model(path)
+
+
+def _say_markdown(reports: Sequence[DiffReport], footer: Sequence[str] = ()) -> None:
+    for line in markdown_lines(reports, footer):
+        say(line)
+
+
+def _say_folders(reports: Sequence[DiffReport], only_counts: bool) -> None:
+    for report in worth_showing(reports):
+        say(f"{report.old} against {report.new}", bold=True)
+        say_text(report, only_counts)
+    say(tally(reports))
 
 
 @click.command("diff")
@@ -82,7 +118,7 @@ def _measure(report: DiffReport, old: Program, new: Program, request: _Request) 
 @json_option
 @click.option("--run", is_flag=True, help="Also run both on the same inputs and compare the outputs.")
 @click.option(
-    "-i", "--input", "inputs", multiple=True, metavar="[NAME=]FILE", help="For --run; by default seeded ones."
+    "-i", "--input", "inputs", multiple=True, metavar="[NAME=]FILE", help="For --run, or a folder; by default seeded."
 )
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="For --run's inputs.")
 @click.option("--cost", is_flag=True, help="Also show the change in the totals of `ane cost`.")
@@ -106,7 +142,7 @@ def command(
     platform: str,
     threshold: float | None,
 ) -> None:
-    """Compare two programs, or two folders of them, by field. The status is 1 if they differ.
+    """Compare two programs or models, or two folders of them, by field. The status is 1 if they differ.
 
     \b
     Examples:
@@ -115,27 +151,39 @@ def command(
     """
     if stat + markdown + as_json > 1:
         raise click.UsageError("choose one of --stat, --markdown and --json")
-    if old.is_dir() != new.is_dir() or (is_standard(old) and is_standard(new)):
+    for path, other in ((old, new), (new, old)):
+        if _is_folder(other) and not path.exists():
+            raise AneError(f"{path}: found no such folder, expected one to compare with {other}")
+    if _is_folder(old) != _is_folder(new) or (is_standard(old) and is_standard(new)):
         raise AneError(f"found {old} and {new}, expected two programs, of which one may be -, or two folders")
     if threshold is not None and math.isnan(threshold):  # which no growth would exceed
         raise click.BadParameter("found nan, expected a percentage", param_hint="--threshold")
-    run, cost = run or bool(inputs), cost or threshold is not None
-    request = _Request(ignore, only, run, inputs, seed, cost, platform, threshold)
-    if old.is_dir():
+    request = _Request(
+        filters=Filters(ignore, only),
+        run=run or bool(inputs),
+        inputs=inputs,
+        seed=seed,
+        cost=cost or threshold is not None,
+        platform=platform,
+        threshold=threshold,
+    )
+    if _is_folder(old):
         from anetools.tools.diff.folders import paired_programs
 
         reports = [_compare(a, b, request, in_folder=True) for a, b in paired_programs(old, new)]
         if as_json:
             files = [report.as_json() for report in reports]
             say_json({"equal": all(each["equal"] for each in files), "files": files})
+        elif markdown:
+            _say_markdown(worth_showing(reports), [tally(reports)])
         else:
-            say_folders(reports, stat, markdown)
+            _say_folders(reports, stat)
     else:
-        reports = [_compare(old, new, request)]
+        reports = [_compare_files(old, new, request)]
         if as_json:
             say_json(reports[0].as_json())
         elif markdown:
-            say_markdown(reports[0])
+            _say_markdown(reports)
         else:
             say_text(reports[0], stat)
     click.get_current_context().exit(FINDING if any(report.is_finding for report in reports) else 0)

@@ -1,22 +1,19 @@
-"""What `ane diff` prints: text, counts, Markdown or JSON."""
+"""What `ane diff` prints: text, counts or JSON."""
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from anetools.cli.common import counted, say
-from anetools.errors import printable
 from anetools.tools.comparison import Comparison
 from anetools.tools.diff.difference import KINDS, Difference
 
 if TYPE_CHECKING:
     from anetools.tools.diff.cost_diff import CostChange
+    from anetools.tools.diff.run_diff import Runs
 
 _COLOURS = {"functional": "red", "binding": "yellow", "unknown": "magenta", "hint": "cyan", "metadata": "bright_black"}
-_LONGEST_VALUE = 100
-_MOST_MARKDOWN_ROWS = 200  # a pull-request comment holds 65,536 characters
 
 
 @dataclass
@@ -26,7 +23,7 @@ class DiffReport:
     differences: list[Difference] = field(default_factory=list)
     ignored: int = 0
     notes: list[str] = field(default_factory=list)
-    runs: dict[str, Comparison] | None = None
+    runs: "Runs | None" = None
     costs: "list[CostChange] | None" = None
     threshold: float | None = None
 
@@ -38,8 +35,9 @@ class DiffReport:
     @property
     def is_finding(self) -> bool:
         """With a threshold, the cost takes the place of the fields."""
-        outputs_differ = any(each.mismatches for each in (self.runs or {}).values())
-        return outputs_differ or (bool(self.differences) if self.threshold is None else self.is_over_threshold)
+        if self.runs and not self.runs.are_equal:
+            return True
+        return bool(self.differences) if self.threshold is None else self.is_over_threshold
 
     @property
     def counts(self) -> dict[str, int]:
@@ -53,16 +51,20 @@ class DiffReport:
             "counts": self.counts,
             "ignored": self.ignored,
             "notes": self.notes,
-            "differences": [
-                {"path": each.path, "class": each.kind, "old": each.old, "new": each.new, "note": each.note}
-                for each in self.differences
-            ],
+            "differences": list(map(_as_json, self.differences)),
         }
         if self.runs is not None:
-            report["run"] = self.runs
+            runs = self.runs
+            report |= {"run": runs.outputs, "inputs_tried": runs.tried, "divergence": runs.divergence}
         if self.costs is not None:
             report["cost"] = {each.name: each for each in self.costs}
         return report
+
+    def headline(self) -> str | None:
+        """What a reader should know before a list of differences."""
+        if self.runs and self.runs.are_equal:
+            return f"the outputs are equal on every input tried ({self.runs.tried})"
+        return None
 
     def verdict(self) -> str:
         counts = self.counts
@@ -74,16 +76,26 @@ class DiffReport:
             parts.append(f"{self.ignored} ignored")
         return "; ".join(parts)
 
-    def conclusions(self) -> Iterator[tuple[str | None, str]]:
-        """Sentences, each with the name from a file that it is about, if any."""
-        for name, result in (self.runs or {}).items():
-            yield name, _run_text(result)
+    def conclusions(self, quoted: Callable[[str], str]) -> Iterator[str]:
+        """Text from a file goes through `quoted`."""
+        if self.runs:
+            for name, result in self.runs.outputs.items():
+                yield f"run: {quoted(name)}: {_run_text(result)}"
+            if not self.runs.are_equal:
+                yield f"run: {_divergence_text(self.runs, quoted)}"
+            if not self.runs.are_equal and self.runs.tried > 1:
+                yield f"run: this is input {self.runs.tried} by name; the outputs are equal on those before it"
         for each in self.costs or ():
             label = "estimated seconds" if each.name == "seconds" else each.name.replace("_", " ")
-            yield None, f"{label}: {each.old:.6g} -> {each.new:.6g} ({each.percent:+.1f}%)"
+            yield f"{label}: {each.old:.6g} -> {each.new:.6g} ({each.percent:+.1f}%)"
         if self.threshold is not None and self.costs:
             side = "over" if self.is_over_threshold else "within"
-            yield None, f"the estimated time is {side} the threshold of {self.threshold:+g}%"
+            yield f"the estimated time is {side} the threshold of {self.threshold:+g}%"
+
+
+def _as_json(difference: Difference) -> dict[str, str | None]:
+    texts = {name: getattr(difference, name) for name in ("old", "new", "note", "layer")}
+    return {"path": difference.path, "class": difference.kind, **texts}
 
 
 def _run_text(result: Comparison) -> str:
@@ -94,67 +106,63 @@ def _run_text(result: Comparison) -> str:
     return f"{result.mismatches} of {result.elements} elements differ, {size}; worst at {worst}"
 
 
-def _short(value: str | None) -> str:
-    if value is None:
-        return "(absent)"
-    return value if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "..."
+def _divergence_text(runs: "Runs", quoted: Callable[[str], str]) -> str:
+    found = runs.divergence
+    if found is None:
+        return "no task diverges among those that align"
+    place = f"tasks[{found.task}]"
+    if found.old_task != found.task:
+        place += f", which was tasks[{found.old_task}]"
+    if found.layer:
+        place += f", in layer {quoted(shortened(found.layer))}"
+    text = f"the first task to diverge is {place} ({quoted(found.summary)}): {_run_text(found.result)}"
+    if found.unmatched:
+        text += f"; {counted(found.unmatched, 'task')} before it could not be aligned"
+    return text
+
+
+def shortened(text: str, longest: int = 100) -> str:
+    return text if len(text) <= longest else text[:longest] + "..."
+
+
+def _line(difference: Difference) -> str:
+    old, new = ("(absent)" if value is None else shortened(value) for value in (difference.old, difference.new))
+    line = f"{difference.kind:<10}  {difference.path}: {old} -> {new}"
+    if difference.note:
+        line += f"  ({difference.note})"
+    return line + _layer_tag(difference)
+
+
+def _area(difference: Difference) -> str:
+    area = difference.path.partition(".")[0]
+    return area + _layer_tag(difference) if area.startswith("tasks[") else area
+
+
+def _layer_tag(difference: Difference) -> str:
+    return f"  [layer {shortened(difference.layer)}]" if difference.layer else ""
 
 
 def say_text(report: DiffReport, only_counts: bool) -> None:
+    if headline := report.headline():
+        say(headline, bold=True)
     if only_counts:
-        areas = Counter(each.path.partition(".")[0] for each in report.differences)
-        for area, count in areas.items():
+        for area, count in Counter(map(_area, report.differences)).items():
             say(f"{count:>6}  {area}")
     else:
         for each in report.differences:
-            note = f"  ({each.note})" if each.note else ""
-            say(f"{each.kind:<10}  {each.path}: {_short(each.old)} -> {_short(each.new)}{note}", _COLOURS[each.kind])
+            say(_line(each), _COLOURS[each.kind])
     for note in report.notes:
         say(f"note: {note}")
     say(report.verdict(), bold=True)
-    for name, sentence in report.conclusions():
-        say(sentence if name is None else f"run: {name}: {sentence}")
+    for sentence in report.conclusions(quoted=str):
+        say(sentence)
 
 
-def _code(text: str, in_table: bool = True) -> str:
-    """A code span, inside which nothing is markup."""
-    text = printable(text).replace("|", "\\|") if in_table else printable(text)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
+def worth_showing(reports: Sequence[DiffReport]) -> list[DiffReport]:
+    """Of two folders, the pairs of which there is something to say."""
+    return [each for each in reports if each.differences or each.ignored or each.notes or each.runs or each.costs]
 
 
-def say_markdown(report: DiffReport) -> None:
-    say(f"### {_code(report.old, False)} against {_code(report.new, False)}")
-    say()
-    say(f"**{report.verdict()}**")
-    if report.differences:
-        say()
-        say("| Class | Path | Old | New | Note |")
-        say("|---|---|---|---|---|")
-    for each in report.differences[:_MOST_MARKDOWN_ROWS]:
-        old, new = ("absent" if value is None else _code(_short(value)) for value in (each.old, each.new))
-        say(f"| {each.kind} | {_code(each.path)} | {old} | {new} | {each.note} |")
-    hidden = len(report.differences) - _MOST_MARKDOWN_ROWS
-    lines = [f"{hidden} more are not shown"] if hidden > 0 else []
-    lines += report.notes
-    for name, sentence in report.conclusions():
-        lines.append(sentence if name is None else f"run: {_code(name, False)}: {sentence}")
-    say()
-    for line in lines:
-        say(f"- {line}")
-    if lines:
-        say()
-
-
-def say_folders(reports: Sequence[DiffReport], only_counts: bool, markdown: bool) -> None:
-    """Only the pairs of which there is something to say."""
-    for report in reports:
-        if not (report.differences or report.ignored or report.notes or report.runs or report.costs):
-            continue
-        if markdown:
-            say_markdown(report)
-        else:
-            say(f"{report.old} against {report.new}", bold=True)
-            say_text(report, only_counts)
+def tally(reports: Sequence[DiffReport]) -> str:
     differing = sum(bool(report.differences) for report in reports)
-    say(f"{counted(len(reports), 'program')} compared, {differing} with differences")
+    return f"{counted(len(reports), 'program')} compared, {differing} with differences"

@@ -1,5 +1,6 @@
 """Programs and models that the tests of `diff`, `cost` and `plot` share."""
 
+import json
 import lzma
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,12 @@ import pytest
 
 import anetools
 from support.common import SHARED
+
+
+def listed(ane, *arguments, status=1):
+    """What `ane diff` finds."""
+    report = json.loads(ane("diff", *arguments, "--json", status=status).stdout)
+    return [(each["class"], each["path"], each["old"], each["new"]) for each in report["differences"]]
 
 
 @cache

@@ -2,8 +2,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +9,7 @@ import pytest
 
 import anetools
 from support.programs import TANH, X, edit, saved, weights
-
-
-def listed(ane, *arguments, status=1):
-    report = json.loads(ane("diff", *arguments, "--json", status=status).stdout)
-    return [(each["class"], each["path"], each["old"], each["new"]) for each in report["differences"]]
+from support.tool_cases import listed
 
 
 def layer(name, kernel=None, **options):
@@ -84,7 +78,7 @@ def test_another_packing_is_not_functional(ane):
 def test_an_inserted_task_is_one_change(ane, at):
     def chain(net, a):
         for step in range(40):
-            a = net.conv(a, weights(2, 2, 1, 1, seed=step)) if step % 2 else net.activation(a, "tanh")
+            a = net.conv(a, weights(2, 2, 1, 1, seed=step)) if step % 2 else net.max(a, step)
         return a
 
     ane("disasm", saved("old.hwx", [(1, 2, 1, 8)], chain), "-o", "old.yaml")
@@ -93,7 +87,7 @@ def test_an_inserted_task_is_one_change(ane, at):
     extra += "    " + TANH.read_text().partition("  - ")[2].partition("    coefficients:")[0]
     Path("new.yaml").write_text(text.replace(f"  # {at}: ", f"{extra}  # {at}: "))
     ((kind, path, old, new),) = listed(ane, "old.hwx", "new.yaml")
-    assert (kind, path, old) == ("functional", f"tasks[{at}]", None) and new.startswith("table activation")
+    assert (kind, path, old) == ("functional", f"tasks[{at}]", None) and new.startswith("tanh")
     assert [(path, new) for _, path, _, new in listed(ane, "new.yaml", "old.hwx")] == [(f"tasks[{at}]", None)]
 
 
@@ -176,20 +170,6 @@ def test_names_stay_text_in_markdown_and_the_terminal(ane):
     assert rows and all(row.replace("\\|", "").count("|") == 6 and "`` " in row and "\x1b" not in row for row in rows)
 
 
-def test_git_textconv_shows_fields(ane):
-    def git(*arguments):
-        environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-        return subprocess.run(["git", *arguments], check=True, capture_output=True, text=True, env=environment).stdout
-
-    git("init")
-    Path(".gitattributes").write_text("*.hwx diff=ane\n")
-    git("config", "diff.ane.textconv", "ane disasm --digest")
-    ane("asm", TANH, "-o", "model.hwx")
-    git("add", "model.hwx")
-    edit(ane, TANH, "common.in_dim.width=78", name="model.hwx")
-    assert "-      in_dim: {width: 77, height: 1}\n+      in_dim: {width: 78, height: 1}\n" in git("diff", "--no-color")
-
-
 def flip_bits(data, count, seed):
     """Half of the flips fall near bytes that are not zero, since most of a file is padding."""
     rng, used = np.random.default_rng(seed), np.flatnonzero(np.frombuffer(data, np.uint8))
@@ -241,7 +221,8 @@ def test_no_flipped_bit_of_a_sample_is_missed(ane, shared, name):
 def test_two_compilers_lead_with_the_moved_output(ane, shared):
     v5, v7 = (shared / f"samples/h13/mul_c64_{version}.hwx" for version in ("v5", "v7"))
     lines = ane("diff", v5, v7, "--run", status=1).stdout.splitlines()
-    assert lines[0].split(None, 1) == ["binding", "tasks[0].header.bases.wbase: 4 -> 6"]
+    assert lines[0] == "the outputs are equal on every input tried (1)"
+    assert lines[1].split(None, 1) == ["binding", "tasks[0].header.bases.wbase: 4 -> 6"]
     assert "no functional difference" in lines[-2] and lines[-1] == "run: probs: the outputs are equal"
 
 

@@ -9,11 +9,12 @@ from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.tensors import Tensor
 
 Tensors = tuple[Tensor, ...]
+Pair = tuple[int | None, int | None]
 Key = Callable[[int], Hashable]
 _MOST_PAIRS = 1_000_000  # beyond this, the matcher may pass over tasks that occur very often
 
 
-def align(old: range, new: range, keys: Sequence[tuple[Key, Key]]) -> Iterator[tuple[int | None, int | None]]:
+def align(old: range, new: range, keys: Sequence[tuple[Key, Key]]) -> Iterator[Pair]:
     """Pairs of indexes in order, with None for a missing partner.
 
     Each pair of keys, one for each side, is looser than the one before, and settles what that left open.

@@ -1,23 +1,30 @@
 """Differences between two constant blocks: tables by entry, and arrays in summary."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from zlib import crc32
 
 import numpy as np
 
 from anetools.arrays import Array
-from anetools.coefficients.packing import bits_of
+from anetools.coefficients.packing import OPTIONAL_ARRAYS, bits_of
 from anetools.coefficients.table import Table
+from anetools.faults import Refused
 from anetools.isa.strided import tiles
-from anetools.program.blocks import Constant, Digest
+from anetools.program.blocks import Constant, Contents, Digest
 from anetools.program.values.coefficients import table_values
+from anetools.specs.coefficients import LANE_ARRAYS
 from anetools.tensors import Bytes
 from anetools.text.flow import texts
 from anetools.text.scalars import float_text
 from anetools.tools.comparison import distance
 from anetools.tools.diff.difference import Difference, changed
+from anetools.tools.diff.rearrangement import displacement, reordering
 
+Value = Table | Array | Digest | None
 _CHUNK = 1 << 16
+_BY_CHANNEL = ("weights", *LANE_ARRAYS)
+_STORAGE = ("palette", *OPTIONAL_ARRAYS)  # the weights are compared as values, so these only say how they are stored
 
 
 def fingerprint(constant: Constant | None) -> Hashable:
@@ -44,21 +51,66 @@ def _are_equal(old: Bytes, new: Bytes) -> bool:
 def constant_differences(path: str, kind: str, old: Constant | None, new: Constant | None) -> Iterator[Difference]:
     if old and new and _same_bytes(old, new):
         return
-    before = old.contents() if old else {}
-    after = new.contents() if new else {}
+    before, after = _contents(old), _contents(new)
+    is_misplaced = before is None or after is None or "padding" in before or "padding" in after
+    moved = displacement(old.pieces, new.pieces) if old and new and is_misplaced else None
+    if before is None or after is None or _is_one_plain(old, new):
+        yield Difference(path, kind, _nature(old, before), _nature(new, after), moved or "")
+        return
     for name in {**before, **after}:
-        a, b = before.get(name), after.get(name)
         where = path if name == "data" else f"{path}.{name}"
-        # The weights are compared as values, so a palette only says how they are stored.
-        class_of = "hint" if name == "palette" else kind
-        if isinstance(a, Table) and isinstance(b, Table):
-            yield from changed(f"{where}.", class_of, _table(a), _table(b))
-        elif isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and (a.shape, a.dtype) == (b.shape, b.dtype):
-            if name == "data" and old and old.dtype == "float16" and a.size % 2 == 0:
-                a, b = (np.ascontiguousarray(each).view(np.float16) for each in (a, b))
-            yield from _array_difference(where, class_of, a, b)
-        elif _described(a) != _described(b):
-            yield Difference(where, class_of, _described(a), _described(b))
+        a, b = before.get(name), after.get(name)
+        if name == "data" and old and old.dtype == "float16" and _are_alike(a, b):
+            a, b = _as_halves(a), _as_halves(b)
+        for each in _value_differences(where, "hint" if name in _STORAGE else kind, name, a, b):
+            yield replace(each, note=f"{moved}; {each.note}") if moved and each.note else each
+
+
+def _contents(constant: Constant | None) -> Contents | None:
+    """None for streams that do not unpack."""
+    try:
+        return constant.contents() if constant else {}
+    except Refused:
+        return None
+
+
+def _is_one_plain(old: Constant | None, new: Constant | None) -> bool:
+    """Whether coefficients stand against plain data."""
+    return old is not None and new is not None and (old.layout is None) != (new.layout is None)
+
+
+def _nature(constant: Constant | None, contents: Contents | None) -> str:
+    return ", ".join(contents) if contents and constant and constant.layout else "bytes that do not unpack"
+
+
+def _are_alike(old: Value, new: Value) -> bool:
+    if not isinstance(old, np.ndarray) or not isinstance(new, np.ndarray):
+        return False
+    return (old.shape, old.dtype) == (new.shape, new.dtype)
+
+
+def _as_halves(data: Value) -> Value:
+    return np.ascontiguousarray(data).view(np.float16) if isinstance(data, np.ndarray) and data.size % 2 == 0 else data
+
+
+def _value_differences(path: str, kind: str, name: str, old: Value, new: Value) -> Iterator[Difference]:
+    if isinstance(old, Table) and isinstance(new, Table):
+        yield from changed(f"{path}.", kind, _table(old), _table(new))
+    elif name == "padding" and not _are_alike(old, new):
+        if _padding_text(old) != _padding_text(new):
+            yield Difference(path, kind, _padding_text(old), _padding_text(new), "no core reads these bytes")
+    elif isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and _are_alike(old, new):
+        for each in _array_difference(path, kind, old, new):
+            order = reordering(old, new, has_inputs=name == "weights") if name in _BY_CHANNEL else None
+            yield replace(each, note=f"{order}; {each.note}") if order else each
+    elif _described(old) != _described(new):
+        yield Difference(path, kind, _described(old), _described(new))
+
+
+def _padding_text(padding: Value) -> str | None:
+    if isinstance(padding, np.ndarray):
+        return f"{np.count_nonzero(padding)} non-zero bytes"
+    return _described(padding) or "zeros"
 
 
 def _table(table: Table) -> dict[str, str]:
@@ -66,7 +118,7 @@ def _table(table: Table) -> dict[str, str]:
     return fields | {f"entries[{at}]": float_text(bits) for at, bits in enumerate(table.entries)}
 
 
-def _described(value: Table | Array | Digest | None) -> str | None:
+def _described(value: Value) -> str | None:
     if isinstance(value, Digest):
         return f"{list(value.shape)} sha256 {value.sha256}"
     if isinstance(value, Table):

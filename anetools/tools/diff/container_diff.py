@@ -6,12 +6,15 @@ from hashlib import sha256
 from itertools import zip_longest
 
 from anetools.arrays import Array
+from anetools.isa.operation import Operation
 from anetools.program.model import Program
+from anetools.program.raw_tensors import dram_views
 from anetools.program.values.container import container_values
 from anetools.program.values.tensors import tensor_values
 from anetools.specs.hwx import PAGE
 from anetools.tensors import Tensor, align, tensor_path
 from anetools.text.flow import flow, texts
+from anetools.tools.diff.alignment import Tensors
 from anetools.tools.diff.difference import Difference, changed
 
 _WHAT_RUNS = ("task_count", "entry", "first_task_size", "text_words")
@@ -19,13 +22,11 @@ _METADATA = ("procedure", "symbols", "relocations", "order", "omitted", "overrid
 _NOTE_COMMAND = "cmd: 0x31"
 
 
-def frame_differences(
-    old: Program, new: Program, before: tuple[Tensor, ...], after: tuple[Tensor, ...]
-) -> Iterator[Difference]:
+def frame_differences(old: Program, new: Program, before: Tensors, after: Tensors) -> Iterator[Difference]:
     """`before` and `after` are the two sides' tensors, under the names that they share."""
     is_alike = old.form == new.form and old.chip is new.chip
     if "raw" not in (old.form, new.form):
-        yield from _tensors(before, after)
+        yield from _tensors(*_held_by_both(old, new, before, after))
         unit = 1 if old.form == new.form else PAGE  # a .ane file counts pages
         yield from changed("", "binding", _scratch(old, unit), _scratch(new, unit))
     yield from changed("", "metadata", {"generation": old.generation}, {"generation": new.generation})
@@ -45,7 +46,33 @@ def _task_count(program: Program) -> dict[str, object]:
     return {"task_count": program.container.program_overrides.get("task_count")}
 
 
-def _tensors(old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Iterator[Difference]:
+def _held_by_both(old: Program, new: Program, before: Tensors, after: Tensors) -> tuple[Tensors, Tensors]:
+    """A .ane file's tensors take from their partners what it cannot state."""
+    if old.form == new.form:
+        return before, after
+    if new.form == "ane":
+        return before, _completed(new, after, before)
+    return _completed(old, before, after), after
+
+
+def _completed(program: Program, tensors: Tensors, partners: Tensors) -> Tensors:
+    """Its header has no batch stride, which a batch of 1 never takes, and a type shows only in a task that uses it."""
+    operations = [each for each in program.decoded if isinstance(each, Operation)]
+    used = {view.space for operation in operations for view, _ in dram_views(operation)}
+    by_path = {tensor_path(each): each for each in partners}
+    completed = []
+    for tensor in tensors:
+        partner = by_path.get(tensor_path(tensor), tensor)
+        batch, plane, row, _ = tensor.strides
+        if tensor.bar not in used:
+            tensor, batch = tensor._replace(dtype=partner.dtype, interleave=partner.interleave), partner.strides[0]
+        if tensor.shape[0] == 1:
+            batch = partner.strides[0]
+        completed.append(tensor._replace(strides=(batch, plane, row, partner.strides[3])))
+    return tuple(completed)
+
+
+def _tensors(old: Tensors, new: Tensors) -> Iterator[Difference]:
     before = {tensor_path(each): each for each in old}
     after = {tensor_path(each): each for each in new}
     for path in sorted({**before, **after}, key=lambda path: not path.startswith("outputs")):
@@ -54,8 +81,15 @@ def _tensors(old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Iterator[Diffe
         elif path not in before:
             yield Difference(path, "functional", None, str(list(after[path].shape)), "added")
         else:
-            for each in changed(f"{path}.", "functional", _tensor(before[path]), _tensor(after[path])):
-                yield replace(each, kind="binding") if each.path.endswith(".bar") else each
+            a, b = before[path], after[path]
+            of_the_buffer = (".bar", ".strides") if _taken_strides(a) == _taken_strides(b) else (".bar",)
+            for each in changed(f"{path}.", "functional", _tensor(a), _tensor(b)):
+                yield replace(each, kind="binding") if each.path.endswith(of_the_buffer) else each
+
+
+def _taken_strides(tensor: Tensor) -> list[int]:
+    """That of an axis of extent 1 places no element, though it may decide the size of the buffer."""
+    return [stride for extent, stride in zip(tensor.shape, tensor.strides, strict=True) if extent > 1]
 
 
 def _tensor(tensor: Tensor) -> dict[str, object]:

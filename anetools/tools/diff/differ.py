@@ -1,32 +1,66 @@
-"""Two programs compared by field."""
+"""Two programs or models compared by field."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from hashlib import sha256
 from itertools import zip_longest
 
-from anetools import containers
-from anetools.program.blocks import Constant
-from anetools.program.digest import digested
 from anetools.program.model import Program
-from anetools.program.values.coefficients import placement_values
-from anetools.text.flow import texts
-from anetools.tools.diff.alignment import align, matched_tensors
-from anetools.tools.diff.constant_diff import constant_differences
-from anetools.tools.diff.container_diff import frame_differences
-from anetools.tools.diff.difference import KINDS, Difference, changed, filtered
-from anetools.tools.diff.task_diff import DERIVED, Side, function_differences, register_differences
+from anetools.storage import StrPath
+from anetools.tools.diff.difference import KINDS, Difference, Filters
+from anetools.tools.diff.program_diff import program_differences
+from anetools.tools.subjects import Subject, numbered_programs, subject_of
+
+_TASK = re.compile(r"tasks\[(\d+)\]")
 
 
-def diff(old: Program, new: Program, *, ignore: Iterable[str] = (), only: Iterable[str] = ()) -> list[Difference]:
-    """Every difference, most telling first. Filters are classes, or globs over paths.
+def diff(
+    old: "Subject | StrPath", new: "Subject | StrPath", *, ignore: Iterable[str] = (), only: Iterable[str] = ()
+) -> list[Difference]:
+    """Every difference between two programs or models, most telling first. Filters are classes, or globs over paths.
 
     Without filters, two programs of one form have none only if they assemble to the same bytes.
     """
-    return filtered(differences(old, new), ignore, only)
+    filters = Filters(ignore, only)
+    before, after = subject_of(old, "old", may_be_digest=True), subject_of(new, "new", may_be_digest=True)
+    return [each for each in differences(before, after, filters) if filters.keeps(each)]
 
 
-def scope_notes(a: Program, b: Program) -> list[str]:
+def differences(old: Subject, new: Subject, filters: Filters) -> list[Difference]:
+    """All of them, including those that the filters will leave out."""
+    found = list(_engine_differences(old, new, filters))
+    if not isinstance(old, Program) and not isinstance(new, Program):
+        from anetools.tools.diff.host_diff import host_differences  # programs alone do not need the compiler
+
+        found += host_differences(old, new)
+    return sorted(found, key=lambda each: KINDS.index(each.kind))
+
+
+def _engine_differences(old: Subject, new: Subject, filters: Filters) -> Iterator[Difference]:
+    """The programs pair off in order. Where there are several, what is in no task says whose it is."""
+    pairs = list(zip_longest(numbered_programs(old), numbered_programs(new)))
+    for number, (before, after) in enumerate(pairs):
+        path = f"programs[{number}]"
+        if before is None:
+            yield Difference(path, "functional", None, _described(*after), "added")
+        elif after is None:
+            yield Difference(path, "functional", _described(*before), None, "removed")
+        else:
+            (old_first, old_program), (new_first, new_program) = before, after
+            for each in program_differences(old_program, new_program, filters.drops_functional):
+                if task := _TASK.match(each.path):
+                    is_removed = task[0] == each.path and each.new is None
+                    index = int(task[1]) + (old_first if is_removed else new_first)
+                    yield replace(each, path=f"tasks[{index}]{each.path[task.end() :]}")
+                else:
+                    yield replace(each, path=f"{path}.{each.path}") if len(pairs) > 1 else each
+
+
+def _described(first_task: int, program: Program) -> str:
+    return f"tasks {first_task} to {first_task + len(program.descriptors) - 1}"
+
+
+def scope_notes(a: Subject, b: Subject) -> list[str]:
     """What a comparison of these two leaves out."""
     notes = []
     if a.form != b.form:
@@ -37,87 +71,13 @@ def scope_notes(a: Program, b: Program) -> list[str]:
     elif a.generation != b.generation:
         how = "by what they do" if a.chip.described else "as words"
         notes.append(f"the generations differ ({a.generation} and {b.generation}), so tasks are compared {how}")
-    if a.digest or b.digest:
+    if is_digest(a) or is_digest(b):
         notes.append("arrays are compared by hash")
+    models = [each for each in (a, b) if not isinstance(each, Program)]
+    if len(models) == 1 and models[0].host_nodes:
+        notes.append("only one side is a model, so its layers on the host are not compared")
     return notes
 
 
-def differences(old: Program, new: Program) -> list[Difference]:
-    old_tensors, new_tensors = matched_tensors(old, new)
-    by_hash = bool(old.digest or new.digest)
-    a, b = (digested(old), digested(new)) if by_hash else (old, new)
-    found = list(_Tasks(Side(a, old_tensors), Side(b, new_tensors)).differences())
-    found += frame_differences(a, b, old_tensors, new_tensors)
-    is_certain = any(map(_changes_the_bytes, found))
-    if not by_hash and old.form == new.form and not is_certain:
-        # The bytes have the last word: on what YAML states needlessly, and on anything missed above.
-        before, after = _hash(old), _hash(new)
-        if before == after:
-            return []
-        found = found or [Difference("bytes", "unknown", before, after)]
-    return sorted(found, key=lambda each: KINDS.index(each.kind))
-
-
-def _changes_the_bytes(difference: Difference) -> bool:
-    """Whether that is certain without assembling both sides."""
-    is_stated_on_both = DERIVED not in (difference.old, difference.new)
-    return bool(difference.note) or (difference.kind == "functional" and is_stated_on_both)
-
-
-def _hash(program: Program) -> str:
-    state = sha256()
-    for chunk in containers.write(program).chunks():
-        state.update(chunk)
-    return f"sha256 {state.hexdigest()}"
-
-
-class _Tasks:
-    def __init__(self, old: Side, new: Side) -> None:
-        self.old, self.new = old, new
-        self.same_chip, self.same_form = old.chip is new.chip, old.program.form == new.program.form
-        self.compared: set[tuple[Constant | None, Constant | None]] = set()
-
-    def differences(self) -> Iterator[Difference]:
-        old, new = self.old, self.new
-        if old.chip.described != new.chip.described:
-            yield Difference("tasks", "unknown", old.chip.name, new.chip.name, "not compared")
-            return
-        keys = [(old.content, new.content)] if self.same_chip else []
-        keys += [(old.work, new.work), (old.function, new.function), (old.action, new.action)]
-        for i, j in align(range(len(old.parts.entries)), range(len(new.parts.entries)), keys):
-            if i is not None and j is not None:
-                yield from self._pair(i, j)
-            elif j is not None:
-                yield Difference(f"tasks[{j}]", "functional", None, new.summary(j), "added")
-            elif i is not None:
-                yield Difference(f"tasks[{i}]", "functional", old.summary(i), None, "removed")
-        if self.same_chip:
-            before, after = self._unused(old), self._unused(new)
-            for name in {**before, **after}:
-                yield from self._constants(f"constants.{name}", "unknown", before.get(name), after.get(name))
-
-    def _unused(self, side: Side) -> dict[str | None, Constant]:
-        """Another form may add or drop the page of zeros that stands for no constants."""
-        return {each.name: each for each in side.parts.unused if self.same_form or not each.is_zero}
-
-    def _pair(self, i: int, j: int) -> Iterator[Difference]:
-        old, new = self.old, self.new
-        a, b = old.parts.entries[i], new.parts.entries[j]
-        if self.same_chip:
-            yield from register_differences(old, i, new, j, self.same_form)
-        else:
-            yield from function_differences(old, i, new, j)
-        yield from self._constants(f"tasks[{j}].coefficients", "functional", a.coefficients, b.coefficients)
-        for before, after in zip_longest(a.referenced, b.referenced):
-            yield from self._constants(f"constants.{(after or before).name}", "functional", before, after)
-
-    def _constants(self, path: str, kind: str, old: Constant | None, new: Constant | None) -> Iterator[Difference]:
-        """A block that several tasks share is reported once."""
-        if (old, new) in self.compared or not (old or new):
-            return
-        self.compared.add((old, new))
-        yield from constant_differences(path, kind, old, new)
-        if old and new and self.same_chip:
-            before, after = (texts(placement_values(each, -1)) | {"name": each.name} for each in (old, new))
-            for each in changed(f"{path}.", "metadata", before, after):
-                yield replace(each, kind="binding") if each.path.endswith(".bar") else each
+def is_digest(subject: Subject) -> bool:
+    return isinstance(subject, Program) and bool(subject.digest)

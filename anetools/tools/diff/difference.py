@@ -1,14 +1,15 @@
 """One difference between two programs, and the filters on them."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
-from anetools.errors import one_of, warn
+from anetools.errors import AneError, one_of, warn
 
 KINDS = ("functional", "binding", "unknown", "hint", "metadata")
 """The classes of difference, most telling first."""
 _ROOTS = ("tasks", "constants", "inputs", "outputs", "scratch", "generation", "container", "file", "bytes")
+_MODEL_ROOTS = ("programs", "host")
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Difference:
     old: str | None
     new: str | None
     note: str = ""
+    layer: str = field(default="", compare=False)  # of its task, where that is known
+    _breaks: bool = field(default=False, compare=False, repr=False)  # it adds an error, so no class leaves it out
 
 
 def changed(prefix: str, kind: str, old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[Difference]:
@@ -32,20 +35,46 @@ def _text(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-def _matcher(pattern: str) -> Callable[[Difference], bool]:
-    """In a glob `*` and `?` are wildcards, brackets are themselves, and a path covers all that lies under it."""
-    if pattern in KINDS:
-        return lambda difference: difference.kind == pattern
-    root = re.split(r"[.\[]", pattern)[0]
-    if root not in _ROOTS and "*" not in root and "?" not in root:  # a misspelt `only` would let everything pass
-        warn(f"the filter {pattern!r} can match nothing: {one_of(root, KINDS + _ROOTS)}")
+class _Patterns:
+    """Classes, and globs over paths."""
+
+    def __init__(self, argument: str, given: Iterable[str]) -> None:
+        patterns = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        for each in patterns:
+            if not isinstance(each, str):
+                raise AneError(f"{argument}: found {type(each).__name__}, expected classes or globs as strings")
+        self.kinds = {each for each in KINDS if each in patterns}
+        self.globs = [_glob(str(each)) for each in patterns if each not in KINDS]
+
+    def has_path(self, path: str) -> bool:
+        return any(glob.match(path) for glob in self.globs)
+
+
+def _glob(pattern: str) -> re.Pattern[str]:
+    """`*` and `?` are wildcards, brackets are themselves, and a path covers all that lies under it."""
+    root, roots = re.split(r"[.\[]", pattern)[0], _ROOTS + _MODEL_ROOTS
+    if root not in roots and "*" not in root and "?" not in root:  # a misspelt `only` would let everything pass
+        warn(f"the filter {pattern!r} can match nothing: {one_of(root, KINDS + roots)}")
     body = re.sub(r"(\\\*)+", ".*", re.escape(pattern)).replace(r"\?", ".")
-    glob = re.compile(rf"{body}($|[.\[])", re.DOTALL)
-    return lambda difference: bool(glob.match(difference.path))
+    return re.compile(rf"{body}($|[.\[])", re.DOTALL)
 
 
-def filtered(differences: Iterable[Difference], ignore: Iterable[str], only: Iterable[str]) -> list[Difference]:
-    """Each filter is a class or a glob over paths."""
-    ignored, wanted = (list(map(_matcher, [each] if isinstance(each, str) else each)) for each in (ignore, only))
-    kept = [each for each in differences if not any(matches(each) for matches in ignored)]
-    return [each for each in kept if any(matches(each) for matches in wanted)] if wanted else kept
+class Filters:
+    """What to leave out. A difference that breaks the program can be left out by its path, but not by its class."""
+
+    def __init__(self, ignore: Iterable[str], only: Iterable[str]) -> None:
+        self._ignored, self._wanted = _Patterns("ignore", ignore), _Patterns("only", only)
+
+    @property
+    def drops_functional(self) -> bool:
+        """Whether a difference could be left out for being of that class."""
+        wanted = self._wanted.kinds
+        return "functional" in self._ignored.kinds or (bool(wanted) and "functional" not in wanted)
+
+    def keeps(self, difference: Difference) -> bool:
+        ignored, wanted = self._ignored, self._wanted
+        if ignored.has_path(difference.path) or (difference.kind in ignored.kinds and not difference._breaks):
+            return False
+        if wanted.kinds and (difference.kind in wanted.kinds or difference._breaks):
+            return True
+        return wanted.has_path(difference.path) or not (wanted.kinds or wanted.globs)

@@ -3,18 +3,20 @@
 from pathlib import Path
 
 from anetools.errors import AneError
+from anetools.model_files import is_model
+from anetools.tools.checking import programs_in
 
-Pair = tuple[Path | None, Path | None]
-_SUFFIXES = (".hwx", ".ane", ".anec", ".bin", ".yaml", ".yml")
+FilePair = tuple[Path | None, Path | None]
 
 
-def paired_programs(old: Path, new: Path) -> list[Pair]:
+def paired_programs(old: Path, new: Path) -> list[FilePair]:
     """By relative path; what is left over is matched without its suffix. None stands for a missing partner."""
     before, after = _programs(old), _programs(new)
     if not before and not after:
-        raise AneError(f"{old} and {new}: found no program, expected files that end in {', '.join(_SUFFIXES)}")
+        expected = "files that end in .hwx, .ane, .anec, .bin, .yaml or .yml, or models"
+        raise AneError(f"{old} and {new}: found no program, expected {expected}")
     spare = sorted(after - before)
-    pairs: dict[Path, Pair] = {name: (old / name, new / name) for name in before & after}
+    pairs: dict[Path, FilePair] = {name: (old / name, new / name) for name in before & after}
     for name in sorted(before - after):
         partner = next((other for other in spare if other.with_suffix("") == name.with_suffix("")), None)
         if partner:
@@ -25,5 +27,7 @@ def paired_programs(old: Path, new: Path) -> list[Pair]:
 
 
 def _programs(folder: Path) -> set[Path]:
-    files = (each for each in folder.rglob("*") if each.suffix.lower() in _SUFFIXES and each.is_file())
-    return {each.relative_to(folder) for each in files}
+    """Models count only in a folder without programs: beside programs they are the sources of those."""
+    found = programs_in(folder)
+    programs = [each for each in found if not is_model(each)]
+    return {each.relative_to(folder) for each in programs or found}

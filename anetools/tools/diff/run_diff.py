@@ -1,49 +1,113 @@
-"""Two programs compared by what they compute on the same inputs."""
+"""Two programs or models compared by what they compute on the same inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from anetools.arrays import Array
 from anetools.errors import AneError
-from anetools.execution import run, session_for
+from anetools.execution import Execution, Options, issue_warnings, session_for
 from anetools.program.model import Program
-from anetools.tensors import Tensor
 from anetools.tools.comparison import Comparison, compare
 from anetools.tools.diff.alignment import matched_tensors
+from anetools.tools.diff.divergence import Divergence, first_divergence
+from anetools.tools.subjects import Subject, numbered_programs
+
+Arrays = Mapping[str, Array]
 
 
-def seeded_inputs(tensors: tuple[Tensor, ...], seed: int) -> dict[str, Array]:
-    """Uniform in -4 to 4, where the tables bend; integers over their whole range."""
-    generator, arrays = np.random.default_rng(seed), {}
-    for tensor in sorted((each for each in tensors if not each.is_output), key=lambda each: each.name):
-        if tensor.dtype == "float16":
-            arrays[tensor.name] = generator.uniform(-4, 4, tensor.shape).astype(np.float16)
-        else:
-            limits = np.iinfo(tensor.dtype)
-            arrays[tensor.name] = generator.integers(limits.min, limits.max + 1, tensor.shape).astype(tensor.dtype)
-    return arrays
+class Runs(NamedTuple):
+    """The result of the first input on which any output differs, or else of the last input."""
+
+    outputs: dict[str, Comparison]  # each of the new side's against the old side's
+    tried: int  # inputs
+    divergence: Divergence | None = None
+
+    @property
+    def are_equal(self) -> bool:
+        return not any(each.mismatches for each in self.outputs.values())
 
 
-def _signature(tensors: tuple[Tensor, ...]) -> list[tuple[str, bool, int]]:
-    return sorted((each.name, each.is_output, each.elements) for each in tensors)
+class _Port(NamedTuple):
+    own_name: str
+    shape: tuple[int, ...]
+    dtype: str
 
 
-def _listed(tensors: tuple[Tensor, ...]) -> str:
-    return ", ".join(f"{each.name} {list(each.shape)}" for each in tensors)
+class _Runner(NamedTuple):
+    """One side, with its tensors by the names that the two sides share."""
+
+    subject: Subject
+    inputs: dict[str, _Port]
+    outputs: dict[str, _Port]
+
+    def start(self, inputs: Arrays) -> Execution:
+        return Execution(self.subject, {self.inputs[name].own_name: each for name, each in inputs.items()}, Options())
+
+    def finish(self, execution: Execution) -> Arrays:
+        results = execution.finish()
+        issue_warnings(execution)
+        return {name: results[port.own_name] for name, port in self.outputs.items()}
+
+    def signature(self) -> list[dict[str, int]]:
+        return [{name: int(np.prod(port.shape)) for name, port in side.items()} for side in (self.inputs, self.outputs)]
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {list(port.shape)}" for name, port in (*self.inputs.items(), *self.outputs.items()))
 
 
-def compare_runs(old: Program, new: Program, inputs: Mapping[str, Array] | None, seed: int) -> dict[str, Comparison]:
-    """Each output of `new` against that of `old`. Inputs go by the names that the two sides share."""
-    sides = matched_tensors(old, new)
-    if _signature(sides[0]) != _signature(sides[1]):
-        found, expected = _listed(sides[1]), _listed(sides[0])
-        raise AneError(f"--run: found the tensors {found}, expected the first program's: {expected}")
-    sessions = [session_for(old), session_for(new)]  # which refuse what is too large, before inputs are drawn
-    inputs = seeded_inputs(sides[0], seed) if inputs is None else inputs
-    results = []
-    for program, session, side in zip((old, new), sessions, sides, strict=True):
-        own = {shared.name: tensor.name for shared, tensor in zip(side, session.program.tensors, strict=True)}
-        outputs = run(program, {own.get(name, name): array for name, array in inputs.items()})
-        results.append({shared: outputs[name] for shared, name in own.items() if name in outputs})
-    return {name: compare(results[1][name].reshape(expected.shape), expected) for name, expected in results[0].items()}
+def _runners(old: Subject, new: Subject) -> list[_Runner]:
+    """Two models run whole. Against a program, a model stands for its share on the engine."""
+    runners = []
+    if not isinstance(old, Program) and not isinstance(new, Program):
+        for model in (old, new):
+            inputs, outputs = ({port.name: _Port(*port) for port in side} for side in (model.inputs, model.outputs))
+            runners.append(_Runner(model, inputs, outputs))
+        return runners
+    programs = [each if isinstance(each, Program) else each.program for each in (old, new)]
+    for program, shared in zip(programs, matched_tensors(*programs), strict=True):
+        runner = _Runner(program, {}, {})
+        for tensor, own in zip(shared, session_for(program).program.tensors, strict=True):
+            ports = runner.outputs if tensor.is_output else runner.inputs
+            ports[tensor.name] = _Port(own.name, tensor.shape, tensor.dtype)
+        runners.append(runner)
+    return runners
+
+
+class RunComparer:
+    def __init__(self, old: Subject, new: Subject) -> None:
+        self._old, self._new = _runners(old, new)
+        if self._old.signature() != self._new.signature():
+            raise AneError(f"--run: found the tensors {self._new}, expected the first program's: {self._old}")
+        for _, program in (*numbered_programs(old), *numbered_programs(new)):
+            session_for(program)  # which refuses what is too large, before inputs are drawn
+
+    @property
+    def input_names(self) -> list[str]:
+        return list(self._old.inputs)
+
+    def seeded_inputs(self, seed: int) -> Arrays:
+        """Uniform in -4 to 4, where the tables bend, and bytes over their whole range.
+
+        A model's wider integers are indexes or masks, so they are 0 or 1.
+        """
+        generator, arrays = np.random.default_rng(seed), dict[str, Array]()
+        for name, (_, shape, dtype) in sorted(self._old.inputs.items()):
+            if dtype == "float16":
+                arrays[name] = generator.uniform(-4, 4, shape).astype(np.float16)
+            else:
+                low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype in ("int8", "uint8") else (0, 1)
+                arrays[name] = generator.integers(low, high + 1, shape).astype(dtype)
+        return arrays
+
+    def compare(self, cases: Iterable[Arrays]) -> Runs:
+        """It stops at the first input that tells the two apart, and runs that one again to find the task."""
+        old, new, runs = self._old, self._new, Runs({}, 0)
+        for inputs in cases:
+            before, after = old.finish(old.start(inputs)), new.finish(new.start(inputs))
+            outputs = {name: compare(after[name].reshape(each.shape), each) for name, each in before.items()}
+            runs = Runs(outputs, runs.tried + 1)
+            if not runs.are_equal:
+                return runs._replace(divergence=first_divergence(old.start(inputs), new.start(inputs)))
+        return runs

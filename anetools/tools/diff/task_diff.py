@@ -1,83 +1,21 @@
 """Differences between two tasks, each with its class."""
 
-from collections.abc import Hashable, Iterator
-from functools import cache
+from collections.abc import Iterator
 
-from anetools.faults import Fault, Refused
-from anetools.isa.canonical import Canonical, canonical
-from anetools.isa.decode import decode
-from anetools.isa.names import Names
-from anetools.isa.operation import Operation
-from anetools.isa.summary import action, summarise
 from anetools.isa.task import Task
 from anetools.program.blocks import Entry
-from anetools.program.link import task_at_origin
-from anetools.program.model import Program
 from anetools.program.stream_fields import derived_mask
 from anetools.program.values.shown_registers import UNKNOWN_BITS, framing_values
 from anetools.specs.fields import BINDING, HEADER, HINT, LINK, UNRULED, Field, Register
 from anetools.specs.generations import Generation
-from anetools.tensors import Tensor
 from anetools.text.flow import texts
 from anetools.text.scalars import field_text, quote
-from anetools.tools.diff.constant_diff import fingerprint
 from anetools.tools.diff.difference import Difference, changed
+from anetools.tools.diff.side import Side
 
 DERIVED = "derived"
 _NAMES = ("symbol", "layer", "module")
 _FRAMING_LINKS = ("offset", "next_size", "task_size")
-
-
-class Side:
-    """One program of the two. Tasks are decoded only where they differ."""
-
-    def __init__(self, program: Program, tensors: tuple[Tensor, ...]) -> None:
-        self.program, self.parts, self.chip = program, program.parts, program.chip
-        self.names = Names(tensors, tuple({constant.bar for constant in self.parts.blocks()}))
-        self.operation, self.form = cache(self._operation), cache(self._form)
-
-    def task(self, index: int) -> Task:
-        return task_at_origin(self.chip, self.parts.entries[index])
-
-    def decoded(self, task: Task) -> Operation | Fault:
-        try:
-            return decode(self.chip, task)
-        except Refused as refusal:
-            return refusal.fault
-
-    def form_of(self, operation: Operation | Fault) -> Canonical | None:
-        return canonical(operation, self.names) if isinstance(operation, Operation) else None
-
-    def _operation(self, index: int) -> Operation | Fault:
-        return self.decoded(self.task(index))
-
-    def _form(self, index: int) -> Canonical | None:
-        return self.form_of(self.operation(index))
-
-    def summary(self, index: int) -> str:
-        return summarise(self.operation(index), self.names)
-
-    # Keys for alignment, from the strictest.
-
-    def content(self, index: int) -> Hashable:
-        """The order of the writes is left out, since YAML and a binary give them in different ones."""
-        entry = self.parts.entries[index]
-        words, bars = frozenset(entry.task.words.items()), frozenset(entry.task.bars.items())
-        return hash((words, bars, fingerprint(entry.coefficients)))
-
-    def work(self, index: int) -> Hashable:
-        """What it computes, wherever its operands lie."""
-        form = self.form(index) or {}
-        placed = (".space", ".base", ".strides", ".blocks")
-        unplaced = tuple(item for item in form.items() if not item[0].endswith(placed))
-        return unplaced, fingerprint(self.parts.entries[index].coefficients)
-
-    def function(self, index: int) -> Hashable:
-        return tuple((self.form(index) or {}).items())
-
-    def action(self, index: int) -> Hashable:
-        operation = self.operation(index)
-        return action(operation, self.names) if isinstance(operation, Operation) else None
 
 
 def function_differences(old: Side, i: int, new: Side, j: int) -> Iterator[Difference]:
@@ -106,9 +44,12 @@ def register_differences(old: Side, i: int, new: Side, j: int, same_form: bool) 
     # Where the result goes is what a reader wants first.
     yield from sorted(found, key=lambda each: not each.path.endswith(("wbase", "dst.base_lo.bar")))
     # The same registers mean something else where the tensors have changed their BARs.
-    if (found or old.names != new.names) and not any(each.kind == "functional" for each in found) and judge.differ:
+    is_explained = any(each.kind == "functional" for each in found)
+    if (found or old.names != new.names) and not is_explained and judge.differ:
         yield from function_differences(old, i, new, j)
     before_framing, after_framing = _framing(a.task, same_form), _framing(b.task, same_form)
+    if a.task.offset != b.task.offset and old.program.places[i].offset == new.program.places[j].offset:
+        before_framing["offset"] = after_framing["offset"] = None  # one side states what the rule gives the other
     yield from changed(f"{path}.", "metadata", before_framing, after_framing)
 
 
@@ -133,7 +74,8 @@ def _fields(chip: Generation, entry: Entry, register: Register) -> dict[str, str
     if address not in task.words:
         return None
     word = task.words[address]
-    stated = task.pinned.get(address, 0) | word ^ chip.defaults.get(address, 0)
+    off_default = word ^ chip.defaults.get(address, 0)
+    stated = task.pinned.get(address, 0) | off_default
     derived = derived_mask(chip, address, entry.coefficients is not None)
     fields = {}
     for name, field in register.fields.items():
@@ -190,7 +132,8 @@ class _Judge:
         for (side, index), (other, at), form in zip(self.sides, reversed(self.sides), forms, strict=True):
             task, theirs = side.task(index), other.task(at)
             default = 0 if side.chip.traits.writes_every_register else side.chip.defaults.get(address, 0)
-            word = task.words.get(address, default) & ~mask | theirs.words.get(address, default) & mask
+            kept_bits = task.words.get(address, default) & ~mask
+            word = kept_bits | (theirs.words.get(address, default) & mask)
             bars = dict(task.bars)
             if not mask and address in theirs.bars:
                 bars[address] = theirs.bars[address]

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from anetools.storage import load as load
     from anetools.storage import save as save
     from anetools.tensors import Tensor as Tensor
+    from anetools.tools.audit import audit as audit
+    from anetools.tools.audit.report import Audit as Audit
     from anetools.tools.checking import check as check
     from anetools.tools.cost.estimate import Cost as Cost
     from anetools.tools.cost.estimate import cost as cost
@@ -38,6 +40,7 @@ _MODULES = {
     "Activation": "compiler.activations",
     "AneError": "errors",
     "AneWarning": "errors",
+    "Audit": "tools.audit.report",
     "Builder": "builder",
     "Cost": "tools.cost.estimate",
     "Device": "emulator.device",
@@ -47,6 +50,7 @@ _MODULES = {
     "Program": "program.model",
     "Tensor": "tensors",
     "Value": "compiler.node",
+    "audit": "tools.audit",
     "check": "tools.checking",
     "cost": "tools.cost.estimate",
     "diff": "tools.diff.differ",

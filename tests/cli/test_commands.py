@@ -265,6 +265,7 @@ def test_a_small_run_loads_neither_numba_nor_rich():
 
 
 def test_the_public_api():
-    names = "Activation AneError AneWarning Builder Cost Difference Finding Program Tensor Value"
-    assert anetools.__all__ == [*names.split(), "check", "cost", "diff", "limits", "load", "run", "save"]
+    types = "Activation AneError AneWarning Audit Builder Cost Device Difference Finding Model Program Tensor Value"
+    functions = "audit check cost diff limits load run save trace"
+    assert anetools.__all__ == [*types.split(), *functions.split()]
     assert all(callable(getattr(anetools, name)) for name in anetools.__all__)

@@ -21,6 +21,7 @@ _COMMANDS = (
     "disasm",
     "asm",
     "run",
+    "audit",
     "diff",
     "check",
     "info",

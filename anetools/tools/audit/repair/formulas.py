@@ -1,0 +1,192 @@
+"""Other formulas for the same function: around a coarse table, and around an exponential that leaves fp16's range.
+
+They rest on the tables for exp, log and the reciprocal, whose error is relative, and on erf's, which is finer.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import pi, sqrt
+from typing import NamedTuple
+
+from anetools.compiler.node import Node
+from anetools.compiler.ops.activations import Activate
+from anetools.compiler.ops.arithmetic import Add, Div
+from anetools.compiler.ops.functions import OneTable
+from anetools.compiler.ops.movement import Reshape
+from anetools.compiler.ops.reductions import Reduce, Softmax
+from anetools.tools.audit.graphs import Evidence
+from anetools.tools.audit.measures import FP16_LIMIT
+from anetools.tools.audit.repair.steps import ModelEditor, Step
+from anetools.tools.audit.report import Cause, Change
+from anetools.tools.audit.truth import function_name
+
+_WORTH_A_CHANGE = 0.1  # of what the worst layer adds; the rest can wait for another round
+
+
+class Rewrite(NamedTuple):
+    """From the one tensor that enters these layers to the result of the last of them."""
+
+    formula: str
+    layer: str
+    layers: frozenset[str]
+    parameters: tuple[float, ...] = ()
+    axes: tuple[int, ...] = ()
+    keeps_axes: bool = True
+
+
+class _Writer:
+    def __init__(self, editor: ModelEditor, rewrite: Rewrite, x: str) -> None:
+        self._editor, self.rewrite, self.x = editor, rewrite, x
+        self.steps: list[Step] = []
+
+    def _names(self, op: str) -> tuple[str, str]:
+        return self._editor.fresh(self.x, op), self._editor.fresh(self.rewrite.layer, op)
+
+    def __call__(self, op: str, a: str, *others: str | float) -> str:
+        """The result has the shape of `a`."""
+        self.steps.append(self._editor.step(op, [a, *others], *self._names(op), like=a))
+        return self.steps[-1].outputs[0]
+
+    def reduce(self, function: str, x: str, keeps: bool = True) -> str:
+        self.steps.append(self._editor.reduction(function, x, self.rewrite.axes, keeps, *self._names(function)))
+        return self.steps[-1].outputs[0]
+
+
+def _bell(do: _Writer, x: str) -> str:
+    """1 + exp(-|x|)."""
+    return do("add", do("exp", do("mul", do("abs", x), -1.0)), 1.0)
+
+
+def _sigmoid(do: _Writer, x: str) -> str:
+    return do("div", do("exp", do("min", x, 0.0)), _bell(do, x))
+
+
+def _tanh(do: _Writer, x: str) -> str:
+    twice = do("mul", x, 2.0)
+    rising, falling = do("exp", do("min", twice, 0.0)), do("exp", do("mul", do("max", twice, 0.0), -1.0))
+    return do("div", do("sub", rising, falling), do("add", rising, falling))
+
+
+def _gelu(do: _Writer, x: str) -> str:
+    """Converters know 0.5 * x * (1 + erf), and would make it the table again."""
+    return do("mul", x, do("add", do("mul", do("erf", do("mul", x, sqrt(0.5))), 0.5), 0.5))
+
+
+def _gelu_tanh(do: _Writer, x: str) -> str:
+    held = do("min", do("max", x, -10.0), 10.0)  # beyond, the gate is 0 or 1 even in float64, and the cube overflows
+    cubic = do("mul", held, do("add", do("mul", do("mul", held, held), 0.044715), 1.0))
+    return do("mul", x, _sigmoid(do, do("mul", cubic, 2 * sqrt(2 / pi))))
+
+
+def _elu(do: _Writer, x: str) -> str:
+    negative = do("add", do("exp", do("min", x, 0.0)), -1.0)
+    return do("add", do("max", x, 0.0), do("mul", negative, *do.rewrite.parameters))
+
+
+def _softmax(do: _Writer, x: str) -> str:
+    powers = do("exp", do("sub", x, do.reduce("max", x)))
+    return do("div", powers, do.reduce("sum", powers))
+
+
+def _log_softmax(do: _Writer, x: str) -> str:
+    shifted = do("sub", x, do.reduce("max", x))
+    return do("sub", shifted, do("log", do.reduce("sum", do("exp", shifted))))
+
+
+def _log_sum_exp(do: _Writer, x: str) -> str:
+    keeps, largest = do.rewrite.keeps_axes, do.reduce("max", x)
+    total = do.reduce("sum", do("exp", do("sub", x, largest)), keeps)
+    return do("add", do("log", total), largest if keeps else do.reduce("max", x, keeps))
+
+
+_FORMULAS: dict[str, Callable[[_Writer, str], str]] = {
+    "sigmoid": _sigmoid,
+    "tanh": _tanh,
+    "silu": lambda do, x: do("mul", x, _sigmoid(do, x)),
+    "gelu": _gelu,
+    "gelu_tanh": _gelu_tanh,
+    "gelu_sigmoid": lambda do, x: do("mul", x, _sigmoid(do, do("mul", x, 1.702))),
+    "softplus": lambda do, x: do("add", do("max", x, 0.0), do("log", _bell(do, x))),
+    "elu": _elu,
+    "log_sigmoid": lambda do, x: do("sub", do("min", x, 0.0), do("log", _bell(do, x))),
+    "softmax": _softmax,
+    "log_softmax": _log_softmax,
+    "log_sum_exp": _log_sum_exp,
+}
+
+
+def _table_name(node: Node) -> str:
+    return node.op.table()._name if isinstance(node.op, OneTable) else function_name(node)
+
+
+def _rewrite(formula: str, nodes: Sequence[Node], axes: tuple[int, ...] = (), keeps_axes: bool = True) -> Rewrite:
+    layers = frozenset(layer for node in nodes for layer in (node.source.layer, *node.source.parts))
+    op = nodes[-1].op
+    parameters = op.table()._parameters if isinstance(op, OneTable) else ()
+    return Rewrite(formula, nodes[-1].source.layer, layers, parameters, axes, keeps_axes)
+
+
+def _sum_of_exponentials(node: Node) -> Reduce | None:
+    is_sum = isinstance(node.op, Reduce) and node.op.function == "sum" and function_name(node.inputs[0]) == "exp"
+    return node.op if is_sum and isinstance(node.op, Reduce) else None
+
+
+def _unstable(node: Node) -> tuple[Rewrite, list[Node]] | None:
+    """A formula that ends at this node, and whose steps can leave fp16's range although its result does not."""
+    if isinstance(node.op, Div):
+        powers, total = node.inputs
+        if (found := _sum_of_exponentials(total)) and total.inputs[0] is powers:
+            return _rewrite("softmax", (nodes := [powers, total, node]), found.axes), nodes
+    if function_name(node) != "log" or not isinstance(node.op, Activate):
+        return None
+    (x,) = node.inputs
+    if isinstance(x.op, Softmax):
+        return _rewrite("log_softmax", [x, node], (x.op.axis,)), [x, node]
+    if function_name(x) == "sigmoid":
+        return _rewrite("log_sigmoid", [x, node]), [x, node]
+    if isinstance(x.op, Add):
+        for powers, one in (x.inputs, x.inputs[::-1]):
+            if function_name(powers) == "exp" and one.size == 1 and one.constant == 1 and powers.shape == x.shape:
+                return _rewrite("softplus", [powers, x, node]), [powers, x, node]
+    drops_axes = isinstance(x.op, Reshape) and x.source.layer == x.inputs[0].source.layer
+    total = x.inputs[0] if drops_axes else x
+    if found := _sum_of_exponentials(total):
+        return _rewrite("log_sum_exp", (nodes := [total.inputs[0], total, node]), found.axes, not drops_axes), nodes
+    return None
+
+
+def rewrites_for(evidence: Evidence) -> Iterator[Rewrite]:
+    """A table that is too coarse for one layer is replaced in all, as it would be in the model's source."""
+    blamed = {each.node for each in evidence.diagnoses}
+    findings = evidence.audit.findings
+    coarse = {
+        _table_name(diagnosis.node)
+        for diagnosis, finding in zip(evidence.diagnoses, findings, strict=True)
+        if finding.cause in (Cause.TABLE_ERROR, Cause.TABLE_RANGE)
+        and finding.adds >= findings[0].adds * _WORTH_A_CHANGE
+    }
+    covered: set[Node] = set()
+    for node, span in reversed(evidence.truth.spans.items()):
+        name, unstable = _table_name(node), _unstable(node)
+        if unstable and not blamed.isdisjoint(unstable[1]):
+            covered.update(unstable[1])
+            yield unstable[0]
+        elif name in _FORMULAS and node not in covered and (name in coarse or span.peak > FP16_LIMIT):
+            yield _rewrite(name, [node])  # as a product, it also lets a factor through
+
+
+def respell(editor: ModelEditor, rewrites: Sequence[Rewrite]) -> list[Change]:
+    """Layers that the file does not show as such, inside a function for one, are left as they are."""
+    changes = []
+    for rewrite in rewrites:
+        group = [step for step in editor.steps if step.layer in rewrite.layers]
+        made = {name for step in group for name in step.outputs}
+        entering = {name for step in group for name in step.operands.values()} - made - editor.constants()
+        if len(group) != len(rewrite.layers) or len(entering) != 1 or not all(step.is_plain for step in group):
+            continue
+        do = _Writer(editor, rewrite, entering.pop())
+        _FORMULAS[rewrite.formula](do, do.x)
+        do.steps[-1].outputs = list(group[-1].outputs)
+        at = editor.steps.index(group[-1])
+        editor.steps[at : at + 1] = do.steps
+        changes.append((at, Change(rewrite.layer, f"{rewrite.formula} written out in {len(do.steps)} steps")))
+    return [change for _, change in sorted(changes)]

@@ -1,0 +1,241 @@
+"""An .mlpackage for editing. All but its default function, and the weights that change, stay as they are."""
+
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anetools.arrays import Array
+from anetools.compiler.frontends.mil import package, program_file, read_function
+from anetools.compiler.frontends.mil.syntax import Statement
+from anetools.specs.mil import BlobRecord
+from anetools.tools.audit.repair.steps import Kind, ModelEditor, Rule, Step
+
+_MOVES = "identity reshape reshape_like flatten2d expand_dims squeeze transpose tile split reverse crop slice_by_index"
+_LINEAR = "slice_by_size depth_to_space space_to_depth pixel_shuffle pixel_unshuffle gather gather_nd gather_along_axis"
+_POSITIVE = "abs relu leaky_relu prelu max_pool avg_pool l2_pool cumsum reduce_l1_norm reduce_l2_norm"
+_MEANS = "reduce_sum reduce_mean reduce_max reduce_min resize_bilinear upsample_bilinear upsample_nearest_neighbor"
+_NORM = Rule(Kind.NORM, ("x", "gamma"), ("beta",), ("epsilon",))
+_RULES = {
+    **dict.fromkeys(f"{_MOVES} {_LINEAR} {_POSITIVE} {_MEANS}".split(), Rule(Kind.SAME, ("x",))),
+    **dict.fromkeys(("add", "sub", "maximum", "minimum"), Rule(Kind.SAME, ("x", "y"))),
+    **dict.fromkeys(("mul", "matmul"), Rule(Kind.PRODUCT, ("x", "y"))),
+    **dict.fromkeys(("linear", "conv", "conv_transpose"), Rule(Kind.PRODUCT, ("x", "weight"), ("bias",))),
+    **dict.fromkeys(("layer_norm", "instance_norm", "l2_norm"), _NORM),
+    "shape": Rule(Kind.SHAPE, ("x",)),
+    "pad": Rule(Kind.SAME, ("x", "constant_val")),
+    "clip": Rule(Kind.SAME, ("x", "alpha", "beta")),
+    "select": Rule(Kind.SAME, ("a", "b")),
+    "scaled_dot_product_attention": Rule(Kind.SAME, ("value",)),
+    "real_div": Rule(Kind.QUOTIENT, ("x", "y")),
+    "batch_norm": Rule(Kind.PRODUCT, ("x", "gamma"), ("beta",), ("mean",)),
+    "square": Rule(Kind.POWER, ("x",), power=2),
+    "reduce_sum_square": Rule(Kind.POWER, ("x",), power=2),
+    "sqrt": Rule(Kind.POWER, ("x",), power=0.5),
+    "rsqrt": Rule(Kind.POWER, ("x",), companions=("epsilon",), power=-0.5),
+    "inverse": Rule(Kind.POWER, ("x",), companions=("epsilon",), power=-1),
+    "exp": Rule(Kind.EXP, ("x",)),
+    "log": Rule(Kind.LOG, ("x",), companions=("epsilon",)),
+}
+_EPSILONS = {"layer_norm": 1e-5, "instance_norm": 1e-5, "l2_norm": 1e-6, "rsqrt": 1e-12, "inverse": 1e-4, "log": 1e-45}
+_OP_NAMES = {"div": "real_div", "min": "minimum", "max": "maximum"}
+_ELEMENTS = {"float16": "FLOAT16", "float32": "FLOAT32", "int32": "INT32", "bool": "BOOL"}
+_FIELDS = {"f": "floats", "i": "ints", "b": "bools", "U": "strings"}
+
+
+def _key(parameter: str, position: int) -> str:
+    return f"{parameter}.{position}" if position else parameter
+
+
+def _value(values: Array) -> Any:
+    value = package.schema("MIL").Value()
+    kind = value.type.tensorType
+    kind.dataType = package.schema("MIL").DataType.Value(_ELEMENTS.get(values.dtype.name, "STRING"))
+    kind.rank = values.ndim
+    for extent in values.shape:
+        kind.dimensions.add().constant.size = extent
+    if values.dtype == np.float16:
+        value.immediateValue.tensor.bytes.values = values.astype("<f2").tobytes()
+    else:
+        getattr(value.immediateValue.tensor, _FIELDS[values.dtype.kind]).values.extend(values.ravel().tolist())
+    return value
+
+
+def _blobs(program: Any) -> Iterator[tuple[str, int]]:
+    for function in program.functions.values():
+        for block in function.block_specializations.values():
+            for operation in block.operations:
+                inline = (each.value for bound in operation.inputs.values() for each in bound.arguments)
+                for value in (*operation.attributes.values(), *inline):
+                    yield value.blobFileValue.fileName, value.blobFileValue.offset
+
+
+class PackageEditor(ModelEditor):
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, program_file(path)
+        self._model, read = package.parse_specification(self._file.read_bytes()), read_function(path)
+        default = getattr(self._model.description, "defaultFunctionName", "") or "main"
+        functions = self._model.mlProgram.functions
+        function = functions[default if default in functions else min(functions)]
+        self._block = function.block_specializations[function.opset]
+        variables = (*function.inputs, *(each for operation in self._block.operations for each in operation.outputs))
+        self._types = {each.name: each.type for each in variables}
+        super().__init__((*self._types, *(each.layer for each in read.statements)))
+        self._literals: dict[str, Array] = {}
+        self._unnamed: set[str] = set()  # literals that stand inside an op, or are its defaults
+        self._added: dict[str, tuple[Array, str]] = {}  # each with the literal that it replaces
+        self.inputs, self.outputs = set(read.inputs), set(read.outputs)
+        self.steps = [self._read(*each) for each in zip(self._block.operations, read.statements, strict=True)]
+
+    def _read(self, operation: Any, statement: Statement) -> Step:
+        outputs, operands = list(statement.results), {}
+        if statement.op == "const" and np.asarray(values := statement.arguments["val"][0]).dtype.kind == "f":
+            self._literals[outputs[0]] = np.asarray(values)
+        arguments = {parameter: statement.arguments[parameter] for parameter in operation.inputs}
+        if statement.op in _EPSILONS:
+            dtype = statement.results[outputs[0]].numpy
+            arguments.setdefault("epsilon", (np.array(_EPSILONS[statement.op], dtype),))
+        for parameter, given in arguments.items():
+            for at, argument in enumerate(given):
+                if isinstance(argument, str):
+                    operands[_key(parameter, at)] = argument
+                elif argument.dtype.kind == "f":
+                    name = operands[_key(parameter, at)] = self.fresh(outputs[0], parameter)
+                    self._literals[name] = argument
+                    self._unnamed.add(name)
+        is_plain = not statement.op.startswith(("reduce_log", "scaled_", "softplus_"))
+        return Step(
+            statement.layer, operands, outputs, self._rule(statement.op, operands, outputs), operation, is_plain
+        )
+
+    def _rule(self, op: str, operands: dict[str, str], outputs: list[str]) -> Rule:
+        if op in ("concat", "stack"):
+            return Rule(Kind.SAME, tuple(key for key in operands if key.startswith("values")))
+        if op == "einsum":
+            return Rule(Kind.PRODUCT, ("values", "values.1"))
+        if op == "cast" and all(map(self._dtype, (operands.get("x", ""), outputs[0]))):
+            return Rule(Kind.SAME, ("x",))
+        if op == "pow" and (power := self._literals.get(operands.get("y", ""))) is not None and power.size == 1:
+            return Rule(Kind.POWER, ("x",), power=power.item()) if 0 < abs(power.item()) <= 8 else Rule()
+        return _RULES.get(op, Rule())
+
+    def _dtype(self, name: str) -> str | None:
+        """Of a tensor of real numbers."""
+        code = self._types[name].tensorType.dataType if name in self._types else None
+        codes = package.schema("MIL").DataType
+        return next((dtype for dtype in ("float16", "float32") if codes.Value(_ELEMENTS[dtype]) == code), None)
+
+    def is_literal(self, name: str) -> bool:
+        return name in self._literals
+
+    def literal(self, name: str) -> Array:
+        return self._literals[name]
+
+    def with_values(self, name: str, values: Array) -> str:
+        new = self.fresh(name, "scaled")
+        self._added[new] = np.asarray(values), name
+        return new
+
+    def _made(self, op: str, arguments: dict[str, str | Array], output: str, layer: str, kind: Any) -> Step:
+        operands = {}
+        for parameter, argument in arguments.items():
+            operands[parameter] = argument if isinstance(argument, str) else self.fresh(output, parameter)
+            if not isinstance(argument, str):
+                self._added[operands[parameter]] = argument, ""
+        self._types[output] = kind
+        return Step(layer, operands, [output], Rule(), _operation(op, output, layer, kind))
+
+    def step(self, op: str, operands: Sequence[str | float], output: str, layer: str, like: str) -> Step:
+        dtype = self._dtype(like)
+        values = (each if isinstance(each, str) else np.array(each, dtype) for each in operands)
+        arguments: dict[str, str | Array] = dict(zip("xy", values, strict=False))
+        if op == "log":
+            arguments["epsilon"] = np.array(0, dtype)
+        return self._made(_OP_NAMES.get(op, op), arguments, output, layer, self._types[like])
+
+    def reduction(self, function: str, x: str, axes: Sequence[int], keeps: bool, output: str, layer: str) -> Step:
+        kind = package.schema("MIL").ValueType()
+        kind.CopyFrom(self._types[x])
+        for axis in sorted(axes, reverse=True):
+            if keeps:
+                kind.tensorType.dimensions[axis].constant.size = 1
+            else:
+                del kind.tensorType.dimensions[axis]
+                kind.tensorType.rank -= 1
+        arguments: dict[str, str | Array] = {"x": x, "axes": np.array(axes, np.int32), "keep_dims": np.array(keeps)}
+        return self._made(f"reduce_{function}", arguments, output, layer, kind)
+
+    def rename(self, step: Step, position: int) -> str:
+        known = self._types[step.outputs[position]]
+        self._types[super().rename(step, position)] = known
+        return step.outputs[position]
+
+    def _written(self, step: Step) -> Any:
+        operation = package.schema("MIL").Operation()
+        operation.CopyFrom(step.message)
+        for declared, name in zip(operation.outputs, step.outputs, strict=True):
+            declared.name = name
+        for key, name in step.operands.items():
+            parameter, _, position = key.partition(".")
+            if name not in self._unnamed:
+                arguments = operation.inputs[parameter].arguments
+                (arguments[int(position or 0)] if arguments else arguments.add()).name = name
+        return operation
+
+    @staticmethod
+    def _can_overwrite(former: Any, values: Array) -> bool:
+        """Only in a file of the copy, and in the same format."""
+        relative = Path(former.blobFileValue.fileName.removeprefix("@model_path/"))
+        is_inside = bool(relative.parts) and not relative.is_absolute() and ".." not in relative.parts
+        return (
+            is_inside and former.type.tensorType.dataType == _value(np.zeros((), values.dtype)).type.tensorType.dataType
+        )
+
+    def save(self, path: Path) -> None:
+        """New weights take the place of those that they replace, where nothing else reads these."""
+        steps, read = self.live()
+        shutil.copytree(self._path, path, copy_function=shutil.copyfile, ignore=_links_out_of(self._path))
+        file, readers = path / self._file.relative_to(self._path), Counter(_blobs(self._model.mlProgram))
+        stored = {each.outputs[0].name: each for each in self._block.operations if each.type == "const"}
+        constants = []
+        for name, (values, old) in self._added.items():
+            former = stored[old].attributes["val"] if old in stored and old not in read else None
+            place = former and (former.blobFileValue.fileName, former.blobFileValue.offset)
+            if former and place and self._can_overwrite(former, values) and readers.pop(place, 0) == 1:
+                _overwrite(file.parent / place[0].removeprefix("@model_path/"), place[1], values)
+                value = former
+            else:
+                value = _value(values)
+            constants.append(_operation("const", name, name, value.type))
+            constants[-1].attributes["val"].CopyFrom(value)
+        operations = [*constants, *map(self._written, steps)]
+        del self._block.operations[:]
+        self._block.operations.extend(operations)
+        file.write_bytes(self._model.SerializeToString())
+
+
+def _operation(op: str, output: str, layer: str, kind: Any) -> Any:
+    operation = package.schema("MIL").Operation(type=op)
+    operation.outputs.add(name=output).type.CopyFrom(kind)
+    operation.attributes["name"].CopyFrom(_value(np.array(layer)))
+    return operation
+
+
+def _links_out_of(folder: Path) -> Any:
+    """What a copy leaves out: no link may bring a file from elsewhere into it, or lead round in a circle."""
+
+    def ignored(parent: str, names: list[str]) -> list[str]:
+        links = (each for each in map(Path(parent).joinpath, names) if each.is_symlink())
+        return [each.name for each in links if not (each.is_file() and each.resolve().is_relative_to(folder.resolve()))]
+
+    return ignored
+
+
+def _overwrite(path: Path, offset: int, values: Array) -> None:
+    with path.open("r+b") as stream:
+        stream.seek(offset)
+        stream.seek(BlobRecord.parse(stream.read(BlobRecord.sizeof())).offset)
+        stream.write(values.astype(values.dtype.newbyteorder("<")).tobytes())

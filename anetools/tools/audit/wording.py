@@ -1,0 +1,129 @@
+"""For each cause: what happened, in numbers, and what to change in the model's source."""
+
+from math import ceil, isfinite, log2
+
+from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, FP16_LIMIT, SMALLEST_NORMAL
+from anetools.tools.audit.report import Cause, Explanation
+
+_MARGIN = 4
+_UNDO = "; undo it in the weights that come next, or if a norm comes next, scale its epsilon by the factor's square"
+_FORMULAS = {
+    "gelu": "x * (0.5 * erf(x * 0.7071068) + 0.5), in this order, which no converter fuses",
+    "gelu_tanh": "x * s(1.5957691 * (x + 0.044715 * x^3)), with s(u) = exp(min(u, 0)) / (1 + exp(-|u|))",
+    "gelu_sigmoid": "x * s(1.702 * x), with s(u) = exp(min(u, 0)) / (1 + exp(-|u|))",
+    "sigmoid": "exp(min(x, 0)) / (1 + exp(-|x|))",
+    "silu": "x * exp(min(x, 0)) / (1 + exp(-|x|))",
+    "tanh": "(exp(2 * min(x, 0)) - exp(-2 * max(x, 0))) / (1 + exp(-2 * |x|))",
+    "softplus": "max(x, 0) + log(1 + exp(-|x|))",
+    "elu": "max(x, 0) + alpha * (exp(min(x, 0)) - 1)",
+}
+_EXPONENTIAL = "subtract the largest input before the exponential, as softmax, log_softmax and logsumexp do"
+
+
+def _factor(ratio: float) -> str:
+    """The power of two that covers a ratio."""
+    exponent = max(ceil(log2(ratio)), 1) if isfinite(ratio) and ratio > 0 else 16
+    return str(2**exponent) if exponent <= 12 else f"2^{exponent}"
+
+
+def overflow(count: int, size: int, worst: float, of_exponential: bool = False) -> Explanation:
+    message = f"{count} of {size} values leave fp16's range, which ends at 65504; the largest is {worst:+.6g}"
+    advice = f"divide its result by {_factor(abs(worst) * _MARGIN / FP16_LIMIT)} through its weights or operands{_UNDO}"
+    numbers = {"values": count, "true_value": worst, "limit": FP16_LIMIT}
+    return Explanation(Cause.RANGE, message, _EXPONENTIAL if of_exponential else advice, numbers)
+
+
+def constant_overflow(count: int, worst: float) -> Explanation:
+    message = f"{count} of its constants lie beyond fp16's range, which ends at 65504; the largest is {worst:+.6g}"
+    advice = f"divide the constants by {_factor(abs(worst) * _MARGIN / FP16_LIMIT)}, and multiply its input by the same"
+    return Explanation(Cause.RANGE, message, advice, {"values": count, "true_value": worst, "limit": FP16_LIMIT})
+
+
+def underflow(share: float, rms: float, of_exponential: bool = False) -> Explanation:
+    message = (
+        f"{share:.0%} of its values lie under fp16's normal range, which starts at 6.1e-05, where they lose bits"
+        f" or become 0; their rms is {rms:.3g}"
+    )
+    advice = f"multiply its result by {_factor(SMALLEST_NORMAL * 16 / rms)} through its weights or operands{_UNDO}"
+    numbers = {"share": share, "rms": rms, "limit": SMALLEST_NORMAL}
+    return Explanation(Cause.RANGE, message, _EXPONENTIAL if of_exponential else advice, numbers)
+
+
+def _smaller_sums(worst: float) -> str:
+    factor = _factor(abs(worst) * _MARGIN / ACCUMULATOR_LIMIT)
+    return f"divide its weights and bias, or one operand, by {factor}{_UNDO}"
+
+
+def accumulator(count: int, size: int, worst: float) -> Explanation:
+    message = f"{count} of {size} sums leave the accumulator's range, which ends at 32768; the largest is {worst:+.6g}"
+    numbers = {"values": count, "true_value": worst, "limit": ACCUMULATOR_LIMIT}
+    return Explanation(Cause.ACCUMULATOR, message, _smaller_sums(worst), numbers)
+
+
+def partial_sums(peak: float, bound: float) -> Explanation:
+    message = (
+        f"its sums end within {peak:.6g} of 0, but on the way they leave the accumulator's range, which ends at 32768;"
+        f" the terms' magnitudes add up to {bound:.6g}"
+    )
+    numbers = {"true_value": peak, "bound": bound, "limit": ACCUMULATOR_LIMIT}
+    return Explanation(Cause.ACCUMULATOR, message, _smaller_sums(bound), numbers)
+
+
+def dropped(share: float, terms: int, rms: float) -> Explanation:
+    message = (
+        f"about {share:.0%} of its products are too small to reach the accumulator, and the rest are rounded to its"
+        f" step of 1.5e-05; the sums, of {terms} terms each, have an rms of only {rms:.3g}"
+    )
+    advice = f"multiply its weights and bias, or one operand, by {_factor(1 / rms if rms else 0)}{_UNDO}"
+    return Explanation(Cause.DROPPED, message, advice, {"share": share, "terms": terms, "rms": rms})
+
+
+def _other_formula(function: str) -> str:
+    if function in _FORMULAS:
+        return f"write {function} out as {_FORMULAS[function]}"
+    return _EXPONENTIAL if function in ("exp", "exp2") else "move its inputs to where the table is accurate"
+
+
+def table_error(function: str, worst: float, at: float, rms: float) -> Explanation:
+    message = (
+        f"the {function} table joins 33 points by straight lines, and is off by up to {worst:.3g} (at {at:.4g}),"
+        f" while the results have an rms of {rms:.3g}"
+    )
+    return Explanation(Cause.TABLE_ERROR, message, _other_formula(function), {"max_abs": worst, "at": at, "rms": rms})
+
+
+def table_range(function: str, share: float, bounds: tuple[float, float], at: float, true: float) -> Explanation:
+    low, high = bounds
+    message = (
+        f"{share:.0%} of its inputs lie outside the {function} table's range of {low:.4g} to {high:.4g}, where it only"
+        f" continues a line or a constant; at {at:.4g} the true value is {true:.3g}"
+    )
+    numbers = {"share": share, "low": low, "high": high, "at": at, "true_value": true}
+    return Explanation(Cause.TABLE_RANGE, message, _other_formula(function), numbers)
+
+
+def epsilon(true: float, kept: float) -> Explanation:
+    message = f"its epsilon of {true:.3g} is {kept:.3g} on the chip, and the values beside it are no larger"
+    factor = _factor((SMALLEST_NORMAL * _MARGIN / abs(true)) ** 0.5)
+    advice = f"multiply the norm's input by {factor} and its epsilon by the square of that, which keeps its result"
+    return Explanation(Cause.EPSILON, message, advice, {"epsilon": true, "on_chip": kept})
+
+
+def tiny_weights(zeros: int, subnormal: int, size: int, rms: float) -> Explanation:
+    message = (
+        f"{zeros} of its {size} weights round to 0 in fp16, and {subnormal} more lose bits under 6.1e-05;"
+        f" their rms is {rms:.3g}"
+    )
+    advice = (
+        f"multiply the weights by {_factor(SMALLEST_NORMAL * 64 / rms)}, and divide its input or its result by that"
+    )
+    return Explanation(Cause.WEIGHTS, message, advice, {"zeros": zeros, "subnormal": subnormal, "rms": rms})
+
+
+def rounding(peak: float, rms: float) -> Explanation:
+    message = f"fp16 keeps 11 bits of each number; its values reach {peak:.4g}, and have an rms of {rms:.3g}"
+    advice = (
+        "if large parts cancel here or later, as an offset does under a norm or a softmax, take them out sooner;"
+        " else run this layer off the engine"
+    )
+    return Explanation(Cause.ROUNDING, message, advice, {"peak": peak, "rms": rms})

@@ -49,10 +49,11 @@ def test_an_error_on_both_sides_is_no_difference(ane):
         assert json.loads(ane("diff", old, other, *GATE, "--json").stdout)["ignored"] == 1
 
 
-def test_scratch_beyond_the_address_window_is_not_just_a_binding():
+def test_scratch_that_no_run_may_take_is_not_just_a_binding():
     program = anetools.load(TANH)
-    assert anetools.diff(program, program.set({"scratch": 15 << 28}), ignore="binding")
-    assert not anetools.diff(program, program.set({"scratch": 1 << 14}), ignore="binding")
+    with anetools.limits(memory=1 << 24):
+        assert anetools.diff(program, program.set({"scratch": 1 << 25}), ignore="binding")
+        assert not anetools.diff(program, program.set({"scratch": 1 << 14}), ignore="binding")
 
 
 def layer(generation):

@@ -176,11 +176,11 @@ def test_a_folder_of_inputs_is_tried_until_one_tells_them_apart(ane):
     assert "every input" not in text and "this is input 3" in text
 
 
-@pytest.mark.parametrize("files", [12, 400])
+@pytest.mark.parametrize("files", [20, 400])
 def test_markdown_for_folders_fits_in_a_comment(ane, files):
     for folder, function in (("old", "tanh"), ("new", "sigmoid")):
         os.mkdir(folder)
-        data = chain("a.hwx", *[function] * (5 if files < 100 else 1)).read_bytes()
+        data = chain("a.hwx", function).read_bytes()
         for number in range(files if folder == "new" or files < 100 else 1):
             Path(folder, f"{'é' * 100}{number}.hwx").write_bytes(data)
     text = ane("diff", "old", "new", "--markdown", status=1).stdout

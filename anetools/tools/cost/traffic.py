@@ -77,7 +77,7 @@ def _wrapped_cells(view: View) -> Array:
     cells = np.array(view.base // L2_ALIGNMENT)
     for count, stride in zip(_cell_shape(view), (*view.strides, L2_ALIGNMENT), strict=True):
         cells = np.add.outer(cells, np.arange(count) * (stride // L2_ALIGNMENT))
-    return cells % _L2_CELLS
+    return np.asarray(cells % _L2_CELLS)
 
 
 class _Writers:

@@ -67,6 +67,7 @@ def _steps(model: Model) -> Iterator[_Step]:
 def _given(operand: Node) -> str:
     if isinstance(operand.op, Input):
         return f"the input {operand.op.tensor.name}"
+    assert operand.constant is not None
     return f"{list(operand.shape)} sha256 {digest_of(np.atleast_1d(operand.constant)).sha256}"
 
 

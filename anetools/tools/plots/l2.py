@@ -35,7 +35,7 @@ def residents_of(survey: Survey) -> list[Resident]:
     readers = defaultdict[int | None, list[int]](list)
     for transfer in survey.transfers:
         readers[transfer.writer].append(transfer.reader)
-    residents = []
+    residents: list[Resident] = []
     for task, operation in enumerate(survey.operations):
         for view in (each for each in operation.written_views if each.space == L2):
             last = max((each for each in readers[task] if _reads(survey.operations[each], view)), default=task)

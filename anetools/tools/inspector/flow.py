@@ -12,7 +12,7 @@ from anetools.tools.cost.traffic import Transfer, moved_bytes, transfers
 from anetools.tools.inspector.records import Record, by
 
 if TYPE_CHECKING:
-    from anetools.compiler.model import Model, Port
+    from anetools.compiler.model import HostNode, Model, Port
     from anetools.compiler.node import Node
     from anetools.tensors import Tensor
 
@@ -45,10 +45,10 @@ class Flow:
         self._tasks, self._moved = iter(tasks), moved
 
     def add_program(self, program: Program) -> None:
-        inputs = {tensor.name: self._add_tensor("input", tensor, {}, "dram") for tensor in program.inputs}
+        inputs = {tensor.name: self._add_tensor("input", tensor, {}) for tensor in program.inputs}
         outputs = self._add_tasks(program, inputs)
         for tensor in program.outputs:
-            self._add_tensor("output", tensor, outputs[tensor.name], "dram")
+            self._add_tensor("output", tensor, outputs[tensor.name])
 
     def add_model(self, model: "Model") -> None:
         from anetools.compiler.model import Part  # a binary opens without importing the compiler
@@ -57,38 +57,43 @@ class Flow:
         graph, host = model.chip_graph, {each.layer: each for each in model.host_nodes}
         makers: dict[Node, Makers] = {}
         for port in model.inputs:
-            makers[graph.inputs[port.name]] = self._add_tensor("input", port, {}, "host")
-        layers: dict[str, int] = {}  # the rows of the host's current turn
+            makers[graph.inputs[port.name]] = self._add_tensor("input", port, {})
         for step in model.steps:
             if isinstance(step, Part):
                 inputs = {name: makers.get(node, {}) for name, node in step.share.inputs.items()}
                 outputs = self._add_tasks(step.program, inputs)
                 makers |= {node: outputs[name] for node, name in step.share.outputs.items()}
-                layers = {}
                 continue
             operands = {row: size for node in step.inputs for row, size in makers.get(node, {}).items()}
             if isinstance(step.op, Output):
                 makers[step] = operands
                 continue
-            layer, op, reason = host[step.source.layer]
-            if layer not in layers or max(operands, default=0) > layers[layer]:
-                layers[layer] = self._add({"kind": "host", "layer": layer, "module": step.source.module})
-            self.rows[layers[layer]] |= {"action": op, "operands": f"→ {by(step.shape)} {step.dtype}", "reason": reason}
-            self._connect(operands, layers[layer], "host")
-            makers[step] = {layers[layer]: None}
+            makers[step] = self._add_host_node(step, host[step.source.layer], operands)
         for port in model.outputs:
-            self._add_tensor("output", port, makers.get(graph.outputs[port.name], {}), "host")
+            self._add_tensor("output", port, makers.get(graph.outputs[port.name], {}))
+
+    def _add_host_node(self, node: "Node", layer: "HostNode", operands: Makers) -> Makers:
+        """Nodes of one layer that follow each other share a row."""
+        if not self.rows or (self.rows[-1]["kind"], self.rows[-1].get("layer")) != ("host", layer.layer):
+            self._add({"kind": "host", "layer": layer.layer, "module": node.source.module})
+        row = len(self.rows) - 1
+        self.rows[row] |= {"action": layer.op, "operands": f"→ {by(node.shape)} {node.dtype}", "reason": layer.reason}
+        self._connect(operands, row)
+        return {row: None}
 
     def _add(self, row: Record) -> int:
         self.rows.append(row)
         return len(self.rows) - 1
 
-    def _connect(self, makers: Makers, reader: int, route: str) -> None:
-        self.arcs += [Arc(writer, reader, route, size) for writer, size in makers.items() if writer != reader]
+    def _connect(self, makers: Makers, reader: int) -> None:
+        """To a row that is no task."""
+        for writer, size in makers.items():
+            if writer != reader:
+                self.arcs.append(Arc(writer, reader, "host" if size is None else "dram", size))
 
-    def _add_tensor(self, kind: str, tensor: "Tensor | Port", makers: Makers, route: str) -> Makers:
+    def _add_tensor(self, kind: str, tensor: "Tensor | Port", makers: Makers) -> Makers:
         row = self._add({"kind": kind, "action": tensor.name, "operands": f"{by(tensor.shape)} {tensor.dtype}"})
-        self._connect(makers, row, route)
+        self._connect(makers, row)
         return {row: None}
 
     def _add_tasks(self, program: Program, inputs: Mapping[str, Makers]) -> dict[str, Makers]:
@@ -102,7 +107,7 @@ class Flow:
                 written[operation.result.space][row] = moved_bytes(operation.result)
         for each in self._moved[program]:
             writers = by_bar.get(each.space, {}) if each.writer is None else [first + each.writer]
-            self._connect(dict.fromkeys(writers, each.size), first + each.reader, _route(each))
+            self.arcs += [Arc(writer, first + each.reader, _route(each), each.size) for writer in writers]
         return {tensor.name: written[tensor.bar] for tensor in program.outputs}
 
 

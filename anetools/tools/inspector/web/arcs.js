@@ -7,32 +7,26 @@ const LANE_WIDTH = 9;
 const ROOM_FOR_LANES = 90; // more lanes than fit move closer together
 
 class ArcLayout {
-  /** `places` has the position of each row in the list. Only arcs that run down it are drawn. */
-  constructor(places) {
-    this.places = places;
-    this.arcs = arcs.filter((arc) => places.get(arc.writer) < places.get(arc.reader));
+  constructor(drawn) {
+    this.arcs = drawn;
     this.lanes = this.assignLanes();
     const farthest = greatest([...this.lanes.values()]);
     this.laneWidth = Math.min(LANE_WIDTH, ROOM_FOR_LANES / farthest);
     this.width = 2 * NODE_MARGIN + NEAREST_LANE + farthest * this.laneWidth;
   }
 
-  ends(arc) {
-    return [this.places.get(arc.writer), this.places.get(arc.reader)];
-  }
-
   /** The shortest choose first, so that long arcs go around them. */
   assignLanes() {
     const spans = new Map();
     for (const arc of this.arcs) {
-      const [top, bottom] = this.ends(arc);
+      const [top, bottom] = [arc.writer.at, arc.reader.at];
       if (bottom - top > 1) spans.set(arc.writer, [top, Math.max(bottom, spans.get(arc.writer)?.[1] ?? 0)]);
     }
     const taken = []; // for each lane, the gaps between rows that are in use
     const lanes = new Map();
     for (const [writer, [top, bottom]] of [...spans].sort(([, a], [, b]) => a[1] - a[0] - (b[1] - b[0]))) {
       let lane = taken.findIndex((gaps) => !gaps.subarray(top, bottom).includes(1));
-      if (lane < 0) lane = taken.push(new Uint8Array(this.places.size)) - 1;
+      if (lane < 0) lane = taken.push(new Uint8Array(rows.length)) - 1;
       taken[lane].fill(1, top, bottom);
       lanes.set(writer, lane);
     }
@@ -46,9 +40,8 @@ class ArcLayout {
     // Arcs of one writer that only pass by lie on top of each other, so the nearest stands for them all.
     const paths = new Map();
     for (const arc of this.arcs) {
-      const [top, bottom] = this.ends(arc);
-      if (top >= last || bottom < first) continue;
-      const path = this.path(arc, y(top), y(bottom));
+      if (arc.writer.at >= last || arc.reader.at < first) continue;
+      const path = this.path(arc, y(arc.writer.at), y(arc.reader.at));
       if (!paths.has(path) || isChosen(arc)) paths.set(path, arc);
     }
     const order = ([, a], [, b]) => isChosen(a) - isChosen(b) || b.reader.at - a.reader.at;
@@ -68,8 +61,7 @@ class ArcLayout {
   }
 
   path(arc, top, bottom) {
-    const [start, end] = this.ends(arc);
-    if (end - start === 1) return `M0 ${top}V${bottom}`;
+    if (arc.reader.at - arc.writer.at === 1) return `M0 ${top}V${bottom}`;
     const x = -NEAREST_LANE - this.lanes.get(arc.writer) * this.laneWidth;
     return `M0 ${top}L${x + 6} ${top + 3}q-6 1.5 -6 8V${bottom - 11}q0 6.5 6 8L0 ${bottom}`;
   }
@@ -78,8 +70,7 @@ class ArcLayout {
   farEnd(arc, chosen, place) {
     if (arc.writer === chosen) return arc.reader;
     if (arc.reader === chosen) return arc.writer;
-    const [top, bottom] = this.ends(arc);
-    return place - top > bottom - place ? arc.writer : arc.reader;
+    return place - arc.writer.at > arc.reader.at - place ? arc.writer : arc.reader;
   }
 }
 

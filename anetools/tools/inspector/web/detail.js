@@ -14,7 +14,7 @@ function rowDetail(row) {
     row.result && resultNotices(row.result),
     row.path && section("Datapath", datapathDiagram(row.path)),
     row.reads.length + row.readBy.length > 0 && dataflowSection(row),
-    charts.length > 0 && section("Values", row.result && resultFacts(row.result), h("div.charts", charts)),
+    charts.length > 0 && section("Values", h("div.charts", charts, row.result && resultFacts(row.result))),
     row.times && timeSection(row),
     row.blocks && fieldsSection(row),
   ];
@@ -71,7 +71,7 @@ function foldedLinks(links) {
 }
 
 function dataflowSection(row) {
-  const side = (id, title, links) => h("div", { id }, h("h4", title), links.length ? foldedLinks(links) : h("p.faint", "nothing"));
+  const side = (id, title, links) => h("div", { id }, h("h4", links.length > 0 && title), foldedLinks(links));
   const reads = row.reads.map((arc) => rowLink(arc.writer, arcText(arc), arc.route));
   const readBy = row.readBy.map((arc) => rowLink(arc.reader, arcText(arc), arc.route));
   return section("Dataflow", h("div.pair", side("reads", "← reads", reads), side("read-by", "is read by →", readBy)));
@@ -83,16 +83,15 @@ function factList(facts) {
 
 function resultFacts({ histogram, mean, overflows, dropped, clamps }) {
   const number = (value) => (mean === null ? "none" : short(value, 5));
-  const facts = factList({
-    "result's min": number(histogram.min),
+  return factList({
+    min: number(histogram.min),
     max: number(histogram.max),
     mean: number(mean),
     infinite: grouped(histogram.infinite),
-    overflows: grouped(overflows),
-    dropped: grouped(dropped),
-    clamps: grouped(clamps),
+    "accumulator overflows": grouped(overflows),
+    "dropped products": grouped(dropped),
+    "table clamps": grouped(clamps),
   });
-  return h("div.result-facts", facts);
 }
 
 function timeBreakdown(times) {
@@ -115,5 +114,6 @@ function countFacts([multiplyAdds, cores, kernelBytes, tileBytes]) {
 
 function timeSection(task) {
   const facts = { time: duration(task.time), share: `${short((100 * task.time) / totalTime, 2)}%` };
-  return section("Time, estimated at the M1's rates", timeBreakdown(task.times), factList({ ...facts, ...countFacts(task.counts) }));
+  const counts = factList({ ...facts, ...countFacts(task.counts) });
+  return section("Time, estimated at the M1's rates", timeBreakdown(task.times), counts);
 }

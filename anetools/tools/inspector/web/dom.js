@@ -41,11 +41,12 @@ const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 
 const grouped = new Intl.NumberFormat("en").format;
 const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
+const dotted = (texts) => texts.filter(Boolean).join(" · ");
 const percent = (share) => `${100 * share}%`;
 const hex = (number) => `0x${number.toString(16)}`;
 
 function short(value, digits = 4) {
-  if (value !== 0 && Math.abs(value) < 1e-3) return value.toExponential(1);
+  if (value !== 0 && Math.abs(value) < 1e-3) return value.toExponential(Math.min(digits - 1, 2));
   return String(Number(Math.abs(value) < 10 ** digits ? value.toPrecision(digits) : value.toFixed()));
 }
 

@@ -13,7 +13,7 @@ function show(row) {
   const hadFocus = byId("detail").contains(document.activeElement);
   replaceDetail(row ? rowDetail(row) : overview());
   if (hadFocus) list.element.focus();
-  document.title = [row && nameOf(row), program.name].filter(Boolean).join(" · ");
+  document.title = dotted([row && nameOf(row), program.name]);
 }
 
 function find(query) {
@@ -81,11 +81,13 @@ function toggleTheme() {
   style.colorScheme = isDark ? "light" : "dark";
 }
 
+/** One step back: out of the details, out of the search, or to the overview. */
 function back() {
-  const wasElsewhere = document.activeElement === searchBox || byId("detail").contains(document.activeElement);
-  if (searchBox.value && !byId("detail").contains(document.activeElement)) searchFor("");
-  else if (!wasElsewhere) go(null);
+  const focused = document.activeElement;
   list.element.focus();
+  if (byId("detail").contains(focused)) return;
+  if (searchBox.value) searchFor("");
+  else if (focused !== searchBox) go(null);
 }
 
 function enterMatches() {

@@ -20,7 +20,8 @@ const SEARCHES = {
 const tasksMarked = (mark) => tasks.filter((task) => task.marks.includes(mark));
 
 function overview() {
-  const links = (title, some, remark) => some.length > 0 && section(title, foldedLinks(some.map((row) => rowLink(row, remark(row)))));
+  const links = (title, some, remark) =>
+    some.length > 0 && section(title, foldedLinks(some.map((row) => rowLink(row, remark(row)))));
   const top = (order) => tasks.toSorted(order).slice(0, MOST_LINKS);
   const rules = (task) => [...new Set(task.findings.map((finding) => finding.rule))].join(", ");
   const tensors = rows.filter((row) => row.kind === "input" || row.kind === "output");
@@ -49,14 +50,13 @@ function programNotices() {
 }
 
 function programFacts() {
-  const facts = [
+  return dotted([
     `${program.generation} (${program.chips})`,
     counted(tasks.length, "task") + (program.programs > 1 ? ` in ${program.programs} programs` : ""),
     hostRows.length && `${counted(new Set(hostRows.map((row) => row.layer)).size, "layer")} on the host`,
     totalTime && `about ${duration(totalTime)}`,
     program.run && `grade ${program.run.grade}`,
-  ];
-  return facts.filter(Boolean).join(" · ");
+  ]);
 }
 
 function totalsSection() {
@@ -66,7 +66,7 @@ function totalsSection() {
   const counts = [sum(column(0)), greatest(column(1)), sum(column(2)), sum(column(3))];
   return section(
     "Time on the engine, estimated at the M1's rates",
-    timed.length < tasks.length && h("p.faint", `Without ${counted(tasks.length - timed.length, "task")} not understood.`),
+    timed.length < tasks.length && h("p.faint", `Not counted: ${counted(tasks.length - timed.length, "task")}.`),
     timeBreakdown(times),
     factList({ time: duration(totalTime), ...countFacts(counts) }),
   );
@@ -84,11 +84,13 @@ function drawFrame(find, goHome) {
   byId("facts").textContent = programFacts();
   const filters = ["error", "overflow", "warning", "inf"].map((mark) => {
     const count = tasksMarked(mark).length;
-    return count && h(`button.chip.${mark}`, { onclick: () => find(`is:${mark}`) }, `${mark} in ${counted(count, "task")}`);
+    const text = `${mark} in ${counted(count, "task")}`;
+    return count && h(`button.chip.${mark}`, { onclick: () => find(`is:${mark}`) }, text);
   });
   const general = programNotices().flat().filter(Boolean).length;
   const severity = program.findings.some((finding) => finding.severity === "error") ? "error" : "warning";
-  replaceContent(byId("filters"), filters, general && h(`button.chip.${severity}`, { onclick: goHome }, counted(general, "note")));
+  const notes = h(`button.chip.${severity}`, { onclick: goHome }, `${counted(general, "note")} on the program`);
+  replaceContent(byId("filters"), filters, general && notes);
   const used = new Set(arcs.map((arc) => arc.route));
   replaceContent(
     byId("legend"),

@@ -36,18 +36,18 @@ function magnitudeOf(histogram) {
   return histogram?.counts.length ? Math.max(-histogram.min, histogram.max) : 0;
 }
 
-/** What deserves a look, the worst first: error, overflow, warning or inf. */
+/** What deserves a look, the worst first: error, overflow, warning or inf without an overflow. */
 function marksOf(row) {
   const has = (severity) => row.findings.some((finding) => finding.severity === severity);
   const marks = {
     error: has("error"),
     overflow: row.result?.overflow || row.result?.overflows,
     warning: has("warning"),
-    inf: row.result?.histogram.infinite,
+    inf: row.result?.histogram.infinite && !row.result.overflow,
   };
   return Object.keys(marks).filter((name) => marks[name]);
 }
 
 const nameOf = (row) => (row.kind === "task" ? `task ${row.task}` : row.kind);
 const addressOf = (row) => (row.kind === "task" ? `task=${row.task}` : `row=${row.at}`);
-const layerOf = (row) => [row.layer, row.module].filter(Boolean).join("  ·  ");
+const layerOf = (row) => dotted([row.layer, row.module]);

@@ -1,4 +1,4 @@
-// The whole program at a glance: a bar for each task's time, ticks for findings, and a line for the results' size.
+// The whole program at a glance: a bar for each task's time, ticks for findings, and dots for the results' size.
 
 const STRIP_HEIGHT = 100;
 const FEWEST_BARS = 8;
@@ -13,15 +13,15 @@ function drawStrip(choose) {
   const groups = [];
   for (let first = 0; first < tasks.length; first += step) groups.push(tasks.slice(first, first + step));
   const box = { viewBox: `0 0 ${STRIP_SLOTS / step} ${STRIP_HEIGHT}`, preserveAspectRatio: "none" };
-  replaceContent(byId("strip-plot"), svg("svg", box, timeBars(groups), hasResults && rangeLine(groups), ticks(groups)));
+  replaceContent(byId("strip-plot"), svg("svg", box, timeBars(groups), hasResults && rangeDots(groups), ticks(groups)));
 
-  const taskAt = (event) => tasks[clamp(Math.floor((event.clientX / strip.clientWidth) * STRIP_SLOTS), 0, tasks.length - 1)];
+  const taskAt = ({ clientX }) => tasks[Math.floor((clientX / strip.clientWidth) * STRIP_SLOTS)] ?? tasks.at(-1);
   const caption = (text) => (byId("strip-caption").textContent = text);
-  const legend = `▾ each task's time${hasResults ? ", and a line for its largest value (log scale, 1 to 65504)" : ""}`;
+  const legend = `▾ bars: time${hasResults ? " · dots: largest value, 1 to 65504 (log)" : ""}`;
   strip.addEventListener("click", (event) => choose(taskAt(event)));
   strip.addEventListener("mousemove", (event) => {
     const task = taskAt(event);
-    caption([nameOf(task), task.action, task.layer, duration(task.time)].filter(Boolean).join(" · "));
+    caption(dotted([nameOf(task), task.action, task.layer, duration(task.time)]));
   });
   strip.addEventListener("mouseleave", () => caption(legend));
   caption(legend);
@@ -41,12 +41,13 @@ function timeBars(groups) {
   });
 }
 
-function rangeLine(groups) {
-  const points = groups.map((group, at) => {
+function rangeDots(groups) {
+  const y = scale(0, Math.log(FP16_MAX), STRIP_HEIGHT - 4, 4);
+  const dots = groups.map((group, at) => {
     const magnitude = greatest(group.map((task) => task.magnitude));
-    return `${at + 0.5},${STRIP_HEIGHT * (0.98 - (0.96 * Math.log(Math.max(magnitude, 1))) / Math.log(FP16_MAX))}`;
+    return magnitude > 1 ? `M${at + 0.5} ${y(Math.log(magnitude))}h0.001` : "";
   });
-  return svg("polyline", { points: points.join(" ") });
+  return svg("path.range", { d: dots.join("") });
 }
 
 function ticks(groups) {
@@ -61,5 +62,6 @@ function markOnStrip(id, marked) {
   const numbers = marked.filter((row) => row?.kind === "task").map((row) => row.task);
   const [first, last] = [Math.min(...numbers), Math.max(...numbers)];
   byId(id).hidden = !numbers.length;
-  Object.assign(byId(id).style, { left: percent(first / STRIP_SLOTS), width: percent((last + 1 - first) / STRIP_SLOTS) });
+  byId(id).style.left = percent(first / STRIP_SLOTS);
+  byId(id).style.width = percent((last + 1 - first) / STRIP_SLOTS);
 }

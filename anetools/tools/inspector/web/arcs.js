@@ -44,11 +44,12 @@ class ArcLayout {
       const path = this.path(arc, y(arc.writer.at), y(arc.reader.at));
       if (!paths.has(path) || isChosen(arc)) paths.set(path, arc);
     }
+    const placeOf = (event) => (event.clientY - byId("rows").getBoundingClientRect().top) / rowHeight - 0.5;
     const order = ([, a], [, b]) => isChosen(a) - isChosen(b) || b.reader.at - a.reader.at;
     const lines = [...paths].sort(order).map(([d, arc]) =>
       svg(
         `g.arc.${arc.route}.${isChosen(arc) ? "chosen" : ""}`,
-        { onclick: (event) => follow(this.farEnd(arc, chosen, first + event.offsetY / rowHeight - 0.5)) },
+        { onclick: (event) => follow(this.farEnd(arc, chosen, placeOf(event))) },
         svg("title", `${nameOf(arc.writer)} → ${nameOf(arc.reader)}: ${arcText(arc)}`),
         svg("path.reach", { d }),
         svg("path.line", { d }),

@@ -9,7 +9,7 @@ function rowDetail(row) {
   ].flat();
   return [
     detailHead(row),
-    row.reason && notice("host", "runs on the host", row.reason),
+    row.reason && notice("host", "Runs on the host:", row.reason),
     row.findings.map(findingNotice),
     row.result && resultNotices(row.result),
     row.path && section("Datapath", datapathDiagram(row.path)),
@@ -50,8 +50,8 @@ function findingNotice({ severity, rule, field, text, meaning }) {
 }
 
 function resultNotices({ overflow, infinity }) {
-  if (overflow) return notice("overflow", "overflow", overflow.replace(/^overflow /, ""));
-  return infinity && notice("inf", "first infinity", infinity);
+  if (overflow) return notice("overflow", "Overflow", overflow.replace(/^overflow /, ""));
+  return infinity && notice("inf", "First infinity:", infinity);
 }
 
 /** A link to a row, with a remark at its right. */

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from anetools import containers
 from anetools.arrays import Array
+from anetools.compiler.targets import target
 from anetools.containers.convert import in_form
 from anetools.errors import AneError, warn, warning_handler
 from anetools.files import ArchiveWriter, Outputs, is_foreign_archive, is_replaceable, read_bounded
@@ -53,6 +54,13 @@ def parse(
     data: bytes, folder: Path, allowed: Sequence[Path] = (), may_be_digest: bool = False, generation: str | None = None
 ) -> Program:
     """A binary or YAML. Array paths count from `folder`, and ops are compiled for `generation`."""
+    program = _parsed(data, folder, allowed, may_be_digest, generation)
+    if generation is not None and (wanted := target(generation).name) != program.generation:
+        warn(f"the program stays {program.generation}, since only a model or ops can be compiled for {wanted}")
+    return program
+
+
+def _parsed(data: bytes, folder: Path, allowed: Sequence[Path], may_be_digest: bool, generation: str | None) -> Program:
     if encoding_of(data) is None:
         return containers.read(data)
     # Only YAML needs these, and they take a tenth of a short command's time.

@@ -11,6 +11,7 @@ from anetools.arrays import Array
 from anetools.emulator.raw_buffers import from_buffer
 from anetools.errors import AneError, AneWarning, one_of
 from anetools.files import ArrayFile
+from anetools.files.npy import is_array_file
 from anetools.storage import naming
 from anetools.tensors import Tensor
 
@@ -98,8 +99,9 @@ class Ports(NamedTuple):
             return _read_as_named(given, option)
         if not self.raw:
             return read(given, names, option)
-        arrays: Arrays = {}
-        for name, path in given:
+        buffers = [(name, path) for name, path in given if not is_array_file(path)]
+        arrays = read([each for each in given if each not in buffers], names, option)
+        for name, path in buffers:
             if name is None and len(names) != 1:
                 raise AneError(f"{option} {path}: found no name, expected NAME=FILE for: {', '.join(names)}")
             name = names[0] if name is None else name
@@ -162,10 +164,8 @@ class Cases:
 def _files_in(folder: Path, is_raw: bool) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for each in sorted(folder.iterdir()):
-        is_array = (each.is_file() if is_raw else each.suffix.lower() in (".npy", ".npz")) and not each.name.startswith(
-            "."
-        )
-        if is_array and files.setdefault(each.stem, each) != each:
+        is_array = each.is_file() if is_raw else each.suffix.lower() in (".npy", ".npz")
+        if is_array and not each.name.startswith(".") and files.setdefault(each.stem, each) != each:
             raise AneError(f"{folder}: found {files[each.stem].name} and {each.name}, expected one file for each case")
     return files
 

@@ -25,7 +25,7 @@ from anetools.tensors import Bytes, align, in_order
 def in_form(program: Program, form: str) -> Program:
     """The same tasks in another container. What only the old one could hold is left behind."""
     if form not in FORMS:
-        raise AneError(f"format: {one_of(form, FORMS)}")
+        raise AneError(f"format: {one_of(str(form), FORMS)}")
     if form == program.form:
         for fault in libane_faults(program) if form == "ane" else ():
             warn(f"{fault.describe()}; it is written as it stands")

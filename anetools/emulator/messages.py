@@ -43,7 +43,8 @@ def refusal(faults: Sequence[Fault], tasks: Sequence[Task]) -> Refused:
         shown = f", of which the first {_MOST_CAUSES} are" if len(causes) > _MOST_CAUSES else ""
         lines.insert(0, f"refused for {len(causes)} causes{shown}:")
     if any(fault.is_unknown_bit for fault in faults):
-        lines[-1] += "; --assume-idle (assume_idle=True) takes unknown bits to have no effect"
+        advice = "--assume-idle (assume_idle=True) takes unknown bits to have no effect"
+        lines = [*lines, advice] if len(causes) > 1 else [f"{lines[0]}; {advice}"]
     error = Refused(faults[0])
     error.args, error.has_lines = ("\n  ".join(lines),), True
     return error

@@ -69,6 +69,18 @@ def _read_to_end(pipe: IO[bytes], start: bytes) -> bytes:
     return data.getvalue()
 
 
+def is_array_file(path: Path) -> bool:
+    """Whether it is a .npy or an .npz, and no other bytes. A pipe cannot be looked into, so it is neither."""
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as stream:
+            magic = stream.read(len(_NPY_MAGIC))
+    except OSError:  # whoever reads it next will say so
+        return False
+    return magic == _NPY_MAGIC or (magic.startswith(_ZIP_MAGIC) and path.suffix.lower() == ".npz")
+
+
 class ArrayFile:
     """A .npy or an .npz, told from its content. An archive's arrays are read one at a time."""
 

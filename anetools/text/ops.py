@@ -123,6 +123,7 @@ class _OpReader:
         self.arrays = arrays
         self.nodes: list[ir.Node] = []
         self.values: dict[str, ir.Node] = {}
+        self.bare_names: set[str] = set()  # the outputs of ops that were named without quotes
         self.places: dict[tuple[Source, str], Node] = {}  # of each op, and of each of its settings
         self.waiting: dict[str, Declaration] = {}  # the tensors that no op has read or written yet
         for each in declarations:
@@ -168,6 +169,8 @@ class _OpReader:
             ):
                 node.fail(f"found {name!r}, which already has a value, expected a new name")
             names.append(name)
+            if not isinstance(node.value, Quoted):
+                self.bare_names.add(name)
         return names
 
     def _arguments(self, op: type[Op], task: Node, fields: Mapping[str, Node]) -> dict[str, Any]:
@@ -203,7 +206,19 @@ class _OpReader:
         are_bare_names = all(self._is_known(each) and not self._is_name(each) for each in given)
         if not op.takes_constants or are_bare_names:
             return [self._tensor(each) for each in given]
-        return [self._tensor(each) if self._is_name(each) else read_numbers(each, self.arrays) for each in given]
+        quoted = [each.value for each in given if isinstance(each.value, Quoted)]
+        return [self._operand(each, quoted) for each in given]
+
+    def _operand(self, node: Node, quoted: Sequence[str]) -> Any:
+        """A numeral is a tensor where it is spelt as that tensor's `output` was. In `["2", 2]` the second is not."""
+        if self._is_name(node):
+            return self._tensor(node)
+        if self._is_known(node) and node.value not in quoted:
+            if node.value in self.bare_names:
+                return self._tensor(node)
+            if node.value in self.waiting and not self.waiting[node.value].tensor.is_output:
+                node.warn(f'taken as a number; write "{node.value}" for the input of that name')
+        return read_numbers(node, self.arrays)
 
     def _is_known(self, node: Node) -> bool:
         return isinstance(node.value, str) and (node.value in self.values or node.value in self.waiting)

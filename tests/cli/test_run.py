@@ -96,6 +96,13 @@ def test_raw_buffers_have_the_tensors_strides(run):
     assert "x.bin: found 12 bytes, expected at least 70" in run("--raw", "-i", "x.bin", status=2).stderr
 
 
+def test_an_array_file_is_not_taken_for_a_raw_buffer(run):
+    run("-i", "x.npy", "-o", "y.npy")
+    np.savez("x.npz", x=X)
+    run("--raw", "-i", "x.npz", "--expect", "y.npy", "-o", "y.bin")
+    assert np.array_equal(np.fromfile("y.bin", "<f2").reshape(2, 32)[:, :3], np.load("y.npy")[0, 0])
+
+
 def test_raw_buffers_of_several_outputs_stay_inside_their_folder(ane):
     net = anetools.Builder()
     x = net.input("x", (32,))

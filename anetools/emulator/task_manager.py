@@ -3,7 +3,7 @@
 from itertools import islice
 
 from anetools._limits import enforce
-from anetools.containers.stream import Stream, walk
+from anetools.containers.stream import walk
 from anetools.emulator.address_space import AddressSpace
 from anetools.errors import AneError, DamagedFile
 from anetools.faults import Fault, Refused
@@ -28,8 +28,7 @@ def task_count(program: Program) -> int:
 
 def broken_links(program: Program) -> list[Fault]:
     """Where the task manager would reach something else than the program's tasks."""
-    stream = Stream(b"", program.places, [])
-    return [fault for fault in link_faults(program, stream) if fault.rule != "task-count"]
+    return [fault for fault in link_faults(program) if fault.rule != "task-count"]
 
 
 def fetch_tasks(

@@ -35,7 +35,7 @@ class Finding:
 
 def _faults(program: Program) -> Iterator[Fault]:
     stream = write_stream(program)
-    yield from link_faults(program, stream)
+    yield from link_faults(program)
     yield from placement_faults(program, stream)
     yield from driver_faults(program)
     program = with_inferred_tensors(program)

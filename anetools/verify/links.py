@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from anetools.containers.stream import Stream
 from anetools.faults import Fault, Refused
 from anetools.program.model import Program
 from anetools.program.task_places import link_values
@@ -25,11 +24,11 @@ def require_described(program: Program) -> None:
         raise Refused(Fault("unknown-generation", "generation", found, "h13 to h18, whose registers are known"))
 
 
-def link_faults(program: Program, stream: Stream) -> Iterator[Fault]:
+def link_faults(program: Program) -> Iterator[Fault]:
     """Where the task manager would not run exactly the program's tasks."""
     chip = program.chip
     for index, task in enumerate(program.descriptors):
-        rule = link_values(chip, task, index, stream.places) if task.pinned else {}
+        rule = link_values(chip, task, index, program.places) if task.pinned else {}
         for name, path in _LINKS.items() if rule else ():
             is_stated = path in chip.fields and task.pinned.get(chip.address(path), 0) & chip.field(path).mask
             is_idle = name == "next_size" and index == len(program.descriptors) - 1

@@ -21,7 +21,6 @@ from anetools.specs.generations import L2_ALIGNMENT, Feature, Generation
 from anetools.specs.ports import PORTS, Port
 from anetools.tensors import ROW_ALIGNMENT, Tensor, align, tensor_path
 
-_ADDRESS_WINDOW = 7 << 29
 _ACCUMULATOR = 32768
 
 
@@ -35,8 +34,8 @@ def program_faults(program: Program) -> Iterator[Fault]:
             if extent > 1 and stride % ROW_ALIGNMENT:
                 yield Fault("tensor-layout", f"{path}.strides", str(stride), f"a multiple of {ROW_ALIGNMENT}")
     total = program.scratch + sum(tensor.size for tensor in program.tensors) + sum(map(len, program.constants.values()))
-    if total > _ADDRESS_WINDOW:
-        yield Fault("address-window", "scratch", f"{total} bytes of buffers", f"at most {_ADDRESS_WINDOW}")
+    if total > driver.ADDRESS_WINDOW:
+        yield Fault("address-window", "scratch", f"{total} bytes of buffers", f"at most {driver.ADDRESS_WINDOW}")
 
 
 def _cut_link(program: Program) -> Iterator[Fault]:

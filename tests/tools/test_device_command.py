@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import signal
 import struct
@@ -163,6 +164,23 @@ def test_import_ane_gives_our_binding_on_the_device(device):
     code += "first = m.predict([[5, 6, 7], [1, 1, 1]])\nm.predict([[2, 3, 4], [1, 1, 1]])\nprint(*first[0].ravel())"
     assert device(sys.executable, "-c", code, options=["--record", "seen"])[0] == ["1.0 2.0 3.0"]
     assert sorted(os.listdir("seen")) == ["0001", "0002"]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_a_handle_of_libc_finds_the_device(device):
+    script = """import ctypes
+libc, request = ctypes.CDLL("libc.so.6"), (ctypes.c_uint64 * 3)(0, 100, 0)
+print(libc.ioctl(libc.open(b"/dev/accel/accel0", 2), ctypes.c_ulong(0xC0186441), request), request[0], libc.abs(-3))"""
+    assert device(sys.executable, "-S", "-c", script)[0] == ["0 1 3"]
+
+
+def test_a_command_keeps_its_own_search_path_for_libraries(device):
+    Path("own").mkdir()
+    Path("empty.c").write_text("int unused;")
+    Path("main.c").write_text('#include <dlfcn.h>\nint main(void) { return !dlopen("libempty.so", RTLD_NOW); }')
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "own/libempty.so", "empty.c"], check=True)
+    subprocess.run(["cc", "-o", "main", "main.c", "-ldl", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/own"], check=True)
+    device("./main")
 
 
 def test_a_real_binding_comes_first(device):

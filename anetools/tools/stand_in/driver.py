@@ -20,7 +20,7 @@ _FIRST_OFFSET = 1 << 32
 _NAMES = {driver.BO_INIT: "BO_INIT", driver.BO_FREE: "BO_FREE", driver.SUBMIT: "SUBMIT"}
 
 
-class Memory(Protocol):
+class SharedMemory(Protocol):
     """Where an open file's buffers live, if a client in another process is to map them."""
 
     def map(self, offset: int, size: int) -> Writable: ...
@@ -67,7 +67,7 @@ class Driver:
 class DriverFile:
     """One `open` of the node."""
 
-    def __init__(self, owner: Driver, memory: Memory | None = None) -> None:
+    def __init__(self, owner: Driver, memory: SharedMemory | None = None) -> None:
         self._driver, self._memory = owner, memory
         self._objects: dict[int, _Object] = {}  # by handle
         self._next_offset = _FIRST_OFFSET  # never reused, so that a stale mapping shows no other buffer

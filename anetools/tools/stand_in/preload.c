@@ -23,6 +23,9 @@
 #include <sys/un.h>
 #include <sys/xattr.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <gnu/lib-names.h>
+#endif
 
 _Static_assert(sizeof(void *) == 8, "the driver's structures are those of a 64-bit system");
 
@@ -219,6 +222,22 @@ ASKS(fstatat64, (int folder, const char *path, struct stat64 *status, int flags)
 #ifdef STATX_TYPE
 ASKS(statx, (int folder, const char *path, int flags, unsigned mask, struct statx *status),
      (folder, path, flags, mask, status))
+#endif
+
+#ifdef __GLIBC__
+/* Loading libc by name, as ctypes.CDLL does, would go round this library. Our own handle finds libc's symbols too. */
+
+__attribute__((noinline)) static const char *instead_of_libc(const char *path)
+{
+    const char *slash = path ? strrchr(path, '/') : NULL;
+    Dl_info own;
+    if (!path || strcmp(slash ? slash + 1 : path, LIBC_SO) || !dladdr(&server, &own))
+        return path;
+    return own.dli_fname;
+}
+
+/* It must end in a jump, since the next dlopen tells from the return address whose search path to use. */
+void *dlopen(const char *path, int flags) { return NEXT(dlopen)(instead_of_libc(path), flags); }
 #endif
 
 /* Calls on the open device */

@@ -113,6 +113,15 @@ def test_an_hwx_equals_its_ane_but_for_what_that_cannot_state(ane):
     assert [each[:2] for each in listed(ane, "a.hwx", wider)] == [("binding", "inputs.x.strides")]
 
 
+def test_an_hwx_that_has_lost_its_names_differs_only_in_those(ane):
+    ane("asm", TANH, "--format", "ane", "-o", "a.ane")
+    ane("asm", "a.ane", "--format", "hwx", "-o", "back.hwx")
+    assert sorted(listed(ane, "back.hwx", TANH)) == [
+        ("metadata", "inputs.x.name", "bar5", "x"),
+        ("metadata", "outputs.y.name", "bar4", "y"),
+    ]
+
+
 @pytest.mark.parametrize("digest", sorted((FIXTURES / "format-1-digests").glob("*.yaml")), ids=lambda path: path.stem)
 def test_a_digest_of_format_1_equals_its_binary(digest):
     """That version held these coefficients as plain bytes."""

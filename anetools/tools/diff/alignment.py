@@ -49,11 +49,16 @@ def _matching_runs(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tup
 def matched_tensors(old: Program, new: Program) -> tuple[Tensors, Tensors]:
     """Both sides' tensors, under the same names where they correspond."""
     before, after = with_inferred_tensors(old).tensors, with_inferred_tensors(new).tensors
-    if new.form != "hwx":
+    if _is_nameless(new):
         return before, _named_like(before, after)
-    if old.form != "hwx":
+    if _is_nameless(old):
         return _named_like(after, before), after
     return before, after
+
+
+def _is_nameless(program: Program) -> bool:
+    """So is an .hwx that was converted from another form, or recorded from the driver."""
+    return program.form != "hwx" or all(tensor.name == f"bar{tensor.bar}" for tensor in program.tensors)
 
 
 def _named_like(named: Tensors, nameless: Tensors) -> Tensors:

@@ -10,8 +10,9 @@ from anetools.program.blocks import Constant, Entry
 from anetools.program.digest import digested
 from anetools.program.model import Program
 from anetools.program.values.coefficients import placement_values
+from anetools.tensors import tensor_path
 from anetools.text.flow import texts
-from anetools.tools.diff.alignment import Pair, matched_tensors
+from anetools.tools.diff.alignment import Pair, Tensors, matched_tensors
 from anetools.tools.diff.baselines import restored
 from anetools.tools.diff.breakage import with_breakage
 from anetools.tools.diff.constant_diff import constant_differences
@@ -45,7 +46,17 @@ def _by_field(old: Program, new: Program) -> tuple[list[Difference], list[Pair]]
         found = list(_Tasks(before, after).differences(pairs))
     else:
         pairs, found = [], [Difference("tasks", "unknown", old.chip.name, new.chip.name, "not compared")]
-    return [*found, *frame_differences(old, new, old_tensors, new_tensors)], pairs
+    found += frame_differences(old, new, old_tensors, new_tensors)
+    if old.form == new.form == "hwx":
+        old_names, new_names = _own_names(old, old_tensors), _own_names(new, new_tensors)
+        paired = [path for path in old_names if path in new_names and old_names[path] != new_names[path]]
+        found += (Difference(f"{path}.name", "metadata", old_names[path], new_names[path]) for path in paired)
+    return found, pairs
+
+
+def _own_names(program: Program, matched: Tensors) -> dict[str, str]:
+    """By the paths that both sides share. They differ where one side's tensors were matched without names."""
+    return {tensor_path(shared): own.name for shared, own in zip(matched, program.tensors, strict=True)}
 
 
 def _by_hash(old: Program, new: Program) -> tuple[list[Difference], list[Pair], Program, Program]:

@@ -20,8 +20,8 @@ class Platform(NamedTuple):
 
 # No source times the engine alone, so its error is that of all the platforms together.
 PLATFORMS = {
-    "engine": Platform(0.0, None, 0.18, 55),
-    "linux": Platform(40e-6, None, 0.41, 6),
+    "engine": Platform(0.0, None, 0.21, 55),
+    "linux": Platform(40e-6, None, 0.37, 6),
     "macos-m1": Platform(190e-6, 2e9, 0.26, 15),
-    "macos-m1-max": Platform(190e-6, 7e9, 0.16, 34),
+    "macos-m1-max": Platform(190e-6, 7e9, 0.20, 34),
 }

@@ -14,7 +14,7 @@ _ONLY_IN_HWX = ("ident", "procedure", "sections", "commands", "symbols", "reloca
 _FRAMING = ("header.next_pointer.offset", "header.size.next_size", "header.id.task_size")
 
 
-class Loss(NamedTuple):
+class _Lost(NamedTuple):
     path: str
     reason: str
     value: object = None  # tells an edit from what was there before it
@@ -49,38 +49,38 @@ def _states_its_framing(program: Program) -> bool:
     )
 
 
-def _losses(program: Program) -> Iterator[Loss]:
+def _losses(program: Program) -> Iterator[_Lost]:
     if program.form == "hwx":
         for index, task in enumerate(program.descriptors):
             if task.symbol is not None and not core_streams(program.chip, task)[1]:
-                yield Loss(f"tasks[{index}].symbol", "the task has no coefficient stream to name", task.symbol)
+                yield _Lost(f"tasks[{index}].symbol", "the task has no coefficient stream to name", task.symbol)
         return
     only_hwx = f"only an .hwx holds it and this is in {program.form} form"
     for index, task in enumerate(program.descriptors):
         for key in ("layer", "module", "symbol"):
             if getattr(task, key):
-                yield Loss(f"tasks[{index}].{key}", only_hwx, getattr(task, key))
+                yield _Lost(f"tasks[{index}].{key}", only_hwx, getattr(task, key))
     for key in _ONLY_IN_HWX:
         if (value := getattr(program.container, key)) != getattr(Container(), key):
-            yield Loss(f"container.{key}", only_hwx, value)
+            yield _Lost(f"container.{key}", only_hwx, value)
     if program.form == "raw":
         if program.scratch:
-            yield Loss("scratch", "a raw stream has no header", program.scratch)
-        yield from (Loss(tensor_path(each), "a raw stream has no header", each) for each in program.tensors)
+            yield _Lost("scratch", "a raw stream has no header", program.scratch)
+        yield from (_Lost(tensor_path(each), "a raw stream has no header", each) for each in program.tensors)
         return
     stored = {tensor.bar: tensor for tensor in _stored_tensors(program)}
     for tensor in program.tensors:
         path, kept = tensor_path(tensor), stored.get(tensor.bar)
         if not kept or kept.is_output != tensor.is_output:
             reason = "a .ane file states no BARs: they count up from 4, and the tasks say which are outputs"
-            yield Loss(f"{path}.bar", reason, tensor.bar)
+            yield _Lost(f"{path}.bar", reason, tensor.bar)
             continue
         for key in ("dtype", "interleave", "shape"):
             if getattr(tensor, key) != getattr(kept, key):
                 reason = f"a .ane file takes it from the tasks, which give {getattr(kept, key)}"
-                yield Loss(f"{path}.{key}", reason, getattr(tensor, key))
+                yield _Lost(f"{path}.{key}", reason, getattr(tensor, key))
         if tensor.dtype == kept.dtype and tensor.strides[3] != kept.strides[3]:
-            yield Loss(f"{path}.strides", "a .ane file states no stride for the columns", tensor.strides[3])
+            yield _Lost(f"{path}.strides", "a .ane file states no stride for the columns", tensor.strides[3])
 
 
 def _stored_tensors(program: Program) -> tuple[Tensor, ...]:

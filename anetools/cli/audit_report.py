@@ -34,9 +34,13 @@ def _adds(finding: LayerFinding) -> str:
     return f"{'about ' if finding.is_estimate else ''}{finding.adds:.2g}"
 
 
+def _times(ratio: float) -> str:
+    return f"{ratio:.0f}x" if 100 <= ratio < 1e6 else f"{ratio:.3g}x"
+
+
 def _headroom_rows(audit: Audit) -> list[tuple[str, ...]]:
     return [
-        (layer_text(x.layer, x.module), f"{x.peak:.5g}", f"{x.limit:g} ({x.limit_of})", f"{x.headroom:.3g}x")
+        (layer_text(x.layer, x.module), f"{x.peak:.5g}", f"{x.limit:g} ({x.limit_of})", _times(x.headroom))
         for x in audit.headroom
     ]
 
@@ -87,6 +91,8 @@ def say_text(audit: Audit) -> None:
         if repair.changes:
             say()
             _say_audit(repair.audit, _left(repair.audit))
+        elif not audit.passed and audit.findings:
+            say(f"{_left(audit)}: {', '.join(each.layer for each in audit.findings)}", "red")
 
 
 def _escaped(text: str) -> str:

@@ -18,7 +18,7 @@ from anetools.tools.audit.report import CaseAudit, LayerError, LayerFinding, Lay
 from anetools.tools.audit.stages import graph_of, stages_of
 from anetools.tools.audit.truth import Injection, Truth
 
-_RUNS = 10  # of the reference in float32, for `attribute`
+_RUNS = 9  # of the reference in float32, for `attribute`
 
 
 class Evidence(NamedTuple):

@@ -23,6 +23,7 @@ from anetools.tools.audit.report import Cause, Explanation
 from anetools.tools.audit.truth import MASK, terms_of
 
 _MARGIN = 4  # of headroom, for inputs that the audit has not seen
+_TIGHT = 2  # the headroom under which a layer gets that margin, although it does not overflow yet
 _LEAST_RMS = 16 * SMALLEST_NORMAL
 _STEPS_OF_NOISE = 2048  # a sum should be this many times what the accumulator's step costs it
 _TOLERATED = 4  # bits under the least rms, before a layer without a finding is scaled
@@ -63,11 +64,11 @@ class Need:
 
 
 def window_for(span: Span, limit: float, least_rms: float, is_too_small: bool = False) -> Window:
-    """It holds 0 unless the values overflow or are far too small, so a sound layer is left alone."""
+    """It holds 0 unless the values are near the limit or far too small, so a sound layer is left alone."""
     if not span.peak or not span.rms:
         return Window()
     high = floor(log2(limit / _MARGIN / span.peak))
-    high = high if span.peak >= limit else max(high, 0)
+    high = high if span.peak * _TIGHT >= limit else max(high, 0)
     low = ceil(log2(least_rms / span.rms))
     if is_too_small:
         low = max(low, 2)
@@ -107,7 +108,7 @@ def _windows(node: Node, evidence: Evidence, found: Explanation | None) -> Itera
 
     def of_constant(values: Array, is_too_small: bool) -> Window:
         span = span_of(values[np.abs(values) < _NO_MASK], MASK) if node in truth.scores else span_of(values)
-        return window_for(span, FP16_LIMIT * 2, _LEAST_RMS, is_too_small) if span.peak < _NO_MASK else UNSCALED
+        return window_for(span, FP16_LIMIT * _TIGHT, _LEAST_RMS, is_too_small) if span.peak < _NO_MASK else UNSCALED
 
     constants = [each.constant for each in node.inputs if each.constant is not None]
     if (gain := _gain(node, constants)) is not None:

@@ -1,0 +1,113 @@
+"""A repair keeps the function whatever it is asked for, by onnxruntime's account."""
+
+from collections import defaultdict
+
+import numpy as np
+import onnx
+import pytest
+
+import anetools
+from anetools.tools.audit.repair.needs import Need, Needs, Window
+from anetools.tools.audit.repair.onnx_file import OnnxEditor
+from anetools.tools.audit.repair.scaling import rescale
+from support.onnx_models import by_onnxruntime, model, relative_error, sample_inputs, saved
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+EVERY_KIND = """(float[2, 4, 6, 6] x) => (y, z, again) {
+    c = Conv<pads = [1, 1, 1, 1]>(x, w, b)
+    n = BatchNormalization(c, gain, b, b, variance)
+    p = Pad(n, pads, half)
+    pooled = MaxPool<kernel_shape = [3, 3]>(p)
+    held = Clip(pooled, , half)
+    first, second = Split<axis = 1, num_outputs = 2>(held)
+    joined = Concat<axis = 1>(second, first)
+    is_above = Greater(joined, x)
+    chosen = Where(is_above, joined, x)
+    extents = Shape(chosen)
+    same = Reshape(chosen, extents)
+    wide = Cast<to = 1>(same)
+    square = Mul(wide, wide)
+    shifted = Add(square, half)
+    root = Sqrt(shifted)
+    cube = Pow(root, three)
+    inverse = Reciprocal(cube)
+    ratio = Div(c, root)
+    norm = LayerNormalization<epsilon = 0.1>(ratio, row, row)
+    instance = InstanceNormalization(norm, gain, b)
+    product = MatMul(instance, inverse)
+    bent = Tanh(product)
+    powers = Exp(bent)
+    total = ReduceSumSquare(powers)
+    y = Log(total)
+    flat = Flatten<axis = 3>(product)
+    z = Gemm(flat, matrix, row)
+    again = Sub(z, flat)
+}"""
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_wishes_keep_the_function(seed, tmp_path):
+    weights = {"w": (4, 4, 3, 3), "b": (4,), "gain": (4,), "variance": np.ones(4), "row": (6,), "matrix": (6, 6)}
+    built = model(EVERY_KIND, half=0.5, three=3.0, pads=np.array([0, 0, 1, 1] * 2), **weights)
+    rng, editor = np.random.default_rng(seed), OnnxEditor(saved(built, tmp_path))
+    needs = defaultdict(Need)
+    for step in editor.steps:
+        for key in ("result", "gain", "entry") if step.layer not in ("is_above", "extents") else ():
+            if rng.random() < 0.4:
+                setattr(needs[step.layer], key, Window(*[int(rng.integers(-6, 7))] * 2))
+    assert len(rescale(editor, Needs(needs))) > 10
+    editor.save(tmp_path / "scaled.onnx")
+    inputs = sample_inputs(built)
+    old, new = by_onnxruntime(built, inputs), by_onnxruntime(onnx.load(tmp_path / "scaled.onnx"), inputs)
+    assert max(relative_error(new[name], old[name]) for name in old) < 1e-5
+
+
+def check_repair(tmp_path, built, x, tolerance=1e-5):
+    audit = anetools.audit(saved(built, tmp_path), {"x": x}, fix=tmp_path / "fixed.onnx")
+    expected = by_onnxruntime(built, {"x": x})["y"]
+    assert relative_error(by_onnxruntime(onnx.load(tmp_path / "fixed.onnx"), {"x": x})["y"], expected) < tolerance
+    assert relative_error(anetools.run(anetools.load(tmp_path / "fixed.onnx"), {"x": x})["y"], expected) < 1e-2
+    assert not audit.passed
+    return audit
+
+
+def noise(scale, shape=(8, 64), offset=0):
+    return (np.random.default_rng(0).normal(size=shape) * scale + offset).astype(np.float16).astype(np.float32)
+
+
+SPELLED_GELU = "a = Div(x, root) e = Erf(a) s = Add(e, one) p = Mul(x, s) y = Mul(p, half)"
+SPELLED_NORM = """h = Mul(x, small) m = ReduceMean<axes = [-1]>(h) d = Sub(h, m) q = Pow(d, two)
+    v = ReduceMean<axes = [-1]>(q) s = Add(v, tiny) r = Sqrt(s) n = Div(d, r) g = Mul(n, row) y = Add(g, row)"""
+NUMBERS = {"root": 2**0.5, "one": 1.0, "half": 0.5, "two": 2.0, "small": 2.0**-13, "tiny": 1e-8, "row": (64,)}
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "x"),
+    [
+        (SPELLED_GELU, 13, noise(0.1)),
+        (SPELLED_NORM, 13, noise(1)),
+        ('y = Gelu<approximate = "tanh">(x)', 20, noise(0.1)),
+        ("y = Softplus(x)", 13, noise(0.3, offset=-8)),
+        ("y = Elu<alpha = 0.5>(x)", 13, noise(0.03, offset=-0.1)),
+        ("s = Softmax(x) y = Log(s)", 13, noise(8)),
+        ("s = Sigmoid(x) y = Log(s)", 13, noise(0.3, offset=-10)),
+        ("e = Exp(x) s = Add(e, one) y = Log(s)", 13, noise(8)),
+        ("e = Exp(x) s = ReduceSum<axes = [1], keepdims = 0>(e) y = Log(s)", 11, noise(8)),
+    ],
+)
+def test_other_formulas(body, opset, x, tmp_path):
+    built = model(f"(float[8, 64] x) => (y) {{ {body} }}", opset, **NUMBERS)
+    check_repair(tmp_path, built, x, 1e-3 if "Sigmoid" in body else 1e-5)
+
+
+def test_a_factor_after_a_convolution_stays_out_of_its_weights(tmp_path):
+    """The sums fit fp16 but not the accumulator, and no later layer can take the factor."""
+    built = model("(float[1, 4, 4, 4] x) => (y) { y = Conv(x, w) }", w=np.full((4, 4, 1, 1), 10000.0))
+    check_repair(tmp_path, built, noise(0.05, (1, 4, 4, 4), 1))
+
+
+def test_shared_weights_change_only_for_the_layer_that_needs_it(tmp_path):
+    body = "a = MatMul(x, w) big = Mul(x, k) b = MatMul(big, w) n = LayerNormalization(b, row) y = Add(a, n)"
+    audit = check_repair(tmp_path, model(f"(float[8, 64] x) => (y) {{ {body} }}", w=(64, 64), k=4e3, row=(64,)), noise(1))
+    assert "a" not in [each.layer for each in audit.repair.changes]

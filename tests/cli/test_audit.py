@@ -26,7 +26,9 @@ def test_the_report_in_each_form(ane):
     assert {"layer": "bad", "cause": "accumulator overflow"}.items() <= report["findings"][0].items()
     assert "32768" in report["findings"][0]["message"]
     assert report["headroom"][0]["headroom"] < 1
-    assert "| bad | accumulator overflow | 0.6 |" in ane("audit", "m.onnx", "-i", "x.npy", "--markdown", status=1).stdout
+    assert (
+        "| bad | accumulator overflow | 0.6 |" in ane("audit", "m.onnx", "-i", "x.npy", "--markdown", status=1).stdout
+    )
     assert "passed" in ane("audit", "m.onnx", "-i", "x.npy", "--rtol", 0.7).stdout
 
 
@@ -36,7 +38,11 @@ def test_a_repair_serves_every_input_of_a_folder(ane):
         np.save(f"inputs/{name}.npy", PLANTED.inputs()["x"] * gain)
     arguments = "--fix", "-o", "fixed.onnx", "-o", "layers.svg", "--json"
     report = json.loads(ane("audit", "m.onnx", "-i", "inputs", *arguments).stdout)
-    assert (report["passed"], report["findings"][0]["case"], report["repair"]["audit"]["passed"]) == (False, "loud", True)
+    assert (report["passed"], report["findings"][0]["case"], report["repair"]["audit"]["passed"]) == (
+        False,
+        "loud",
+        True,
+    )
     assert report["repair"]["changes"][0]["layer"] == "bad"
     ane("audit", "fixed.onnx", "-i", "inputs")
     assert "Error by layer, repaired" in Path("layers.svg").read_text()

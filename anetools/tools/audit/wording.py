@@ -14,7 +14,6 @@ _FORMULAS = {
     "sigmoid": "exp(min(x, 0)) / (1 + exp(-|x|))",
     "silu": "x * exp(min(x, 0)) / (1 + exp(-|x|))",
     "tanh": "(exp(2 * min(x, 0)) - exp(-2 * max(x, 0))) / (1 + exp(-2 * |x|))",
-    "softplus": "max(x, 0) + log(1 + exp(-|x|))",
     "elu": "max(x, 0) + alpha * (exp(min(x, 0)) - 1)",
 }
 _EXPONENTIAL = "subtract the largest input before the exponential, as softmax, log_softmax and logsumexp do"

@@ -13,6 +13,7 @@ from anetools.tools.audit.report import Audit
 from anetools.tools.plots.style import BLUE, GREY, INK, ORANGE, PURPLE, Panel, label
 
 _NAMED_UP_TO, _LABELLED = 24, 3
+_LEAST_ERROR = 1e-5  # under it lies only the noise of the measurement
 _INFINITE_ERROR = 10.0  # where an infinite one is drawn
 
 
@@ -30,6 +31,8 @@ def _draw(audit: Audit, title: str, figure: SubFigure) -> None:
     _errors(below, audit, places)
     for axes in (above, below):
         axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     if len(layers) <= _NAMED_UP_TO:
         below.set_xticks(range(len(layers)), [label(layer, 24) for layer in layers], rotation=45, ha="right")
@@ -59,6 +62,8 @@ def _errors(axes: Axes, audit: Audit, places: dict[str, int]) -> None:
     _dots(axes, [(places[each.layer], each.adds) for each in audit.errors], "added to the output", ORANGE)
     axes.axhline(max(audit.rtol, 1e-9), color=INK, linewidth=0.8, linestyle="--", label="tolerance")
     axes.set_ylabel("relative L2 error")
+    axes.set_yscale("log")
+    axes.set_ylim(bottom=max(axes.get_ylim()[0], min(_LEAST_ERROR, audit.rtol / 10 or _LEAST_ERROR)))
     for rank, finding in enumerate(audit.findings[:_LABELLED], 1):
         point = places[finding.layer], finding.adds if isfinite(finding.adds) else _INFINITE_ERROR
         axes.annotate(str(rank), point, (3, 3), textcoords="offset points", color=INK)

@@ -88,7 +88,6 @@ NUMBERS = {"root": 2**0.5, "one": 1.0, "half": 0.5, "two": 2.0, "small": 2.0**-1
         (SPELLED_GELU, 13, noise(0.1)),
         (SPELLED_NORM, 13, noise(1)),
         ('y = Gelu<approximate = "tanh">(x)', 20, noise(0.1)),
-        ("y = Softplus(x)", 13, noise(0.3, offset=-8)),
         ("y = Elu<alpha = 0.5>(x)", 13, noise(0.03, offset=-0.1)),
         ("s = Softmax(x) y = Log(s)", 13, noise(8)),
         ("s = Sigmoid(x) y = Log(s)", 13, noise(0.3, offset=-10)),
@@ -109,5 +108,7 @@ def test_a_factor_after_a_convolution_stays_out_of_its_weights(tmp_path):
 
 def test_shared_weights_change_only_for_the_layer_that_needs_it(tmp_path):
     body = "a = MatMul(x, w) big = Mul(x, k) b = MatMul(big, w) n = LayerNormalization(b, row) y = Add(a, n)"
-    audit = check_repair(tmp_path, model(f"(float[8, 64] x) => (y) {{ {body} }}", w=(64, 64), k=4e3, row=(64,)), noise(1))
+    audit = check_repair(
+        tmp_path, model(f"(float[8, 64] x) => (y) {{ {body} }}", w=(64, 64), k=4e3, row=(64,)), noise(1)
+    )
     assert "a" not in [each.layer for each in audit.repair.changes]

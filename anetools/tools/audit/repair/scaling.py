@@ -86,7 +86,8 @@ class _Scaling:
         signs = {key: -1 if at and step.rule.kind == Kind.QUOTIENT else 1 for at, key in enumerate(keys)}
         exponent = sum(signs[key] * self._wanted[key] for key in variables)
         if weights := [key for key in keys if key not in variables]:
-            gain = self._windows.gain(step).nearest(wish.nearest(0) - exponent)
+            is_reciprocal = step.rule.kind == Kind.QUOTIENT and weights[-1] == keys[0]  # whose 1 had best stay
+            gain = self._windows.gain(step).nearest(wish.nearest(exponent if is_reciprocal else 0) - exponent)
             self._wanted[weights[-1]] = signs[weights[-1]] * gain
             exponent += gain
         for key in variables:

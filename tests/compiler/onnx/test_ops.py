@@ -89,6 +89,8 @@ ON_THE_HOST = {
     "Hardmax": one(ROW, "y = Hardmax(x)", opset=11),
     "Scatter": one("float[3,3] x", "y = Scatter(x, i, u)", opset=9, i=[[1, 0, 2]], u=(1, 3)),
     "RoiAlign": one(IMAGE, "y = RoiAlign<output_height=2>(x, r, i)", opset=10, r=[[1.0, 1, 4, 5]], i=[1]),
+    "GridSample": one(IMAGE, 'y = GridSample<mode="bilinear">(x, grid)', opset=16, grid=(2, 3, 3, 2)),
+    "DFT": one("float[2,4,6,1] x", "y = DFT(x)", opset=17),
     "TopK": one(ROW, "v, y = TopK(x, k)", k=[3]),
 }
 

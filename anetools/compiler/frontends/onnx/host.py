@@ -162,8 +162,11 @@ def _first_line(error: Exception) -> str:
 def _evaluator(serialized: bytes, opsets: tuple[tuple[str, int], ...]) -> Any:
     from onnx.reference import ReferenceEvaluator
 
+    # In a graph, since a node alone is taken to be of the last opset.
+    node = onnx.NodeProto.FromString(serialized)
+    inputs = [helper.make_empty_tensor_value_info(name) for name in node.input if name]
     try:
-        return ReferenceEvaluator(onnx.NodeProto.FromString(serialized), opsets=dict(opsets))
+        return ReferenceEvaluator(helper.make_graph([node], "alone", inputs, []), opsets=dict(opsets))
     except Exception as error:  # the package raises errors of any class
         raise AneError(f"found an op that neither the engine nor the onnx package runs: {_first_line(error)}") from None
 
@@ -184,7 +187,7 @@ class _Reference:
         operands = [each.astype(real, copy=False) if each.dtype.name in REAL_TYPES else each for each in arrays]
         try:
             with np.errstate(all="ignore"):
-                feeds = dict(zip(filter(None, evaluator.input_names), operands, strict=True))
+                feeds = dict(zip(evaluator.input_names, operands, strict=True))
                 result = np.asarray(evaluator.run([self.output], feeds)[0])
         except Exception as error:  # the package raises errors of any class
             raise AneError(f"the onnx package cannot compute {self.layer!r}: {_first_line(error)}") from None

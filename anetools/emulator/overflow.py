@@ -18,9 +18,10 @@ from anetools.emulator.executor import Executed
 from anetools.emulator.messages import layer_text
 from anetools.emulator.plan import Plan, make_engine
 from anetools.emulator.precision import EXACT, IDEAL
-from anetools.fp16 import INFINITY_WORD
+from anetools.fp16 import INFINITY, INFINITY_WORD
 from anetools.isa.modes import Finish, NeuralMode, Nonlinear
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, Neural, Operation, Planar
+from anetools.isa.planar import CONSTANTS
 from anetools.isa.task import Task
 
 _RANGE = "beyond fp16's range, which ends at 65504"
@@ -132,7 +133,7 @@ def _stages(plan: Plan, executed: Executed, context: Context) -> Iterator[_Stage
         return out
 
     if isinstance(engine, Planar):
-        argument = rerun(engine._replace(finish=Finish.NONE), coefficients, ideal)
+        argument = rerun(_with_infinities(engine)._replace(finish=Finish.NONE), coefficients, ideal)
         yield _Stage("pe", result, argument, None if engine.finish == Finish.NONE else engine.finish)
         return
     linear, without_table = (
@@ -147,6 +148,12 @@ def _stages(plan: Plan, executed: Executed, context: Context) -> Iterator[_Stage
         yield _Stage("scale", rerun(linear, without_table, context), scaled)
     if engine.activation == Nonlinear.LUT:
         yield _Stage("table", result, scaled, coefficients.table)
+
+
+def _with_infinities(engine: Planar) -> Planar:
+    """In an fp32 register, 65536 stands for an infinite constant."""
+    constants = {name: getattr(engine, name) for name in CONSTANTS}
+    return engine._replace(**{name: value * np.inf for name, value in constants.items() if abs(value) == INFINITY})
 
 
 def _true_values(stage: _Stage, where: Array) -> Array:

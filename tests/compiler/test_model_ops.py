@@ -274,3 +274,17 @@ def test_a_fitted_table_says_where_it_stops_following_its_function():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         Builder.fit_table(math.tanh, -8, 8)
+
+
+@pytest.mark.parametrize("generation", ["h13", "h16"])
+def test_an_infinite_number_is_an_operand_where_registers_have_32_bits_too(generation):
+    b, x = Builder(generation), np.float16([[-2, 0, 3]])
+    v = b.input("x", x.shape)
+    b.output("masked", b.select(b.less(v, 0), -np.inf, v))
+    b.output("kept", b.max(v, -np.inf))
+    b.output("sum", b.add(b.reduce(v, "max"), np.inf))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        y = anetools.run(b.build(), {"x": x})
+    assert [y[name].ravel().tolist() for name in ("masked", "kept", "sum")] == [[-np.inf, 0, 3], [-2, 0, 3], [np.inf]]
+    assert not [each for each in caught if "overflow" in str(each.message)]

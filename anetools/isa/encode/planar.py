@@ -1,5 +1,8 @@
 """The PE's part of an Operation to its registers."""
 
+from math import copysign, isinf
+
+from anetools.fp16 import INFINITY
 from anetools.isa.decode import BROADCAST_AXES
 from anetools.isa.encode.window import encode_window
 from anetools.isa.encode.writes import Writes
@@ -42,7 +45,7 @@ def encode_planar(writes: Writes, operation: Operation, engine: Planar, tiling: 
         writes[FILL] = _REDUCTION_FILLS.get(engine.gather, Fill.ZERO)
     writes.update((PATCH_WIDTH, PATCH_HEIGHT), (tiling.patch_width, tiling.patch_height))
     for name, path in CONSTANTS.items():
-        writes[path] = getattr(engine, name)
+        _write_constant(writes, path, getattr(engine, name))
     writes[GATHER] = _GATHER_CODES[engine.gather]
     writes[OP] = engine.op
     writes[RELU] = engine.relu
@@ -54,6 +57,13 @@ def encode_planar(writes: Writes, operation: Operation, engine: Planar, tiling: 
         writes.update((CLAMP_LOW, CLAMP_HIGH), engine.clamp)
         writes.force(CLAMP_LOW)
     _encode_operands(writes, operation, engine)
+
+
+def _write_constant(writes: Writes, path: str, value: float) -> None:
+    """An infinity in an fp32 register has no known effect. It becomes 65536, which is how the chip reads fp16's."""
+    if isinf(value) and writes.chip.field(path).width == 32:
+        value = copysign(INFINITY, value)
+    writes[path] = value
 
 
 def _encode_operands(writes: Writes, operation: Operation, engine: Planar) -> None:

@@ -164,6 +164,95 @@ def test_layers_over_windows(tmp_path):
     check(tmp_path, lambda mb, x: [build(mb, x) for build, _ in cases], [each for _, each in cases], x=X)
 
 
+def test_constant_lookups_and_empty_slices_stay_in_one_program(tmp_path):
+    def build(mb, x):
+        rolled = mb.gather(x=mb.relu(x=x), indices=np.int32([4, 5, 0, 1, 2, 3]), axis=3)
+        nothing = mb.slice_by_index(x=rolled, begin=[0, 0, 0, 6], end=[2, 4, 5, 6])
+        return mb.abs(x=mb.reverse(x=mb.concat(values=[rolled, nothing], axis=3), axes=[2]))
+
+    check(tmp_path, build, [np.roll(X.clip(0), 2, 3)[:, :, ::-1]], x=X)
+    assert not anetools.load(tmp_path / "m.mlpackage").host_nodes
+
+
+def test_blocks_windows_and_sequences(tmp_path):
+    def build(mb, x):
+        blocks = mb.space_to_batch(x=x, block_shape=[2, 3], paddings=[[1, 0], [0, 0]])
+        return [
+            blocks,
+            mb.batch_to_space(x=blocks, block_shape=[2, 3], crops=[[1, 0], [0, 0]]),
+            mb.sliding_windows(x=x, axis=2, size=3, stride=2),
+            mb.reverse_sequence(x=x, lengths=[1, 3], seq_axis=1, batch_axis=0),
+        ]
+
+    taller = np.pad(X, [(0, 0), (0, 0), (1, 0), (0, 0)])
+    blocks = np.concatenate([taller[..., row::2, column::3] for row, column in np.ndindex(2, 3)])
+    windows, sequences = np.stack([X[:, :, :3], X[:, :, 2:]], 2), np.stack([X[0], X[1, [2, 1, 0, 3]]])
+    check(tmp_path, build, [blocks, X, windows, sequences], x=X)
+
+
+def by_onnxruntime(op, outputs, attributes, **inputs):
+    helper, runtime = pytest.importorskip("onnx").helper, pytest.importorskip("onnxruntime")
+    names = [f"y{at}" for at in range(outputs)]
+    node = helper.make_node(op, [name if x is not None else "" for name, x in inputs.items()], names, **attributes)
+    inputs = {name: x for name, x in inputs.items() if x is not None}
+    ports = [[helper.make_tensor_value_info(name, 1, None) for name in each] for each in (inputs, names)]
+    graph = helper.make_graph([node], "g", *ports)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
+    return runtime.InferenceSession(model.SerializeToString()).run(None, inputs)
+
+
+# MIL's gates in the order of ONNX's.
+@pytest.mark.parametrize(
+    ("op", "gates", "direction"),
+    [("rnn", [0], "forward"), ("gru", [2, 0, 1], "reverse"), ("lstm", [0, 2, 1, 3], "bidirectional")],
+)
+def test_recurrent_layers_are_those_of_onnxruntime(op, gates, direction, tmp_path):
+    ways, is_lstm = 1 + (direction == "bidirectional"), op == "lstm"
+    x, state = drawn(5, 2, 4), drawn(1 + is_lstm, ways, 2, 3)
+    shapes = {"weight_ih": (3, 4), "weight_hh": (3, 3), "bias": (3,)}
+    weights = {key: drawn(ways, len(gates), *shape) / 2 for key, shape in shapes.items()}
+
+    def side_by_side(array):
+        return np.concatenate(list(array), -1)
+
+    def build(mb, x):
+        keys = dict(zip(("initial_h", "initial_c"), map(side_by_side, state), strict=False))
+        for way, suffix in enumerate(("", "_back")[:ways]):
+            keys |= {key + suffix: np.concatenate(each[way]) for key, each in weights.items()}
+        return getattr(mb, op)(x=x, direction=direction, output_sequence=True, **keys)
+
+    w, r, b = (each[:, gates].reshape(ways, -1, *each.shape[3:]) for each in weights.values())
+    inputs = {
+        "x": x,
+        "w": w,
+        "r": r,
+        "b": np.hstack([b, 0 * b]),
+        "lengths": None,
+        **dict(zip("hc", state, strict=False)),
+    }
+    attributes = {"hidden_size": 3, "direction": direction} | ({"linear_before_reset": 1} if op == "gru" else {})
+    y, *final = by_onnxruntime(op.upper(), 2 + is_lstm, attributes, **inputs)
+    check(tmp_path, build, list(map(side_by_side, (y.swapaxes(0, 1), *final))), x=x)
+
+
+def test_resampling_is_that_of_onnxruntime(tmp_path):
+    grid = drawn(2, 3, 7, 2)
+    cases = [
+        ("bilinear", "constant", "zeros", False),
+        ("nearest", "border", "border", True),
+        ("bilinear", "reflection", "reflection", True),
+        ("bilinear", "symmetric", "reflection", False),
+    ]
+
+    def build(mb, x, grid):
+        keys = {"x": x, "coordinates": grid, "padding_value": 0.0, "coordinates_mode": "normalized_minus_one_to_one"}
+        return [mb.resample(sampling_mode=a, padding_mode=b, align_corners=c, **keys) for a, b, _, c in cases]
+
+    attributes = [{"mode": a, "padding_mode": b, "align_corners": int(c)} for a, _, b, c in cases]
+    expected = [by_onnxruntime("GridSample", 1, each, x=X, grid=grid)[0] for each in attributes]
+    check(tmp_path, build, expected, x=X, grid=grid)
+
+
 def test_bilinear_sampling_follows_the_examples_of_coremltools_manual(tmp_path):
     modes = {
         "UNALIGN_CORNERS": [0, 0.1, 0.5, 0.9, 1],

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from anetools.arrays import Array
+from anetools.compiler.frontends.lookups import as_slices
 from anetools.compiler.frontends.mil.call import Call, converts
 from anetools.compiler.node import Node
 from anetools.compiler.ops.keys import own_axis
@@ -59,6 +60,11 @@ def _at_coordinates(x: Array, indices: Array) -> Array:
 def _gather(call: Call) -> Node:
     x, batch_axes = call.node(), call.whole("batch_dims", 0)
     axis = own_axis(x, call.whole("axis", 0)) - batch_axes
+    indices = call.node("indices").constant
+    if call.op == "gather" and not batch_axes and x.constant is None and indices is not None and indices.size:
+        is_within = -x.shape[axis] <= indices.min() <= indices.max() < x.shape[axis]
+        if is_within and (slices := as_slices(x, axis, indices)):
+            return slices
     functions: dict[str, Callable[..., Array]] = {
         "gather": partial(np.take, axis=axis),
         "gather_along_axis": partial(np.take_along_axis, axis=axis),
@@ -123,6 +129,19 @@ def _running_sum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
 def _cumsum(call: Call) -> Node:
     axis, exclusive, reverse = call.whole("axis", 0), call.flag("exclusive"), call.flag("reverse")
     return call.on_host(partial(_running_sum, axis=axis, exclusive=exclusive, reverse=reverse), call.node())
+
+
+def _reversed_sequences(x: Array, lengths: Array, axes: tuple[int, int]) -> Array:
+    y = x.copy()
+    for sequence, length in zip(np.moveaxis(y, axes, (0, 1)), lengths, strict=True):
+        sequence[:length] = sequence[:length][::-1]
+    return y
+
+
+@converts("reverse_sequence")
+def _reverse_sequence(call: Call) -> Node:
+    axes = call.whole("batch_axis", 0), call.whole("seq_axis", 0)
+    return call.on_host(partial(_reversed_sequences, axes=axes), call.node(), call.node("lengths"))
 
 
 def _band(x: Array, lower: int, upper: int) -> Array:

@@ -1,16 +1,20 @@
 """Ops that move elements. They serve every type: the host runs them where the engine lacks it."""
 
 from functools import partial
+from itertools import accumulate, pairwise
 from math import prod
 
 import numpy as np
 
+from anetools.compiler.frontends.lookups import as_slices
 from anetools.compiler.frontends.mil.call import Call, converts
+from anetools.compiler.frontends.movement import joined, padded, sliced
 from anetools.compiler.node import Node
 from anetools.compiler.ops.images import Pad
 from anetools.compiler.ops.keys import own_axes, own_axis
-from anetools.compiler.ops.movement import Concat, Reshape, Slice, Split, Tile, Transpose, reshaped
+from anetools.compiler.ops.movement import Concat, Reshape, Split, Tile, Transpose, reshaped
 from anetools.compiler.values import with_extent
+from anetools.errors import AneError
 
 
 @converts("identity")
@@ -67,12 +71,10 @@ def _tile(call: Call) -> Node:
 
 @converts("concat")
 def _concat(call: Call) -> Node:
-    values = [each for each in call.nodes("values") if each.size]
-    if not values[0].rank:
-        values = [reshaped(each, (1,)) for each in values]
+    values = [each if each.rank else reshaped(each, (1,)) for each in call.nodes("values") if each.size]
     axis = own_axis(values[0], call.whole("axis"))
     if not call.flag("interleave"):
-        return Concat(axis)(*values)
+        return joined(values, axis)
     stacked = Concat(axis + 1)(*(_with_new_axes(each, (axis + 1,)) for each in values))
     return reshaped(stacked, with_extent(values[0].shape, axis, -1))
 
@@ -85,10 +87,13 @@ def _stack(call: Call) -> Node:
 
 @converts("split")
 def _split(call: Call) -> list[Node]:
-    x, parts = call.node(), call.wholes("split_sizes" if call.has("split_sizes") else "num_splits")
-    if len(call.results) == 1:
-        return [x]
-    return Split(parts, call.whole("axis")).results(x)
+    x, axis = call.node(), own_axis(call.node(), call.whole("axis"))
+    if not call.has("split_sizes"):
+        return Split(call.wholes("num_splits"), axis).results(x)
+    sizes = call.wholes("split_sizes")
+    if sum(sizes) != x.shape[axis] or min(sizes) < 0:
+        raise AneError(f"split_sizes: found {list(sizes)}, expected sizes that add up to {x.shape[axis]}")
+    return [sliced(x, axis, range(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
 def _indexes(call: Call, x: Node) -> list[slice]:
@@ -108,11 +113,12 @@ def _indexes(call: Call, x: Node) -> list[slice]:
 def _sliced(call: Call, x: Node, indexes: list[slice]) -> Node:
     for axis, index in enumerate(indexes):
         kept = range(x.shape[axis])[index]
-        if kept.step < 0:
-            take = partial(np.take, indices=np.array(kept), axis=axis)
-            x = call.on_host(take, x, reason="the engine cannot reverse an axis")
-        elif len(kept) < x.shape[axis]:
-            x = Slice(axis, kept.start, kept.stop, kept.step)(x)
+        if kept.step > 0 or not kept:
+            x = sliced(x, axis, kept)
+        else:
+            indices = np.arange(kept.start, kept.stop, kept.step)
+            take = partial(np.take, indices=indices, axis=axis)
+            x = as_slices(x, axis, indices) or call.on_host(take, x, reason="the engine cannot reverse a long axis")
     return x
 
 
@@ -175,3 +181,32 @@ def _space_to_depth(call: Call) -> Node:
     (n, c, h, w), r = call.node().shape, call.whole("block_size")
     blocks = Reshape((n, c, h // r, r, w // r, r))(call.node())
     return Reshape((n, -1, h // r, w // r))(Transpose((0, 3, 5, 1, 2, 4))(blocks))
+
+
+@converts("space_to_batch")
+def _space_to_batch(call: Call) -> Node:
+    (down, across), (top, bottom, left, right) = call.wholes("block_shape"), call.wholes("paddings")
+    x = padded(call.node(), [(0, 0), (0, 0), (top, bottom), (left, right)])
+    n, c, h, w = x.shape
+    blocks = Reshape((n, c, h // down, down, w // across, across))(x)
+    return Reshape((-1, c, h // down, w // across))(Transpose((3, 5, 0, 1, 2, 4))(blocks))
+
+
+@converts("batch_to_space")
+def _batch_to_space(call: Call) -> Node:
+    (down, across), (top, bottom, left, right) = call.wholes("block_shape"), call.wholes("crops")
+    _, c, h, w = call.node().shape
+    blocks = Reshape((down, across, -1, c, h, w))(call.node())
+    whole = Reshape((-1, c, h * down, w * across))(Transpose((2, 3, 4, 0, 5, 1))(blocks))
+    return padded(whole, [(0, 0), (0, 0), (-top, -bottom), (-left, -right)])
+
+
+def _windows(x: np.ndarray, axis: int, size: int, stride: int) -> np.ndarray:
+    windows = np.lib.stride_tricks.sliding_window_view(x, size, axis)
+    return np.moveaxis(windows[(slice(None),) * axis + (slice(None, None, stride),)], -1, axis + 1)
+
+
+@converts("sliding_windows")
+def _sliding_windows(call: Call) -> Node:
+    x, axis = call.node(), own_axis(call.node(), call.whole("axis"))
+    return call.on_host(partial(_windows, axis=axis, size=call.whole("size"), stride=call.whole("stride", 1)), x)

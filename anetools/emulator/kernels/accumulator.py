@@ -1,24 +1,24 @@
 """Adding products to accumulators exactly, in three ways: the smaller the sums, the faster.
 
 `totals` [outputs, LANES] holds accumulators as float64 counts of grid steps, infinite after an overflow.
-A `panel` [terms, 2, LANES] holds each term's inputs and their drop thresholds. `weights` is flat, with
-the values of `weight_table`. The product of two fp16 numbers has 22 bits, so it is exact in float32.
+A `panel` [2, terms, LANES] holds each term's inputs and their drop thresholds. `weights` is flat, with
+the values of `as_weights`. The product of two fp16 numbers has 22 bits, so it is exact in float32.
 """
-
-from functools import cache
 
 import numpy as np
 
 from anetools import fp16
 from anetools.arrays import Array
-from anetools.emulator.kernels.compiler import HAS_LANE_MASKS, inline
+from anetools.emulator.kernels.compiler import HAS_LANE_MASKS, LANES, inline
 from anetools.emulator.kernels.memory import broadcast, load, save
 from anetools.emulator.kernels.rounding import push_half_away, round_11_bits, store_float64
 from anetools.emulator.kernels.vectors import (
     Vector,
     convert,
     fma,
+    lanes_where,
     larger,
+    lowest_bit,
     magnitude,
     smaller,
     splat,
@@ -37,6 +37,7 @@ INPUT, THRESHOLD = 0, 1
 SMALL = 0.99 * 2.0**22
 IN_RANGE = 0.99 * 2.0**31
 
+_SPAN = 64  # terms in a set, which is the bits of an int64
 _ANCHOR = np.float32(1.5 * 2**23)  # within 2**22 of it, the float32 numbers are the integers
 _SMALLEST_NORMAL = 2.0**-14
 _EXPONENT_FIELD = 0xFF << 23
@@ -44,15 +45,14 @@ _NEVER_DROPPED = 2.0**DROP_BELOW / _SMALLEST_NORMAL
 _THRESHOLD_OF_ONE = 2.0**DROP_BELOW * GRID
 
 
-@cache
-def weight_table() -> Array:
-    """Each fp16 word as a float32 weight: times GRID, and with its last bit set unless it is zero.
+@inline
+def as_weights(numbers: Vector) -> Vector:
+    """fp16 numbers as float32 weights: times GRID, and with the last bit set unless they are zero.
 
     That bit moves a product under 2**22 away from zero by less than half of its own last place, and by
     less than half a step. So rounding to nearest sends ties away from zero, and nothing else changes.
     """
-    scaled = (fp16.widen(fp16.every_fp16()) * GRID).astype(np.float32)
-    return np.asarray(scaled.view(np.int32) | (scaled != 0)).view(np.float32)
+    return where(magnitude(numbers) > 0, view(view(numbers * GRID, np.int32) | 1, np.float32), 0)
 
 
 @inline
@@ -78,19 +78,48 @@ def _add_to_total(totals: Array, output: int, sums: Vector) -> None:
 
 
 @inline
-def add_small(totals: Array, output: int, panel: Array, terms: range, weights: Array, at: int, pitch: int) -> None:
+def _may_drop(guards: Array, start: int, stop: int, weights: Array, at: int, pitch: int) -> int:
+    """The set of terms, counted from `start`, in which one of a tile's weights is under the guard."""
+    found = 0
+    for term in range(start, stop, LANES):
+        least = magnitude(load(weights, at + term))
+        for output in range(1, TILE):
+            least = smaller(least, magnitude(load(weights, at + output * pitch + term)))
+        found |= lanes_where(least < load(guards, term)) << (term - start)
+    return found
+
+
+@inline
+def add_small(
+    totals: Array, output: int, panel: Array, guards: Array, terms: range, weights: Array, at: int, pitch: int
+) -> None:
     """Add terms to a tile of outputs, whose weights start at `at` and lie `pitch` apart.
 
     The magnitudes must add up to less than SMALL. A sum that starts at the anchor then stays where only
-    integers exist, and one fused multiply-add both rounds a product and adds it.
+    integers exist, and one fused multiply-add both rounds a product and adds it, in any order. The drop rule
+    costs twice as much again, so it is applied only to the terms that need it: a term's guard is the largest
+    threshold of its inputs that are not zero.
     """
     first = second = third = fourth = splat(_ANCHOR)
-    for term in terms:
-        inputs, thresholds = load(panel, (term, INPUT, 0)), load(panel, (term, THRESHOLD, 0))
-        first = _add_product(first, inputs, thresholds, broadcast(weights, at + term))
-        second = _add_product(second, inputs, thresholds, broadcast(weights, at + pitch + term))
-        third = _add_product(third, inputs, thresholds, broadcast(weights, at + 2 * pitch + term))
-        fourth = _add_product(fourth, inputs, thresholds, broadcast(weights, at + 3 * pitch + term))
+    for start in range(terms.start, terms.stop, _SPAN):
+        stop = min(start + _SPAN, terms.stop)
+        span = (2 << (stop - start - 1)) - 1
+        guarded = span & _may_drop(guards, start, stop, weights, at, pitch)
+        plain = span & ~guarded
+        while plain:
+            term, plain = start + lowest_bit(plain), plain & (plain - 1)
+            inputs = load(panel, (INPUT, term, 0))
+            first = fma(inputs, broadcast(weights, at + term), first)
+            second = fma(inputs, broadcast(weights, at + pitch + term), second)
+            third = fma(inputs, broadcast(weights, at + 2 * pitch + term), third)
+            fourth = fma(inputs, broadcast(weights, at + 3 * pitch + term), fourth)
+        while guarded:
+            term, guarded = start + lowest_bit(guarded), guarded & (guarded - 1)
+            inputs, thresholds = load(panel, (INPUT, term, 0)), load(panel, (THRESHOLD, term, 0))
+            first = _add_product(first, inputs, thresholds, broadcast(weights, at + term))
+            second = _add_product(second, inputs, thresholds, broadcast(weights, at + pitch + term))
+            third = _add_product(third, inputs, thresholds, broadcast(weights, at + 2 * pitch + term))
+            fourth = _add_product(fourth, inputs, thresholds, broadcast(weights, at + 3 * pitch + term))
     _add_to_total(totals, output, convert(first - _ANCHOR, np.float64))
     _add_to_total(totals, output + 1, convert(second - _ANCHOR, np.float64))
     _add_to_total(totals, output + 2, convert(third - _ANCHOR, np.float64))
@@ -101,8 +130,8 @@ def add_small(totals: Array, output: int, panel: Array, terms: range, weights: A
 def _products(panel: Array, term: int, weights: Array, at: int) -> Vector:
     """Numbers that truncate to a term's products, however large."""
     weight = view(view(broadcast(weights, at + term), np.int32) & ~1, np.float32)
-    kept = magnitude(weight) >= load(panel, (term, THRESHOLD, 0))
-    return where(kept, push_half_away(load(panel, (term, INPUT, 0)) * weight), 0)
+    kept = magnitude(weight) >= load(panel, (THRESHOLD, term, 0))
+    return where(kept, push_half_away(load(panel, (INPUT, term, 0)) * weight), 0)
 
 
 @inline

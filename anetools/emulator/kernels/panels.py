@@ -5,6 +5,7 @@ panel that stays in the first-level cache, and passes all its weights over it. B
 norms of a chunk's inputs and weights bound its partial sums, and that picks the way to add it.
 """
 
+from math import prod
 from typing import NamedTuple
 
 import numba
@@ -18,14 +19,15 @@ from anetools.emulator.kernels.accumulator import (
     add_any,
     add_in_range,
     add_small,
+    as_weights,
     read_out,
     saturate,
-    weight_table,
 )
 from anetools.emulator.kernels.compiler import LANES, PAIR, dense, inline, kernel, source, target
-from anetools.emulator.kernels.memory import aligned, broadcast, load, save, write
+from anetools.emulator.kernels.memory import aligned, broadcast, lanes_between, load, read, save, write
+from anetools.emulator.kernels.rounding import widen
 from anetools.emulator.kernels.threads import QUEUE, THREADS, batches, claim, share
-from anetools.emulator.kernels.vectors import larger, largest_lane, magnitude, splat
+from anetools.emulator.kernels.vectors import larger, largest_lane, magnitude, splat, sum_lanes
 from anetools.emulator.kernels.windows import (
     CHUNK,
     INSIDE,
@@ -46,27 +48,27 @@ _GATHER_COST = 16  # in outputs served
 def pack(words: Array) -> tuple[Array, Array]:
     """From fp16 words [G, O, terms], weights in the order of their use, and norms [G, chunks, tiles]."""
     groups, outputs, terms = words.shape
-    weights = np.empty((groups, outputs * terms), np.float32)
-    norms = np.zeros((groups, -(-terms // CHUNK), -(-outputs // TILE)), np.float32)
-    _pack(weight_table(), words, weights, norms)
-    return weights, norms
+    weights = np.empty((groups, outputs * terms + LANES), np.float32)  # a whole vector fits at every weight
+    squares = np.zeros((groups, -(-terms // CHUNK), -(-outputs // TILE)), np.float32)
+    _pack(words, weights, squares)
+    return weights, np.sqrt(squares)
 
 
-@kernel(dense("float32", 1), source(3), dense("float32", 2), dense("float32", 3))
-def _pack(table: Array, words: Array, weights: Array, norms: Array) -> None:
+@kernel(source(3), dense("float32", 2), dense("float32", 3))
+def _pack(words: Array, weights: Array, squares: Array) -> None:
     groups, outputs, terms = words.shape
     for group in range(groups):
-        for output in range(outputs):
-            for start in range(0, terms, CHUNK):
-                block = start - start % _BLOCK
-                at = block * outputs + output * min(_BLOCK, terms - block) + start - block
-                squares = np.float32(0)
-                for term in range(min(CHUNK, terms - start)):
-                    weight = table[words[group, output, np.uint64(start + term)]]
-                    weights[group, np.uint64(at + term)] = weight
-                    squares += weight * weight
-                place = group, start // CHUNK, output // TILE
-                norms[place] = max(norms[place], np.sqrt(squares))
+        at = 0
+        for block in range(0, terms, _BLOCK):
+            for output in range(outputs):
+                for start in range(block, min(block + _BLOCK, terms), CHUNK):
+                    count = min(CHUNK, terms - start)
+                    index, lanes = (group, output, start), lanes_between(0, count)
+                    chunk = as_weights(widen(read(words, index, words.strides[2], lanes, splat(np.uint16(0)))))
+                    save(weights, (group, at), chunk)
+                    at += count
+                    place = group, start // CHUNK, output // TILE
+                    squares[place] = max(squares[place], sum_lanes(chunk * chunk))
 
 
 class Division(NamedTuple):
@@ -87,15 +89,19 @@ def divide(shape: tuple[int, ...], terms: int) -> Division:
     return Division(vectors * -(-outputs // (tiles * TILE)), tiles, nanoseconds)
 
 
-SCRATCH = (dense("float64", 1), dense("float32", 3), dense("float32", 1), dense("int64", 2))
+Room = tuple[Array, Array, Array, Array]
+"""Bounds, panel, guards and input norms."""
+
+SCRATCH = (dense("float64", 1), dense("float32", 3), dense("float32", 1), dense("float32", 1), dense("int64", 2))
 """The types of what `scratch` gives."""
 
 
 def scratch(tiles: int, size: Pair) -> tuple[Array, ...]:
-    """One thread's bounds, panel, input norms and runs."""
+    """One thread's bounds, panel, guards, input norms and runs."""
     return (
         np.empty(tiles),
-        aligned((_BLOCK, 2, LANES), np.float32),
+        aligned((2, _BLOCK, LANES), np.float32),
+        np.empty(_BLOCK + LANES, np.float32),
         np.empty(_BLOCK // CHUNK, np.float32),
         np.empty((LANES, INSIDE + size[1]), np.int64),
     )
@@ -111,7 +117,7 @@ def convolve(
     geometry: tuple[Pair, Pair, Pair],
 ) -> Array:
     """Fill `out`, and give the flat indices that overflowed. The geometry is size, stride and padding."""
-    jobs, tiles, nanoseconds = divide(out.shape, packed[0].shape[1] // out.shape[1])
+    jobs, tiles, nanoseconds = divide(out.shape, x.shape[1] * prod(geometry[0]))
     overflowed = np.zeros(out.shape, np.bool_)  # costs no memory until it is written
 
     def work(queue: Array) -> bool:
@@ -130,11 +136,9 @@ def _largest_total(totals: Array, first: int, count: int) -> float:
 
 
 @inline
-def _add_panel(
-    totals: Array, bounds: Array, panel: Array, input_norms: Array, weights: Array, weight_norms: Array
-) -> None:
-    """Add a panel to every output. `bounds` holds, for each tile, a bound on its totals' magnitudes."""
-    pitch = len(panel)
+def _add_panel(totals: Array, room: Room, pitch: int, weights: Array, weight_norms: Array) -> None:
+    """Add a panel of `pitch` terms to every output. `bounds` holds, for each tile, a bound on its totals' magnitudes."""
+    bounds, panel, guards, input_norms = room
     chunks = -(-pitch // CHUNK)
     for first in range(0, len(totals), TILE):
         tile, count = first // TILE, min(TILE, len(totals) - first)
@@ -156,7 +160,7 @@ def _add_panel(
                 for output in range(first, first + count):
                     add_any(totals, output, panel, terms, weights, output * pitch)
             elif reach < SMALL and count == TILE:
-                add_small(totals, first, panel, terms, weights, first * pitch, pitch)
+                add_small(totals, first, panel, guards, terms, weights, first * pitch, pitch)
             else:
                 for output in range(first, first + count):
                     add_in_range(totals, output, panel, terms, weights, output * pitch)
@@ -171,19 +175,19 @@ def add_terms(
     weight_norms: Array,
     first: int,
     geometry: tuple[Pair, Pair, Pair],
-    room: tuple[Array, Array, Array],
+    room: Room,
 ) -> None:
     """Add all of a group's terms to the totals of its outputs from `first` on. x is [U, H, W]."""
-    (size, stride, padding), (bounds, panel, input_norms) = geometry, room
+    (size, stride, padding), (bounds, panel, guards, input_norms) = geometry, room
     terms = len(x) * size[0] * size[1]
-    outputs = len(weights) // terms
+    outputs = (len(weights) - LANES) // terms
     bounds[:] = np.inf  # unknown, until the totals are looked at
     for block in range(0, terms, _BLOCK):
         count = min(_BLOCK, terms - block)
-        fill_panel(panel, input_norms, x, runs, block, count, size, stride, padding)
+        fill_panel(panel, guards, input_norms, x, runs, block, count, size, stride, padding)
         own_weights = weights[block * outputs + first * count :]
         own_norms = weight_norms[block // CHUNK :, first // TILE :]
-        _add_panel(totals, bounds, panel[:count], input_norms, own_weights, own_norms)
+        _add_panel(totals, room, count, own_weights, own_norms)
 
 
 @inline
@@ -228,12 +232,13 @@ def _convolve(
     all_totals: Array,
     bounds: Array,
     panel: Array,
+    guards: Array,
     input_norms: Array,
     all_runs: Array,
 ) -> bool:
     outputs, height, width = out.shape[1:]
     vectors, slices = -(-height * width // LANES), -(-outputs // len(all_totals))
-    geometry, room = (size, stride, padding), (bounds, panel, input_norms)
+    geometry, room = (size, stride, padding), (bounds, panel, guards, input_norms)
     any_overflowed = False
     for _ in batches(queue):
         for job in claim(queue):

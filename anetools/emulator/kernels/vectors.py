@@ -120,6 +120,22 @@ def where(typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
     return vector(condition, chosen, other), emit
 
 
+@intrinsic
+def lanes_where(typing: Any, condition: Any) -> Any:
+    """The set of the lanes in which a comparison holds, with one bit for each."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(condition), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set. There must be one."""
+    return bits(bits), lambda context, builder, _, values: builder.cttz(values[0], cgutils.true_bit)
+
+
 def _choice(symbol: str) -> Function:
     def choose(typing: Any, vector: Any, other: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -12,7 +12,7 @@ from anetools.emulator.kernels.accumulator import INPUT, THRESHOLD, drop_thresho
 from anetools.emulator.kernels.compiler import LANES, inline
 from anetools.emulator.kernels.memory import lanes_between, read, save
 from anetools.emulator.kernels.rounding import widen
-from anetools.emulator.kernels.vectors import largest_lane, splat
+from anetools.emulator.kernels.vectors import largest_lane, magnitude, splat, where
 
 Pair = tuple[int, int]
 
@@ -48,6 +48,7 @@ def find_runs(runs: Array, position: int, out_size: Pair, width: int, stride: in
 @inline
 def fill_panel(
     panel: Array,
+    guards: Array,
     norms: Array,
     x: Array,
     runs: Array,
@@ -57,7 +58,7 @@ def fill_panel(
     stride: Pair,
     padding: Pair,
 ) -> None:
-    """Gather `count` terms of x [U, H, W] from the `first`, and each chunk's largest Euclidean norm."""
+    """Gather `count` terms of x [U, H, W] from the `first`, their guards, and each chunk's largest Euclidean norm."""
     channel, tap = divmod(first, size[0] * size[1])
     ky, kx = divmod(tap, size[1])
     step = x.strides[2] * stride[1]
@@ -71,8 +72,10 @@ def fill_panel(
                     column = runs[run, RUN_COLUMN] * stride[1] + kx - padding[1]
                     words = read(x, (channel, row, column), step, runs[run, INSIDE + kx], words)
             inputs = widen(words)
-            save(panel, (term, INPUT, 0), inputs)
-            save(panel, (term, THRESHOLD, 0), drop_threshold(inputs))
+            thresholds = drop_threshold(inputs)
+            save(panel, (INPUT, term, 0), inputs)
+            save(panel, (THRESHOLD, term, 0), thresholds)
+            guards[term] = largest_lane(where(magnitude(inputs) > 0, thresholds, 0))
             squares = squares + inputs * inputs
             kx += 1
             if kx == size[1]:

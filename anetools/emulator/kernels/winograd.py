@@ -91,12 +91,13 @@ def _convolve(
     sums: Array,
     bounds: Array,
     panel: Array,
+    guards: Array,
     input_norms: Array,
     all_runs: Array,
 ) -> bool:
     outputs, height, pairs, longest = out.shape[1], out.shape[2], forms.shape[3], sums.shape[1]
     vectors, slices = -(-height * pairs // LANES), -(-outputs // longest)
-    geometry, room = (size, stride, padding), (bounds, panel, input_norms)
+    geometry, room = (size, stride, padding), (bounds, panel, guards, input_norms)
     any_overflowed = False
     for _ in batches(queue):
         for job in claim(queue):

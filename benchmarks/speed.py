@@ -4,163 +4,49 @@ Name sections to run only those: python benchmarks/speed.py convolution start
 """
 
 import compileall
-import os
 import platform
 import sys
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 import numpy as np
-import yaml
-from measure import ANE, Usage, best_time, process
+from measure import Skipped
+from speed_commands import pixels, start, tasks, weights
+from speed_models import corpus, first_run, layers, memory, resnet, threads, transformers
+from speed_operations import convolution, norms, tanh
 
 import anetools
 import anetools.specs
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
-RNG = np.random.default_rng(0)
-
-
-class Row(NamedTuple):
-    work: str
-    found: float
-    baseline: float
-    unit: str  # s or B
-    target: float  # the most that found / baseline may be
-
-    def __str__(self) -> str:
-        scale, unit = (1e3, "ms") if self.unit == "s" else (1e-6, "MB")
-        ratio = self.found / self.baseline
-        figures = (
-            f"{self.found * scale:9.1f} {unit} {self.baseline * scale:9.1f} {unit} {ratio:7.2f} {self.target:7.2f}"
-        )
-        return f"{self.work:<58}{figures}  {'met' if ratio <= self.target else 'MISSED'}"
-
-
-def _single(shape: tuple[int, ...], op: str, *arguments: object, **options: object) -> anetools.Program:
-    net = anetools.Builder()
-    net.output("y", getattr(net, op)(net.input("x", shape), *arguments, **options))
-    return net.build()
-
-
-def convolution(_: Path) -> Iterator[Row]:
-    x, weights = RNG.standard_normal((1, 256, 64, 64)), RNG.standard_normal((256, 256, 3, 3)) * (2 / 2304) ** 0.5
-    program, inputs = _single(x.shape, "conv", weights, padding=1), {"x": x.astype(np.float16)}
-    a, b = (RNG.standard_normal(shape, np.float32) for shape in ((256, 2304), (2304, 4096)))
-    times = best_time(lambda: anetools.run(program, inputs)), best_time(lambda: a @ b)
-    yield Row("3x3 convolution / float32 matmul", *times, "s", 1 / 0.30)
-
-
-def resnet(_: Path) -> Iterator[Row]:
-    from resnet_reference import PHOTOS, Reference, example
-
-    weights, image = example.load_weights(), example.preprocess(PHOTOS[0])
-    program, reference = example.build(weights), Reference(weights)
-    times = best_time(lambda: anetools.run(program, {"image": image})), best_time(lambda: reference(image))
-    yield Row("ResNet-18 / PyTorch", *times, "s", 5)
-
-
-def tanh(_: Path) -> Iterator[Row]:
-    x = RNG.uniform(-4, 4, (1, 1, 2560, 1600)).astype(np.float16)
-    program = _single(x.shape, "activation", "tanh")
-    times = best_time(lambda: anetools.run(program, {"x": x})), best_time(lambda: np.tanh(x))
-    yield Row("tanh 2560x1600 / numpy.tanh", *times, "s", 1)
-
-
-def start(folder: Path) -> Iterator[Row]:
-    anetools.save(anetools.load(FIXTURES / "tanh.yaml"), folder / "tanh.hwx")
-    imports = process(sys.executable, "-c", "import click, construct, yaml, numpy", repeats=15).seconds
-    disasm = process(ANE, "disasm", folder / "tanh.hwx", repeats=15).seconds
-    run = process(ANE, "run", FIXTURES / "tanh.yaml", "--input", FIXTURES / "x.npy", repeats=15).seconds
-    yield Row("ane disasm, small file / imports", disasm, imports, "s", 1.3)
-    yield Row("ane run, tanh fixture / imports", run, imports, "s", 2)
-
-
-def _many_tasks(count: int, changed: bool) -> anetools.Program:
-    """Convolutions with weights of their own, sums, tables and products in turn."""
-    net, rng = anetools.Builder(), np.random.default_rng(1)
-    x = net.input("x", (1, 16, 8, 8))
-    for block in range(count // 4):
-        y = net.conv(x, rng.standard_normal((16, 16, 3, 3)) / 12, rng.standard_normal(16), padding=1, activation="relu")
-        x = net.mul(net.activation(net.add(x, y), "tanh"), 0.25 if changed and block == count // 8 else 0.5)
-    net.output("y", x)
-    return net.build()
-
-
-def _much_weight(megabytes: int, changed: bool) -> anetools.Program:
-    """Linear layers of 4096 inputs, 50 MB each."""
-    net, rng = anetools.Builder(), np.random.default_rng(1)
-    x = net.input("x", (1, 4096))
-    for layer in range(megabytes // 50):
-        weights = rng.integers(0x1000, 0x3000, (6104, 4096), np.uint16).view(np.float16)
-        weights[0, 0] += changed
-        net.output(f"y{layer}", net.linear(x, weights))
-    return net.build()
-
-
-def _three_commands(folder: Path, old: anetools.Program, new: anetools.Program, repeats: int) -> dict[str, Usage]:
-    anetools.save(old, folder / "old.hwx")
-    anetools.save(new, folder / "new.hwx")
-    return {
-        "disasm": process(ANE, "disasm", folder / "old.hwx", "-o", folder / "old.yaml", repeats=repeats),
-        "asm": process(ANE, "asm", folder / "old.yaml", "-o", folder / "again.hwx", repeats=repeats),
-        "diff": process(ANE, "diff", folder / "old.hwx", folder / "new.hwx", repeats=repeats),
-    }
-
-
-def _scaling(what: str, small: dict[str, Usage], large: dict[str, Usage]) -> Iterator[Row]:
-    for name in small:
-        yield Row(f"ane {name}, 10 times the {what}: time", large[name].seconds, small[name].seconds, "s", 12)
-        yield Row(f"ane {name}, 10 times the {what}: memory", large[name].peak, small[name].peak, "B", 12)
-
-
-def tasks(folder: Path) -> Iterator[Row]:
-    usages = _three_commands(folder, _many_tasks(2000, False), _many_tasks(2000, True), 5)
-    text = (folder / "old.yaml").read_text()
-    loading = best_time(lambda: yaml.load(text, yaml.CSafeLoader), 5)
-    for name, usage in usages.items():
-        yield Row(f"ane {name}, 2,000 tasks / CSafeLoader", usage.seconds, loading, "s", 1)
-    yield from _scaling(
-        "tasks", usages, _three_commands(folder, _many_tasks(20000, False), _many_tasks(20000, True), 2)
+SECTIONS = {
+    section.__name__: section
+    for group in (
+        (tanh, convolution, norms),
+        (transformers, resnet, corpus, first_run, memory, layers),
+        (start, tasks, weights, pixels),
     )
+    for section in group
+}
 
 
-def weights(folder: Path) -> Iterator[Row]:
-    small = _three_commands(folder, _much_weight(50, False), _much_weight(50, True), 3)
-    large = _three_commands(folder, _much_weight(500, False), _much_weight(500, True), 2)
-    for name, usage in large.items():
-        yield Row(
-            f"ane {name}, 500 MB of weights: memory / file", usage.peak, (folder / "old.hwx").stat().st_size, "B", 3
-        )
-    yield from _scaling("weights", small, large)
-
-
-def pixels(folder: Path) -> Iterator[Row]:
-    usages = []
-    for rows in (256, 2560):
-        shape = (1, 32, rows, 1600)
-        anetools.save(_single(shape, "conv", RNG.standard_normal((32, 32, 3, 3)) / 17, padding=1), folder / "image.hwx")
-        np.save(folder / "x.npy", RNG.standard_normal(shape, np.float32).astype(np.float16))
-        usages.append({"run": process(ANE, "run", folder / "image.hwx", "--input", folder / "x.npy", repeats=3)})
-    yield from _scaling("pixels", *usages)
-
-
-def main() -> None:
+def main(names: list[str]) -> None:
+    if unknown := [name for name in names if name not in SECTIONS]:
+        sys.exit(f"found {', '.join(unknown)}, expected some of {', '.join(SECTIONS)}")
     warnings.simplefilter("ignore", anetools.AneWarning)
     # As an ordinary install does, and as the baselines' packages are; an editable one may lack its bytecode.
     for package in (anetools, anetools.specs):
         compileall.compile_dir(package.__path__[0], quiet=1)
-    sections = {each.__name__: each for each in (tanh, convolution, resnet, start, tasks, weights, pixels)}
-    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, NumPy {np.__version__}")
-    print(f"{'work / baseline':<58}{'anetools':>12} {'baseline':>12} {'ratio':>7} {'at most':>7}")
-    for name in sys.argv[1:] or sections:
+    print(f"{platform.machine()}, {threads()} threads, Python {platform.python_version()}, NumPy {np.__version__}")
+    print(f"{'work / baseline':<62}{'anetools':>12} {'baseline':>12} {'ratio':>7} {'at most':>7}")
+    for name in names or SECTIONS:
         with TemporaryDirectory() as folder:
-            for row in sections[name](Path(folder)):
-                print(row, flush=True)
+            try:
+                for row in SECTIONS[name](Path(folder)):
+                    print(row, flush=True)
+            except Skipped as reason:
+                print(f"{name}: skipped: {reason}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -10,7 +10,7 @@ import numpy as np
 from anetools import fp16
 from anetools.arrays import Array
 from anetools.emulator.kernels.compiler import HAS_LANE_MASKS, LANES, inline
-from anetools.emulator.kernels.memory import broadcast, load, save
+from anetools.emulator.kernels.memory import broadcast, load, prefetch, save
 from anetools.emulator.kernels.rounding import push_half_away, round_11_bits, store_float64
 from anetools.emulator.kernels.vectors import (
     Vector,
@@ -37,6 +37,7 @@ INPUT, THRESHOLD = 0, 1
 SMALL = 0.99 * 2.0**22
 IN_RANGE = 0.99 * 2.0**31
 
+_WEIGHTS_IN_A_LINE = 16  # of the cache
 _SPAN = 64  # terms in a set, which is the bits of an int64
 _ANCHOR = np.float32(1.5 * 2**23)  # within 2**22 of it, the float32 numbers are the integers
 _SMALLEST_NORMAL = 2.0**-14
@@ -79,12 +80,17 @@ def _add_to_total(totals: Array, output: int, sums: Vector) -> None:
 
 @inline
 def _may_drop(guards: Array, start: int, stop: int, weights: Array, at: int, pitch: int) -> int:
-    """The set of terms, counted from `start`, in which one of a tile's weights is under the guard."""
+    """The set of terms, counted from `start`, in which one of a tile's weights is under the guard.
+
+    This is the first look at the weights, so it also sends for those of the next tile.
+    """
     found = 0
     for term in range(start, stop, LANES):
-        least = magnitude(load(weights, at + term))
-        for output in range(1, TILE):
+        least = splat(np.float32(np.inf))
+        for output in range(TILE):
             least = smaller(least, magnitude(load(weights, at + output * pitch + term)))
+            for line in range(0, LANES, _WEIGHTS_IN_A_LINE):
+                prefetch(weights, at + (TILE + output) * pitch + term + line)
         found |= lanes_where(least < load(guards, term)) << (term - start)
     return found
 

@@ -1,7 +1,7 @@
 """Moving vectors to and from arrays. No index is checked, and a negative one does not wrap.
 
-A set of lanes is an int64 with one bit for each. Memory under the other lanes is never touched, so an
-index may lie outside its array.
+A set of lanes is an int64 with one bit for each. An index may lie outside its array: the other lanes are never
+written, and are read only between the array's first element and its last.
 """
 
 # mypy: disable-error-code="no-untyped-call"
@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 
 from anetools.arrays import Array
-from anetools.emulator.kernels.compiler import LANES, inline
+from anetools.emulator.kernels.compiler import HAS_LANE_MASKS, LANES, inline
 from anetools.emulator.kernels.vectors import VectorType, call_llvm, intrinsic, repeat, shuffle
 
 _CACHE_LINE = 64
@@ -102,6 +102,18 @@ def save(typing: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to bring array[index] into the cache. It need not exist."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = builder.bitcast(_element(context, builder, signature, values), cgutils.voidptr_t)
+        for_reading, in_every_level, as_data = _INT32(0), _INT32(3), _INT32(1)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, in_every_level, as_data)
+
+    return types.none(array, index), emit
+
+
+@intrinsic
 def fetch_add(typing: Any, array: Any, index: Any, amount: Any) -> Any:
     """Add to array[index] atomically, and give what it held before."""
 
@@ -116,18 +128,28 @@ def _mask(builder: Any, lanes: Any) -> Any:
     return builder.bitcast(builder.trunc(lanes, ir.IntType(LANES)), ir.VectorType(ir.IntType(1), LANES))
 
 
-def _masked_load(builder: Any, pointer: Any, mask: Any, others: Any) -> Any:
-    name = f"llvm.masked.load.v{others.type.count}i16.p0"
-    pointer = _vector_at(builder, pointer, others.type)
-    return call_llvm(builder, name, others.type, pointer, _INT32(1), mask, others)
+def _ends(builder: Any, lanes: Any) -> tuple[Any, Any]:
+    """The start and the stop of a run of lanes."""
+    stop = builder.sub(lanes.type(64), builder.ctlz(lanes, cgutils.false_bit))
+    return builder.cttz(lanes, cgutils.false_bit), stop
+
+
+def _vector_is_within(builder: Any, array: Any, pointer: Any, step: Any) -> Any:
+    """Whether every lane lies between an array's first element and its last."""
+    last = step.type(0)
+    extents, strides = (cgutils.unpack_tuple(builder, each) for each in (array.shape, array.strides))
+    for extent, stride in zip(extents, strides, strict=True):
+        last = builder.add(last, builder.mul(builder.sub(extent, extent.type(1)), stride))
+    start = builder.sub(builder.ptrtoint(pointer, step.type), builder.ptrtoint(array.data, step.type))
+    end = builder.add(start, builder.mul(step, step.type(LANES - 1)))
+    return builder.and_(builder.icmp_signed(">=", start, step.type(0)), builder.icmp_signed("<=", end, last))
 
 
 def _copy_lanes(builder: Any, pointer: Any, step: Any, lanes: Any, words: Any, *, reading: bool) -> Any:
     """Copy lanes between memory and a vector one at a time, which suits any step. Gives the vector."""
     buffer = cgutils.alloca_once(builder, words.type)
     builder.store(words, buffer)
-    first = builder.cttz(lanes, cgutils.false_bit)
-    stop = builder.sub(lanes.type(64), builder.ctlz(lanes, cgutils.false_bit))
+    first, stop = _ends(builder, lanes)
     with cgutils.for_range(builder, stop, start=first) as loop:
         in_memory = cgutils.pointer_add(builder, pointer, builder.mul(loop.index, step))
         in_buffer = builder.gep(builder.bitcast(buffer, pointer.type), [loop.index])
@@ -153,11 +175,6 @@ def _is(builder: Any, value: Any, constant: int) -> Any:
     return builder.icmp_signed("==", value, value.type(constant))
 
 
-def _in_every_lane(builder: Any, lanes: Any, condition: Any) -> Any:
-    """Whether a case needs no mask. Most CPUs move masked words one at a time."""
-    return builder.and_(condition, _is(builder, builder.trunc(lanes, ir.IntType(LANES)), -1))
-
-
 @intrinsic
 def read(typing: Any, array: Any, index: Any, step: Any, lanes: Any, others: Any) -> Any:
     """Words `step` bytes apart, from array[index] in lane 0, in a run of lanes; `others` in the rest."""
@@ -165,42 +182,30 @@ def read(typing: Any, array: Any, index: Any, step: Any, lanes: Any, others: Any
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointer = _element(context, builder, signature, values)
         step, lanes, others = values[2:]
-        mask = _mask(builder, lanes)
+        array = context.make_array(signature.args[0])(context, builder, values[0])
         result = cgutils.alloca_once(builder, others.type)
 
         def words_from(first: int) -> Any:
             start = builder.gep(pointer, [_INT32(first)])
             return builder.load(_vector_at(builder, start, others.type), align=1)
 
-        def all_alternate() -> None:
-            # The halves overlap by a word, so that nothing after the last lane is read.
-            lanes = [*range(0, LANES, 2), *range(LANES + 1, 2 * LANES, 2)]
-            builder.store(shuffle(builder, words_from(0), words_from(LANES - 1), lanes), result)
-
-        def adjacent() -> None:
-            builder.store(_masked_load(builder, pointer, mask, others), result)
+        def keep(words: Any) -> None:
+            builder.store(builder.select(_mask(builder, lanes), words, others), result)
 
         def alternate() -> None:
-            interleaved = [lane + side for lane in range(LANES) for side in (0, LANES)]
-            even = shuffle(builder, mask, mask.type(None), interleaved)
-            pairs = _masked_load(builder, pointer, even, ir.VectorType(others.type.element, 2 * LANES)(None))
-            words = shuffle(builder, pairs, pairs, [*range(0, 2 * LANES, 2)])
-            builder.store(builder.select(mask, words, others), result)
-
-        def repeated() -> None:
-            word = builder.load(pointer, align=1)
-            builder.store(builder.select(mask, repeat(builder, word), others), result)
+            # The halves overlap by a word, so that nothing after the last lane is read.
+            even = [*range(0, LANES, 2), *range(LANES + 1, 2 * LANES, 2)]
+            keep(shuffle(builder, words_from(0), words_from(LANES - 1), even))
 
         def scattered() -> None:
             builder.store(_copy_lanes(builder, pointer, step, lanes, others, reading=True), result)
 
-        is_adjacent, is_alternate = _is(builder, step, _WORD_BYTES), _is(builder, step, 2 * _WORD_BYTES)
+        # Whole vectors are read wherever that is safe, since most CPUs move masked words one at a time.
+        is_safe = _vector_is_within(builder, array, pointer, step)
         cases = [
-            (_in_every_lane(builder, lanes, is_adjacent), lambda: builder.store(words_from(0), result)),
-            (is_adjacent, adjacent),
-            (_in_every_lane(builder, lanes, is_alternate), all_alternate),
-            (is_alternate, alternate),
-            (_is(builder, step, 0), repeated),
+            (builder.and_(is_safe, _is(builder, step, _WORD_BYTES)), lambda: keep(words_from(0))),
+            (builder.and_(is_safe, _is(builder, step, 2 * _WORD_BYTES)), alternate),
+            (_is(builder, step, 0), lambda: keep(repeat(builder, builder.load(pointer, align=1)))),
         ]
         _first_case(builder, cases, scattered)
         return builder.load(result)
@@ -217,14 +222,21 @@ def write(typing: Any, array: Any, index: Any, step: Any, lanes: Any, words: Any
         step, lanes, words = values[2:]
         vector = _vector_at(builder, pointer, words.type)
 
-        def adjacent() -> None:
+        def masked() -> None:
             name = f"llvm.masked.store.v{LANES}i16.p0"
             call_llvm(builder, name, ir.VoidType(), words, vector, _INT32(1), _mask(builder, lanes))
 
-        is_adjacent = _is(builder, step, _WORD_BYTES)
+        def copied() -> None:
+            first, stop = _ends(builder, lanes)
+            buffer = builder.bitcast(cgutils.alloca_once_value(builder, words), pointer.type)
+            destination, origin = builder.gep(pointer, [first]), builder.gep(buffer, [first])
+            cgutils.raw_memcpy(builder, destination, origin, builder.sub(stop, first), _WORD_BYTES)
+
+        is_adjacent = builder.and_(_is(builder, step, _WORD_BYTES), builder.not_(_is(builder, lanes, 0)))
+        is_whole = _is(builder, builder.trunc(lanes, ir.IntType(LANES)), -1)
         cases = [
-            (_in_every_lane(builder, lanes, is_adjacent), lambda: builder.store(words, vector, align=1)),
-            (is_adjacent, adjacent),
+            (builder.and_(is_adjacent, is_whole), lambda: builder.store(words, vector, align=1)),
+            (is_adjacent, masked if HAS_LANE_MASKS else copied),
         ]
         _first_case(builder, cases, lambda: _copy_lanes(builder, pointer, step, lanes, words, reading=False))
 

@@ -137,7 +137,7 @@ def _largest_total(totals: Array, first: int, count: int) -> float:
 
 @inline
 def _add_panel(totals: Array, room: Room, pitch: int, weights: Array, weight_norms: Array) -> None:
-    """Add a panel of `pitch` terms to every output. `bounds` holds, for each tile, a bound on its totals' magnitudes."""
+    """Add a panel of `pitch` terms to every output. `bounds` has, for each tile, a bound on its totals' sizes."""
     bounds, panel, guards, input_norms = room
     chunks = -(-pitch // CHUNK)
     for first in range(0, len(totals), TILE):

@@ -15,7 +15,7 @@ import numba
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 
-from anetools.emulator.kernels.pipeline import KernelCompiler, PartCompiler
+from anetools.emulator.kernels.pipeline import KernelCache, KernelCompiler, PartCompiler
 
 Function = Callable[..., Any]
 
@@ -95,7 +95,9 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _compile(function: Function, argument_types: tuple[Any, ...], *, cache: bool) -> Any:
-    dispatcher: Any = numba.njit(nogil=True, cache=cache, pipeline_class=KernelCompiler, **_OPTIONS)(function)
+    dispatcher: Any = numba.njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
+    if cache:
+        dispatcher._cache = KernelCache(function)
     try:
         dispatcher.compile(argument_types)
     except Exception:  # unpickling a damaged cache file can raise anything; any other error comes again below

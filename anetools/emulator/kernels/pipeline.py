@@ -1,8 +1,8 @@
 """A shorter way through LLVM than numba's own, since a first run waits for it.
 
 numba optimises each function three times and makes machine code for it, again at every level of calls. Here a kernel
-is optimised once, after its parts are inlined. The two methods that do this are private to numba: should it rename
-them, compiling only gets slower.
+is optimised once, after its parts are inlined. The methods that do this are private to numba: should it rename
+them, a first run only gets slower.
 """
 
 # mypy: disable-error-code="no-untyped-call"
@@ -10,6 +10,7 @@ them, compiling only gets slower.
 from typing import Any
 
 from llvmlite import binding as llvm  # type: ignore[import-untyped]
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
@@ -49,3 +50,13 @@ class PartCompiler(KernelCompiler):
     """Leaves a function as LLVM code for the kernels that call it."""
 
     library_class = _PartLibrary
+
+
+class KernelCache(FunctionCache):
+    """Before it loads anything, numba imports all that it could compile, and SciPy. A kernel needs none of that."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return self._load_overload(sig, target_context)
+        except (AttributeError, OSError):
+            return super().load_overload(sig, target_context)

@@ -8,8 +8,9 @@ from anetools.arrays import Array
 from anetools.coefficients.packing import Coefficients
 from anetools.emulator.context import Context, rectified
 from anetools.emulator.memory import Memory
-from anetools.emulator.plan import Plan, make_engine
-from anetools.isa.operation import CHANNEL, COLUMN, Kernel
+from anetools.emulator.neural_engine import NeuralEngine
+from anetools.emulator.plan import Engine, Plan, make_engine
+from anetools.isa.operation import CHANNEL, COLUMN
 from anetools.verify.validity import read_coefficients
 
 
@@ -30,11 +31,8 @@ class Executed(NamedTuple):
 @np.errstate(invalid="ignore", over="ignore", divide="ignore")
 def execute(plan: Plan, memory: Memory, context: Context) -> Executed:
     """Raises Refused if coefficients that are read only now do not fit their layout."""
-    operation, engine, coefficients = plan.operation, plan.engine, plan.coefficients
-    if engine is None or coefficients is None:
-        assert operation.kernel
-        coefficients = _kernel_dma(operation.kernel, coefficients, memory)
-        engine = make_engine(plan.chip, operation, coefficients)
+    operation = plan.operation
+    engine, coefficients = _kernel_dma(plan, memory)
     operands = _fetch_operands(plan, memory)
     if context.probe:
         for operand in operands:
@@ -66,10 +64,15 @@ def _fetch_operands(plan: Plan, memory: Memory) -> list[Array]:
     return operands
 
 
-def _kernel_dma(kernel: Kernel, constant: Coefficients | None, memory: Memory) -> Coefficients:
-    layout, coefficients = kernel.layout, constant or Coefficients()
-    if constant is None and (layout.table or not layout.is_matrix):
+def _kernel_dma(plan: Plan, memory: Memory) -> tuple[Engine, Coefficients]:
+    """The task's engine, with whatever coefficients are not constant."""
+    kernel, engine, coefficients = plan.operation.kernel, plan.engine, plan.coefficients
+    if engine is None or coefficients is None:
+        assert kernel
         coefficients = read_coefficients(kernel, {kernel.packed_space: memory.packed_bytes(kernel).data})
-    if layout.is_matrix:
-        coefficients = coefficients._replace(weights=memory.load_weights(kernel).reshape(layout.weight_shape((1, 1))))
-    return coefficients
+        engine = make_engine(plan.chip, plan.operation, coefficients)
+    if kernel and kernel.layout.is_matrix and coefficients.weights is None:
+        assert isinstance(engine, NeuralEngine)
+        engine = engine.with_weights(memory.load_weights(kernel).reshape(kernel.layout.weight_shape((1, 1))))
+        coefficients = engine.coefficients
+    return engine, coefficients

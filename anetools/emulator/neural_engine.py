@@ -1,6 +1,7 @@
 """The NE: window, multiply-accumulate, bias, scale and activation."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from math import prod
 from types import ModuleType
@@ -36,16 +37,25 @@ class NeuralEngine:
         self.lanes = Lanes(engine, operation.shape[GROUP], coefficients)
         self.dtype = operation.result.dtype
         has_float_weights = coefficients.weights is not None and coefficients.weights.dtype.kind == "f"
+        has_float_weights |= bool(operation.kernel and operation.kernel.layout.is_matrix)
         self.is_integer = operation.sources[0].view.dtype != "float16" and not has_float_weights
         self.accumulates = engine.mode not in _WITHOUT_ACCUMULATOR
         self.is_winograd = engine.winograd and not self.is_integer  # sums of integers are exact in any form
         self._compiled: Callable[[Array, Array], Array] | None = None
 
+    def with_weights(self, weights: Array) -> "NeuralEngine":
+        """The engine for one run of a task whose weights are a tensor. All else is settled only once."""
+        engine = copy(self)
+        engine.coefficients = self.coefficients._replace(weights=weights)
+        engine.lanes = Lanes(self.engine, self.lanes.groups, engine.coefficients)
+        engine._bias_and_scale, engine._lookup, engine._compiled = self._bias_and_scale, None, None
+        return engine
+
     def __call__(self, operands: list[Array], out: Array, context: Context) -> bool:
         """Fill `out`, and tell whether it may hide an overflow: of the accumulator, or ahead of the table."""
         x = operands[0] if operands[0].dtype.kind == "f" else operands[0].astype(np.float16)
         is_exact = context.precision is EXACT
-        if is_exact and not context.probe and self._lookup and out.size >= lookups.WORTH_A_LOOKUP:
+        if is_exact and not context.probe and self._lookup and self._repays_lookup(out, context):
             lookup = lookups.lookup(self._lookup, self.coefficients.table)
             lookup.fill(x, out, context.kernels)
             return lookup.may_overflow(x)
@@ -58,6 +68,14 @@ class NeuralEngine:
         if has_table:
             self._activate(scaled, out, context)
         return any(map(len, overflows)) or (has_table and is_exact and lookups.reaches(scaled, INFINITY_WORD))
+
+    def _repays_lookup(self, out: Array, context: Context) -> bool:
+        is_copy = self._lookup == lookups.Stage() and not self.coefficients.table  # one lookup serves every copy
+        return out.size >= lookups.WORTH_A_LOOKUP or (is_copy and context.kernels is not None)
+
+    @cached_property
+    def _bias_and_scale(self) -> tuple[Array, Array]:
+        return self.lanes.bias_and_scale(EXACT)
 
     @cached_property
     def _lookup(self) -> lookups.Stage | None:
@@ -89,7 +107,7 @@ class NeuralEngine:
         if self._compiled is None:
             self._compiled = (kernels.Winograd if self.is_winograd else kernels.Convolution)(
                 self.lanes.weights,
-                *self.lanes.bias_and_scale(EXACT),
+                *self._bias_and_scale,
                 stride=window.stride,
                 padding=(0, 0) if repeats_edge else window.padding,
                 relu=engine.activation == Nonlinear.RELU,
@@ -183,5 +201,5 @@ class NeuralEngine:
             return "the sum of integers leaves the accumulator's 32 bits"
         if self.is_winograd:
             return "a sum of Winograd's form leaves the Q16.16 accumulator's range, -32768 to just under 32768"
-        inputs, bias = self.lanes.windows(x)[unit, row, column], self.lanes.bias_and_scale(EXACT)[0][unit, lane]
+        inputs, bias = self.lanes.windows(x)[unit, row, column], self._bias_and_scale[0][unit, lane]
         return diagnosis.explain_overflow(inputs, self.lanes.weights[unit, lane], bias)

@@ -31,7 +31,7 @@ class Plan(NamedTuple):
     operands: tuple[Operand, ...]
     result: Transfer
     coefficients: Coefficients | None  # what is constant of them; None if nothing is
-    engine: Engine | None  # None where kernel DMA has to run first
+    engine: Engine | None  # None with the coefficients
 
 
 def make_engine(chip: Generation, operation: Operation, coefficients: Coefficients) -> Engine:
@@ -47,11 +47,9 @@ def plan_task(chip: Generation, operation: Operation, coefficients: Coefficients
     operands = tuple(
         Operand(source, _transfer(source.view), any(map(source.view.meets, written))) for source in operation.sources
     )
-    if kernel is None:
+    if kernel is None or (coefficients is None and kernel.layout.is_matrix and not kernel.layout.table):
         coefficients = Coefficients()
-    engine = None
-    if coefficients is not None and not (kernel and kernel.layout.weights and coefficients.weights is None):
-        engine = make_engine(chip, operation, coefficients)
+    engine = None if coefficients is None else make_engine(chip, operation, coefficients)
     return Plan(chip, operation, operands, _transfer(operation.result), coefficients, engine)
 
 

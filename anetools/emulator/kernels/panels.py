@@ -5,7 +5,9 @@ panel that stays in the first-level cache, and passes all its weights over it. B
 norms of a chunk's inputs and weights bound its partial sums, and that picks the way to add it.
 """
 
+from functools import lru_cache
 from math import prod
+from threading import get_ident
 from typing import NamedTuple
 
 import numba
@@ -79,6 +81,7 @@ class Division(NamedTuple):
     nanoseconds: float
 
 
+@lru_cache(maxsize=1024)
 def divide(shape: tuple[int, ...], terms: int) -> Division:
     """For sums [G, O, Ho, Wo] of so many terms each."""
     groups, outputs, height, width = shape
@@ -93,17 +96,23 @@ Room = tuple[Array, Array, Array, Array]
 """Bounds, panel, guards and input norms."""
 
 SCRATCH = (dense("float64", 1), dense("float32", 3), dense("float32", 1), dense("float32", 1), dense("int64", 2))
-"""The types of what `scratch` gives."""
+"""The types of what `scratch` gives, after the totals."""
 
 
-def scratch(tiles: int, size: Pair) -> tuple[Array, ...]:
-    """One thread's bounds, panel, guards, input norms and runs."""
+def scratch(sums: tuple[int, ...], tiles: int, size: Pair) -> tuple[Array, ...]:
+    """The calling thread's totals [*sums, outputs, LANES], bounds, panel, guards, input norms and runs."""
+    return _scratch(get_ident(), sums, tiles, size[1])
+
+
+@lru_cache(maxsize=16 * THREADS)
+def _scratch(thread: int, sums: tuple[int, ...], tiles: int, columns: int) -> tuple[Array, ...]:
     return (
+        aligned((*sums, tiles * TILE, LANES), np.float64),
         np.empty(tiles),
         aligned((2, _BLOCK, LANES), np.float32),
         np.empty(_BLOCK + LANES, np.float32),
         np.empty(_BLOCK // CHUNK, np.float32),
-        np.empty((LANES, INSIDE + size[1]), np.int64),
+        np.empty((LANES, INSIDE + columns), np.int64),
     )
 
 
@@ -121,7 +130,7 @@ def convolve(
     overflowed = np.zeros(out.shape, np.bool_)  # costs no memory until it is written
 
     def work(queue: Array) -> bool:
-        own = aligned((tiles * TILE, LANES), np.float64), *scratch(tiles, geometry[0])
+        own = scratch((), tiles, geometry[0])
         return bool(_convolve(queue, x, out, overflowed, *packed, bias, scale, floor, *geometry, *own))
 
     return np.flatnonzero(overflowed) if any(share(work, jobs, nanoseconds)) else np.empty(0, np.int64)

@@ -7,10 +7,10 @@ from anetools.arrays import Array
 from anetools.emulator.arithmetic import round_half_away
 from anetools.emulator.formula import Formula
 from anetools.emulator.kernels import panels
-from anetools.emulator.kernels.accumulator import TILE, saturate
+from anetools.emulator.kernels.accumulator import saturate
 from anetools.emulator.kernels.compiler import LANES, PAIR, dense, inline, kernel, source, target
 from anetools.emulator.kernels.elementwise import combine
-from anetools.emulator.kernels.memory import aligned, broadcast, load, save
+from anetools.emulator.kernels.memory import broadcast, load, save
 from anetools.emulator.kernels.panels import add_terms, write_results
 from anetools.emulator.kernels.threads import QUEUE, batches, claim, share
 from anetools.emulator.kernels.vectors import Vector, magnitude, splat, where
@@ -45,7 +45,7 @@ class Winograd:
         jobs, tiles, nanoseconds = panels.divide((*out.shape[:-1], pairs), _FORMS * x.shape[1] * self._geometry[0][0])
 
         def work(queue: Array) -> bool:
-            own = aligned((_FORMS, tiles * TILE, LANES), np.float64), *panels.scratch(tiles, self._geometry[0])
+            own = panels.scratch((_FORMS,), tiles, self._geometry[0])
             return bool(_convolve(queue, forms, even.view(np.uint16), overflowed, *settings, *own))
 
         any_overflowed = any(share(work, jobs, nanoseconds))

@@ -20,15 +20,17 @@ def clone(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 
 
-def test_the_commands_of_the_readme_print_what_it_shows(clone):
-    for text in blocks(ROOT / "README.md", "yaml"):
+@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs/walk-through.md"], ids=["README", "walk-through"])
+def test_the_commands_of_a_page_print_what_it_shows(page, clone):
+    for text in blocks(page, "yaml"):
         Path(text.splitlines()[0].removeprefix("# ")).write_text(text)
-    steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks(ROOT / "README.md", "console")), re.M)
+    steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")), re.M)
     assert len(steps) >= 8
     for command, shown in steps:
-        result = subprocess.run(command, shell=True, capture_output=True, text=True)
-        is_finding = "difference:" in shown or "stopped at" in shown
-        assert (result.stdout, result.stderr, result.returncode) == (shown, "", int(is_finding)), command
+        result = subprocess.run(command, shell=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        assert (result.stdout, result.returncode) == (shown, int("difference:" in shown)), command
+    for text in blocks(page, "python"):
+        exec(text, {})
 
 
 def test_the_examples_of_the_library_page_run(clone, capsys):

@@ -1,7 +1,9 @@
 """Pools of every size, from tasks within the PE's 5 by 5 and stride 2."""
 
+import numpy as np
 import pytest
 
+import anetools
 from anetools.isa.operation import Planar
 from support.large_graphs import Net
 
@@ -23,3 +25,13 @@ def test_a_pool_is_right(generation, function, count_padding, size, stride, padd
         if isinstance(operation.engine, Planar) and (window := operation.engine.window):
             assert max(window.size) <= 5 and max(window.stride) <= 2
             assert min(window.overhang(window.size, operation.extent)) >= 0  # no input beyond the last window
+
+
+@pytest.mark.filterwarnings("ignore:the result rests on")
+@pytest.mark.parametrize("size", [3, 7, 31])
+@pytest.mark.parametrize("value", [0.001, 4000])
+def test_a_mean_keeps_small_and_large_values(size, value):
+    b = anetools.Builder()
+    b.output("y", b.pool(b.input("x", (2, 32, 32)), "average", size))
+    y = anetools.run(b.build(), {"x": np.full((2, 32, 32), value, np.float16)})["y"]
+    np.testing.assert_allclose(y, value, rtol=0.002, atol=2**-14)  # twice half the accumulator's step, under weights of 1/4

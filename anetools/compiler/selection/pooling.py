@@ -19,7 +19,7 @@ from anetools.specs.compiler import LARGEST_POOL, LARGEST_POOL_STRIDE
 FILLS = {"max": Fill.NEGATIVE, "min": Fill.POSITIVE, "average": Fill.ZERO, "sum": Fill.ZERO}
 """The functions, each with what lies outside the input."""
 
-_LARGEST_PLAIN_MEAN = 64  # terms; more have weights under 1, so that means up to 512 stay within the accumulator
+_LARGEST_PLAIN_MEAN = 8  # terms; more have weights under 1, so that means up to 4096 stay within the accumulator
 
 
 def pool(schedule: Schedule, x: Region, function: str, window: Window, count_padding: bool, y: Region) -> None:
@@ -34,6 +34,8 @@ def pool(schedule: Schedule, x: Region, function: str, window: Window, count_pad
             x, window = _first_step(schedule, engine, x, window)
         _planar_pool(schedule, engine, x, window, y)
     elif is_large or is_awkward:
+        if function == "average" and min(window.size) > 1:
+            x, window = _means_along_rows(schedule, x, window, count_padding)
         _neural_pool(schedule, x, function, window, count_padding, y)
     elif function == "sum":
         engine = Planar(PlanarKind.POOL, gather=Gather.PADDED_AVG, pre_scale=float(prod(window.size)))
@@ -65,6 +67,16 @@ def _first_step(schedule: Schedule, engine: Planar, x: Region, window: Window) -
     extremes = Region.fresh((*x.shape[:2], *positions), x.dtype)
     _planar_pool(schedule, engine, x, Window(positions, sizes, padding=paddings, fill=window.fill), extremes)
     return extremes, window._replace(size=sizes_left, padding=paddings_left)
+
+
+def _means_along_rows(schedule: Schedule, x: Region, window: Window, count_padding: bool) -> tuple[Region, Window]:
+    """Those means, and what is left to do. Two short sums have far more room in the accumulator than one long one."""
+    (rows, columns), (high, wide) = window.positions, window.size
+    (down, across), (top, left) = window.stride, window.padding
+    means = Region.fresh((*x.shape[:3], columns))
+    along_rows = Window((x.shape[2], columns), (1, wide), (1, across), (0, left))
+    _neural_pool(schedule, x, "average", along_rows, count_padding, means)
+    return means, Window((rows, columns), (high, 1), (down, 1), (top, 0))
 
 
 def _neural_pool(schedule: Schedule, x: Region, function: str, window: Window, count_padding: bool, y: Region) -> None:

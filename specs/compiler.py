@@ -50,11 +50,12 @@ class Habits(NamedTuple):
     slices_with_gain: bool = False  # a slice at a column offset passes through a gain of 16
     gain_joins_table: bool = False  # a constant gain and offset run in the NE task of a table that follows
     uneven_pieces: bool = False  # the pieces of a layer fill kernel memory, though their last round is then short
+    sums_bare_codes: bool = False  # integer weights meet an fp16 input as they are, and their scale follows the sum
     dataset_id: int = 0  # of tile DMA
     dataset_bar: int | None = None  # the BAR of the one-word relative records
 
 
-_H16 = Habits(Events(0, 0x68, 0x4000000), Events(0xFFF800, 0x68, 0x60), dataset_bar=4)
+_H16 = Habits(Events(0, 0x68, 0x4000000), Events(0xFFF800, 0x68, 0x60), sums_bare_codes=True, dataset_bar=4)
 HABITS = {
     "h13": Habits(
         Events(0x400, 0x8, 0x22),

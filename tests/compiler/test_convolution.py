@@ -107,6 +107,16 @@ def test_quantised_weights_stay_integers_where_the_generation_has_the_format(gen
         assert (layout.weights, layout.zero_point) == (dtype, any(zero_points))
 
 
+def test_integer_weights_take_raw_pixels_on_h13():
+    rng = np.random.default_rng(0)
+    codes, x = rng.integers(-127, 128, (8, 3, 7, 7), np.int8), rng.integers(0, 256, (1, 3, 9, 9)).astype(np.float16)
+    op = Conv(codes / 1024, quantised=Quantised(codes, np.full(8, 1 / 1024), np.zeros(8)))
+    y, layout = compiled_and_run("h13", op, x)
+    expected = op_reference.conv(x.astype(float), codes / 1024)
+    assert layout.weights == "int8" and np.abs(expected).max() * 1024 > 32768
+    np.testing.assert_allclose(y, expected, rtol=0.001)
+
+
 def test_a_transposed_convolution_has_a_zero_point_for_each_output():
     rng = np.random.default_rng(0)
     codes, zero_point = rng.integers(0, 256, (4, 3, 3, 3), np.uint8), rng.integers(1, 255, 6)

@@ -34,4 +34,4 @@ def test_a_mean_keeps_small_and_large_values(size, value):
     b = anetools.Builder()
     b.output("y", b.pool(b.input("x", (2, 32, 32)), "average", size))
     y = anetools.run(b.build(), {"x": np.full((2, 32, 32), value, np.float16)})["y"]
-    np.testing.assert_allclose(y, value, rtol=0.002, atol=2**-14)  # twice half the accumulator's step, under weights of 1/4
+    np.testing.assert_allclose(y, value, rtol=0.002, atol=2**-14)  # the accumulator's step, over weights of 1/4

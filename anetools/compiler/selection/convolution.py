@@ -21,12 +21,14 @@ from anetools.specs.compiler import HABITS, MOST_GROUPS, MOST_LANES, MOST_PIXELS
 from anetools.specs.generations import CORES, Feature
 from anetools.tensors import ELEMENT_SIZES, ROW_ALIGNMENT
 
+_ROOM_FOR_CODES = 256  # a power of two, so dividing by it rounds only inputs under 2^-6
+
 
 def convolve(
     schedule: Schedule, x: Region, f: Filter, window: Window, groups: int, y: Region, batch_as_depth: bool = False
 ) -> None:
     """Regions are [batch, channel, row, column]. The result's rows may run along its channels."""
-    f = on_chip(f, schedule.chip)
+    x, f = _with_room_for_codes(schedule, x, f)
     if wide_kernels.needs_blocks(window):
         x, f, window = wide_kernels.in_blocks(schedule, x, f, window)
     with (
@@ -69,6 +71,22 @@ def sum_of_parts(
             combine(schedule, Planar(PlanarKind.ELEMENTWISE, second=Second.SRC2), [so_far, addend], total)
     assert total
     activate(schedule, total, activation, y)
+
+
+def _with_room_for_codes(schedule: Schedule, x: Region, f: Filter) -> tuple[Region, Filter]:
+    """A sum of codes leaves the accumulator's range long before the sum of the weights that they stand for.
+
+    Apple's compiler is reported to expand such weights on the M1, where a shipped model therefore does not overflow.
+    Ours stay integers, over a smaller input.
+    """
+    chip = schedule.chip
+    if f.unit is not None and not HABITS[chip.name].sums_bare_codes:
+        roomy = on_chip(f._replace(unit=f.unit.astype(float) * _ROOM_FOR_CODES), chip)
+        if roomy.weight_type != "float16":
+            smaller = Region.fresh(x.shape)
+            combine(schedule, Planar(PlanarKind.ELEMENTWISE, scale=1 / _ROOM_FOR_CODES), [x], smaller)
+            return smaller, roomy
+    return x, on_chip(f, chip)
 
 
 def _is_sparse(f: Filter, window: Window, by_default: bool) -> bool:

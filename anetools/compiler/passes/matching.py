@@ -10,6 +10,7 @@ from anetools.compiler.ops.arithmetic import Add, Arithmetic, Mul, Sub
 from anetools.compiler.ops.movement import Reshape
 
 Uses = Mapping[Node, int]
+_OVERFLOWS = 65520.0  # the least number that rounds to infinity
 
 
 def can_absorb(node: Node, uses: Uses) -> bool:
@@ -52,8 +53,9 @@ def with_number(node: Node, kind: type[Arithmetic]) -> tuple[Node, float] | None
 
 
 def scaled(node: Node) -> tuple[Node, float] | None:
-    """x and c, where the node is x times the number c."""
-    return with_number(node, Mul)
+    """x and c, where the node is x times a number c that a register for a factor can hold."""
+    found = with_number(node, Mul)
+    return found if found and abs(found[1]) < _OVERFLOWS else None
 
 
 def remade(main: Node, op: Op, *inputs: Node) -> Node:

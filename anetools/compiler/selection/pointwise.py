@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from math import prod
+from math import isinf, prod
 
 from anetools.compiler.activations import NAMED, Activation
 from anetools.compiler.selection.axes import tasks_over
@@ -78,6 +78,8 @@ def arithmetic(
     sources, number = [a, b], None
     for at in (1, 0):
         if number is None and (values := sources[at].constant) is not None and values.size == 1:
+            if op == "mul" and isinf(values.item()):  # no rule is known for an infinite scale
+                continue
             number = float(values.item())
             del sources[at]
     if number is not None:

@@ -31,10 +31,11 @@ from anetools.tools.audit.measures import (
     span_of,
 )
 from anetools.tools.audit.report import Explanation
-from anetools.tools.audit.truth import bare_sum, terms_of
+from anetools.tools.audit.truth import accumulates, bare_sum, terms_of
 
 _OVERFLOWS = 65520.0  # the least number that rounds to infinity
 _FAR = 1e30  # stands for an infinity, and makes no NaN
+_MOST_FROM_ROUNDING = 0.01  # of constants that keep their 11 bits
 _SAMPLE = 1 << 14
 _CONSTANT_KEYS = ("weights", "bias", "scale", "factor", "first_factor")
 _KNOTS = {"from_zero": (0, 32), "centred": (-16, 16), "up_to_zero": (-32, 0)}
@@ -127,7 +128,8 @@ class Suspect:
     def _rounded_constant(self, array: Array, size: float, part: Part) -> Defect:
         kept = as_fp16(array)
         error, is_tiny = difference(kept, array), (np.abs(array) < SMALLEST_NORMAL) & (array != 0)
-        if norm(error[is_tiny]) <= norm(error[~is_tiny]) and size < 0.01 or not is_tiny.any():
+        is_plain = norm(error[is_tiny]) <= norm(error[~is_tiny]) and size < _MOST_FROM_ROUNDING
+        if is_plain or not is_tiny.any():
             return Defect(size, wording.rounding(*span_of(self.result)))
         if isinstance(self.node.op, Add) and array.size == 1 and part == Part.MAIN:
             return Defect(size, wording.epsilon(array.item(), kept.item()))
@@ -149,10 +151,9 @@ class Suspect:
 
     def _overflow(self) -> Iterator[Defect]:
         """Only the first stage that overflows. A function may hide it, as tanh does."""
-        has_sums = isinstance(self.node.op, Filtering | MatMul) and self.node.inputs[0].dtype == "float16"
-        sums = self.sums() if terms_of(self.node) else self.argument
-        in_sums = self._beyond(sums, ACCUMULATOR_LIMIT if terms_of(self.node) else inf)
-        if in_sums.any() and (has_sums or self.node.inputs[0].dtype == "float16"):
+        has_sums = accumulates(self.node)
+        sums = self.sums() if has_sums else self.argument
+        if has_sums and (in_sums := self._beyond(sums, ACCUMULATOR_LIMIT)).any():
             found = wording.accumulator(int(in_sums.sum()), sums.size, _largest(sums[in_sums]))
             yield Defect(self._size(np.where(in_sums, np.copysign(_FAR, self.argument), self.argument)), found)
         elif (lost := self._beyond(self.argument, _OVERFLOWS)).any():
@@ -201,8 +202,8 @@ class Suspect:
         if size * sums.rms > 4 * terms / mac.GRID:  # more than every product can lose
             bound = magnitude_of_sums(self.node, self.operands)
             return Defect(size, wording.partial_sums(sums.peak, bound)) if bound >= ACCUMULATOR_LIMIT else None
-        if size * sums.rms > 8 * sqrt(terms) / mac.GRID and size < 2e-3:
-            return None
+        if size * sums.rms > 8 * sqrt(terms) / mac.GRID and size < _MOST_FROM_ROUNDING / 5:
+            return None  # more than they lose by chance, and too little to be anything but rounding
         weights = op.weights if isinstance(op, Filtering) else self.operands[-1]
         weights = weights if isinstance(op, Filtering | MatMul) else np.ones(1)
         return Defect(size, wording.dropped(_dropped_share(self.operands[0], weights), terms, sums.rms))

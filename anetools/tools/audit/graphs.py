@@ -12,11 +12,12 @@ from anetools.execution.stages import Inputs
 from anetools.program.model import Program
 from anetools.tools.audit.attribution import attribute
 from anetools.tools.audit.diagnosis import Diagnosis, diagnose
+from anetools.tools.audit.injection import Injection
 from anetools.tools.audit.losses import Loss, losses_of
 from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, FP16_LIMIT, output_error
 from anetools.tools.audit.report import CaseAudit, LayerError, LayerFinding, LayerRange, reported
 from anetools.tools.audit.stages import graph_of, stages_of
-from anetools.tools.audit.truth import Injection, Truth
+from anetools.tools.audit.truth import Truth
 
 _RUNS = 9  # of the reference in float32, for `attribute`
 

@@ -85,7 +85,14 @@ def audit_tasks(session: Session, inputs: Inputs, results: Mapping[str, Array], 
     shares = attribute([each.relative for each in losses], injection, _RUNS, negligible=min(rtol, error) / 10)
     names = [(task.layer or f"task {at}", task.module) for at, task in enumerate(session.program.descriptors)]
     findings = [
-        LayerFinding(*names[at], *_explained(losses[at]), shares.adds[at], shares.is_estimate[at], losses[at].relative)
+        LayerFinding(
+            names[at][0],
+            names[at][1],
+            *_explained(losses[at]),
+            adds=shares.adds[at],
+            is_estimate=shares.is_estimate[at],
+            local_error=losses[at].relative,
+        )
         for at in reported(shares.adds, error, rtol)
     ]
     ranges = [each.span.against(FP16_LIMIT, *names[at]) for at, each in enumerate(losses)]

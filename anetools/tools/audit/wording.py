@@ -6,9 +6,11 @@ from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, FP16_LIMIT, SMALLES
 from anetools.tools.audit.report import Cause, Explanation
 
 _MARGIN = 4
-_UNDO = "; undo it in the weights that come next, or if a norm comes next, scale its epsilon by the factor's square"
+_UNDO = (
+    ", with all that is added to it; undo that in the next weights, or before a norm scale its epsilon by the square"
+)
 _FORMULAS = {
-    "gelu": "x * (0.5 * erf(x * 0.7071068) + 0.5), in this order, which no converter fuses",
+    "gelu": "x * (0.5 * erf(x * 0.7071068) + 0.5), in this order, which is not the pattern that gets fused",
     "gelu_tanh": "x * s(1.5957691 * (x + 0.044715 * x^3)), with s(u) = exp(min(u, 0)) / (1 + exp(-|u|))",
     "gelu_sigmoid": "x * s(1.702 * x), with s(u) = exp(min(u, 0)) / (1 + exp(-|u|))",
     "sigmoid": "exp(min(x, 0)) / (1 + exp(-|x|))",

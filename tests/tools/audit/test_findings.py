@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.tools.audit import truth
+from anetools.tools.audit import injection
 from anetools.tools.audit.attribution import attribute
 from support.onnx_models import model, saved
 
@@ -83,6 +83,11 @@ def test_a_sum_that_overflows_only_on_its_way(tmp_path):
     assert audit.outputs["y"].not_finite == 8 * 64
 
 
+def test_a_division_of_0_by_0_is_harmless_on_the_chip(tmp_path):
+    audit = audit_of(tmp_path, "r = Relu(x) padded = Add(r, tiny) y = Div(r, padded)", tiny=1e-12)
+    assert (audit.passed, audit.findings) == (True, ())
+
+
 def test_an_input_beyond_fp16_is_to_blame_itself(tmp_path):
     audit = audit_of(tmp_path, "y = Mul(x, k)", X.astype(np.float32) * 1e5, k=np.array(1e-3))
     assert [(each.layer, each.cause) for each in audit.findings] == [("x", "fp16 range")]
@@ -121,8 +126,8 @@ def test_the_search_finds_one_layer_of_200_that_nothing_points_to(culprit):
 
 def test_the_work_does_not_grow_with_the_square_of_the_depth(tmp_path, monkeypatch):
     depth, evaluated = 40, []
-    walk = truth.walk
-    monkeypatch.setattr(truth, "walk", lambda nodes, *rest: (evaluated.append(len(nodes)), walk(nodes, *rest))[1])
+    walk = injection.walk
+    monkeypatch.setattr(injection, "walk", lambda nodes, *rest: (evaluated.append(len(nodes)), walk(nodes, *rest))[1])
     names = ["x", *(f"h{at}" for at in range(depth - 1)), "y"]
     body = " ".join(f"{after} = Tanh({before})" for before, after in zip(names, names[1:], strict=False))
     assert audit_of(tmp_path, body).findings

@@ -106,6 +106,13 @@ def test_a_factor_after_a_convolution_stays_out_of_its_weights(tmp_path):
     check_repair(tmp_path, built, noise(0.05, (1, 4, 4, 4), 1))
 
 
+@pytest.mark.parametrize("first", ["MatMul(x, w)", "Add(x, x)"])
+def test_factors_beyond_fp16(first, tmp_path):
+    body = f"a = {first} big = Mul(a, k) act = Relu(big) y = Div(act, k)"
+    audit = check_repair(tmp_path, model(f"(float[8, 64] x) => (y) {{ {body} }}", w=(64, 64), k=1e6), noise(1))
+    assert (audit.findings[0].layer, audit.findings[0].cause) == ("big", "fp16 range")
+
+
 def test_shared_weights_change_only_for_the_layer_that_needs_it(tmp_path):
     body = "a = MatMul(x, w) big = Mul(x, k) b = MatMul(big, w) n = LayerNormalization(b, row) y = Add(a, n)"
     audit = check_repair(

@@ -100,11 +100,10 @@ def _windows(node: Node, evidence: Evidence, found: Explanation | None) -> Itera
     elif node in evidence.stored or underflows:
         yield "result", room
     if node in truth.sums:
-        sums = truth.sums[node]
-        if found and "bound" in found.numbers:
-            sums = sums._replace(peak=found.numbers["bound"])
         least = _STEPS_OF_NOISE * sqrt(terms_of(node)) / GRID / 2
-        yield "result", window_for(sums, ACCUMULATOR_LIMIT, least, cause == Cause.DROPPED)
+        yield "result", window_for(truth.sums[node], ACCUMULATOR_LIMIT, least, cause == Cause.DROPPED)
+    if found and "bound" in found.numbers:  # of its partial sums
+        yield "result", Window(high=floor(log2(ACCUMULATOR_LIMIT / _TIGHT / found.numbers["bound"])))
 
     def of_constant(values: Array, is_too_small: bool) -> Window:
         span = span_of(values[np.abs(values) < _NO_MASK], MASK) if node in truth.scores else span_of(values)

@@ -27,6 +27,7 @@ _RULES = {
     **dict.fromkeys(("Mul", "MatMul", "Gemm", "Conv", "ConvTranspose"), Rule(Kind.PRODUCT, ("0", "1"), ("2",))),
     **dict.fromkeys(_NORMS.split(), Rule(Kind.NORM, ("0", "1"), ("2",), ("epsilon",))),
     **dict.fromkeys(("Shape", "Size"), Rule(Kind.SHAPE, ("0",))),
+    **dict.fromkeys(("ArgMax", "ArgMin", "Sign"), Rule(Kind.NORM, ("0",))),
     "Pad": Rule(Kind.SAME, ("0", "2")),
     "Clip": Rule(Kind.SAME, ("0", "1", "2")),
     "Where": Rule(Kind.SAME, ("1", "2")),
@@ -83,7 +84,7 @@ class OnnxEditor(ModelEditor):
             elif "value_float" in attributes:
                 self._literals[node.output[0]] = numpy_helper.from_array(np.array(attributes["value_float"].f, "f4"))
         rule = self._rule(node, attributes) if is_standard else Rule()
-        if rule.kind == Kind.NORM:
+        if "epsilon" in rule.companions:
             epsilon = attributes["epsilon"].f if "epsilon" in attributes else _DEFAULT_EPSILON
             operands["epsilon"] = self.fresh(layer, "epsilon")
             self._literals[operands["epsilon"]] = numpy_helper.from_array(np.array(epsilon, np.float32))

@@ -25,6 +25,7 @@ _RULES = {
     **dict.fromkeys(("mul", "matmul"), Rule(Kind.PRODUCT, ("x", "y"))),
     **dict.fromkeys(("linear", "conv", "conv_transpose"), Rule(Kind.PRODUCT, ("x", "weight"), ("bias",))),
     **dict.fromkeys(("layer_norm", "instance_norm", "l2_norm"), _NORM),
+    **dict.fromkeys(("reduce_argmax", "reduce_argmin", "sign"), Rule(Kind.NORM, ("x",))),
     "shape": Rule(Kind.SHAPE, ("x",)),
     "pad": Rule(Kind.SAME, ("x", "constant_val")),
     "clip": Rule(Kind.SAME, ("x", "alpha", "beta")),

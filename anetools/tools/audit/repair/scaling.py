@@ -111,7 +111,8 @@ class _Scaling:
         versions = self._versions.setdefault(name, {0: name})
         if editor.is_literal(name):
             if wanted:
-                self._changes[step.layer].append(f"{_constant_name(step, key)} times 2^{wanted}")
+                what = _constant_name(step, key, editor.literal(name).size)
+                self._changes[step.layer].append(f"{what} times 2^{wanted}")
                 return editor.scaled_literal(name, wanted)
         elif wanted != had:
             self._changes[step.layer].append(f"input times 2^{wanted - had}")
@@ -153,9 +154,9 @@ class _Scaling:
                 self._changes[step.layer].append(f"result times 2^{-exponent}")
 
 
-def _constant_name(step: Step, key: str) -> str:
+def _constant_name(step: Step, key: str, size: int) -> str:
     if key in step.rule.biases:
         return "bias"
     if key in step.rule.companions:
         return "epsilon" if key == "epsilon" else "mean"
-    return "constant" if step.rule.kind == Kind.SAME else "weights"
+    return "constant" if step.rule.kind == Kind.SAME or size == 1 else "weights"

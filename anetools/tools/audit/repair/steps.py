@@ -21,7 +21,7 @@ class Kind(Enum):
     PRODUCT = auto()  # f * g
     QUOTIENT = auto()  # f / g
     POWER = auto()  # f ** power
-    NORM = auto()  # g, which is the gain's
+    NORM = auto()  # g, which is the gain's if there is one
     EXP = auto()  # as OPAQUE, but an offset on the operand is a factor on the result
     LOG = auto()  # f becomes an offset on the result
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anetools.arrays import Array
-from anetools.coefficients.table import Table, half
+from anetools.coefficients.table import ONLY_LINES, Table, half
 from anetools.compiler.activations import Activation, activated
 from anetools.compiler.node import Node
 from anetools.compiler.ops.activations import Activate
@@ -178,7 +178,9 @@ class Suspect:
         true, (low, high) = activated(function, x), (each / function._before for each in _span(function._table))
         error = difference(table_unit.evaluate(function._table, x * function._before, IDEAL) * function._after, true)
         outside, worst, name = (x < low) | (x > high), int(np.abs(error).argmax()), self._name or "given"
-        if norm(error[outside]) > norm(error[~outside]):
+        if function._table.index_scale == ONLY_LINES:  # it has no curve to miss, only bounds and slopes in fp16
+            found = wording.rounding(*span_of(true))
+        elif norm(error[outside]) > norm(error[~outside]):
             worst = int(np.abs(error * outside).argmax())
             found = wording.table_range(name, float(outside.mean()), (low, high), float(x[worst]), float(true[worst]))
         else:

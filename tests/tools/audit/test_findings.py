@@ -88,6 +88,12 @@ def test_a_division_of_0_by_0_is_harmless_on_the_chip(tmp_path):
     assert (audit.passed, audit.findings) == (True, ())
 
 
+def test_a_table_of_straight_lines_only_rounds():
+    b = anetools.Builder()
+    b.output("y", b.activation(b.input("x", (8, 64)), function=anetools.Activation.clamp(0.1, 0.1003)))
+    assert [each.cause for each in anetools.audit(b.build(), {"x": X}, rtol=0).findings] == ["rounding"]
+
+
 def test_an_input_beyond_fp16_is_to_blame_itself(tmp_path):
     audit = audit_of(tmp_path, "y = Mul(x, k)", X.astype(np.float32) * 1e5, k=np.array(1e-3))
     assert [(each.layer, each.cause) for each in audit.findings] == [("x", "fp16 range")]

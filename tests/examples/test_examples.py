@@ -42,4 +42,4 @@ def test_32_terms_of_1000_fit_and_33_overflow(ane):
 
 def test_one_command_names_the_task_that_overflows_and_why(ane):
     report = ane(*OVERFLOW, "--stop-on", "inf", status=1).output
-    assert all(part in report for part in ("task 4", "linear -> sum_of_33, line 12", "accumulator", "32768"))
+    assert all(part in report for part in ("task 3", "linear -> sum_of_33, line 12", "accumulator", "32768"))

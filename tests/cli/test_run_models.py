@@ -64,10 +64,12 @@ def test_arrays_go_by_the_models_names(ane, model):
 def test_tasks_count_through_all_of_a_models_programs(ane, model):
     loaded, inputs = anetools.load(model, shapes={"ids": (1, 3)}), {"ids": [[9, 9, 9]], "gain": [1000.0]}
     assert len(loaded.programs) == 2
-    with pytest.warns(anetools.AneWarning, match=r"overflow in layer /y \(task 1\)"):
+    last = len(loaded.tasks) - 1
+    assert last >= len(loaded.programs[1].tasks)
+    with pytest.warns(anetools.AneWarning, match=rf"overflow in layer /y \(task {last}\)"):
         steps = list(anetools.trace(loaded, inputs, drift=True))
     assert [(step.task, step.layer) for step in steps] == [(at, task.layer) for at, task in enumerate(loaded.tasks)]
-    assert steps[1].overflow.true_value == pytest.approx(expected(np.array(inputs["ids"]), 1000).max(), rel=2e-3)
+    assert steps[last].overflow.true_value == pytest.approx(expected(np.array(inputs["ids"]), 1000).max(), rel=2e-3)
     np.savez("in.npz", **inputs)
     ane("run", model, "-i", "in.npz", "--until", "/squares", "-o", "squares.npy")
     assert np.allclose(np.load("squares.npy").reshape(3, 4), TABLE[[9, 9, 9]] ** 2, rtol=1e-3)

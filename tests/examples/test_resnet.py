@@ -62,7 +62,7 @@ def test_a_small_resnet_round_trips_and_matches_numpy(ane, tmp_path):
     assert (tmp_path / "text.hwx").read_bytes() == (tmp_path / "net.hwx").read_bytes()
     ane("check", "net.hwx")
 
-    with pytest.warns(anetools.AneWarning, match="pool"):
+    with pytest.warns(anetools.AneWarning, match="inferred rules.*: sparse-lanes"):
         logits = anetools.run(anetools.load("net.hwx"), {"image": image})["logits"].reshape(-1)
     expected = reference(weights, image)
     assert logits.argmax() == expected.argmax()

@@ -160,7 +160,7 @@ TYPE_NAMES = dict(enumerate(TYPES, 1))
 TYPE_NUMBERS = {name: number for number, name in TYPE_NAMES.items()}
 
 
-class Role(NamedTuple):
+class SectionRole(NamedTuple):
     """How a section of one purpose and its segment are declared."""
 
     segment: str
@@ -171,13 +171,13 @@ class Role(NamedTuple):
     flags: int
 
 
-TEXT = Role("__TEXT", 5, 4, "__text", 14, 0x28)
-CONSTANTS = Role("__TEXT", 5, 4, "__const", 6, 0x26)
-SCRATCH = Role("__DATA", 3, 4, "__bss", 6, 0x25)
-INPUT_WINDOW = Role("__FVMLIB", 1, 6, "__const", 14, 0x21)
-OUTPUT_WINDOW = Role("__FVMLIB", 2, 6, "__data", 14, 0x23)
-KERNEL = Role("__KERN_{}", 1, 4, "__kern_{}", 6, 0x26)
-DEBUG = Role("__DEBUG", 0, 4, "__debug_info", 2, 0x32)
+TEXT = SectionRole("__TEXT", 5, 4, "__text", 14, 0x28)
+CONSTANTS = SectionRole("__TEXT", 5, 4, "__const", 6, 0x26)
+SCRATCH = SectionRole("__DATA", 3, 4, "__bss", 6, 0x25)
+INPUT_WINDOW = SectionRole("__FVMLIB", 1, 6, "__const", 14, 0x21)
+OUTPUT_WINDOW = SectionRole("__FVMLIB", 2, 6, "__data", 14, 0x23)
+KERNEL = SectionRole("__KERN_{}", 1, 4, "__kern_{}", 6, 0x26)
+DEBUG = SectionRole("__DEBUG", 0, 4, "__debug_info", 2, 0x32)
 RELOCATED = 0x100  # section flag; the segment then loses its flag 4
 
 Note = Struct("owner" / Bytes(16), "offset" / Int64ul, "size" / Int64ul)  # the offset counts from the command

@@ -10,7 +10,7 @@ from anetools.specs.fields import HINT, LINK, UNRULED, Field, Register
 from anetools.specs.patterns import matches
 
 
-class Basis(StrEnum):
+class Grounds(StrEnum):
     """The kind of evidence, strongest first."""
 
     VARIES = "varies"
@@ -18,7 +18,7 @@ class Basis(StrEnum):
     NAMED = "named"
 
 
-VARIES, UNUSED, NAMED = Basis
+VARIES, UNUSED, NAMED = Grounds
 MEANINGS = {
     VARIES: "Apple's programs hold different values here, and each gives its known function with the field skipped",
     UNUSED: "The field has a known job, and another field turns that job off",
@@ -28,7 +28,7 @@ MEANINGS = {
 
 class Ignored(NamedTuple):
     fields: str  # patterns of paths; `unknown_bits` stands for the bits of a register that no field claims
-    basis: Basis
+    basis: Grounds
     evidence: str
     when: str = ""  # for a field that decides values in other tasks
 

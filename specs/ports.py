@@ -5,7 +5,7 @@ from typing import NamedTuple
 from anetools.specs.generations import Generation
 
 
-class Port(NamedTuple):
+class PortFields(NamedTuple):
     """The paths of one port's fields. Strides are in the order of a view's."""
 
     name: str
@@ -29,8 +29,8 @@ class Port(NamedTuple):
         return self.selector if chip.traits.bars_in_header else chip.beside(self.dma_base, "bar")
 
 
-def _port(name: str, dtype: str, selector: str, enable: str, dma: str) -> Port:
-    return Port(
+def _port(name: str, dtype: str, selector: str, enable: str, dma: str) -> PortFields:
+    return PortFields(
         name,
         f"common.channel_cfg.{dtype}",
         f"header.bases.{selector}",

@@ -11,7 +11,7 @@ from anetools.cli.run_subject import Subject
 from anetools.errors import AneError, missing_extra, warn
 from anetools.execution import Options
 from anetools.files import Outputs
-from anetools.tools.audit.cases import Auditor, Bound, Case
+from anetools.tools.audit.cases import AuditCase, Auditor, Bound
 from anetools.tools.audit.report import Audit
 from anetools.tools.plots import FORMATS
 
@@ -39,7 +39,7 @@ def _bound(inputs: Sequence[str], stack: bool, assume_idle: bool, path: Path) ->
     subject = Subject(path, (), Options(assume_idle=assume_idle), raw=False)
     for case in Cases(subject.ports, inputs, (), stack):
         source, named = subject.bind(case)
-        yield Case(named.name, named.inputs), source
+        yield AuditCase(named.name, named.inputs), source
 
 
 @click.command("audit")

@@ -10,7 +10,7 @@ from anetools.tensors import ELEMENT_SIZES, align
 Pair = tuple[int, int]
 
 
-class Block(NamedTuple):
+class ChannelBlock(NamedTuple):
     """The output channels that one core takes in one round."""
 
     first: int
@@ -78,7 +78,7 @@ class Layout(NamedTuple):
         return is_dense_float and not holds_more and self.taps == self.phases == (1, 1)
 
     @property
-    def blocks(self) -> tuple[tuple[Block, ...], ...]:
+    def blocks(self) -> tuple[tuple[ChannelBlock, ...], ...]:
         """For each core that has channels, its blocks by round."""
         return _deal(self.outputs, self.cores, self.block_size, self.aligned)
 
@@ -87,7 +87,7 @@ class Layout(NamedTuple):
         """The numbers of lanes that its blocks have."""
         return {self.lanes(block) for blocks in self.blocks for block in blocks}
 
-    def lanes(self, block: Block) -> int:
+    def lanes(self, block: ChannelBlock) -> int:
         return block.channels * self.phases[0] * self.phases[1]
 
     def lane_slices(self, core: int) -> list[slice]:
@@ -129,8 +129,8 @@ class Layout(NamedTuple):
 
 
 @lru_cache(maxsize=32)
-def _deal(outputs: int, cores: int, block_size: int, aligned: bool) -> tuple[tuple[Block, ...], ...]:
-    blocks: list[list[Block]] = [[] for _ in range(cores)]
+def _deal(outputs: int, cores: int, block_size: int, aligned: bool) -> tuple[tuple[ChannelBlock, ...], ...]:
+    blocks: list[list[ChannelBlock]] = [[] for _ in range(cores)]
     for start in range(0, outputs, cores * block_size):
         dealt = min(outputs - start, cores * block_size)
         share, rest = divmod(dealt, cores)
@@ -140,5 +140,5 @@ def _deal(outputs: int, cores: int, block_size: int, aligned: bool) -> tuple[tup
             else:
                 first, count = core * share + min(core, rest), share + (core < rest)
             if count > 0:
-                blocks[core].append(Block(start + first, count))
+                blocks[core].append(ChannelBlock(start + first, count))
     return tuple(tuple(each) for each in blocks if each)

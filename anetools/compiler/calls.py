@@ -10,7 +10,7 @@ from anetools.compiler.activations import NAMED, Activation, resolve
 from anetools.compiler.node import Node, Op, constant
 from anetools.compiler.ops import registry
 from anetools.compiler.ops.functions import OneTable
-from anetools.compiler.ops.keys import Key, Kind, keys_of
+from anetools.compiler.ops.keys import Key, KeyKind, keys_of
 from anetools.compiler.ops.movement import Split, reshaped, with_rank
 from anetools.compiler.selection.filters import known_dtype
 from anetools.compiler.values import choice, like, whole, wholes
@@ -21,7 +21,7 @@ _LETTERS = ("n", "c", "h", "w")
 
 def function_ops() -> dict[str, type[Op]]:
     """The ops that may also be named as an activation: those of one operand that need no key."""
-    kinds = {Kind.REAL}
+    kinds = {KeyKind.REAL}
     return {
         name: op
         for name, op in registry().items()
@@ -42,7 +42,7 @@ def call(op: type[Op], operands: Sequence[Any], arguments: Mapping[str, Any]) ->
         known_dtype("dtype", values["dtype"])
 
     longest = max(inputs, key=lambda each: each.rank).shape
-    if any(key.kind in (Kind.AXIS, Kind.AXES) for key in keys.values()):
+    if any(key.kind in (KeyKind.AXIS, KeyKind.AXES) for key in keys.values()):
         rank = max(len(longest), *(_axes_needed(keys[name], given.get(name)) for name in keys))
         inputs = [with_rank(each, rank) for each in inputs]
     results = _results(op, inputs, values)
@@ -95,7 +95,7 @@ def note_misfits(op: type[Op], operands: Sequence[Any], arguments: Mapping[str, 
         if not isinstance(each, Node):
             chip_array("constant", each)
     for name, each in arguments.items():
-        if keys_of(op)[name].kind is Kind.ARRAY and each is not None:
+        if keys_of(op)[name].kind is KeyKind.ARRAY and each is not None:
             chip_array(name, each)
 
 
@@ -111,7 +111,7 @@ def _several(axes: Any) -> Sequence[Any]:
 
 def _axes_needed(key: Key, given: Any) -> int:
     """A letter may name an axis that the tensor leaves off, as may a default."""
-    if key.kind not in (Kind.AXIS, Kind.AXES):
+    if key.kind not in (KeyKind.AXIS, KeyKind.AXES):
         return 0
     if given is None:
         return -int(min(_several(key.default or 0)))
@@ -131,26 +131,26 @@ def _activation(value: Any) -> Activation | Op | None:
 
 def _argument(name: str, key: Key, value: Any) -> Any:
     match key.kind:
-        case Kind.FLAG if isinstance(value, bool | np.bool_ | int | np.integer) and value in (0, 1):
+        case KeyKind.FLAG if isinstance(value, bool | np.bool_ | int | np.integer) and value in (0, 1):
             return bool(value)
-        case Kind.FLAG:
+        case KeyKind.FLAG:
             raise AneError(f"{name}: found {value!r}, expected true or false")
-        case Kind.WHOLE:
+        case KeyKind.WHOLE:
             return whole(name, value)
-        case Kind.REAL if chip_array(name, value).size == 1:
+        case KeyKind.REAL if chip_array(name, value).size == 1:
             return float(np.asarray(value).item())
-        case Kind.REAL:
+        case KeyKind.REAL:
             raise AneError(f"{name}: found shape {list(np.shape(value))}, expected one number")
-        case Kind.WORD | Kind.PADDING if isinstance(value, str):
+        case KeyKind.WORD | KeyKind.PADDING if isinstance(value, str):
             return value
-        case Kind.WORD:
+        case KeyKind.WORD:
             raise AneError(f"{name}: found {value!r}, expected a name")
-        case Kind.AXIS:
+        case KeyKind.AXIS:
             return _axis(value)
-        case Kind.AXES:
+        case KeyKind.AXES:
             return tuple(map(_axis, _several(value)))
-        case Kind.ARRAY:
+        case KeyKind.ARRAY:
             return _array(name, value)
-        case Kind.ACTIVATION:
+        case KeyKind.ACTIVATION:
             return _activation(value)
     return wholes(name, value)

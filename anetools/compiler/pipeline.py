@@ -34,7 +34,7 @@ def expand(graph: Graph) -> Graph:
     return expanded
 
 
-class Placed(NamedTuple):
+class StoredValue(NamedTuple):
     """Where a node's value lies just after the task that completes it. Later tasks may reuse the bytes."""
 
     task: int
@@ -46,7 +46,7 @@ class Placed(NamedTuple):
 class Compiled(NamedTuple):
     program: Program
     graph: Graph  # after the passes; its `successors` lead here from the graph that was given
-    places: Mapping[Node, Placed]  # of each of its nodes that tasks store: no input, constant or view
+    places: Mapping[Node, StoredValue]  # of each of its nodes that tasks store: no input, constant or view
 
 
 def compile_graph(graph: Graph, frame: Program, declared: Sequence[Declared] = ()) -> Program:
@@ -84,5 +84,7 @@ def compile_with_places(graph: Graph, frame: Program, declared: Sequence[Declare
     for node, (after, region) in lowering.stored.items():
         location = allocation.locations[region.buffer]
         base, strides = region.addressed(location)
-        places[node] = Placed(allocation.last_tasks[after], location.space, base, strides[len(strides) - node.rank :])
+        places[node] = StoredValue(
+            allocation.last_tasks[after], location.space, base, strides[len(strides) - node.rank :]
+        )
     return Compiled(replace(allocation.program, graph=graph), fused, places)

@@ -11,7 +11,7 @@ from anetools.faults import Fault
 from anetools.program.model import Program
 from anetools.specs import driver
 from anetools.specs.hwx import PAGE
-from anetools.specs.ports import FIRST, RESULT, RESULT_ENABLE, SECOND, SOURCE2_ENABLE, SOURCE_ENABLE, Port
+from anetools.specs.ports import FIRST, RESULT, RESULT_ENABLE, SECOND, SOURCE2_ENABLE, SOURCE_ENABLE, PortFields
 from anetools.tensors import Tensor, align, tensor_path
 
 _PORT_WORDS = {FIRST: SOURCE_ENABLE, SECOND: SOURCE2_ENABLE, RESULT: RESULT_ENABLE}
@@ -68,7 +68,7 @@ def _tileable_strides(tensor: Tensor) -> str:
     return ""
 
 
-def named_bars(program: Program, *ports: Port) -> set[int]:
+def named_bars(program: Program, *ports: PortFields) -> set[int]:
     """The BARs that omarchy's libane finds at these ports of H13 tasks. It looks at no enable bit."""
     chip = program.chip
     return {

@@ -12,7 +12,7 @@ from anetools.program.model import Program
 from anetools.program.raw_tensors import dram_views
 from anetools.specs import driver
 from anetools.specs.generations import SCRATCH_BAR, Generation
-from anetools.specs.ports import FIRST, RESULT, RESULT_TYPE, SECOND, SOURCE2_TYPE, SOURCE_TYPE, Port
+from anetools.specs.ports import FIRST, RESULT, RESULT_TYPE, SECOND, SOURCE2_TYPE, SOURCE_TYPE, PortFields
 from anetools.tensors import ELEMENT_SIZES, ROW_ALIGNMENT, Tensor, align, in_order
 
 MOST_TENSORS = driver.BARS - driver.FIRST_SLOT
@@ -29,7 +29,7 @@ def batch_stride(channels: int, interleave: int, plane: int) -> int:
     return -(-channels // max(interleave, 1)) * plane
 
 
-def uses_dma(chip: Generation, task: Task, port: Port) -> bool:
+def uses_dma(chip: Generation, task: Task, port: PortFields) -> bool:
     """Of a port's four types, 0 is L2 and 3 is a chain."""
     return task.get(chip, _PORT_TYPES[port]) in (1, 2)
 

@@ -16,7 +16,7 @@ from anetools.specs.ports import (
     SOURCE2_TYPE,
     SOURCE_ENABLE,
     SOURCE_TYPE,
-    Port,
+    PortFields,
 )
 
 _NO_STRIDES = (0, 0, 0, 0)
@@ -86,7 +86,7 @@ def _note_enable(r: Registers, path: str, is_needed: bool) -> None:
         r.faults.append(r.fault(path, expected, "dma-disabled"))
 
 
-def _view(r: Registers, port: Port, port_type: PortType, shape: Shape) -> View:
+def _view(r: Registers, port: PortFields, port_type: PortType, shape: Shape) -> View:
     dtype = r.name(port.dtype)
     if port_type == PortType.CHAINED:
         return View(CHAIN, 0, shape, _NO_STRIDES, dtype)
@@ -105,13 +105,13 @@ def _view(r: Registers, port: Port, port_type: PortType, shape: Shape) -> View:
     return View(space, base, shape, tuple(strides), dtype, interleave)
 
 
-def _dram_base(r: Registers, port: Port) -> tuple[int, int]:
+def _dram_base(r: Registers, port: PortFields) -> tuple[int, int]:
     if r.chip.traits.bars_in_header:
         return r.header_bar(port.selector, port.selector_enable), r[port.dma_base]
     return r.relative_base(port.dma_base)
 
 
-def _interleave(r: Registers, port: Port, dtype: str) -> int:
+def _interleave(r: Registers, port: PortFields, dtype: str) -> int:
     """Check a DMA's format word, and return its interleave."""
     word, expected = port.dma_format, DMA_FORMATS[dtype]
     element, own_interleave, mode = f"{word}.mem_fmt", f"{word}.interleave", f"{word}.fmt_mode"

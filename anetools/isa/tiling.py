@@ -49,7 +49,7 @@ class Tiling(NamedTuple):
     staging: Mapping[str, Staging] = {}  # by port
 
 
-class Tile(NamedTuple):
+class TileSize(NamedTuple):
     """What a staging area has to hold."""
 
     channels: int
@@ -131,7 +131,7 @@ def _row_bytes(view: View, strip: int, margin: int) -> int:
     return ELEMENT_SIZES[view.dtype] * min(align(view.shape[COLUMN], COLUMN_UNIT), columns)
 
 
-def source_tile(operation: Operation, tiling: Tiling, source: Source, margin: int = 0) -> Tile:
+def source_tile(operation: Operation, tiling: Tiling, source: Source, margin: int = 0) -> TileSize:
     """`margin` is the columns beside the strip's own that a window reaches."""
     window, view = window_of(operation), source.view
     _, strip = strips(operation, tiling)
@@ -140,16 +140,16 @@ def source_tile(operation: Operation, tiling: Tiling, source: Source, margin: in
     if is_pair and source is operation.sources[-1]:
         rows = view.shape[ROW]  # every output row reads the offsets and the gains
     channels = min(view.shape[CHANNEL], strip) if source.transposed else view.shape[CHANNEL]
-    return Tile(channels, min(rows, view.shape[ROW]), _row_bytes(view, strip * window.stride[1], margin))
+    return TileSize(channels, min(rows, view.shape[ROW]), _row_bytes(view, strip * window.stride[1], margin))
 
 
-def result_tile(operation: Operation, tiling: Tiling) -> Tile:
+def result_tile(operation: Operation, tiling: Tiling) -> TileSize:
     view, (up, across) = operation.result, window_of(operation).phases
     _, strip = strips(operation, tiling)
     rows = min(tiling.height * up, view.shape[ROW])
     if operation.transposed:  # a strip is some of the stored channels, and has all their columns
-        return Tile(min(view.shape[CHANNEL], strip), rows, whole_row(view))
-    return Tile(view.shape[CHANNEL], rows, _row_bytes(view, strip * across, 0))
+        return TileSize(min(view.shape[CHANNEL], strip), rows, whole_row(view))
+    return TileSize(view.shape[CHANNEL], rows, _row_bytes(view, strip * across, 0))
 
 
 def whole_row(view: View) -> int:
@@ -178,7 +178,7 @@ def footprints(operation: Operation, tiling: Tiling) -> dict[str, Pair]:
     return spans
 
 
-def port_tile(operation: Operation, tiling: Tiling, name: str, margin: int = 0) -> Tile:
+def port_tile(operation: Operation, tiling: Tiling, name: str, margin: int = 0) -> TileSize:
     if name == "result":
         return result_tile(operation, tiling)
     return source_tile(operation, tiling, operation.sources[0 if name == "src1" else 1], margin)

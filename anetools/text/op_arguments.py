@@ -9,7 +9,7 @@ from anetools.arrays import Array, chip_array
 from anetools.compiler.activations import NAMED, Activation
 from anetools.compiler.calls import function_ops
 from anetools.compiler.node import Op
-from anetools.compiler.ops.keys import Kind, keys_of
+from anetools.compiler.ops.keys import KeyKind, keys_of
 from anetools.errors import one_of
 from anetools.program.values.arrays import ArrayReader
 from anetools.program.values.coefficients import read_table
@@ -20,24 +20,24 @@ _BITS = re.compile(r"0x[0-9a-f_]+", re.IGNORECASE)
 _WIDE = (-(1 << 32), 1 << 32)
 
 
-def read_argument(kind: Kind, node: Node, arrays: ArrayReader) -> Any:
+def read_argument(kind: KeyKind, node: Node, arrays: ArrayReader) -> Any:
     match kind:
-        case Kind.ARRAY:
+        case KeyKind.ARRAY:
             return read_numbers(node, arrays)
-        case Kind.FLAG:
+        case KeyKind.FLAG:
             return node.flag()
-        case Kind.WORD:
+        case KeyKind.WORD:
             return node.text().strip().lower()
-        case Kind.REAL:
+        case KeyKind.REAL:
             return node.real()
-        case Kind.WHOLE:
+        case KeyKind.WHOLE:
             return node.integer(*_WIDE)
-        case Kind.ACTIVATION:
+        case KeyKind.ACTIVATION:
             fields = {"function": node} if isinstance(node.value, str) else node.fields(FUNCTION_KEYS)
             return read_function(node, fields, arrays)
-    if isinstance(node.value, list) and kind is not Kind.AXIS:
-        return [_number_or_word(each, words=kind is Kind.AXES) for each in node.items()]
-    return _number_or_word(node, words=kind is not Kind.WHOLES)
+    if isinstance(node.value, list) and kind is not KeyKind.AXIS:
+        return [_number_or_word(each, words=kind is KeyKind.AXES) for each in node.items()]
+    return _number_or_word(node, words=kind is not KeyKind.WHOLES)
 
 
 def read_numbers(node: Node, arrays: ArrayReader) -> Array:

@@ -18,7 +18,7 @@ from anetools.program.model import Program
 from anetools.specs import driver
 from anetools.specs.compiler import MOST_CHANNELS, MOST_PIXELS, MOST_WEIGHT_BYTES, TALLEST_KERNEL, WIDEST_KERNEL
 from anetools.specs.generations import L2_ALIGNMENT, Feature, Generation
-from anetools.specs.ports import PORTS, Port
+from anetools.specs.ports import PORTS, PortFields
 from anetools.tensors import ROW_ALIGNMENT, Tensor, align, tensor_path
 
 _ACCUMULATOR = 32768
@@ -74,7 +74,7 @@ def task_faults(program: Program, operation: Operation, buffers: Mapping[int, Bu
         yield Fault("slice-gain", "ne.post_scale.scale", "16", "1, or inputs of magnitude at most 4094")
 
 
-def _l2_stride(port: Port, stride: int, row: int) -> Fault:
+def _l2_stride(port: PortFields, stride: int, row: int) -> Fault:
     expected = f"at least the row's {align(row, L2_ALIGNMENT)} bytes"
     return Fault("l2-stride", port.l2_strides[CHANNEL], str(stride), expected)
 
@@ -86,7 +86,7 @@ def _element_type(path: str, view: View, tensor: Tensor, engine: Neural | Planar
         yield Fault("format-mismatch", path, view.dtype, f"{tensor.dtype}, as {tensor.name} has")
 
 
-def _row_stride(port: Port, view: View, tensor: Tensor) -> Iterator[Fault]:
+def _row_stride(port: PortFields, view: View, tensor: Tensor) -> Iterator[Fault]:
     """A view may take rows as channels, skip rows or cut them up. Whole rows must still start where the tensor's do."""
     _, _, rows, columns = tensor.shape
     pitch = tensor.strides[2]

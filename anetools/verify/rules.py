@@ -16,18 +16,18 @@ class Effect(StrEnum):
     CORRUPTION = "corruption"
 
 
-class Rule(NamedTuple):
+class CheckRule(NamedTuple):
     severity: Severity
     meaning: str
     effect: Effect | None = None
 
 
-def _error(meaning: str, effect: Effect | None = None) -> Rule:
-    return Rule(Severity.ERROR, meaning, effect)
+def _error(meaning: str, effect: Effect | None = None) -> CheckRule:
+    return CheckRule(Severity.ERROR, meaning, effect)
 
 
-def _warning(meaning: str, effect: Effect | None = None) -> Rule:
-    return Rule(Severity.WARNING, meaning, effect)
+def _warning(meaning: str, effect: Effect | None = None) -> CheckRule:
+    return CheckRule(Severity.WARNING, meaning, effect)
 
 
 VALIDITY = {

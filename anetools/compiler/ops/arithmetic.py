@@ -9,7 +9,7 @@ from anetools.arrays import Array
 from anetools.compiler.activations import NAMED, Activation, activated
 from anetools.compiler.node import Elementwise, Node, Op, Shape
 from anetools.compiler.ops.activations import Activate
-from anetools.compiler.ops.keys import Kind
+from anetools.compiler.ops.keys import KeyKind
 from anetools.compiler.selection import pointwise
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule
@@ -32,9 +32,9 @@ class Arithmetic(Binary, Elementwise):
     activation: Activation | None = None
     input_relu: bool = False  # on every operand that is no constant
     dtype: str | None = None
-    rectified: Annotated[tuple[bool, ...], Kind.INTERNAL] = ()  # the operands that `input_relu` acts on
-    first_factor: Annotated[float, Kind.INTERNAL] = 1.0  # on a, which is then no constant
-    factor: Annotated[float, Kind.INTERNAL] = 1.0  # on the result, ahead of the activation
+    rectified: Annotated[tuple[bool, ...], KeyKind.INTERNAL] = ()  # the operands that `input_relu` acts on
+    first_factor: Annotated[float, KeyKind.INTERNAL] = 1.0  # on a, which is then no constant
+    factor: Annotated[float, KeyKind.INTERNAL] = 1.0  # on the result, ahead of the activation
 
     def checked(self, *inputs: Node) -> Op:
         return replace(self, rectified=tuple(self.input_relu and each.constant is None for each in inputs))

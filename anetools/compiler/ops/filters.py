@@ -8,7 +8,7 @@ import numpy as np
 from anetools.arrays import Array, chip_array
 from anetools.compiler.activations import Activation, activated
 from anetools.compiler.node import Op, Shape
-from anetools.compiler.ops.keys import Kind
+from anetools.compiler.ops.keys import KeyKind
 from anetools.compiler.selection import filters
 from anetools.compiler.selection.filters import Filter
 from anetools.compiler.values import shaped, to_fp16
@@ -38,7 +38,7 @@ class Filtering(Op):
     palette_bits: int = 0  # store each weight as an index among the weights' distinct values
     sparse: bool | None = None  # by default under a stride, as Apple's compiler chooses
     dtype: str | None = None
-    quantised: Annotated[Quantised | None, Kind.INTERNAL] = None  # the same weights, compressed
+    quantised: Annotated[Quantised | None, KeyKind.INTERNAL] = None  # the same weights, compressed
 
     def with_weights(self, weights: Array, outputs: int) -> Self:
         """The op with these weights, once the keys that depend on them are checked."""

@@ -12,7 +12,7 @@ from anetools.compiler.node import Node, Op
 from anetools.errors import AneError
 
 
-class Kind(Enum):
+class KeyKind(Enum):
     FLAG = auto()
     WHOLE = auto()
     REAL = auto()
@@ -26,23 +26,23 @@ class Kind(Enum):
     INTERNAL = auto()  # only a front end or a pass gives it
 
 
-Axis = Annotated[int, Kind.AXIS]
-Axes = Annotated[tuple[int, ...], Kind.AXES]
-Padding = Annotated[tuple[int, ...] | str, Kind.PADDING]
+Axis = Annotated[int, KeyKind.AXIS]
+Axes = Annotated[tuple[int, ...], KeyKind.AXES]
+Padding = Annotated[tuple[int, ...] | str, KeyKind.PADDING]
 
-_KINDS: Mapping[Any, Kind] = {
-    bool: Kind.FLAG,
-    int: Kind.WHOLE,
-    float: Kind.REAL,
-    str: Kind.WORD,
-    tuple[int, ...]: Kind.WHOLES,
-    Array: Kind.ARRAY,
-    Activation: Kind.ACTIVATION,
+_KINDS: Mapping[Any, KeyKind] = {
+    bool: KeyKind.FLAG,
+    int: KeyKind.WHOLE,
+    float: KeyKind.REAL,
+    str: KeyKind.WORD,
+    tuple[int, ...]: KeyKind.WHOLES,
+    Array: KeyKind.ARRAY,
+    Activation: KeyKind.ACTIVATION,
 }
 
 
 class Key(NamedTuple):
-    kind: Kind
+    kind: KeyKind
     default: Any  # MISSING where the key is required
     is_positional: bool
 
@@ -54,9 +54,9 @@ class Key(NamedTuple):
 _keys: dict[type[Op], dict[str, Key]] = {}
 
 
-def _kind_of(annotation: Any) -> Kind:
+def _kind_of(annotation: Any) -> KeyKind:
     if get_origin(annotation) is Annotated:
-        return Kind(get_args(annotation)[1])
+        return KeyKind(get_args(annotation)[1])
     if get_origin(annotation) in (Union, UnionType):
         return _kind_of(next(each for each in get_args(annotation) if each is not NoneType))
     return _KINDS[annotation]
@@ -73,7 +73,7 @@ def _declared_keys(op: type[Op]) -> dict[str, Key]:
     hints = get_type_hints(op, include_extras=True)
     declared = sorted(fields(op), key=lambda each: bool(each.kw_only))  # type: ignore[arg-type]
     keys = {each.name: Key(_kind_of(hints[each.name]), each.default, not each.kw_only) for each in declared}
-    return {name: key for name, key in keys.items() if key.kind is not Kind.INTERNAL}
+    return {name: key for name, key in keys.items() if key.kind is not KeyKind.INTERNAL}
 
 
 def own_axis(x: Node, axis: int) -> int:

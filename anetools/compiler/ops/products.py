@@ -9,7 +9,7 @@ from anetools._limits import enforce
 from anetools.arrays import Array
 from anetools.compiler.node import Node, Op, Shape
 from anetools.compiler.ops.filters import Filtering, require_channels
-from anetools.compiler.ops.keys import Kind
+from anetools.compiler.ops.keys import KeyKind
 from anetools.compiler.selection import products
 from anetools.compiler.selection.axes import column_beside
 from anetools.compiler.selection.region import Region
@@ -52,7 +52,7 @@ class MatMul(Op, keyword="matmul"):
     operands = ("a", "b")
     takes_constants = True
     _: KW_ONLY
-    factor: Annotated[float, Kind.INTERNAL] = 1.0  # on the result
+    factor: Annotated[float, KeyKind.INTERNAL] = 1.0  # on the result
 
     def result_shape(self, *inputs: Node) -> Shape:
         a, b = inputs

@@ -8,7 +8,7 @@ from anetools.isa.operation import CHANNEL, COLUMN, Neural, Operation, Planar
 from anetools.isa.tiling import (
     PLANAR_RING_CHANNELS,
     Staging,
-    Tile,
+    TileSize,
     Tiling,
     is_small_source,
     port_tile,
@@ -141,7 +141,7 @@ def _with_result_mode(operation: Operation, tiling: Tiling) -> Tiling:
     return tiling._replace(direct=is_direct, result_variant=is_reduction and not is_direct and operation.transposed)
 
 
-def _area(operation: Operation, tiling: Tiling, name: str) -> Tile:
+def _area(operation: Operation, tiling: Tiling, name: str) -> TileSize:
     """A little more than the least: room for a window's edge, and all of a transposed tensor's columns."""
     margin = WINDOW_MARGIN if window_of(operation).size[1] > 1 else 0
     tile = port_tile(operation, tiling, name, margin)
@@ -158,7 +158,7 @@ def _ring_room(operation: Operation, tiling: Tiling) -> int:
         return ring_size(operation, tiling)
     row_bytes = max(source_tile(operation, tiling, source).row_bytes for source in operation.sources)
     channels = min(operation.shape[CHANNEL], PLANAR_RING_CHANNELS)
-    return max(ring_size(operation, tiling), Tile(channels, tiling.height, row_bytes).size)
+    return max(ring_size(operation, tiling), TileSize(channels, tiling.height, row_bytes).size)
 
 
 def _laid_out(operation: Operation, tiling: Tiling, floor: int) -> tuple[Tiling, int]:

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from anetools.containers.hwx.segments import Section
+from anetools.containers.hwx.segments import PlannedSection
 from anetools.containers.rules import Fields, Rules
 from anetools.errors import AneError
 from anetools.program.model import ForeignCommand
@@ -45,7 +45,9 @@ def note_quoted_sections(commands: Iterable[ForeignCommand], sections: Iterable[
             fields |= {"quoted_addr": fields["addr"], "quoted_size": fields["size"]}
 
 
-def rebased(commands: Sequence[ForeignCommand], sections: Sequence[Section], rules: Rules) -> list[ForeignCommand]:
+def rebased(
+    commands: Sequence[ForeignCommand], sections: Sequence[PlannedSection], rules: Rules
+) -> list[ForeignCommand]:
     """The commands with each address moved as far as its section has."""
     moves = {}
     for section in sections:

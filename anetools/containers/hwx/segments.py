@@ -11,8 +11,8 @@ from anetools.tensors import Bytes, Tensor, align, in_order
 
 
 @dataclass
-class Section:
-    role: hwx.Role
+class PlannedSection:
+    role: hwx.SectionRole
     content: Bytes | int  # or only a size, when it is not in the file
     bar: int | None = None
     key: str = ""
@@ -26,10 +26,10 @@ class Section:
 
 
 @dataclass
-class Segment:
+class PlannedSegment:
     key: str
-    role: hwx.Role
-    sections: list[Section]
+    role: hwx.SectionRole
+    sections: list[PlannedSection]
     fields: Fields = field(default_factory=dict)
 
     @property
@@ -43,14 +43,14 @@ def window_order(program: Program, style: hwx.Style) -> list[Tensor]:
     return list(in_order(program.tensors))
 
 
-def plan_segments(program: Program, style: hwx.Style, text: bytes) -> list[Segment]:
+def plan_segments(program: Program, style: hwx.Style, text: bytes) -> list[PlannedSegment]:
     """Every segment, in the compiler's order."""
 
-    def single(key: str, role: hwx.Role, content: Bytes | int, bar: int) -> Segment:
-        return Segment(key, role, [Section(role, content, bar)])
+    def single(key: str, role: hwx.SectionRole, content: Bytes | int, bar: int) -> PlannedSegment:
+        return PlannedSegment(key, role, [PlannedSection(role, content, bar)])
 
     tasks = single("text", hwx.TEXT, text, TEXT_BAR)
-    tasks.sections.append(Section(hwx.CONSTANTS, program.constants.get(CONSTANTS_BAR, b""), CONSTANTS_BAR))
+    tasks.sections.append(PlannedSection(hwx.CONSTANTS, program.constants.get(CONSTANTS_BAR, b""), CONSTANTS_BAR))
     scratch = [single("scratch", hwx.SCRATCH, program.scratch, SCRATCH_BAR)] if program.scratch else []
     windows = [
         single(f"window {t.bar}", hwx.OUTPUT_WINDOW if t.is_output else hwx.INPUT_WINDOW, t.size, t.bar)
@@ -61,13 +61,13 @@ def plan_segments(program: Program, style: hwx.Style, text: bytes) -> list[Segme
         role = hwx.KERNEL._replace(segment=hwx.KERNEL.segment.format(number), section=hwx.KERNEL.section.format(number))
         kernels.append(single(f"kernel {bar}", role, program.constants[bar], bar))
     known = [tasks, *scratch, *windows] if style.text_first else [*scratch, *windows, tasks]
-    guard = Segment("guard", hwx.Role("__PAGEZERO", 0, 4, "", 0, 0), [])
+    guard = PlannedSegment("guard", hwx.SectionRole("__PAGEZERO", 0, 4, "", 0, 0), [])
     segments = {segment.key: segment for segment in (guard, *known, *kernels)}
 
     for each in sorted(program.container.sections, key=lambda each: each.index_in_segment):
         role = hwx.DEBUG._replace(segment=each.segment.partition("#")[0], section=each.name)
-        segment = segments.setdefault(each.segment, Segment(each.segment, role, []))
-        segment.sections.insert(each.index_in_segment, Section(role, each.content))
+        segment = segments.setdefault(each.segment, PlannedSegment(each.segment, role, []))
+        segment.sections.insert(each.index_in_segment, PlannedSection(role, each.content))
     leading = ("guard", hwx.DEBUG.segment) if not style.text_first else ("guard",)
     return sorted(segments.values(), key=lambda segment: segment.key not in leading)
 
@@ -76,7 +76,7 @@ def _name(text: str) -> bytes:
     return text.encode()[:16]
 
 
-def assign_addresses(segments: Sequence[Segment], rules: Rules) -> None:
+def assign_addresses(segments: Sequence[PlannedSegment], rules: Rules) -> None:
     address, number = hwx.FIRST_ADDRESS, 0
     for segment in segments:
         is_guard = segment.key == "guard"
@@ -97,7 +97,7 @@ def assign_addresses(segments: Sequence[Segment], rules: Rules) -> None:
             address = segment.fields["vmaddr"] + segment.fields["vmsize"]
 
 
-def assign_offsets(segments: Sequence[Segment], rules: Rules, end: int) -> int:
+def assign_offsets(segments: Sequence[PlannedSegment], rules: Rules, end: int) -> int:
     """Place the relocations and then the segments after the tables, which end at `end`. Returns the file's size."""
     for section in (section for segment in segments for section in segment.sections):
         count = len(section.relocations)
@@ -125,6 +125,6 @@ def assign_offsets(segments: Sequence[Segment], rules: Rules, end: int) -> int:
     return end
 
 
-def segment_body(segment: Segment) -> bytes:
+def segment_body(segment: PlannedSegment) -> bytes:
     head = build(hwx.Segment, segment.key, segment.fields | {"nsects": len(segment.sections)})
     return head + b"".join(build(hwx.Section, section.key, section.fields) for section in segment.sections)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from anetools.containers.hwx.segments import Section
+from anetools.containers.hwx.segments import PlannedSection
 from anetools.containers.rules import Rules, Symbol
 from anetools.isa.kernel_dma import core_streams
 from anetools.isa.task import Task
@@ -32,7 +32,7 @@ def coefficient_symbols(chip: Generation, task: Task, homes: Mapping[int, tuple[
 def rule_symbols(
     program: Program,
     windows: Sequence[tuple[Tensor, bytes]],
-    sections: Mapping[int, Section],
+    sections: Mapping[int, PlannedSection],
     style: hwx.Style,
     rules: Rules,
 ) -> list[Symbol]:

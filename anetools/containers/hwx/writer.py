@@ -11,7 +11,7 @@ from anetools.containers.hwx import segments as hwx_segments
 from anetools.containers.hwx import symbols as hwx_symbols
 from anetools.containers.hwx.commands import Body
 from anetools.containers.hwx.layers import has_layers, layer_note
-from anetools.containers.hwx.segments import Section, Segment
+from anetools.containers.hwx.segments import PlannedSection, PlannedSegment
 from anetools.containers.image import Image
 from anetools.containers.rules import Rules, Symbol, build
 from anetools.containers.stream import Stream
@@ -97,7 +97,12 @@ def _command_order(program: Program, segments: Sequence[str], windows: Windows, 
 
 
 def _describing_commands(
-    program: Program, stream: Stream, windows: Windows, sections: Sequence[Section], style: hwx.Style, rules: Rules
+    program: Program,
+    stream: Stream,
+    windows: Windows,
+    sections: Sequence[PlannedSection],
+    style: hwx.Style,
+    rules: Rules,
 ) -> dict[str, Body]:
     """Every command that holds no file offset."""
     container = program.container
@@ -114,7 +119,7 @@ def _describing_commands(
     return bodies
 
 
-def _refuse_shared_addresses(segments: Sequence[Segment], built: Mapping[str, bytes]) -> None:
+def _refuse_shared_addresses(segments: Sequence[PlannedSegment], built: Mapping[str, bytes]) -> None:
     """Two BARs would alias. A stated address does that when the section before it grows."""
     buffers = [(s, segment) for segment in segments for s in segment.sections if s.bar is not None and s.fields["size"]]
     for (before, _), (after, segment) in pairwise(sorted(buffers, key=lambda each: each[0].address)):

@@ -19,7 +19,7 @@ from anetools.specs.ports import (
     SOURCE2_TYPE,
     SOURCE_ENABLE,
     SOURCE_TYPE,
-    Port,
+    PortFields,
 )
 from anetools.tensors import ROW_ALIGNMENT, align
 
@@ -46,7 +46,7 @@ def encode_ports(writes: Writes, operation: Operation, tiling: Tiling, order: Or
     _encode_result(writes, operation, tiling, order)
 
 
-def _encode_view(writes: Writes, port: Port, view: View) -> None:
+def _encode_view(writes: Writes, port: PortFields, view: View) -> None:
     writes[port.dtype] = view.dtype
     if view.space == CHAIN:
         return
@@ -71,7 +71,7 @@ def _idle_stride(chip: Generation, view: View) -> int:
     return min(align(view.end - view.base, L2_ALIGNMENT), LARGEST_L2_STRIDE)
 
 
-def _encode_format(writes: Writes, port: Port, view: View) -> None:
+def _encode_format(writes: Writes, port: PortFields, view: View) -> None:
     fmt_mode, truncate = DMA_FORMATS[view.dtype]
     writes[f"{port.dma_format}.mem_fmt"] = view.dtype
     writes[f"{port.dma_format}.truncate"] = truncate
@@ -85,7 +85,7 @@ def _encode_format(writes: Writes, port: Port, view: View) -> None:
         writes.hint(f"{word}.{name}", 1)
 
 
-def _encode_staging(writes: Writes, port: Port, area: Staging) -> None:
+def _encode_staging(writes: Writes, port: PortFields, area: Staging) -> None:
     writes[port.l2_base] = area.base
     writes.update(port.l2_strides, (area.row_stride, area.row_stride, area.channel_stride, area.row_stride))
 
@@ -122,13 +122,13 @@ def _encode_sources(writes: Writes, operation: Operation, order: Order) -> None:
     writes.hint(SOURCE_IN_DRAM, any(in_dram))
 
 
-def _encode_read_hints(writes: Writes, port: Port, hints: tuple[str, ...]) -> None:
+def _encode_read_hints(writes: Writes, port: PortFields, hints: tuple[str, ...]) -> None:
     word = f"tile_dma_src.{port.name}_dma_cfg"
     reuse = word if f"{word}.cache_hint_reuse" in writes.chip.fields else f"{word}_ext"
     writes.update((f"{word}.cache_hint", f"{reuse}.cache_hint_reuse", f"{reuse}.cache_hint_no_reuse"), hints)
 
 
-def _encode_source_dma(writes: Writes, port: Port, view: View, order: Order) -> None:
+def _encode_source_dma(writes: Writes, port: PortFields, view: View, order: Order) -> None:
     # Scratch may be read again, and to drop its lines from the cache might lose them.
     hints = ("alloc", "alloc", "alloc") if view.space == SCRATCH_BAR else ("no_alloc", "alloc", "deprioritize")
     _encode_read_hints(writes, port, hints)

@@ -10,7 +10,7 @@ from anetools import storage
 from anetools.errors import AneError
 from anetools.execution.stages import Inputs, Runnable
 from anetools.model_files import is_model
-from anetools.tools.audit.cases import Auditor, Bound, Case
+from anetools.tools.audit.cases import AuditCase, Auditor, Bound
 from anetools.tools.audit.report import Audit
 
 StrPath = str | PathLike[str]
@@ -45,17 +45,17 @@ def audit(
     return report
 
 
-def _cases(inputs: Inputs | Iterable[Inputs]) -> list[Case]:
+def _cases(inputs: Inputs | Iterable[Inputs]) -> list[AuditCase]:
     if isinstance(inputs, Mapping):
-        return [Case(None, inputs)]
-    cases = [Case(str(at), each) for at, each in enumerate(inputs)] if isinstance(inputs, Iterable) else []
+        return [AuditCase(None, inputs)]
+    cases = [AuditCase(str(at), each) for at, each in enumerate(inputs)] if isinstance(inputs, Iterable) else []
     if not cases or not all(isinstance(case.inputs, Mapping) for case in cases):
         found = type(inputs).__name__
         raise AneError(f"inputs: found a {found}, expected a mapping from names to arrays, or a list of one or more")
     return cases
 
 
-def _bound(path: Path, cases: Iterable[Case], generation: str | None) -> Bound:
+def _bound(path: Path, cases: Iterable[AuditCase], generation: str | None) -> Bound:
     source, compiled_for = None, None
     for case in cases:
         shapes = {name: np.shape(array) for name, array in case.inputs.items()} if is_model(path) else None

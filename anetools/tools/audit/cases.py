@@ -10,18 +10,18 @@ from anetools.errors import AneError, AneWarning
 from anetools.execution import Execution, Options, session_for
 from anetools.execution.progress import Basis
 from anetools.execution.stages import Inputs, Runnable, programs_of
-from anetools.tools.audit.graphs import Evidence, audit_graph
+from anetools.tools.audit.graphs import GraphAudit, audit_graph
 from anetools.tools.audit.report import Audit, CaseAudit, merged
 from anetools.tools.audit.stages import graph_of
 from anetools.tools.audit.tasks import audit_tasks
 
 
-class Case(NamedTuple):
+class AuditCase(NamedTuple):
     name: str | None  # only one of several has one
     inputs: Inputs
 
 
-Bound: TypeAlias = Iterable[tuple[Case, Runnable]]
+Bound: TypeAlias = Iterable[tuple[AuditCase, Runnable]]
 """Each case with what runs it. A model is compiled for the shapes of a case's arrays."""
 
 
@@ -31,11 +31,13 @@ class Auditor:
             raise AneError(f"rtol: found {rtol!r}, expected a number of 0 or more")
         self.rtol, self.basis, self._options = rtol, Basis(), Options(assume_idle=assume_idle)
 
-    def audit(self, cases: Bound, witness: Callable[[Evidence], None] | None = None) -> Audit:
+    def audit(self, cases: Bound, witness: Callable[[GraphAudit], None] | None = None) -> Audit:
         """`witness` sees each case's values, which are then dropped."""
         return merged(self._each(cases, witness), self.rtol)
 
-    def _each(self, cases: Bound, witness: Callable[[Evidence], None] | None) -> Iterator[tuple[str | None, CaseAudit]]:
+    def _each(
+        self, cases: Bound, witness: Callable[[GraphAudit], None] | None
+    ) -> Iterator[tuple[str | None, CaseAudit]]:
         for (name, inputs), source in cases:
             with nullcontext() if name is None else storage.naming(f"case {name}"):
                 results = Execution(source, inputs, self._options, self.basis).finish()

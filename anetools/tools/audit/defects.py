@@ -41,7 +41,7 @@ _CONSTANT_KEYS = ("weights", "bias", "scale", "factor", "first_factor")
 _KNOTS = {"from_zero": (0, 32), "centred": (-16, 16), "up_to_zero": (-32, 0)}
 
 
-class Part(Enum):
+class FusedPart(Enum):
     """Of a fused node. Each may have been a layer of its own."""
 
     MAIN = auto()
@@ -53,7 +53,7 @@ class Part(Enum):
 class Defect(NamedTuple):
     size: float  # the relative error that it causes by itself
     explanation: Explanation
-    part: Part = Part.MAIN
+    part: FusedPart = FusedPart.MAIN
 
 
 def _sample(values: Array) -> Array:
@@ -122,16 +122,16 @@ class Suspect:
         yield self._rounded_constant(worst, size, self._part_of(worst, keys))
 
     @staticmethod
-    def _part_of(array: Array, keys: dict[str, Array]) -> Part:
-        return Part.FACTOR if any(keys.get(key) is array for key in _CONSTANT_KEYS[2:]) else Part.MAIN
+    def _part_of(array: Array, keys: dict[str, Array]) -> FusedPart:
+        return FusedPart.FACTOR if any(keys.get(key) is array for key in _CONSTANT_KEYS[2:]) else FusedPart.MAIN
 
-    def _rounded_constant(self, array: Array, size: float, part: Part) -> Defect:
+    def _rounded_constant(self, array: Array, size: float, part: FusedPart) -> Defect:
         kept = as_fp16(array)
         error, is_tiny = difference(kept, array), (np.abs(array) < SMALLEST_NORMAL) & (array != 0)
         is_plain = norm(error[is_tiny]) <= norm(error[~is_tiny]) and size < _MOST_FROM_ROUNDING
         if is_plain or not is_tiny.any():
             return Defect(size, wording.rounding(*span_of(self.result)))
-        if isinstance(self.node.op, Add) and array.size == 1 and part == Part.MAIN:
+        if isinstance(self.node.op, Add) and array.size == 1 and part == FusedPart.MAIN:
             return Defect(size, wording.epsilon(array.item(), kept.item()))
         zeros = int(np.count_nonzero(is_tiny & (kept == 0)))
         rms = span_of(array[is_tiny].astype(np.float64)).rms
@@ -144,7 +144,7 @@ class Suspect:
             kept = round(kept * mac.GRID) / mac.GRID
         if abs(kept - true) > abs(true) * 2.0**-10:
             size = self._size(value_of(_with(self.node, epsilon=kept), self.operands))
-            yield Defect(size, wording.epsilon(true, kept), Part.EPSILON)
+            yield Defect(size, wording.epsilon(true, kept), FusedPart.EPSILON)
 
     def _beyond(self, values: Array, limit: float) -> Array:
         return np.asarray(((values if self.is_score else np.abs(values)) >= limit) & np.isfinite(values))
@@ -159,10 +159,10 @@ class Suspect:
         elif (lost := self._beyond(self.argument, _OVERFLOWS)).any():
             found = wording.overflow(int(lost.sum()), lost.size, _largest(self.argument[lost]))
             size = self._size(np.where(lost, np.copysign(_FAR, self.argument), self.argument))
-            yield Defect(size, found, Part.FACTOR if has_sums else Part.MAIN)
+            yield Defect(size, found, FusedPart.FACTOR if has_sums else FusedPart.MAIN)
         elif (lost := self._beyond(self.result, _OVERFLOWS)).any():
             found = wording.overflow(int(lost.sum()), lost.size, _largest(self.result[lost]), "exp" in self._name)
-            yield Defect(inf, found, Part.FUNCTION)
+            yield Defect(inf, found, FusedPart.FUNCTION)
 
     def sums(self) -> Array:
         bare = bare_sum(self.node)
@@ -185,7 +185,7 @@ class Suspect:
             found = wording.table_range(name, float(outside.mean()), (low, high), float(x[worst]), float(true[worst]))
         else:
             found = wording.table_error(name, abs(float(error[worst])), float(x[worst]), span_of(true).rms)
-        yield Defect(norm(error) / finite_norm(true), found, Part.FUNCTION)
+        yield Defect(norm(error) / finite_norm(true), found, FusedPart.FUNCTION)
 
     def _storing(self) -> Iterator[Defect]:
         values = _sample(self.result[np.abs(self.result) < _OVERFLOWS])
@@ -193,7 +193,7 @@ class Suspect:
         yield Defect(norm(error[~is_tiny]) / finite_norm(values), wording.rounding(*span_of(self.result)))
         if is_tiny.any():
             found = wording.underflow(float(is_tiny.mean()), span_of(values[is_tiny]).rms, "exp" in self._name)
-            yield Defect(norm(error[is_tiny]) / finite_norm(values), found, Part.FUNCTION)
+            yield Defect(norm(error[is_tiny]) / finite_norm(values), found, FusedPart.FUNCTION)
 
     def inside_accumulator(self, size: float) -> Defect | None:
         """For an error that nothing else accounts for: a sum's step, or a sum that left its range and came back."""

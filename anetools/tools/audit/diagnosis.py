@@ -14,14 +14,19 @@ from anetools.compiler.ops.functions import OneTable
 from anetools.compiler.ops.movement import Movement
 from anetools.compiler.reference import value_of
 from anetools.tools.audit import wording
-from anetools.tools.audit.defects import Defect, Part, Suspect
+from anetools.tools.audit.defects import Defect, FusedPart, Suspect
 from anetools.tools.audit.losses import Loss, as_operand, as_stored
 from anetools.tools.audit.measures import span_of
 from anetools.tools.audit.report import Cause, Explanation
-from anetools.tools.audit.stages import Stage
+from anetools.tools.audit.stages import AuditedProgram
 from anetools.tools.audit.truth import Truth
 
-_OPS_OF = {Part.MAIN: (), Part.FACTOR: (Mul, Div), Part.EPSILON: (Add,), Part.FUNCTION: (Activate, OneTable)}
+_OPS_OF = {
+    FusedPart.MAIN: (),
+    FusedPart.FACTOR: (Mul, Div),
+    FusedPart.EPSILON: (Add,),
+    FusedPart.FUNCTION: (Activate, OneTable),
+}
 
 
 class Diagnosis(NamedTuple):
@@ -60,7 +65,7 @@ def _on_entry(loss: Loss, truth: Truth) -> Diagnosis:
     return Diagnosis(loss.node, explanation, ())
 
 
-def _in_tasks(loss: Loss, stage: Stage, truth: Truth) -> Diagnosis:
+def _in_tasks(loss: Loss, stage: AuditedProgram, truth: Truth) -> Diagnosis:
     owners = {fused: node for node, fused in stage.stored.items()}
     owners |= {fused: stage.inputs[name] for name, fused in stage.compiled.graph.inputs.items()}
     values: dict[Node, Array] = {}

@@ -22,7 +22,7 @@ from anetools.tools.audit.truth import Truth
 _RUNS = 9  # of the reference in float32, for `attribute`
 
 
-class Evidence(NamedTuple):
+class GraphAudit(NamedTuple):
     """An audit, with what a repair needs besides."""
 
     audit: CaseAudit
@@ -31,7 +31,7 @@ class Evidence(NamedTuple):
     diagnoses: Sequence[Diagnosis]
 
 
-def audit_graph(source: Program | Model, inputs: Inputs, results: Mapping[str, Array], rtol: float) -> Evidence:
+def audit_graph(source: Program | Model, inputs: Inputs, results: Mapping[str, Array], rtol: float) -> GraphAudit:
     """`results` are the chip's outputs."""
     graph = graph_of(source)
     assert graph
@@ -71,7 +71,7 @@ def audit_graph(source: Program | Model, inputs: Inputs, results: Mapping[str, A
     listed = {each.layer for each in ranges} | {each.layer for each in errors}
     layers = [node.source.layer for node in graph.nodes if node.source.layer in listed]
     audit = CaseAudit("reference", outputs, findings, layers, ranges, errors, notes)
-    return Evidence(audit, truth, frozenset(each.node for each in losses), list(diagnoses.values()))
+    return GraphAudit(audit, truth, frozenset(each.node for each in losses), list(diagnoses.values()))
 
 
 def _by_node_shape(source: Program | Model, graph: Graph, inputs: Inputs) -> Inputs:

@@ -16,20 +16,20 @@ from anetools.compiler.reference import walk
 from anetools.emulator.session import Run
 from anetools.execution import session_for
 from anetools.tools.audit.measures import FP16_LIMIT, as_fp16, difference, finite_norm, norm
-from anetools.tools.audit.stages import Stage
-from anetools.tools.audit.truth import MASK, Truth
+from anetools.tools.audit.stages import AuditedProgram
+from anetools.tools.audit.truth import MASK_BELOW, Truth
 
 _MASK_BEYOND_FP16 = -60000.0  # the chip has another number there, to the same effect
 
 
 class Loss(NamedTuple):
     node: Node
-    stage: Stage | None  # None for a value that is only rounded to fp16, on its way into a program
+    stage: AuditedProgram | None  # None for a value that is only rounded to fp16, on its way into a program
     error: Array  # infinite where a finite value overflowed
     relative: float
 
 
-def losses_of(stages: Iterable[Stage], truth: Truth) -> list[Loss]:
+def losses_of(stages: Iterable[AuditedProgram], truth: Truth) -> list[Loss]:
     found: dict[Node, Loss] = {}
     for stage in stages:
         for loss in _losses(stage, truth):
@@ -49,7 +49,7 @@ def as_operand(node: Node, stored: Array, truth: Truth) -> Array:
     return np.where(stored == np.inf if node in truth.scores else np.isinf(stored), np.nan, stored)
 
 
-def _losses(stage: Stage, truth: Truth) -> Iterator[Loss]:
+def _losses(stage: AuditedProgram, truth: Truth) -> Iterator[Loss]:
     given = [node for node in stage.inputs.values() if node in truth.values]
     correct = {node: as_stored(node, truth) for node in (*given, *stage.stored)}
     results = _results(stage, correct)
@@ -64,7 +64,7 @@ def _losses(stage: Stage, truth: Truth) -> Iterator[Loss]:
             values[node] = as_operand(node, correct.pop(node), truth)
 
 
-def _results(stage: Stage, correct: dict[Node, Array]) -> dict[Node, Array]:
+def _results(stage: AuditedProgram, correct: dict[Node, Array]) -> dict[Node, Array]:
     places, by_task = stage.compiled.places, defaultdict(list)
     for node, fused in stage.stored.items():
         by_task[places[fused].task].append(node)
@@ -83,8 +83,8 @@ def _results(stage: Stage, correct: dict[Node, Array]) -> dict[Node, Array]:
     return results
 
 
-def _loss(node: Node, stage: Stage | None, found: Array, true: Array, truth: Truth) -> Loss:
+def _loss(node: Node, stage: AuditedProgram | None, found: Array, true: Array, truth: Truth) -> Loss:
     error = difference(found, true)
     if node in truth.scores:
-        error, true = np.where(true > _MASK_BEYOND_FP16, error, 0), true[true > MASK]
+        error, true = np.where(true > _MASK_BEYOND_FP16, error, 0), true[true > MASK_BELOW]
     return Loss(node, stage, error, norm(error) / finite_norm(true))

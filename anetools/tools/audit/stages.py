@@ -13,7 +13,7 @@ from anetools.compiler.pipeline import Compiled, compile_with_places
 from anetools.program.model import Program
 
 
-class Stage(NamedTuple):
+class AuditedProgram(NamedTuple):
     """One program. Unless said otherwise, nodes are those of the user's graph."""
 
     program: Program
@@ -37,7 +37,7 @@ def graph_of(source: Program | Model) -> Graph | None:
 _compiled_ops: WeakKeyDictionary[Program, Compiled] = WeakKeyDictionary()
 
 
-def stages_of(source: Program | Model, graph: Graph) -> Iterator[Stage]:
+def stages_of(source: Program | Model, graph: Graph) -> Iterator[AuditedProgram]:
     if isinstance(source, Program):
         if source not in _compiled_ops:  # a Program does not keep the places of its values
             _compiled_ops[source] = compile_with_places(graph, Program(source.chip, "hwx", (), (), {}))
@@ -52,7 +52,9 @@ def stages_of(source: Program | Model, graph: Graph) -> Iterator[Stage]:
         yield _stage(part.program, part.compiled, inputs, copies)
 
 
-def _stage(program: Program, compiled: Compiled, inputs: Mapping[str, Node], copies: Mapping[Node, Node]) -> Stage:
+def _stage(
+    program: Program, compiled: Compiled, inputs: Mapping[str, Node], copies: Mapping[Node, Node]
+) -> AuditedProgram:
     owners: dict[Node, Node] = {}
     settled = set(inputs.values())  # values that are stored, and whatever only rearranges those
     for node, copy in copies.items():
@@ -65,4 +67,4 @@ def _stage(program: Program, compiled: Compiled, inputs: Mapping[str, Node], cop
         elif fused is not None and fused in compiled.places:
             owners.setdefault(fused, node)
             settled.add(node)
-    return Stage(program, compiled, inputs, tuple(copies), {node: fused for fused, node in owners.items()})
+    return AuditedProgram(program, compiled, inputs, tuple(copies), {node: fused for fused, node in owners.items()})

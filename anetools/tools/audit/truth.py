@@ -25,7 +25,7 @@ from anetools.compiler.ops.reductions import Softmax
 from anetools.compiler.reference import value_of, walk
 from anetools.tools.audit.measures import Span, span_of
 
-MASK = -5000.0
+MASK_BELOW = -5000.0
 """Ahead of an exponential, a number below this is a mask. Models write -10000, -65504, -1e9 or minus infinity."""
 
 _SAFE_IN_FLOAT32 = 1e15  # its square, and a sum of many, is still finite
@@ -94,7 +94,7 @@ class Truth:
     def _keep(self, node: Node, precise: Mapping[Node, Array]) -> None:
         value = precise[node]
         if node.constant is None and value.dtype.kind == "f":
-            self.spans[node] = span_of(value, MASK if node in self.scores else -inf)
+            self.spans[node] = span_of(value, MASK_BELOW if node in self.scores else -inf)
             if self.spans[node].peak > _SAFE_IN_FLOAT32:
                 self.real = np.float64
             value = value.astype(self.real)

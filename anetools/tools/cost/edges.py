@@ -7,7 +7,7 @@ from anetools.isa.operation import CHAIN, L2
 from anetools.program.model import Program
 from anetools.tensors import Tensor
 from anetools.tools.cost.survey import Survey
-from anetools.tools.cost.traffic import Transfer, moved_bytes
+from anetools.tools.cost.traffic import Handover, moved_bytes
 
 Node = int | str  # a task, or the caption of a tensor
 
@@ -42,7 +42,7 @@ def edges_of(survey: Survey) -> list[Edge]:
     return [edge for edge in edges if edge.start in chosen or edge.end in chosen]
 
 
-def _route(transfer: Transfer) -> Route:
+def _route(transfer: Handover) -> Route:
     if transfer.space == L2:
         return Route.L2
     if transfer.space == CHAIN:

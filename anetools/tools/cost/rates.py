@@ -6,7 +6,6 @@ GENERATION = "h13"  # whose rates these are
 PEAK_RATE = 11e12  # operations a second; a multiply-add is two
 KERNEL_DMA_RATE, TILE_DMA_RATE = 37.99e9, 59.08e9  # bytes a second
 TASK_SECONDS = 2.8e-6
-KERNEL_MEMORY = 64 << 10  # bytes of one core
 SLOW_SHARE, SLOW_SHARE_MARGIN = 1 << 20, 16 << 10  # kernel DMA is slow where a core's bytes are so near a multiple
 WINOGRAD_PRODUCTS = 4 / 6  # of a direct convolution's: two outputs of three taps take four
 

@@ -12,12 +12,12 @@ from anetools.program.buffers import names_of
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.tools.cost.counts import TaskCost, task_cost
-from anetools.tools.cost.traffic import Transfer, transfers
+from anetools.tools.cost.traffic import Handover, transfers
 from anetools.tools.subjects import Subject, numbered_programs
 from anetools.verify.links import require_described
 
 
-class Part(NamedTuple):
+class SurveyedProgram(NamedTuple):
     """One of the programs."""
 
     program: Program
@@ -29,31 +29,31 @@ class Survey(NamedTuple):
     """The lists cover every task. A report shows the `chosen` ones."""
 
     subject: Subject
-    parts: list[Part]
+    parts: list[SurveyedProgram]
     operations: list[Operation]
     tasks: list[TaskCost]
-    transfers: list[Transfer]
+    transfers: list[Handover]
     chosen: range
 
     @property
     def chosen_tasks(self) -> list[TaskCost]:
         return [self.tasks[index] for index in self.chosen]
 
-    def part_of(self, task: int) -> Part:
+    def part_of(self, task: int) -> SurveyedProgram:
         return self.parts[bisect_right(self.parts, task, key=lambda part: part.first_task) - 1]
 
 
 def survey(subject: Subject, chosen: range | None = None) -> Survey:
     """Refuses a program with any task that is not understood: a total without it would mislead."""
-    parts: list[Part] = []
+    parts: list[SurveyedProgram] = []
     operations: list[Operation] = []
     tasks: list[TaskCost] = []
-    moved: list[Transfer] = []
+    moved: list[Handover] = []
     for first, program in numbered_programs(subject):
         own = _operations(program, first)
         program = with_inferred_tensors(program)
         names = names_of(program)
-        parts.append(Part(program, names, first))
+        parts.append(SurveyedProgram(program, names, first))
         operations += own
         for index, (task, operation) in enumerate(zip(program.descriptors, own, strict=True), first):
             tasks.append(task_cost(index, operation, names, task.layer, task.module))

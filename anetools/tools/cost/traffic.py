@@ -19,7 +19,7 @@ _L2_CELLS = L2_SIZE // L2_ALIGNMENT
 _CELL_WORK = 256  # sorting out a cell's writer costs about as much as this many multiply-adds
 
 
-class Transfer(NamedTuple):
+class Handover(NamedTuple):
     """What one task reads of one writer's bytes in one space."""
 
     writer: int | None  # None for an input or a constant
@@ -120,7 +120,7 @@ class _Writers:
         return sizes
 
 
-def transfers(operations: Sequence[Operation], first: int = 0) -> Iterator[Transfer]:
+def transfers(operations: Sequence[Operation], first: int = 0) -> Iterator[Handover]:
     """Within one program, whose first task has the number `first`."""
     writers = _Writers(operations)
     for reader, operation in enumerate(operations, first):
@@ -132,6 +132,6 @@ def transfers(operations: Sequence[Operation], first: int = 0) -> Iterator[Trans
             for writer, size in writers.read(view).items():
                 sizes[writer, view.space, as_weights] += size
         for (writer, space, as_weights), size in sizes.items():
-            yield Transfer(writer, reader, space, size, as_weights)
+            yield Handover(writer, reader, space, size, as_weights)
         for view in operation.written_views:
             writers.write(view, reader)

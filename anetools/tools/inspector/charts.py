@@ -10,7 +10,7 @@ from anetools.faults import Refused
 from anetools.isa.operation import Kernel
 from anetools.program.buffers import buffers_of
 from anetools.program.model import Program
-from anetools.tools.inspector.records import Pool, Record, by, rounded
+from anetools.tools.inspector.records import Record, SharedRecords, by, rounded
 from anetools.tools.table_curves import curve, domain, knots
 from anetools.verify.access import Access
 from anetools.verify.addressing import load_weights
@@ -70,7 +70,7 @@ def _points(table: Table, x: Array) -> list[list[float | None]]:
 class KernelCharts:
     """The charts of a program's constant coefficients."""
 
-    def __init__(self, program: Program, tables: Pool[Table]) -> None:
+    def __init__(self, program: Program, tables: SharedRecords[Table]) -> None:
         self._constants, self._tables = dict(program.constants), tables
         self._access = Access(program.chip, buffers_of(program))
 

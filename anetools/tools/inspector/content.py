@@ -13,12 +13,12 @@ from anetools.program.buffers import names_of
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.tools.cost.counts import task_cost
-from anetools.tools.cost.traffic import Transfer
+from anetools.tools.cost.traffic import Handover
 from anetools.tools.inspector.charts import KernelCharts, table_chart
 from anetools.tools.inspector.datapath import datapath
 from anetools.tools.inspector.fields import Fields
 from anetools.tools.inspector.flow import Flow, task_transfers
-from anetools.tools.inspector.records import Pool, Record, rounded
+from anetools.tools.inspector.records import Record, SharedRecords, rounded
 from anetools.tools.inspector.results import add_results
 from anetools.verify.checker import findings_of
 from anetools.verify.links import require_described
@@ -67,8 +67,8 @@ class _Survey:
         self.tasks: list[Record] = []
         self.findings: list[Record] = []  # those of no one task
         self.notes: list[str] = []
-        self.transfers: dict[Program, list[Transfer]] = {}
-        self.fields, self.tables = Fields(source.chip), Pool(table_chart)
+        self.transfers: dict[Program, list[Handover]] = {}
+        self.fields, self.tables = Fields(source.chip), SharedRecords(table_chart)
 
     @contextmanager
     def noting(self, lack: str, failure: type[AneError] = AneError) -> Iterator[None]:

@@ -13,7 +13,7 @@ Stages = dict[str, str]
 """What each stage does, in the order of the datapath. An idle stage has no text."""
 
 
-class Port(NamedTuple):
+class ShownPort(NamedTuple):
     name: str
     memory: str  # DRAM, L2 or chain
     place: str
@@ -35,16 +35,16 @@ def datapath(operation: Operation, names: Names) -> Record:
     }
 
 
-def _port(name: str, view: View, names: Names) -> Port:
+def _port(name: str, view: View, names: Names) -> ShownPort:
     details = [f"{by(shown_shape(view))} {view.dtype}"]
     if view.space == CHAIN:
-        return Port(name, "chain", "", details)
+        return ShownPort(name, "chain", "", details)
     axes = zip(("group", "depth", "plane", "row"), view.rows, view.strides, strict=True)
     if strides := [f"{axis} {stride:#x}" for axis, count, stride in axes if count > 1]:
         details.append(", ".join(strides))
     if view.interleave > 1:
         details.append(f"interleave {view.interleave}")
-    return Port(name, "DRAM" if view.in_dram else "L2", place(view, names), details)
+    return ShownPort(name, "DRAM" if view.in_dram else "L2", place(view, names), details)
 
 
 def shown_shape(view: View) -> tuple[int, ...]:
@@ -52,7 +52,7 @@ def shown_shape(view: View) -> tuple[int, ...]:
     return view.shape if max(view.shape[:CHANNEL]) > 1 else view.shape[CHANNEL:]
 
 
-def _source(number: int, source: Source, names: Names) -> Port:
+def _source(number: int, source: Source, names: Names) -> ShownPort:
     port = _port(f"source {number}", source.view, names)
     if source.kept:
         port.details.append(f"a copy stays at {place(source.kept, names)}")
@@ -63,7 +63,7 @@ def _source(number: int, source: Source, names: Names) -> Port:
     return port
 
 
-def _kernel(kernel: Kernel, names: Names) -> Port:
+def _kernel(kernel: Kernel, names: Names) -> ShownPort:
     layout = kernel.layout
     contents = {
         f"{layout.weights} weights": layout.weights,
@@ -80,7 +80,7 @@ def _kernel(kernel: Kernel, names: Names) -> Port:
     space, offset = kernel.table_at or (kernel.space, 0)
     if kernel.streams:
         space, offset = kernel.space, kernel.streams[0].offset
-    return Port("coefficients", "DRAM", f"{names[space]}+{offset:#x}", details)
+    return ShownPort("coefficients", "DRAM", f"{names[space]}+{offset:#x}", details)
 
 
 def _window(window: Window | None) -> str:

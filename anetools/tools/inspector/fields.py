@@ -8,7 +8,7 @@ from anetools.program.task_places import linked_words
 from anetools.program.values.shown_registers import ZEROABLE, by_block
 from anetools.specs.generations import Generation
 from anetools.text.scalars import field_text
-from anetools.tools.inspector.records import Pool, Record
+from anetools.tools.inspector.records import Record, SharedRecords
 from anetools.tools.register_docs import describe
 
 _PER_CORE = re.compile(r"(coeff_\w+)_\d+")
@@ -28,9 +28,9 @@ class Fields:
     def __init__(self, chip: Generation) -> None:
         self._chip = chip
         self._families = {address: _family(each.path) for address, each in chip.registers.items()}
-        self._registers = Pool(self._register)
-        self._writes = Pool(self._write)
-        self._blocks = Pool(self._block)
+        self._registers = SharedRecords(self._register)
+        self._writes = SharedRecords(self._write)
+        self._blocks = SharedRecords(self._block)
 
     def pools(self) -> Record:
         return {"registers": self._registers.items, "writes": self._writes.items, "blocks": self._blocks.items}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from anetools.isa.operation import CHAIN, L2, Operation
 from anetools.program.model import Program
-from anetools.tools.cost.traffic import Transfer, moved_bytes, transfers
+from anetools.tools.cost.traffic import Handover, moved_bytes, transfers
 from anetools.tools.inspector.records import Record, by
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Arc(NamedTuple):
     size: int | None  # bytes
 
 
-def task_transfers(program: Program) -> list[Transfer]:
+def task_transfers(program: Program) -> list[Handover]:
     """Among the tasks that are understood."""
     understood = {index: each for index, each in enumerate(program.decoded) if isinstance(each, Operation)}
     indexes, found = list(understood), []
@@ -39,7 +39,7 @@ def task_transfers(program: Program) -> list[Transfer]:
 
 
 class Flow:
-    def __init__(self, tasks: Sequence[Record], moved: Mapping[Program, Sequence[Transfer]]) -> None:
+    def __init__(self, tasks: Sequence[Record], moved: Mapping[Program, Sequence[Handover]]) -> None:
         self.rows: list[Record] = []
         self.arcs: list[Arc] = []
         self._tasks, self._moved = iter(tasks), moved
@@ -111,5 +111,5 @@ class Flow:
         return {tensor.name: written[tensor.bar] for tensor in program.outputs}
 
 
-def _route(transfer: Transfer) -> str:
+def _route(transfer: Handover) -> str:
     return {L2: "l2", CHAIN: "chain"}.get(transfer.space, "weights" if transfer.as_weights else "dram")

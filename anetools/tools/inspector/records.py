@@ -7,7 +7,7 @@ Record = dict[str, Any]
 Key = TypeVar("Key", bound=Hashable)
 
 
-class Pool(Generic[Key]):
+class SharedRecords(Generic[Key]):
     """Tasks have most of their registers, tables and weights in common. Each is stored once, and goes by its number."""
 
     def __init__(self, make: Callable[[Key], object]) -> None:

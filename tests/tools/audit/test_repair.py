@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import anetools
-from anetools.tools.audit.repair.needs import Need, Needs, Window
+from anetools.tools.audit.repair.needs import Exponents, Need, Needs
 from anetools.tools.audit.repair.onnx_file import OnnxEditor
 from anetools.tools.audit.repair.scaling import rescale
 from support.onnx_models import by_onnxruntime, model, relative_error, sample_inputs, saved
@@ -55,7 +55,7 @@ def test_any_wishes_keep_the_function(seed, tmp_path):
     for step in editor.steps:
         for key in ("result", "gain", "entry") if step.layer not in ("is_above", "extents") else ():
             if rng.random() < 0.4:
-                setattr(needs[step.layer], key, Window(*[int(rng.integers(-6, 7))] * 2))
+                setattr(needs[step.layer], key, Exponents(*[int(rng.integers(-6, 7))] * 2))
     assert len(rescale(editor, Needs(needs))) > 10
     editor.save(tmp_path / "scaled.onnx")
     inputs = sample_inputs(built)

@@ -15,7 +15,7 @@ from anetools._interrupts import uninterrupted
 from anetools.arrays import Array
 from anetools.errors import AneError, warning_handler
 from anetools.tools.audit.cases import Auditor, Bound
-from anetools.tools.audit.graphs import Evidence
+from anetools.tools.audit.graphs import GraphAudit
 from anetools.tools.audit.measures import relative
 from anetools.tools.audit.repair.formulas import Rewrite, respell, rewrites_for
 from anetools.tools.audit.repair.needs import Needs
@@ -37,7 +37,7 @@ class _Witness:
     rewrites: dict[Rewrite, None] = field(default_factory=dict)
     outputs: list[Array] = field(default_factory=list)
 
-    def __call__(self, evidence: Evidence) -> None:
+    def __call__(self, evidence: GraphAudit) -> None:
         self.needs.add(evidence)
         self.rewrites |= dict.fromkeys(rewrites_for(evidence))
         self.outputs += evidence.truth.outputs.values()

@@ -13,9 +13,9 @@ from anetools.compiler.ops.arithmetic import Add, Div
 from anetools.compiler.ops.functions import OneTable
 from anetools.compiler.ops.movement import Reshape
 from anetools.compiler.ops.reductions import Reduce, Softmax
-from anetools.tools.audit.graphs import Evidence
+from anetools.tools.audit.graphs import GraphAudit
 from anetools.tools.audit.measures import FP16_LIMIT
-from anetools.tools.audit.repair.steps import ModelEditor, Step
+from anetools.tools.audit.repair.steps import ModelEditor, SourceLayer
 from anetools.tools.audit.report import Cause, Change
 from anetools.tools.audit.truth import function_name
 
@@ -36,7 +36,7 @@ class Rewrite(NamedTuple):
 class _Writer:
     def __init__(self, editor: ModelEditor, rewrite: Rewrite, x: str) -> None:
         self._editor, self.rewrite, self.x = editor, rewrite, x
-        self.steps: list[Step] = []
+        self.steps: list[SourceLayer] = []
 
     def _names(self, op: str) -> tuple[str, str]:
         return self._editor.fresh(self.x, op), self._editor.fresh(self.rewrite.layer, op)
@@ -154,7 +154,7 @@ def _unstable(node: Node) -> tuple[Rewrite, list[Node]] | None:
     return None
 
 
-def rewrites_for(evidence: Evidence) -> Iterator[Rewrite]:
+def rewrites_for(evidence: GraphAudit) -> Iterator[Rewrite]:
     """A table that is too coarse for one layer is replaced in all, as it would be in the model's source."""
     blamed = {each.node for each in evidence.diagnoses}
     findings = evidence.audit.findings

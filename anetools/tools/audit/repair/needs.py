@@ -17,10 +17,10 @@ from anetools.compiler.ops.norms import BatchNorm
 from anetools.compiler.ops.products import MatMul
 from anetools.compiler.ops.reductions import Norm
 from anetools.emulator.mac import GRID
-from anetools.tools.audit.graphs import Evidence
+from anetools.tools.audit.graphs import GraphAudit
 from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, FP16_LIMIT, SMALLEST_NORMAL, Span, span_of
 from anetools.tools.audit.report import Cause, Explanation
-from anetools.tools.audit.truth import MASK, terms_of
+from anetools.tools.audit.truth import MASK_BELOW, terms_of
 
 _MARGIN = 4  # of headroom, for inputs that the audit has not seen
 _TIGHT = 2  # the headroom under which a layer gets that margin, although it does not overflow yet
@@ -30,7 +30,7 @@ _TOLERATED = 4  # bits under the least rms, before a layer without a finding is 
 _NO_MASK = 1e30
 
 
-class Window(NamedTuple):
+class Exponents(NamedTuple):
     """The exponents from `low` to `high`."""
 
     low: float = -inf
@@ -39,34 +39,34 @@ class Window(NamedTuple):
     def nearest(self, exponent: int) -> int:
         return int(min(max(exponent, self.low), self.high))
 
-    def narrowed(self, other: "Window") -> "Window":
+    def narrowed(self, other: "Exponents") -> "Exponents":
         """Unchanged, where the two do not meet."""
         low, high = max(self.low, other.low), min(self.high, other.high)
-        return Window(low, high) if low <= high else self
+        return Exponents(low, high) if low <= high else self
 
-    def joined(self, other: "Window") -> "Window":
+    def joined(self, other: "Exponents") -> "Exponents":
         """Where the two do not meet, the lower one wins: an overflow is worse than a loss of bits."""
         high = min(self.high, other.high)
-        return Window(min(max(self.low, other.low), high), high)
+        return Exponents(min(max(self.low, other.low), high), high)
 
 
-UNSCALED = Window(0, 0)
+UNSCALED = Exponents(0, 0)
 
 
 @dataclass
 class Need:
-    room: Window = field(default_factory=Window)  # where its result fits fp16
-    result: Window = field(default_factory=Window)  # where its result has to be; wider if it is never stored
-    gain: Window = field(default_factory=Window)  # for its weights
-    entry: Window = field(default_factory=Window)  # for its operands
+    room: Exponents = field(default_factory=Exponents)  # where its result fits fp16
+    result: Exponents = field(default_factory=Exponents)  # where its result has to be; wider if it is never stored
+    gain: Exponents = field(default_factory=Exponents)  # for its weights
+    entry: Exponents = field(default_factory=Exponents)  # for its operands
     parts: tuple[str, ...] = ()  # the layers that a converter fuses with it, which must stay fit for that
     is_norm: bool = False
 
 
-def window_for(span: Span, limit: float, least_rms: float, is_too_small: bool = False) -> Window:
+def window_for(span: Span, limit: float, least_rms: float, is_too_small: bool = False) -> Exponents:
     """It holds 0 unless the values are near the limit or far too small, so a sound layer is left alone."""
     if not span.peak or not span.rms:
-        return Window()
+        return Exponents()
     high = floor(log2(limit / _MARGIN / span.peak))
     high = high if span.peak * _TIGHT >= limit else max(high, 0)
     low = ceil(log2(least_rms / span.rms))
@@ -74,13 +74,13 @@ def window_for(span: Span, limit: float, least_rms: float, is_too_small: bool = 
         low = max(low, 2)
     elif low <= _TOLERATED:
         low = min(low, 0)
-    return Window(min(low, high), high)
+    return Exponents(min(low, high), high)
 
 
 class Needs(dict[str, Need]):
     """By layer."""
 
-    def add(self, evidence: Evidence) -> None:
+    def add(self, evidence: GraphAudit) -> None:
         found = {each.node: each.explanation for each in evidence.diagnoses}
         for node in evidence.truth.spans:
             need = self.setdefault(node.source.layer, Need())
@@ -89,7 +89,7 @@ class Needs(dict[str, Need]):
                 setattr(need, key, getattr(need, key).joined(window))
 
 
-def _windows(node: Node, evidence: Evidence, found: Explanation | None) -> Iterator[tuple[str, Window]]:
+def _windows(node: Node, evidence: GraphAudit, found: Explanation | None) -> Iterator[tuple[str, Exponents]]:
     truth, cause = evidence.truth, found and found.cause
     underflows = bool(found and found.numbers.get("limit") == SMALLEST_NORMAL)
     room = window_for(truth.spans[node], FP16_LIMIT, _LEAST_RMS, underflows)
@@ -103,10 +103,10 @@ def _windows(node: Node, evidence: Evidence, found: Explanation | None) -> Itera
         least = _STEPS_OF_NOISE * sqrt(terms_of(node)) / GRID / 2
         yield "result", window_for(truth.sums[node], ACCUMULATOR_LIMIT, least, cause == Cause.DROPPED)
     if found and "bound" in found.numbers:  # of its partial sums
-        yield "result", Window(high=floor(log2(ACCUMULATOR_LIMIT / _TIGHT / found.numbers["bound"])))
+        yield "result", Exponents(high=floor(log2(ACCUMULATOR_LIMIT / _TIGHT / found.numbers["bound"])))
 
-    def of_constant(values: Array, is_too_small: bool) -> Window:
-        span = span_of(values[np.abs(values) < _NO_MASK], MASK) if node in truth.scores else span_of(values)
+    def of_constant(values: Array, is_too_small: bool) -> Exponents:
+        span = span_of(values[np.abs(values) < _NO_MASK], MASK_BELOW) if node in truth.scores else span_of(values)
         return window_for(span, FP16_LIMIT * _TIGHT, _LEAST_RMS, is_too_small) if span.peak < _NO_MASK else UNSCALED
 
     constants = [each.constant for each in node.inputs if each.constant is not None]
@@ -119,7 +119,7 @@ def _windows(node: Node, evidence: Evidence, found: Explanation | None) -> Itera
         is_norm = isinstance(node.op, Norm)
         bits = log2((_LEAST_RMS if is_norm else _STEPS_OF_NOISE / GRID) / epsilon)
         operand = window_for(truth.spans[node.inputs[0]], FP16_LIMIT, _LEAST_RMS)
-        yield "entry", operand.joined(Window(ceil(bits / 2 if is_norm else bits)))
+        yield "entry", operand.joined(Exponents(ceil(bits / 2 if is_norm else bits)))
 
 
 @np.errstate(divide="ignore")

@@ -11,7 +11,7 @@ from anetools.arrays import Array
 from anetools.compiler.frontends.onnx.call import domain_of
 from anetools.compiler.frontends.onnx.file import ModelFile
 from anetools.compiler.frontends.onnx.reader import BY_DEFINITION, layer_names
-from anetools.tools.audit.repair.steps import Kind, ModelEditor, Rule, Step
+from anetools.tools.audit.repair.steps import ModelEditor, Scaling, ScalingRule, SourceLayer
 
 _REAL = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 _LARGEST_INLINE = 1_900_000_000  # a protobuf ends at 2 GiB
@@ -23,21 +23,23 @@ _LINEAR = "DepthToSpace SpaceToDepth Neg Abs Relu LeakyRelu PRelu AveragePool Gl
 _REDUCTIONS = "ReduceSum ReduceMean ReduceMax ReduceMin ReduceL1 ReduceL2 Resize Upsample MaxPool Dropout"
 _NORMS = "LayerNormalization RMSNormalization InstanceNormalization GroupNormalization"
 _RULES = {
-    **dict.fromkeys(f"{_MOVES} {_LINEAR} {_REDUCTIONS}".split(), Rule(Kind.SAME, ("0",))),
-    **dict.fromkeys(("Mul", "MatMul", "Gemm", "Conv", "ConvTranspose"), Rule(Kind.PRODUCT, ("0", "1"), ("2",))),
-    **dict.fromkeys(_NORMS.split(), Rule(Kind.NORM, ("0", "1"), ("2",), ("epsilon",))),
-    **dict.fromkeys(("Shape", "Size"), Rule(Kind.SHAPE, ("0",))),
-    **dict.fromkeys(("ArgMax", "ArgMin", "Sign"), Rule(Kind.NORM, ("0",))),
-    "Pad": Rule(Kind.SAME, ("0", "2")),
-    "Clip": Rule(Kind.SAME, ("0", "1", "2")),
-    "Where": Rule(Kind.SAME, ("1", "2")),
-    "Div": Rule(Kind.QUOTIENT, ("0", "1")),
-    "BatchNormalization": Rule(Kind.PRODUCT, ("0", "1"), ("2",), ("3",)),
-    "Sqrt": Rule(Kind.POWER, ("0",), power=0.5),
-    "Reciprocal": Rule(Kind.POWER, ("0",), power=-1),
-    "ReduceSumSquare": Rule(Kind.POWER, ("0",), power=2),
-    "Exp": Rule(Kind.EXP, ("0",)),
-    "Log": Rule(Kind.LOG, ("0",)),
+    **dict.fromkeys(f"{_MOVES} {_LINEAR} {_REDUCTIONS}".split(), ScalingRule(Scaling.SAME, ("0",))),
+    **dict.fromkeys(
+        ("Mul", "MatMul", "Gemm", "Conv", "ConvTranspose"), ScalingRule(Scaling.PRODUCT, ("0", "1"), ("2",))
+    ),
+    **dict.fromkeys(_NORMS.split(), ScalingRule(Scaling.NORM, ("0", "1"), ("2",), ("epsilon",))),
+    **dict.fromkeys(("Shape", "Size"), ScalingRule(Scaling.SHAPE, ("0",))),
+    **dict.fromkeys(("ArgMax", "ArgMin", "Sign"), ScalingRule(Scaling.NORM, ("0",))),
+    "Pad": ScalingRule(Scaling.SAME, ("0", "2")),
+    "Clip": ScalingRule(Scaling.SAME, ("0", "1", "2")),
+    "Where": ScalingRule(Scaling.SAME, ("1", "2")),
+    "Div": ScalingRule(Scaling.QUOTIENT, ("0", "1")),
+    "BatchNormalization": ScalingRule(Scaling.PRODUCT, ("0", "1"), ("2",), ("3",)),
+    "Sqrt": ScalingRule(Scaling.POWER, ("0",), power=0.5),
+    "Reciprocal": ScalingRule(Scaling.POWER, ("0",), power=-1),
+    "ReduceSumSquare": ScalingRule(Scaling.POWER, ("0",), power=2),
+    "Exp": ScalingRule(Scaling.EXP, ("0",)),
+    "Log": ScalingRule(Scaling.LOG, ("0",)),
 }
 _OF_ALL_INPUTS = ("Add", "Sub", "Sum", "Mean", "Max", "Min", "Concat")
 _ABSOLUTE_ATTRIBUTES = ("min", "max", "value", "extrapolation_value")  # numbers that a factor would have to reach
@@ -74,7 +76,7 @@ class OnnxEditor(ModelEditor):
         for node, layer in zip(graph.node, layers, strict=True):
             self.steps.append(self._read(node, layer))
 
-    def _read(self, node: NodeProto, layer: str) -> Step:
+    def _read(self, node: NodeProto, layer: str) -> SourceLayer:
         operands = {str(at): name for at, name in enumerate(node.input) if name}
         attributes = {each.name: each for each in node.attribute}
         is_standard = not domain_of(node.domain)
@@ -83,30 +85,32 @@ class OnnxEditor(ModelEditor):
                 self._literals[node.output[0]] = attributes["value"].t
             elif "value_float" in attributes:
                 self._literals[node.output[0]] = numpy_helper.from_array(np.array(attributes["value_float"].f, "f4"))
-        rule = self._rule(node, attributes) if is_standard else Rule()
+        rule = self._rule(node, attributes) if is_standard else ScalingRule()
         if "epsilon" in rule.companions:
             epsilon = attributes["epsilon"].f if "epsilon" in attributes else _DEFAULT_EPSILON
             operands["epsilon"] = self.fresh(layer, "epsilon")
             self._literals[operands["epsilon"]] = numpy_helper.from_array(np.array(epsilon, np.float32))
         is_plain = is_standard and node.op_type not in BY_DEFINITION and not node.op_type.startswith("ReduceLog")
-        return Step(layer, operands, list(node.output), rule, node, is_plain, node.op_type in ("Conv", "ConvTranspose"))
+        return SourceLayer(
+            layer, operands, list(node.output), rule, node, is_plain, node.op_type in ("Conv", "ConvTranspose")
+        )
 
-    def _rule(self, node: NodeProto, attributes: dict[str, AttributeProto]) -> Rule:
+    def _rule(self, node: NodeProto, attributes: dict[str, AttributeProto]) -> ScalingRule:
         op, inputs = node.op_type, list(node.input)
         if op != "Split" and any(node.output[1:]):
-            return Rule()
+            return ScalingRule()
         if any(attributes[name].f for name in _ABSOLUTE_ATTRIBUTES if name in attributes):
-            return Rule()
+            return ScalingRule()
         if op in _OF_ALL_INPUTS:
-            return Rule(Kind.SAME, tuple(map(str, range(len(inputs)))))
+            return ScalingRule(Scaling.SAME, tuple(map(str, range(len(inputs)))))
         if op == "Cast" and attributes["to"].i in _REAL and self._types.get(inputs[0]) in _REAL:
-            return Rule(Kind.SAME, ("0",))
+            return ScalingRule(Scaling.SAME, ("0",))
         if op == "Einsum" and len(inputs) == 2:
             return _RULES["Mul"]
         if op == "Pow" and self.is_literal(inputs[1]) and (power := self.literal(inputs[1])).size == 1:
             is_usable = 0 < abs(power.item()) <= 8
-            return Rule(Kind.POWER, ("0",), power=power.item()) if is_usable else Rule()
-        return _RULES.get(op, Rule())
+            return ScalingRule(Scaling.POWER, ("0",), power=power.item()) if is_usable else ScalingRule()
+        return _RULES.get(op, ScalingRule())
 
     def is_literal(self, name: str) -> bool:
         return name in self._literals
@@ -121,7 +125,7 @@ class OnnxEditor(ModelEditor):
         self._added.append(numpy_helper.from_array(np.asarray(values), name))
         return name
 
-    def step(self, op: str, operands: Sequence[str | float], output: str, layer: str, like: str) -> Step:
+    def step(self, op: str, operands: Sequence[str | float], output: str, layer: str, like: str) -> SourceLayer:
         self._types[output] = self._types.get(like, TensorProto.FLOAT)
         dtype = helper.tensor_dtype_to_np_dtype(self._types[output])
         names = [
@@ -130,7 +134,9 @@ class OnnxEditor(ModelEditor):
         ]
         return self._read(helper.make_node(op.capitalize(), names, [output], layer), layer)
 
-    def reduction(self, function: str, x: str, axes: Sequence[int], keeps: bool, output: str, layer: str) -> Step:
+    def reduction(
+        self, function: str, x: str, axes: Sequence[int], keeps: bool, output: str, layer: str
+    ) -> SourceLayer:
         self._types[output] = self._types.get(x, TensorProto.FLOAT)
         node = helper.make_node(f"Reduce{function.capitalize()}", [x], [output], layer, keepdims=int(keeps))
         if self._opset >= _AXES_AS_INPUT[function]:
@@ -139,12 +145,12 @@ class OnnxEditor(ModelEditor):
             node.attribute.append(helper.make_attribute("axes", list(axes)))
         return self._read(node, layer)
 
-    def rename(self, step: Step, position: int) -> str:
+    def rename(self, step: SourceLayer, position: int) -> str:
         known = self._types.get(step.outputs[position], TensorProto.FLOAT)
         self._types[super().rename(step, position)] = known
         return step.outputs[position]
 
-    def _node(self, step: Step) -> NodeProto:
+    def _node(self, step: SourceLayer) -> NodeProto:
         node = NodeProto()
         node.CopyFrom(step.message)
         node.name, node.output[:] = step.layer, step.outputs

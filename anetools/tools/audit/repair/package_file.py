@@ -12,34 +12,34 @@ from anetools.arrays import Array
 from anetools.compiler.frontends.mil import package, program_file, read_function
 from anetools.compiler.frontends.mil.syntax import Statement
 from anetools.specs.mil import BlobRecord
-from anetools.tools.audit.repair.steps import Kind, ModelEditor, Rule, Step
+from anetools.tools.audit.repair.steps import ModelEditor, Scaling, ScalingRule, SourceLayer
 
 _MOVES = "identity reshape reshape_like flatten2d expand_dims squeeze transpose tile split reverse crop slice_by_index"
 _LINEAR = "slice_by_size depth_to_space space_to_depth pixel_shuffle pixel_unshuffle gather gather_nd gather_along_axis"
 _POSITIVE = "abs relu leaky_relu prelu max_pool avg_pool l2_pool cumsum reduce_l1_norm reduce_l2_norm"
 _MEANS = "reduce_sum reduce_mean reduce_max reduce_min resize_bilinear upsample_bilinear upsample_nearest_neighbor"
-_NORM = Rule(Kind.NORM, ("x", "gamma"), ("beta",), ("epsilon",))
+_NORM = ScalingRule(Scaling.NORM, ("x", "gamma"), ("beta",), ("epsilon",))
 _RULES = {
-    **dict.fromkeys(f"{_MOVES} {_LINEAR} {_POSITIVE} {_MEANS}".split(), Rule(Kind.SAME, ("x",))),
-    **dict.fromkeys(("add", "sub", "maximum", "minimum"), Rule(Kind.SAME, ("x", "y"))),
-    **dict.fromkeys(("mul", "matmul"), Rule(Kind.PRODUCT, ("x", "y"))),
-    **dict.fromkeys(("linear", "conv", "conv_transpose"), Rule(Kind.PRODUCT, ("x", "weight"), ("bias",))),
+    **dict.fromkeys(f"{_MOVES} {_LINEAR} {_POSITIVE} {_MEANS}".split(), ScalingRule(Scaling.SAME, ("x",))),
+    **dict.fromkeys(("add", "sub", "maximum", "minimum"), ScalingRule(Scaling.SAME, ("x", "y"))),
+    **dict.fromkeys(("mul", "matmul"), ScalingRule(Scaling.PRODUCT, ("x", "y"))),
+    **dict.fromkeys(("linear", "conv", "conv_transpose"), ScalingRule(Scaling.PRODUCT, ("x", "weight"), ("bias",))),
     **dict.fromkeys(("layer_norm", "instance_norm", "l2_norm"), _NORM),
-    **dict.fromkeys(("reduce_argmax", "reduce_argmin", "sign"), Rule(Kind.NORM, ("x",))),
-    "shape": Rule(Kind.SHAPE, ("x",)),
-    "pad": Rule(Kind.SAME, ("x", "constant_val")),
-    "clip": Rule(Kind.SAME, ("x", "alpha", "beta")),
-    "select": Rule(Kind.SAME, ("a", "b")),
-    "scaled_dot_product_attention": Rule(Kind.SAME, ("value",)),
-    "real_div": Rule(Kind.QUOTIENT, ("x", "y")),
-    "batch_norm": Rule(Kind.PRODUCT, ("x", "gamma"), ("beta",), ("mean",)),
-    "square": Rule(Kind.POWER, ("x",), power=2),
-    "reduce_sum_square": Rule(Kind.POWER, ("x",), power=2),
-    "sqrt": Rule(Kind.POWER, ("x",), power=0.5),
-    "rsqrt": Rule(Kind.POWER, ("x",), companions=("epsilon",), power=-0.5),
-    "inverse": Rule(Kind.POWER, ("x",), companions=("epsilon",), power=-1),
-    "exp": Rule(Kind.EXP, ("x",)),
-    "log": Rule(Kind.LOG, ("x",), companions=("epsilon",)),
+    **dict.fromkeys(("reduce_argmax", "reduce_argmin", "sign"), ScalingRule(Scaling.NORM, ("x",))),
+    "shape": ScalingRule(Scaling.SHAPE, ("x",)),
+    "pad": ScalingRule(Scaling.SAME, ("x", "constant_val")),
+    "clip": ScalingRule(Scaling.SAME, ("x", "alpha", "beta")),
+    "select": ScalingRule(Scaling.SAME, ("a", "b")),
+    "scaled_dot_product_attention": ScalingRule(Scaling.SAME, ("value",)),
+    "real_div": ScalingRule(Scaling.QUOTIENT, ("x", "y")),
+    "batch_norm": ScalingRule(Scaling.PRODUCT, ("x", "gamma"), ("beta",), ("mean",)),
+    "square": ScalingRule(Scaling.POWER, ("x",), power=2),
+    "reduce_sum_square": ScalingRule(Scaling.POWER, ("x",), power=2),
+    "sqrt": ScalingRule(Scaling.POWER, ("x",), power=0.5),
+    "rsqrt": ScalingRule(Scaling.POWER, ("x",), companions=("epsilon",), power=-0.5),
+    "inverse": ScalingRule(Scaling.POWER, ("x",), companions=("epsilon",), power=-1),
+    "exp": ScalingRule(Scaling.EXP, ("x",)),
+    "log": ScalingRule(Scaling.LOG, ("x",), companions=("epsilon",)),
 }
 _EPSILONS = {"layer_norm": 1e-5, "instance_norm": 1e-5, "l2_norm": 1e-6, "rsqrt": 1e-12, "inverse": 1e-4, "log": 1e-45}
 _OP_NAMES = {"div": "real_div", "min": "minimum", "max": "maximum"}
@@ -91,7 +91,7 @@ class PackageEditor(ModelEditor):
         self.inputs, self.outputs = set(read.inputs), set(read.outputs)
         self.steps = [self._read(*each) for each in zip(self._block.operations, read.statements, strict=True)]
 
-    def _read(self, operation: Any, statement: Statement) -> Step:
+    def _read(self, operation: Any, statement: Statement) -> SourceLayer:
         outputs, operands = list(statement.results), {}
         if statement.op == "const" and np.asarray(values := statement.arguments["val"][0]).dtype.kind == "f":
             self._literals[outputs[0]] = np.asarray(values)
@@ -108,20 +108,22 @@ class PackageEditor(ModelEditor):
                     self._literals[name] = argument
                     self._unnamed.add(name)
         is_plain = not statement.op.startswith(("reduce_log", "scaled_", "softplus_"))
-        return Step(
+        return SourceLayer(
             statement.layer, operands, outputs, self._rule(statement.op, operands, outputs), operation, is_plain
         )
 
-    def _rule(self, op: str, operands: dict[str, str], outputs: list[str]) -> Rule:
+    def _rule(self, op: str, operands: dict[str, str], outputs: list[str]) -> ScalingRule:
         if op in ("concat", "stack"):
-            return Rule(Kind.SAME, tuple(key for key in operands if key.startswith("values")))
+            return ScalingRule(Scaling.SAME, tuple(key for key in operands if key.startswith("values")))
         if op == "einsum":
-            return Rule(Kind.PRODUCT, ("values", "values.1"))
+            return ScalingRule(Scaling.PRODUCT, ("values", "values.1"))
         if op == "cast" and all(map(self._dtype, (operands.get("x", ""), outputs[0]))):
-            return Rule(Kind.SAME, ("x",))
+            return ScalingRule(Scaling.SAME, ("x",))
         if op == "pow" and (power := self._literals.get(operands.get("y", ""))) is not None and power.size == 1:
-            return Rule(Kind.POWER, ("x",), power=power.item()) if 0 < abs(power.item()) <= 8 else Rule()
-        return _RULES.get(op, Rule())
+            return (
+                ScalingRule(Scaling.POWER, ("x",), power=power.item()) if 0 < abs(power.item()) <= 8 else ScalingRule()
+            )
+        return _RULES.get(op, ScalingRule())
 
     def _dtype(self, name: str) -> str | None:
         """Of a tensor of real numbers."""
@@ -140,16 +142,16 @@ class PackageEditor(ModelEditor):
         self._added[new] = np.asarray(values), name
         return new
 
-    def _made(self, op: str, arguments: dict[str, str | Array], output: str, layer: str, kind: Any) -> Step:
+    def _made(self, op: str, arguments: dict[str, str | Array], output: str, layer: str, kind: Any) -> SourceLayer:
         operands = {}
         for parameter, argument in arguments.items():
             operands[parameter] = argument if isinstance(argument, str) else self.fresh(output, parameter)
             if not isinstance(argument, str):
                 self._added[operands[parameter]] = argument, ""
         self._types[output] = kind
-        return Step(layer, operands, [output], Rule(), _operation(op, output, layer, kind))
+        return SourceLayer(layer, operands, [output], ScalingRule(), _operation(op, output, layer, kind))
 
-    def step(self, op: str, operands: Sequence[str | float], output: str, layer: str, like: str) -> Step:
+    def step(self, op: str, operands: Sequence[str | float], output: str, layer: str, like: str) -> SourceLayer:
         dtype = self._dtype(like)
         values = (each if isinstance(each, str) else np.array(each, dtype) for each in operands)
         arguments: dict[str, str | Array] = dict(zip("xy", values, strict=False))
@@ -157,7 +159,9 @@ class PackageEditor(ModelEditor):
             arguments["epsilon"] = np.array(0, dtype)
         return self._made(_OP_NAMES.get(op, op), arguments, output, layer, self._types[like])
 
-    def reduction(self, function: str, x: str, axes: Sequence[int], keeps: bool, output: str, layer: str) -> Step:
+    def reduction(
+        self, function: str, x: str, axes: Sequence[int], keeps: bool, output: str, layer: str
+    ) -> SourceLayer:
         kind = package.schema("MIL").ValueType()
         kind.CopyFrom(self._types[x])
         for axis in sorted(axes, reverse=True):
@@ -169,12 +173,12 @@ class PackageEditor(ModelEditor):
         arguments: dict[str, str | Array] = {"x": x, "axes": np.array(axes, np.int32), "keep_dims": np.array(keeps)}
         return self._made(f"reduce_{function}", arguments, output, layer, kind)
 
-    def rename(self, step: Step, position: int) -> str:
+    def rename(self, step: SourceLayer, position: int) -> str:
         known = self._types[step.outputs[position]]
         self._types[super().rename(step, position)] = known
         return step.outputs[position]
 
-    def _written(self, step: Step) -> Any:
+    def _written(self, step: SourceLayer) -> Any:
         operation = package.schema("MIL").Operation()
         operation.CopyFrom(step.message)
         for declared, name in zip(operation.outputs, step.outputs, strict=True):

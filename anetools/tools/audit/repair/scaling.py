@@ -9,8 +9,8 @@ from collections import defaultdict
 from fractions import Fraction
 from math import copysign, log
 
-from anetools.tools.audit.repair.needs import Needs, Window
-from anetools.tools.audit.repair.steps import Kind, ModelEditor, Step
+from anetools.tools.audit.repair.needs import Exponents, Needs
+from anetools.tools.audit.repair.steps import ModelEditor, Scaling, SourceLayer
 from anetools.tools.audit.repair.windows import Windows
 from anetools.tools.audit.report import Change
 
@@ -24,7 +24,7 @@ def rescale(editor: ModelEditor, needs: Needs) -> list[Change]:
 class _Scaling:
     def __init__(self, editor: ModelEditor, windows: Windows) -> None:
         self._editor, self._windows = editor, windows
-        self._done: list[Step] = []
+        self._done: list[SourceLayer] = []
         self._versions: dict[str, dict[int, str]] = {}  # of each tensor by exponent, the computed one first
         self._changes: defaultdict[str, list[str]] = defaultdict(list)
         self._wanted: dict[str, int] = {}  # for the operands of the step at hand, by key
@@ -43,7 +43,7 @@ class _Scaling:
     def _exponent(self, name: str) -> int:
         return next(iter(self._versions.get(name, (0,))))
 
-    def _decide(self, step: Step) -> int:
+    def _decide(self, step: SourceLayer) -> int:
         """The exponent of the result. Those of the operands go into `_wanted`."""
         rule, wish = step.rule, self._windows.wishes[step.outputs[0]]
         keys = [key for key in rule.operands if key in step.operands]
@@ -53,27 +53,27 @@ class _Scaling:
                 self._exponent(step.operands[key])
             )
         match rule.kind:
-            case Kind.SAME:
+            case Scaling.SAME:
                 exponent = self._common(step, variables, wish)
                 self._wanted |= dict.fromkeys(keys, exponent)
-            case Kind.PRODUCT | Kind.QUOTIENT:
+            case Scaling.PRODUCT | Scaling.QUOTIENT:
                 exponent = self._product(step, keys, variables, wish)
-            case Kind.POWER:
+            case Scaling.POWER:
                 exponent = self._power(keys[0], rule.power, wish)
                 self._wanted |= dict.fromkeys(keys, self._wanted[keys[0]])
-            case Kind.NORM:
+            case Scaling.NORM:
                 has_gain = len(keys) > 1 and keys[1] not in variables
                 exponent = self._windows.gain(step).nearest(wish.nearest(0)) if has_gain else 0
                 self._wanted |= dict.fromkeys(keys[1:], exponent)
-            case Kind.EXP:
+            case Scaling.EXP:
                 self._wanted[keys[0]], exponent = 0, wish.nearest(0)
             case _:
                 exponent = 0
         for key in step.operands.keys() & rule.companions:
-            self._wanted[key] = self._wanted[keys[0]] * (2 if rule.kind == Kind.NORM else 1)
+            self._wanted[key] = self._wanted[keys[0]] * (2 if rule.kind == Scaling.NORM else 1)
         return exponent
 
-    def _common(self, step: Step, variables: list[str], wish: Window) -> int:
+    def _common(self, step: SourceLayer, variables: list[str], wish: Exponents) -> int:
         """One that an operand has already, if it can be."""
         present = sorted((self._wanted[key] for key in variables), key=abs) or [0]
         if len(set(present)) > 1:
@@ -81,23 +81,23 @@ class _Scaling:
                 wish = wish.narrowed(self._windows.room(step.operands[key]))
         return wish.nearest(min(present, key=lambda exponent: abs(wish.nearest(exponent) - exponent)))
 
-    def _product(self, step: Step, keys: list[str], variables: list[str], wish: Window) -> int:
+    def _product(self, step: SourceLayer, keys: list[str], variables: list[str], wish: Exponents) -> int:
         """Weights take what they can, and bring the result back toward its true value. The operands take the rest."""
-        signs = {key: -1 if at and step.rule.kind == Kind.QUOTIENT else 1 for at, key in enumerate(keys)}
+        signs = {key: -1 if at and step.rule.kind == Scaling.QUOTIENT else 1 for at, key in enumerate(keys)}
         exponent = sum(signs[key] * self._wanted[key] for key in variables)
         if weights := [key for key in keys if key not in variables]:
-            is_reciprocal = step.rule.kind == Kind.QUOTIENT and weights[-1] == keys[0]  # whose 1 had best stay
+            is_reciprocal = step.rule.kind == Scaling.QUOTIENT and weights[-1] == keys[0]  # whose 1 had best stay
             gain = self._windows.gain(step).nearest(wish.nearest(exponent if is_reciprocal else 0) - exponent)
             self._wanted[weights[-1]] = signs[weights[-1]] * gain
             exponent += gain
         for key in variables:
             missing, had = wish.nearest(exponent) - exponent, self._wanted[key]
             room = self._windows.room(step.operands[key])
-            self._wanted[key] = Window(min(room.low, had), max(room.high, had)).nearest(had + signs[key] * missing)
+            self._wanted[key] = Exponents(min(room.low, had), max(room.high, had)).nearest(had + signs[key] * missing)
             exponent += signs[key] * (self._wanted[key] - had)
         return exponent
 
-    def _power(self, key: str, power: float, wish: Window) -> int:
+    def _power(self, key: str, power: float, wish: Exponents) -> int:
         """The result's exponent must be whole, so that of a root's operand is even."""
         ratio, had = Fraction(power), self._wanted[key]
         nearby = range(had - 128, had + 129)
@@ -105,7 +105,7 @@ class _Scaling:
         self._wanted[key] = min(exponents, key=lambda k: (abs(wish.nearest(exponents[k]) - exponents[k]), abs(k - had)))
         return exponents[self._wanted[key]]
 
-    def _version(self, step: Step, key: str, name: str) -> str:
+    def _version(self, step: SourceLayer, key: str, name: str) -> str:
         """The tensor with the exponent that the step wants."""
         editor, wanted, had = self._editor, self._wanted[key], self._exponent(name)
         versions = self._versions.setdefault(name, {0: name})
@@ -134,16 +134,16 @@ class _Scaling:
         self._done.append(self._editor.step(op, operands, output, self._editor.fresh(layer, "scale"), like))
         return output
 
-    def _add(self, step: Step, exponent: int) -> None:
+    def _add(self, step: SourceLayer, exponent: int) -> None:
         """The step, with the offset that an exponential or a logarithm needs. An output gets its true value again."""
         editor, kind, names = self._editor, step.rule.kind, list(step.outputs)
         key = step.rule.operands[0] if step.rule.operands else ""
-        if kind == Kind.EXP and exponent:
+        if kind == Scaling.EXP and exponent:
             shifted = editor.fresh(step.operands[key], "shifted")
             step.operands[key] = self._emit("add", [step.operands[key], exponent * log(2)], shifted, step.layer)
             self._changes[step.layer].append(f"input plus {exponent} ln 2")
         self._done.append(step)
-        if kind == Kind.LOG and self._wanted[key]:
+        if kind == Scaling.LOG and self._wanted[key]:
             self._emit("add", [editor.rename(step, 0), -self._wanted[key] * log(2)], names[0], step.layer)
             self._changes[step.layer].append(f"result plus {-self._wanted[key]} ln 2")
         for at, name in enumerate(names):
@@ -154,9 +154,9 @@ class _Scaling:
                 self._changes[step.layer].append(f"result times 2^{-exponent}")
 
 
-def _constant_name(step: Step, key: str, size: int) -> str:
+def _constant_name(step: SourceLayer, key: str, size: int) -> str:
     if key in step.rule.biases:
         return "bias"
     if key in step.rule.companions:
         return "epsilon" if key == "epsilon" else "mean"
-    return "constant" if step.rule.kind == Kind.SAME or size == 1 else "weights"
+    return "constant" if step.rule.kind == Scaling.SAME or size == 1 else "weights"

@@ -12,7 +12,7 @@ import numpy as np
 from anetools.arrays import Array
 
 
-class Kind(Enum):
+class Scaling(Enum):
     """What becomes of factors f and g on the operands."""
 
     OPAQUE = auto()  # it must get the true values
@@ -26,10 +26,10 @@ class Kind(Enum):
     LOG = auto()  # f becomes an offset on the result
 
 
-class Rule(NamedTuple):
+class ScalingRule(NamedTuple):
     """Operands go by their keys, and may be absent. Any that is not listed gets its true value."""
 
-    kind: Kind = Kind.OPAQUE
+    kind: Scaling = Scaling.OPAQUE
     operands: tuple[str, ...] = ()
     biases: tuple[str, ...] = ()  # they need the result's factor
     companions: tuple[str, ...] = ()  # they need f, as a mean does; the epsilon of a NORM needs its square
@@ -37,26 +37,26 @@ class Rule(NamedTuple):
 
 
 @dataclass(eq=False)
-class Step:
+class SourceLayer:
     layer: str
     operands: dict[str, str]  # the names of tensors
     outputs: list[str]
-    rule: Rule
+    rule: ScalingRule
     message: Any  # the format's own, which takes on the names above when the file is saved
     is_plain: bool = True  # whether it is one op, and not several that the compiler takes apart
     takes_factors: bool = False  # whether converters fold a constant factor on its result into its weights
 
     def __post_init__(self) -> None:
         factors = [self.operands.get(key) for key in self.rule.operands]
-        if self.rule.kind == Kind.PRODUCT and factors[0] == factors[1]:  # both must keep one name, to stay a square
-            self.rule = self.rule._replace(kind=Kind.POWER, power=2)
+        if self.rule.kind == Scaling.PRODUCT and factors[0] == factors[1]:  # both must keep one name, to stay a square
+            self.rule = self.rule._replace(kind=Scaling.POWER, power=2)
 
 
 class ModelEditor:
     """Edits work on `steps`. A subclass reads and writes one format."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[SourceLayer] = []
         self.inputs: Collection[str] = ()
         self.outputs: Collection[str] = ()  # the tensors that must keep their names and their values
         self._taken = set(names)
@@ -72,15 +72,17 @@ class ModelEditor:
         """A new literal like that one. Others may share the old one, which is dropped if none does."""
         raise NotImplementedError
 
-    def step(self, op: str, operands: Sequence[str | float], output: str, layer: str, like: str) -> Step:
+    def step(self, op: str, operands: Sequence[str | float], output: str, layer: str, like: str) -> SourceLayer:
         """Of add, sub, mul, div, min, max, abs, exp, log or erf, whose result has the type and shape of `like`."""
         raise NotImplementedError
 
-    def reduction(self, function: str, x: str, axes: Sequence[int], keeps: bool, output: str, layer: str) -> Step:
+    def reduction(
+        self, function: str, x: str, axes: Sequence[int], keeps: bool, output: str, layer: str
+    ) -> SourceLayer:
         """Of max or sum. With `keeps`, the axes stay with extent 1."""
         raise NotImplementedError
 
-    def rename(self, step: Step, position: int) -> str:
+    def rename(self, step: SourceLayer, position: int) -> str:
         """Give one of a step's outputs a new name."""
         step.outputs[position] = self.fresh(step.outputs[position], "scaled")
         return step.outputs[position]
@@ -107,11 +109,11 @@ class ModelEditor:
         names = {name for step in self.steps for name in (*step.operands.values(), *step.outputs)}
         variable = set(self.inputs)
         for step in self.steps:
-            if step.rule.kind != Kind.SHAPE and not variable.isdisjoint(step.operands.values()):
+            if step.rule.kind != Scaling.SHAPE and not variable.isdisjoint(step.operands.values()):
                 variable.update(step.outputs)
         return names - variable
 
-    def live(self) -> tuple[list[Step], set[str]]:
+    def live(self) -> tuple[list[SourceLayer], set[str]]:
         """The steps that lead to an output, and the tensors that they read."""
         needed, kept = set(self.outputs), []
         for step in reversed(self.steps):

@@ -1,13 +1,18 @@
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from anetools import storage
-from anetools.cli.common import FILE, OUTPUT, chosen_tasks, load, naming, parse, read, reads_programs, tasks_option
+from anetools.cli.common import FILE, OUTPUT, chosen_tasks, load_any, naming, parse, read, reads_programs, tasks_option
 from anetools.errors import DamagedFile
 from anetools.files.outputs import STANDARD_OUTPUT
 from anetools.model_files import is_model
+from anetools.program.model import Program
+
+if TYPE_CHECKING:
+    from anetools.compiler.model import Model
 
 
 @click.command("disasm")
@@ -30,20 +35,49 @@ def command(
     """
     if words and digest:
         raise click.UsageError("--digest is a kind of YAML, so it cannot go with --words")
-    if words:
-        _list_words(program, output or STANDARD_OUTPUT, everything, task_slice)
-        return
-    loaded = load(program)
-    storage.save_yaml(loaded, output or STANDARD_OUTPUT, everything, digest, chosen_tasks(loaded, task_slice))
+    output = output or STANDARD_OUTPUT
+    loaded = load_any(program) if is_model(program) or not words else _parsed(program, output, everything, task_slice)
+    chosen = chosen_tasks(loaded, task_slice)
+    with naming(program):
+        listings = _listings(loaded, chosen)
+    is_folder = len(listings) > 1 and output != STANDARD_OUTPUT
+    if is_folder:
+        with naming(output):
+            output.mkdir(exist_ok=True)
+    for name, (each, own) in listings.items():
+        target = output / f"{name}.{'txt' if words else 'yaml'}" if is_folder else output
+        if len(listings) > 1 and not is_folder:
+            _write([f"---  # {name}"], target)
+        if words:
+            from anetools.tools.words import program_lines
+
+            _write(program_lines(each, own, everything), target)
+        else:
+            storage.save_yaml(each, target, everything, digest, own)
 
 
-def _list_words(path: Path, output: Path, everything: bool, task_slice: slice | None) -> None:
+def _listings(loaded: "Program | Model", chosen: range) -> dict[str, tuple[Program, range]]:
+    """Each program that has some of the chosen tasks, with their numbers in it."""
+    if isinstance(loaded, Program):
+        return {"": (loaded, chosen)}
+    if len(loaded.parts) <= 1:
+        return {"": (loaded.program, chosen)}
+    listings = {}
+    for number, part in enumerate(loaded.parts):
+        start, stop = chosen.start - part.first_task, chosen.stop - part.first_task
+        if own := range(max(start, 0), min(stop, len(part.program.tasks))):
+            listings[f"part{number}"] = part.program, own
+    return listings
+
+
+def _parsed(path: Path, output: Path, everything: bool, task_slice: slice | None) -> Program:
+    """Of a damaged file, the words that can be read are listed before the error."""
     from anetools.containers.salvage import salvage
-    from anetools.tools.words import program_lines, salvaged_lines
+    from anetools.tools.words import salvaged_lines
 
-    data = b"" if is_model(path) else read(path)  # read only once, since it may come from a pipe
+    data = read(path)  # only once, since it may come from a pipe
     try:
-        program = load(path) if is_model(path) else parse(data, path)
+        return parse(data, path)
     except DamagedFile as damage:
         with naming(path):
             found = salvage(data)
@@ -52,7 +86,6 @@ def _list_words(path: Path, output: Path, everything: bool, task_slice: slice | 
         chosen = range(len(found.places))[task_slice or slice(None)]
         _write(salvaged_lines(found, damage, chosen, everything), output)
         raise
-    _write(program_lines(program, chosen_tasks(program, task_slice), everything), output)
 
 
 def _write(lines: Iterable[str], output: Path) -> None:

@@ -7,7 +7,7 @@ from anetools.cli.common import (
     OUTPUT,
     is_standard,
     json_option,
-    load,
+    load_any,
     naming,
     reads_programs,
     refuse_terminal,
@@ -16,7 +16,8 @@ from anetools.cli.common import (
 )
 from anetools.errors import AneError
 from anetools.files import ArchiveWriter, Outputs, is_foreign_archive
-from anetools.tools.extraction import extract
+from anetools.tools.extraction import extract_all
+from anetools.tools.subjects import numbered_programs
 from anetools.verify.links import require_described
 
 _MARK = b"anetools extract"
@@ -34,11 +35,12 @@ def command(program: Path, output: Path | None, as_json: bool) -> None:
     Example:
       ane extract model.hwx -o weights.npz
     """
-    loaded = load(program)
+    programs = numbered_programs(load_any(program))
     if output is None and is_standard(program):
         raise AneError("found no name for the .npz, expected one after -o")
     with naming(program):
-        require_described(loaded)
+        for _, each in programs:
+            require_described(each)
     if output is None:
         output = program.with_suffix(".weights.npz")
         if is_foreign_archive(output, _MARK):
@@ -46,7 +48,7 @@ def command(program: Path, output: Path | None, as_json: bool) -> None:
     refuse_terminal(output)
     listed = []
     with Outputs() as outputs, ArchiveWriter(outputs.open(output), _MARK) as archive:
-        for name, array in extract(loaded):
+        for name, array in extract_all(programs):
             archive.add(name, array)
             listed.append({"name": name, "dtype": array.dtype.name, "shape": list(array.shape)})
     if as_json:

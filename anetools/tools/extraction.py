@@ -1,6 +1,6 @@
 """A program's coefficients as named arrays in logical order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -17,10 +17,18 @@ from anetools.verify.validity import read_coefficients
 _TABLE_WORDS = 43
 
 
-def extract(program: Program) -> Iterator[tuple[str, Array]]:
+def extract_all(programs: Sequence[tuple[int, Program]]) -> Iterator[tuple[str, Array]]:
+    """Of a model's programs, each with the number of its first task."""
+    for number, (first_task, program) in enumerate(programs):
+        for name, array in extract(program, first_task):
+            is_ambiguous = len(programs) > 1 and name.startswith("constants.")
+            yield f"part{number}.{name}" if is_ambiguous else name, array
+
+
+def extract(program: Program, first_task: int = 0) -> Iterator[tuple[str, Array]]:
     """`tasks.N.weights` and so on, then the data that tile DMA reads. A table gives its entries and its words."""
     require_described(program)
-    for index, (entry, operation) in enumerate(zip(program.parts.entries, program.decoded, strict=True)):
+    for index, (entry, operation) in enumerate(zip(program.parts.entries, program.decoded, strict=True), first_task):
         contents: Contents = entry.coefficients.contents() if entry.coefficients else {}
         kernel = operation.kernel if isinstance(operation, Operation) else None
         if not contents and kernel and kernel.streams and kernel.space in program.constants:

@@ -92,6 +92,29 @@ def test_several_programs_become_a_folder(ane):
     assert "2 programs" in ane("asm", "m.mil", "-o", "-", status=2).stderr
 
 
+def test_several_programs_are_listed_one_by_one(ane):
+    Path("m.mil").write_text(TWO_PARTS)
+    ane("asm", "m.mil", "-o", "out")
+    ane("disasm", "m.mil", "-o", "out")
+    for part in ("part0", "part1"):
+        ane("asm", f"out/{part}.yaml", "-o", "again.hwx")
+        assert Path("again.hwx").read_bytes() == Path(f"out/{part}.hwx").read_bytes()
+    assert ane("disasm", "m.mil").stdout.count("---  # part") == 2
+    assert ane("disasm", "m.mil", "--tasks", "1:2").stdout == ane("disasm", "out/part1.hwx").stdout
+
+
+def test_the_weights_of_several_programs_are_numbered_through(ane):
+    statements = [
+        "tensor<fp16, [2, 2]> a = linear(x = x, weight = tensor<fp16, [2, 2]>(3))",
+        "tensor<fp16, [2, 2]> b = cumsum(x = a)",
+        "tensor<fp16, [2, 2]> y = linear(x = b, weight = tensor<fp16, [2, 2]>(5))",
+    ]
+    Path("m.mil").write_text(mil_text("tensor<fp16, [2, 2]> x", *statements))
+    ane("extract", "m.mil", "-o", "w.npz")
+    products = [task.index for task in anetools.load("m.mil").tasks if "conv" in task.summary]
+    assert [np.load("w.npz")[f"tasks.{index}.weights"].max() for index in products] == [3, 5]
+
+
 def test_more_tensors_than_bars_take_more_programs(tmp_path):
     statements = [f"tensor<fp16, [2]> y{n} = mul(x = x, y = fp16({n}))" for n in range(40)]
     model = load(tmp_path, mil_text("tensor<fp16, [2]> x", *statements, outputs=", ".join(f"y{n}" for n in range(40))))

@@ -202,3 +202,22 @@ def test_whole_numbers_that_fp16_rounds_are_a_warning(tmp_path):
 
 def test_a_cache_of_no_tokens_is_an_input(tmp_path):
     checked(one("float[2,0,4] past, float[2,3,4] x", "c = Concat<axis=1>(past, x) y = Relu(c)"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "QLinearAdd(q, s, z, q, t, z, t, z)",
+        "QLinearConcat<axis=1>(t, z, q, s, z, q, t, z)",
+        "QLinearLeakyRelu<alpha=0.25>(q, s, z, t, z)",
+        "QLinearSoftmax<axis=-1, opset=13>(q, t, z, unit, zero)",
+        "QGemm<transB=1, alpha=0.5>(q, s, z, w, ws, wz, b, t, z)",
+    ],
+)
+def test_the_ops_of_onnxruntimes_quantiser(node, tmp_path):
+    weights = {"w": np.random.default_rng(0).integers(-60, 60, (3, 8), np.int8), "wz": np.zeros(3, np.int8)}
+    weights |= {"ws": [0.011, 0.023, 0.017], "b": np.int32([900, -2000, 50]), "unit": 1 / 256, "zero": np.uint8(0)}
+    text = f"q = QuantizeLinear(x, s, z) r = com.microsoft.{node} y = DequantizeLinear(r, t, z)"
+    built = one("float[4,8] x", text, s=2.0**-5, t=0.0437, z=np.uint8(128), **weights)
+    built.opset_import.add(domain="com.microsoft", version=1)
+    assert not checked(built, tmp_path, tolerance=0.02).host_nodes

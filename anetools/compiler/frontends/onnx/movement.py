@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from anetools.arrays import Array
+from anetools.compiler.frontends.lookups import as_slices
 from anetools.compiler.frontends.movement import joined, padded, sliced, transposed
 from anetools.compiler.frontends.onnx.call import BeyondTheEngine, Call, converts
 from anetools.compiler.frontends.onnx.file import check_shape
@@ -17,8 +18,6 @@ from anetools.compiler.ops.keys import own_axes, own_axis
 from anetools.compiler.ops.movement import Tile, reshaped, with_rank
 from anetools.compiler.values import broadcast, choice
 from anetools.errors import AneError
-
-_MOST_PIECES = 64  # slices that are joined on the engine, in place of a lookup on the host
 
 
 def expanded(x: Node, shape: Shape) -> Node:
@@ -31,20 +30,6 @@ def expanded(x: Node, shape: Shape) -> Node:
         return constant(np.empty(shape, host_type(x)))
     x = with_rank(x, len(shape))
     return x if x.shape == shape else Tile(tuple(new // old for new, old in zip(shape, x.shape, strict=True)))(x)
-
-
-def _runs(indices: Array) -> list[range] | None:
-    """The indices as a few ranges with forward steps, or None where that takes too many."""
-    runs: list[range] = []
-    for index in map(int, indices.flat):
-        last = runs[-1] if runs else range(0)
-        if last and index > last[-1] and (len(last) == 1 or index == last[-1] + last.step):
-            runs[-1] = range(last.start, index + 1, index - last[-1])
-        else:
-            runs.append(range(index, index + 1))
-        if len(runs) > _MOST_PIECES:
-            return None
-    return runs
 
 
 def _within(indices: Array, extent: int, what: str) -> Array:
@@ -64,8 +49,8 @@ def _gathered(call: Call, x: Node, indices: Node, axis: int) -> Node:
         raise AneError(f"indices: found {host_type(indices)}, expected int32 or int64")
     if x.constant is None and indices.constant is not None and 0 not in shape:
         check_shape(shape, host_type(x), "result")
-        if runs := _runs(np.asarray(_within(indices.constant, x.shape[axis], "indices") % x.shape[axis])):
-            return reshaped(joined([sliced(x, axis, run) for run in runs], axis), shape)
+        if slices := as_slices(x, axis, _within(indices.constant, x.shape[axis], "indices")):
+            return slices
     take = partial(_take, axis=axis, layer=call.layer)
     return on_host(call, "a lookup by index", take, [x, indices], shape, host_type(x))
 

@@ -29,6 +29,7 @@ from anetools.compiler.frontends.onnx.call import CONVERTERS, BeyondTheEngine, C
 from anetools.compiler.frontends.onnx.file import ModelFile
 from anetools.compiler.frontends.onnx.host import by_reference, graph_type, host_type
 from anetools.compiler.frontends.onnx.inputs import input_nodes
+from anetools.compiler.frontends.onnx.runtime_ops import as_function
 from anetools.compiler.frontends.onnx.schemas import Signature, body, checked_attributes, signature
 from anetools.compiler.frontends.shapes import Shapes
 from anetools.compiler.graph import Graph, rewrite
@@ -160,6 +161,8 @@ class Reader:
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             defaults = {each.name: each for each in function.attribute_proto}
             return self._called(function, node, inputs, defaults, scope, source)
+        if function := as_function(node):
+            return self._called(function, node, inputs, {}, scope, source)
         domain = domain_of(node.domain)
         expected = signature(node.op_type, domain, scope.opsets.get(domain, 0))
         call = Call(node, source.layer, scope.opsets, inputs, checked_attributes(node, expected, self._file))

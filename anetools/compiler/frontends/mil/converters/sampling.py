@@ -18,7 +18,7 @@ def _in_pixels(coordinates: Array, extent: int, least: int | None, align_corners
     if least is None:
         return coordinates
     share = (coordinates - least) / (1 - least)
-    return share * (extent - 1) if align_corners else share * extent - 0.5
+    return np.asarray(share * (extent - 1) if align_corners else share * extent - 0.5)
 
 
 def _inside(indexes: Array, extent: int, padding: str) -> Array:

@@ -12,7 +12,7 @@ from anetools.compiler.ops.boundary import Input, Output, RegisterTask
 from anetools.compiler.passes import fuse
 from anetools.compiler.placement.allocation import allocate
 from anetools.compiler.settings import apply_settings
-from anetools.compiler.tensors import as_tensor
+from anetools.compiler.tensors import as_tensor, folded
 from anetools.containers.convert import for_libane
 from anetools.errors import AneError
 from anetools.program.declared import Declared, complete
@@ -72,7 +72,8 @@ def compile_with_places(graph: Graph, frame: Program, declared: Sequence[Declare
         apply_settings(frame.chip, source, drafts)
 
     used = [as_tensor(node) for node in graph.nodes if isinstance(node.op, Input | Output)]
-    by_name = {tensor.name: tensor for tensor in (*declared, *used)}
+    in_four_axes = [tensor._replace(shape=tensor.shape and folded(tensor.shape)) for tensor in declared]
+    by_name = {tensor.name: tensor for tensor in (*in_four_axes, *used)}
     entries = [node.op.entry for node in graph.nodes if isinstance(node.op, RegisterTask)]
     taken = [entry.coefficients.bar for entry in entries if entry.coefficients]
     bars_by_name = style_of(frame.chip, frame.container).sorted_windows

@@ -40,6 +40,10 @@ _ALIASES = {
     "sizes": "parts",
     "pads": "padding",
     "var": "variance",
+    "dim": "axis",
+    "weight": "weights",
+    "num_groups": "groups",
+    "scale_factor": "factor",
 }
 
 

@@ -235,3 +235,15 @@ def test_a_huge_op_is_refused_before_its_tasks_are_made(x, keys, monkeypatch):
     with pytest.raises(anetools.AneError, match=r"limit|under 2\^32"):
         program(f"{{input: x, output: y, {keys}}}", x=x)
     assert len(made) < 100
+
+
+def test_an_unread_input_may_have_five_axes():
+    text = "inputs: {x: [4], z: [2, 3, 4, 5, 6]}\noutputs: [y]\ntasks: [{op: abs, input: x, output: y}]"
+    assert [tuple(each.shape) for each in anetools.load(text.encode()).inputs] == [(1, 1, 1, 4), (6, 4, 5, 6)]
+
+
+def test_the_channels_of_a_single_sequence_are_its_second_axis():
+    x = [[[-1, -2, -3], [-1, -2, -3]]]
+    assert result("{op: prelu, input: x, output: y, slope: [1, 2]}", x=x) == [-1, -2, -3, -2, -4, -6]
+    assert result("{op: batch_norm, input: x, output: y, mean: [0, -3], var: 1}", x=x) == [-1, -2, -3, 2, 1, 0]
+    assert result("{op: batch_norm, input: x, output: y, mean: [-3], var: [1]}", x=x) == [2, 1, 0, 2, 1, 0]

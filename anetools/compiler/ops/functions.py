@@ -13,6 +13,7 @@ from anetools.compiler.node import Node, Op
 from anetools.compiler.ops.activations import Activate
 from anetools.compiler.ops.arithmetic import Abs, Add, Min, Mul
 from anetools.compiler.ops.convolution import Conv
+from anetools.compiler.ops.keys import channel_axis
 from anetools.compiler.ops.movement import Concat, reshaped
 from anetools.errors import AneError
 
@@ -84,8 +85,8 @@ class Prelu(Op, keyword="prelu"):
 
     def checked(self, *inputs: Node) -> Op:
         (x,), slope = inputs, self.slope
-        if slope.ndim == 1 and x.rank >= 3 and len(slope) == x.shape[-3]:
-            slope = slope[:, None, None]
+        if slope.ndim == 1 and x.rank >= 3 and len(slope) == x.shape[axis := channel_axis(x)]:
+            slope = slope.reshape(-1, *[1] * (x.rank - 1 - axis))
         if slope.ndim > x.rank or any(n not in (1, m) for n, m in zip(slope.shape[::-1], x.shape[::-1], strict=False)):
             found = squeezed(slope.shape)
             raise AneError(f"slope: found shape {found}, expected one for each channel of {list(x.shape)}")

@@ -88,3 +88,8 @@ def own_axes(x: Node, axes: tuple[int, ...]) -> tuple[int, ...]:
     if not found or len(set(found)) < len(found):
         raise AneError(f"axes: found {list(axes)}, expected one or more, each at most once")
     return found
+
+
+def channel_axis(x: Node) -> int:
+    """The second, as in [N, C, ...]. Three axes are [C, H, W], unless they can be a single sequence, [1, C, L]."""
+    return 0 if x.rank == 1 or (x.rank == 3 and x.shape[0] > 1) else 1

@@ -9,7 +9,7 @@ from anetools.compiler.activations import NAMED
 from anetools.compiler.node import Node, Op
 from anetools.compiler.ops.activations import Activate
 from anetools.compiler.ops.arithmetic import Add, Mul, Square, Sub
-from anetools.compiler.ops.keys import Axis, own_axis
+from anetools.compiler.ops.keys import Axis, channel_axis, own_axis
 from anetools.compiler.ops.movement import reshaped
 from anetools.compiler.ops.reductions import AxesNorm, LayerNorm, Norm, Reduce
 from anetools.compiler.values import shaped
@@ -39,8 +39,7 @@ class ChannelNorm(Norm):
 
     def checked(self, *inputs: Node) -> Op:
         (x,) = inputs
-        default = -3 if x.rank in (3, 4) else min(1, x.rank - 1)
-        axis = own_axis(x, default if self.axis is None else self.axis)
+        axis = own_axis(x, channel_axis(x) if self.axis is None else self.axis)
         return replace(self, axis=axis).along(x, (axis,))
 
 

@@ -247,3 +247,9 @@ def test_the_channels_of_a_single_sequence_are_its_second_axis():
     assert result("{op: prelu, input: x, output: y, slope: [1, 2]}", x=x) == [-1, -2, -3, -2, -4, -6]
     assert result("{op: batch_norm, input: x, output: y, mean: [0, -3], var: 1}", x=x) == [-1, -2, -3, 2, 1, 0]
     assert result("{op: batch_norm, input: x, output: y, mean: [-3], var: [1]}", x=x) == [2, 1, 0, 2, 1, 0]
+
+
+def test_tensors_beyond_4_gib_of_addresses_are_named():
+    text = "scratch: 0xf0000000\ninputs: {x: [4]}\noutputs: [y]\ntasks: [{op: abs, input: x, output: y}]"
+    with pytest.raises(anetools.AneError, match="behind the scratch"):
+        bytes_of(anetools.load(text.encode()))

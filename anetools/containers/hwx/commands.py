@@ -63,6 +63,11 @@ def window(tensor: Tensor, symbol: bytes, address: int, style: hwx.Style, rules:
         raise AneError(f"container.overrides.{key}.cmd: found {cmd:#x}, expected 0x6 or 0x40")
     schema = hwx.WINDOWS[cmd]
     fields = rules.settle(key, name_offset=BODY_OFFSET + schema.sizeof(), unknown_0c=0, address=address)
+    if fields["address"] >> 8 * schema.address.sizeof():
+        raise AneError(
+            f"tensor {tensor.name!r}: found it at {fields['address']:#x}, behind the scratch and the other tensors,"
+            " expected under 4 GiB, where this generation's addresses end"
+        )
     return Body(cmd, _with_strings(key, build(schema, key, fields), [(fields["name_offset"], symbol)]))
 
 

@@ -10,7 +10,7 @@ from anetools import AneError
 from support import op_reference
 from support.mil import coremltools, inferred_by_coremltools, save_package
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = pytest.mark.filterwarnings("ignore", "error:.* takes no .* here")
 RNG = np.random.default_rng(16)
 
 

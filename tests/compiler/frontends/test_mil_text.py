@@ -59,6 +59,11 @@ def test_a_compiled_model_is_its_folder(ane, tmp_path):
     assert anetools.load("m.hwx").outputs[0].shape == (1, 1, 5, 2)
 
 
+def test_a_misspelt_key_does_not_leave_the_default_in_silence(tmp_path):
+    with pytest.warns(anetools.AneWarning, match="y: softmax takes no axes"):
+        load(tmp_path, mil_text("tensor<fp16, [2, 4]> x", "tensor<fp16, [2, 4]> y = softmax(x = x, axes = [0])"))
+
+
 @pytest.mark.parametrize(
     ("element", "code", "data", "expected"),
     [

@@ -16,6 +16,10 @@ from anetools.errors import AneError
 NO_SUCH_OP = "the compiler has no such op"
 INTEGERS = "integer or mask logic"
 
+# Keys that change nothing here, or only under another key's value.
+_IDLE_KEYS = {"name", "dtype", "output_dtype", "output_indices_dtype", "validate_indices", "sort", "return_indices"}
+_IDLE_KEYS |= {"pad", "num_splits", "equation", "half_pixel_centers", "sampling_mode", "exclude_padding_from_average"}
+
 
 class Call:
     """Each getter takes a key, and a default where the key is optional."""
@@ -25,6 +29,12 @@ class Call:
     ) -> None:
         self.op, self.results = statement.op, list(statement.results.values())
         self._statement, self._arguments, self._types = statement, arguments, types
+        self._asked: set[str] = set()
+
+    @property
+    def unread(self) -> list[str]:
+        """The keys that the converter has not asked for, such as misspelt ones."""
+        return sorted(self._arguments.keys() - self._asked - _IDLE_KEYS)
 
     def is_boolean(self, key: str) -> bool:
         """As MIL has it: on the engine, truth values are numbers like any other."""
@@ -32,6 +42,7 @@ class Call:
         return bool((self._types[given].numpy if isinstance(given, str) else given.dtype) == np.bool_)
 
     def has(self, key: str) -> bool:
+        self._asked.add(key)
         return bool(self._arguments.get(key))
 
     def argument(self, key: str) -> Node:

@@ -87,7 +87,10 @@ def _results(statement: Statement, values: Mapping[str, Node], types: Mapping[st
     if statement.op not in CONVERTERS:
         raise AneError(f"op: {one_of(statement.op, sorted(CONVERTERS))}")
     arguments = {key: [node(each) for each in given] for key, given in statement.arguments.items()}
-    made = CONVERTERS[statement.op](Call(statement, arguments, types))
+    call = Call(statement, arguments, types)
+    made = CONVERTERS[statement.op](call)
+    if call.unread:
+        warn(f"{statement.layer}: {statement.op} takes no {', '.join(call.unread)} here, so that is ignored")
     nodes = [made] if isinstance(made, Node) else made
     if len(nodes) != len(statement.results):
         raise AneError(f"found {len(statement.results)} results, expected {len(nodes)} for {statement.op}")

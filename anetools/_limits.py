@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from numbers import Real
 
 from anetools.errors import AneError, one_of
 
@@ -23,9 +24,11 @@ _current: ContextVar[Mapping[str, int]] = ContextVar("limits", default=DEFAULTS)
 @contextmanager
 def limits(**values: int) -> Iterator[None]:
     """Change limits inside a `with` block, for example `with limits(tasks=200_000)`."""
-    for name in values:
+    for name, value in values.items():
         if name not in DEFAULTS:
             raise AneError(f"limit: {one_of(name, DEFAULTS)}")
+        if not isinstance(value, Real):
+            raise AneError(f"limit {name}: found {value!r}, expected a number")
     token = _current.set({**_current.get(), **values})
     try:
         yield

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from anetools.compiler import targets
 from anetools.compiler.activations import Activation
 from anetools.compiler.calls import call, note_misfits
 from anetools.compiler.fitting import fit
@@ -20,6 +19,7 @@ from anetools.compiler.pipeline import compile_graph
 from anetools.compiler.tensors import require_valid
 from anetools.compiler.values import whole, wholes
 from anetools.errors import AneError
+from anetools.isa import targets
 from anetools.program.declared import Declared
 from anetools.program.model import Program
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from anetools._progress import report
 from anetools.errors import AneError
+from anetools.isa import targets
 
 if TYPE_CHECKING:
     from anetools.compiler.graph import Graph
@@ -38,7 +39,6 @@ def read_model(path: Path, shapes: ShapeOptions | None = None) -> "Graph":
 
 
 def load_model(path: Path, generation: str | None = None, shapes: ShapeOptions | None = None) -> "Model":
-    from anetools.compiler import targets
     from anetools.compiler.model import compile_model
 
     chip = targets.target(generation or targets.DEFAULT)

@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import accumulate
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from anetools import containers
 from anetools.arrays import Array
-from anetools.compiler.targets import target
 from anetools.containers.convert import in_form
 from anetools.errors import AneError, warn, warning_handler
 from anetools.files import ArchiveWriter, Outputs, is_foreign_archive, is_replaceable, read_bounded
 from anetools.files.encoding import decode, encoding_of
+from anetools.files.names import StrPath, as_path
+from anetools.isa.targets import target
 from anetools.model_files import ShapeOptions, as_model, is_model, load_model
 from anetools.program.ident import MAKER
 from anetools.program.model import Program
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from anetools.compiler.model import Model
 
 SUFFIXES = {"hwx": ".hwx", "ane": ".ane", "raw": ".bin"}
-StrPath = str | PathLike[str]
 _SIDECAR_MARK = b"anetools sidecar"
 
 
@@ -81,7 +80,7 @@ def _parsed(data: bytes, folder: Path, allowed: Sequence[Path], may_be_digest: b
 def load(
     source: StrPath | bytes | bytearray | memoryview,
     *,
-    allow_dirs: StrPath | Iterable[StrPath] = (),
+    allow_dirs: StrPath | Iterable[StrPath] | None = (),
     generation: str | None = None,
     shapes: ShapeOptions | None = None,
 ) -> Any:
@@ -91,15 +90,21 @@ def load(
     current one) and inside `allow_dirs`. A model or ops are compiled for `generation`, and `shapes` fixes
     the extents that a model leaves open.
     """
-    allowed = [Path(allow_dirs)] if isinstance(allow_dirs, str | PathLike) else list(map(Path, allow_dirs))
+    allowed = _folders(allow_dirs)
     if isinstance(source, bytes | bytearray | memoryview):
         return parse(bytes(source), Path(), allowed, generation=generation)  # a copy of what the caller could change
-    if not isinstance(source, str | PathLike):
-        raise AneError(f"source: found {type(source).__name__}, expected a path or bytes")
+    path = as_path(source, "source", "a path or bytes")
     with naming(source):
-        if is_model(Path(source)):
-            return load_model(Path(source), generation, shapes)
-        return parse(read_file(source), Path(source).parent, allowed, generation=generation)
+        if is_model(path):
+            return load_model(path, generation, shapes)
+        return parse(read_file(source), path.parent, allowed, generation=generation)
+
+
+def _folders(given: object) -> list[Path]:
+    if given is None:
+        return []
+    several = given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    return [as_path(each, "allow_dirs") for each in several]
 
 
 def save(program: "Program | Model", path: StrPath, *, format: str | None = None) -> None:
@@ -108,9 +113,7 @@ def save(program: "Program | Model", path: StrPath, *, format: str | None = None
     YAML's large arrays go to an .npz beside it. Nothing is replaced until all is written.
     A model is written as its engine's share: one program, or a folder of several.
     """
-    if not isinstance(path, str | PathLike):
-        raise AneError(f"path: found {type(path).__name__}, expected a file's name")
-    path = Path(path)
+    path = as_path(path, "path", "a file's name")
     if not isinstance(program, Program):
         model = as_model(program)
         if len(model.parts) > 1:

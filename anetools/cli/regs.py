@@ -3,8 +3,8 @@ from typing import Any
 import click
 
 from anetools.cli.common import json_option, say, say_json, say_table
+from anetools.isa import targets
 from anetools.program.values.nodes import Node
-from anetools.specs import generations
 from anetools.tools.register_docs import describe
 from anetools.tools.register_lookup import find_registers, other_reading
 
@@ -15,7 +15,7 @@ from anetools.tools.register_lookup import find_registers, other_reading
 @click.option(
     "-g",
     "--generation",
-    type=click.Choice(list(generations.KNOWN), case_sensitive=False),
+    type=click.Choice(targets.NAMES, case_sensitive=False),
     default="h13",
     show_default=True,
 )
@@ -33,19 +33,19 @@ def command(register: str | None, value: str | None, generation: str, as_json: b
       ane regs 0x244
       ane regs 0x4904 --generation h16
     """
-    chip = generations.by_name(generation)
+    chip = targets.target(generation)
     word = None if value is None else Node(value, ("VALUE",)).integer(0, 0xFFFFFFFF)
     found = list(chip.registers.values()) if register is None else find_registers(chip, register)
     described = [describe(chip, each, word) for each in found]
     if as_json:
-        say_json({"generation": generation, "registers": described})
+        say_json({"generation": chip.name, "registers": described})
     elif register is None:
         say_table(("address", "register", "fields"), map(_index_row, described))
     else:
         for at, each in enumerate(described):
             if at:
                 say()
-            _say_register(each, generation)
+            _say_register(each, chip.name)
         if other := other_reading(chip, register):
             say()
             say(f"As an offset in a descriptor, {register} is {other.path}: see `ane regs +{register}`.")

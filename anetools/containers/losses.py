@@ -54,6 +54,9 @@ def _losses(program: Program) -> Iterator[_Lost]:
         for index, task in enumerate(program.descriptors):
             if task.symbol is not None and not core_streams(program.chip, task)[1]:
                 yield _Lost(f"tasks[{index}].symbol", "the task has no coefficient stream to name", task.symbol)
+        for tensor in program.tensors:
+            if not tensor.size:
+                yield _Lost(f"{tensor_path(tensor)}.bar", "an .hwx gives a tensor of 0 bytes no address of its own")
         return
     only_hwx = f"only an .hwx holds it and this is in {program.form} form"
     for index, task in enumerate(program.descriptors):

@@ -14,13 +14,14 @@ from anetools.emulator.messages import refusal
 from anetools.emulator.plan import plan_task
 from anetools.emulator.precision import EXACT
 from anetools.emulator.task_manager import fetch_tasks
-from anetools.errors import AneError, one_of
+from anetools.errors import AneError
 from anetools.faults import Fault, Refused
 from anetools.isa.causes import further_faults
 from anetools.isa.operation import L2, Operation
+from anetools.isa.targets import target
 from anetools.program.buffers import Buffer
 from anetools.program.model import Program
-from anetools.specs.generations import CONSTANTS_BAR, KNOWN, L2_SIZE, TEXT_BAR, by_name
+from anetools.specs.generations import CONSTANTS_BAR, L2_SIZE, TEXT_BAR
 from anetools.verify.access import Access
 from anetools.verify.chains import chain_faults
 from anetools.verify.checker import Finding
@@ -47,9 +48,7 @@ class Device:
     """
 
     def __init__(self, generation: str = "h13", *, assume_idle: bool = False) -> None:
-        if generation not in KNOWN:
-            raise AneError(f"generation: {one_of(str(generation), KNOWN)}")
-        self._chip, self._assume_idle = by_name(generation), assume_idle
+        self._chip, self._assume_idle = target(generation), assume_idle
         self._dram, self._l2 = AddressSpace(), np.zeros(L2_SIZE, np.uint8)
 
     def allocate(self, size: int, memory: Writable | None = None) -> DeviceBuffer:

@@ -87,7 +87,9 @@ class OverflowWatch:
     def _diagnose(self, index: int, executed: Executed, context: Context) -> Overflow | None:
         operation, task = self._plans[index].operation, self._tasks[index]
         engine = operation.engine
-        drops_negatives = self._makes_masks[index] or (isinstance(engine, Neural) and engine.activation == "relu")
+        drops_negatives = self._makes_masks[index] or (
+            isinstance(engine, Neural) and engine.activation == Nonlinear.RELU
+        )
         is_harmless = masks.is_masked(operation, executed.operands) | drops_negatives
         for stage in _stages(self._plans[index], executed, context):
             is_new = np.isinf(stage.found) & np.isfinite(stage.argument)
@@ -98,6 +100,8 @@ class OverflowWatch:
             largest = int(np.abs(true).argmax())
             element = _stored_position(operation, int(np.flatnonzero(is_new)[largest]))
             cause = _cause(stage, float(stage.argument[is_new][largest]), float(true[largest]))
+            if stage.name == "table" and operation.multiply_adds:  # the layer's name is that of the sums
+                cause += ", in the activation that follows this layer"
             return Overflow(index, task.layer, task.module, len(true), stage.name, element, float(true[largest]), cause)
         return None
 

@@ -32,7 +32,5 @@ def run(
 
 def issue_warnings(execution: Execution) -> None:
     """At the line that called the caller."""
-    for message in execution.basis.warnings():
+    for message in execution.warnings():
         warnings.warn(message, AneWarning, stacklevel=3)
-    if execution.overflow:
-        warnings.warn(execution.overflow.describe(), AneWarning, stacklevel=3)

@@ -93,6 +93,11 @@ class Execution:
             pass
         return self._outputs
 
+    def warnings(self) -> Iterator[str]:
+        yield from self.basis.warnings()
+        if self.overflow:
+            yield self.overflow.describe()
+
     def _walk(self) -> Iterator[Position]:
         remaining, first, last = stages(self.source, self.inputs, self.options.arithmetic == "exact"), 0, self._last
         outputs: Outputs | None = None

@@ -17,11 +17,12 @@ from anetools.containers.driver_binding import libane_faults
 from anetools.emulator.inputs import bind_inputs
 from anetools.errors import AneError, warn
 from anetools.execution import run
+from anetools.files.names import StrPath
 from anetools.libane.network import Network, OpenDevice
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.specs import driver
-from anetools.storage import StrPath, load
+from anetools.storage import load
 from anetools.tensors import ELEMENT_SIZES, Tensor
 from anetools.tools.stand_in.driver import Driver, DriverFile
 from anetools.tools.stand_in.submissions import Submitter

@@ -2,12 +2,21 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn
 
 from anetools.isa.summary import summarise
 from anetools.program.buffers import names_of
 from anetools.program.model import Program
+
+
+class _Fields(dict[str, Any]):
+    """A dict, so that JSON and pickle take it. An assignment could not reach the program, so it is refused."""
+
+    def __setitem__(self, path: str, value: Any) -> NoReturn:
+        raise TypeError("a task's fields are read-only; `program.set` gives an edited program")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Fields, (dict(self),)
 
 
 class TaskView:
@@ -31,12 +40,16 @@ class TaskView:
         """What it does, in one line."""
         return summarise(self._program.decoded[self.index], names_of(self._program))
 
-    @cached_property
+    @property
     def fields(self) -> Mapping[str, Any]:
         """Every field of the registers that it writes, by a path such as `ne.mac_cfg.op_mode`."""
+        return _Fields(self._fields)
+
+    @cached_property
+    def _fields(self) -> Mapping[str, Any]:
         from anetools.program.lookup import task_fields  # which listing the tasks does not need
 
-        return MappingProxyType(task_fields(self._program, self.index))
+        return task_fields(self._program, self.index)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TaskView, (self._program, self.index)

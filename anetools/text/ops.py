@@ -14,9 +14,9 @@ from anetools.compiler.ops.boundary import Input, Output, RegisterTask
 from anetools.compiler.ops.keys import keys_of
 from anetools.compiler.ops.movement import Split
 from anetools.compiler.pipeline import compile_graph
-from anetools.compiler.targets import DEFAULT, target
 from anetools.compiler.tensors import folded, require_valid
 from anetools.errors import AneError, one_of
+from anetools.isa.targets import DEFAULT, target
 from anetools.program.model import Program
 from anetools.program.values.arrays import ArrayReader
 from anetools.program.values.nodes import Node, Quoted, is_numeral

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from anetools import storage
 from anetools.errors import AneError, one_of
+from anetools.files.names import StrPath
 from anetools.model_files import is_model
 from anetools.program.model import Program
 from anetools.specs.compiler import HABITS
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 _PROGRAM_SUFFIXES = (".hwx", ".ane", ".anec", ".bin", ".yaml", ".yml")
 
 
-def check(program: "Program | Model | storage.StrPath", *, ignore: Iterable[str] = ()) -> list[Finding]:
+def check(program: "Program | Model | StrPath", *, ignore: Iterable[str] = ()) -> list[Finding]:
     """Every finding, in task order, other than those of the rules to ignore. An empty list means clean.
 
     Of a model it covers the engine's share, and numbers the tasks through all its programs.

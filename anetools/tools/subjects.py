@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from anetools import storage
 from anetools.errors import AneError
+from anetools.files.names import as_path
 from anetools.model_files import is_model
 from anetools.program.model import Program
 
@@ -20,7 +21,7 @@ def subject_of(given: object, argument: str, may_be_digest: bool = False) -> Sub
     if isinstance(given, Program):
         return given
     if isinstance(given, str | PathLike):
-        return _read(Path(given), may_be_digest)
+        return _read(as_path(given, argument), may_be_digest)
     from anetools.compiler.model import Model  # a program alone does not need the compiler
 
     if not isinstance(given, Model):

@@ -86,3 +86,7 @@ def test_a_register_is_explained(ane):
 def test_the_register_manual_is_current():
     for name, text in manual_pages().items():
         assert (ROOT / "docs/registers" / name).read_text() == text, "run `make docs`"
+
+
+def test_a_chip_stands_for_its_generation(ane):
+    assert ane("regs", "mac_cfg", "-g", "M4").stdout == ane("regs", "mac_cfg", "-g", "h16").stdout

@@ -237,3 +237,9 @@ def test_the_examples_of_the_manual_run(tmp_path, monkeypatch, capsys):
         Path("example.py").write_text(text)
         runpy.run_path("example.py")
     assert capsys.readouterr().out.endswith(f"{np.float16(np.tanh(0.5))!s} []\n")
+
+
+def test_a_device_goes_by_its_chips_name_too():
+    anetools.Device("m4")
+    with pytest.raises(anetools.AneError, match="expected one of: h13.*m5"):
+        anetools.Device(["h13"])

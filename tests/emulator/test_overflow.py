@@ -88,3 +88,9 @@ def test_only_the_chips_arithmetic_overflows():
     with warnings.catch_warnings(action="error"):
         for arithmetic in ("ideal", "reference"):
             assert anetools.run(made, {"x": [60000]}, arithmetic=arithmetic)["y"].item() == 120000
+
+
+def test_an_overflow_in_a_fused_activation_is_not_blamed_on_the_sums():
+    made = built([(1, 2, 1, 1)], lambda net, x: net.activation(net.conv(x, np.ones((1, 2, 1, 1)), name="sums"), "exp"))
+    found = overflow_of(made, np.full((2, 1, 1), 6.0))
+    assert found.layer == "sums" and "in the activation that follows" in found.cause

@@ -89,3 +89,10 @@ def test_more_tensors_than_bars(ane, task):
     text = f"inputs: {{{inputs}}}\noutputs: {{y: [8]}}\ntasks: [{task}]"
     error = ane("asm", "-", stdin=text, status=2).stderr
     assert "found 29 inputs and outputs, expected at most 28: there are BARs for 28" in error
+
+
+def test_a_tensor_of_no_bytes_does_not_take_its_neighbours_bar_in_silence(ane, tmp_path):
+    edit = "inputs.x.strides=[0, 0, 0, 2]"
+    assert "0 bytes" in ane("asm", TANH, "--set", edit, "-o", "p.hwx", status=2).stderr
+    with pytest.warns(anetools.AneWarning, match="inputs.x.bar.*0 bytes"):
+        anetools.save(anetools.load(TANH).set({"inputs.x.shape": [1, 1, 1, 0]}), tmp_path / "p.hwx")

@@ -1,5 +1,6 @@
 """`Program.tasks`, `get` and `set`, and what a program keeps through files, edits and pickling."""
 
+import json
 import pickle
 from pathlib import Path
 
@@ -169,3 +170,11 @@ def test_load_and_save_name_a_wrong_argument():
         anetools.load(3)
     with pytest.raises(anetools.AneError, match="found str, expected a Program"):
         anetools.save("p.yaml", "q.hwx")
+
+
+def test_a_tasks_fields_can_be_pickled_and_dumped_but_not_assigned():
+    fields = anetools.load(TANH).tasks[0].fields
+    assert pickle.loads(pickle.dumps(fields)) == json.loads(json.dumps(fields)) == fields
+    assert fields["ne.mac_cfg.op_mode"] == "bypass"
+    with pytest.raises(TypeError, match="program.set"):
+        fields["ne.mac_cfg.op_mode"] = "conv"

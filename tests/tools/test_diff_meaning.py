@@ -196,3 +196,10 @@ def test_markdown_for_folders_fits_in_a_comment(ane, files):
     assert 20_000 < len(text.encode()) < 65_536 and "more" in text and "not shown" in text
     assert text.endswith(f"{files} programs compared, {files} with differences\n")
     assert text.count("###") == files or files > 100
+
+
+def test_a_runs_warning_says_which_side_it_is_of(ane):
+    loud = ("tasks[0].ne.mac_cfg.nonlinear_mode=none", "tasks[0].ne.post_scale.scale=60000")
+    ane("asm", TANH, "--set", loud[0], "--set", loud[1], "-o", "loud.hwx")
+    warned = ane("diff", TANH, "loud.hwx", "--run", status=1).stderr
+    assert "the new side: overflow" in warned and "old side" not in warned

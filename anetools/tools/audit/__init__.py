@@ -9,11 +9,10 @@ import numpy as np
 from anetools import storage
 from anetools.errors import AneError
 from anetools.execution.stages import Inputs, Runnable
+from anetools.files.names import StrPath, as_path
 from anetools.model_files import is_model
 from anetools.tools.audit.cases import AuditCase, Auditor, Bound
 from anetools.tools.audit.report import Audit
-
-StrPath = str | PathLike[str]
 
 
 def audit(
@@ -36,11 +35,12 @@ def audit(
             raise AneError("fix: found a loaded model, expected the path of its file, which is what gets rewritten")
         report = auditor.audit((case, model) for case in cases)
     elif fix is None:
-        report = auditor.audit(_bound(Path(model), cases, generation))
+        report = auditor.audit(_bound(as_path(model, "model"), cases, generation))
     else:
         from anetools.tools.audit.repair import repair
 
-        report = repair(Path(model), Path(fix), lambda path: _bound(path, cases, generation), auditor)
+        source, target = as_path(model, "model"), as_path(fix, "fix", "the path to write the repaired model to")
+        report = repair(source, target, lambda path: _bound(path, cases, generation), auditor)
     auditor.issue_warnings()
     return report
 

@@ -15,6 +15,7 @@ from anetools.isa.operation import Neural
 from anetools.tools.audit import wording
 from anetools.tools.audit.attribution import Effect, attribute, with_error
 from anetools.tools.audit.measures import (
+    ACCUMULATOR_LIMIT,
     FP16_LIMIT,
     SMALLEST_NORMAL,
     Span,
@@ -96,8 +97,23 @@ def audit_tasks(session: Session, inputs: Inputs, results: Mapping[str, Array], 
         for at in reported(shares.adds, error, rtol)
     ]
     ranges = [each.span.against(FP16_LIMIT, *names[at]) for at, each in enumerate(losses)]
+    for name, loss in zip(names, losses, strict=True):
+        if sums := _sums(loss):
+            ranges.append(sums.against(ACCUMULATOR_LIMIT, *name))
     errors = [LayerError(names[at][0], each.relative, shares.adds[at]) for at, each in enumerate(losses)]
     return CaseAudit("ideal", outputs, findings, [each.layer for each in errors], ranges, errors, [BLIND])
+
+
+def _sums(loss: _Loss) -> Span | None:
+    """What a task's accumulators held, as far as an overflow or its result shows that."""
+    _, operation, _, _, overflow = loss.progress
+    engine, kernel = operation.engine, operation.kernel
+    if overflow and overflow.stage == "accumulator":
+        return loss.span._replace(peak=max(abs(overflow.true_value), ACCUMULATOR_LIMIT))
+    if not (isinstance(engine, Neural) and operation.multiply_adds and operation.sources[0].view.dtype == "float16"):
+        return None
+    is_hidden = engine.right_shift or not engine.scale or (kernel and (kernel.layout.table or kernel.layout.scale))
+    return None if is_hidden else Span(*(each / abs(engine.scale) for each in loss.span))
 
 
 def _explained(loss: _Loss) -> Explanation:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from anetools.errors import AneError, one_of
-from anetools.storage import StrPath
+from anetools.files.names import StrPath
 from anetools.tensors import ELEMENT_SIZES
 from anetools.tools.cost.counts import SUMMED, Counts, TaskCost
 from anetools.tools.cost.patterns import Pattern, find_patterns

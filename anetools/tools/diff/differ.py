@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import zip_longest
 
+from anetools.files.names import StrPath
 from anetools.program.model import Program
-from anetools.storage import StrPath
 from anetools.tools.diff.difference import KINDS, Difference, Filters
 from anetools.tools.diff.program_diff import program_differences
 from anetools.tools.subjects import Subject, numbered_programs, subject_of

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.arrays import Array
-from anetools.errors import AneError
-from anetools.execution import Execution, Options, issue_warnings, session_for
+from anetools.errors import AneError, warn
+from anetools.execution import Execution, Options, session_for
 from anetools.program.model import Program
 from anetools.tools.comparison import Comparison, compare
 from anetools.tools.diff.alignment import matched_tensors
@@ -15,6 +15,7 @@ from anetools.tools.diff.divergence import Divergence, first_divergence
 from anetools.tools.subjects import Subject, numbered_programs
 
 Arrays = Mapping[str, Array]
+_SIDES = ("old", "new")
 
 
 class Runs(NamedTuple):
@@ -38,6 +39,7 @@ class _Port(NamedTuple):
 class _Runner(NamedTuple):
     """One side, with its tensors by the names that the two sides share."""
 
+    side: str  # old or new
     subject: Subject
     inputs: dict[str, _Port]
     outputs: dict[str, _Port]
@@ -47,7 +49,8 @@ class _Runner(NamedTuple):
 
     def finish(self, execution: Execution) -> Arrays:
         results = execution.finish()
-        issue_warnings(execution)
+        for problem in execution.warnings():
+            warn(f"the {self.side} side: {problem}")
         return {name: results[port.own_name] for name, port in self.outputs.items()}
 
     def signature(self) -> list[dict[str, int]]:
@@ -61,13 +64,13 @@ def _runners(old: Subject, new: Subject) -> list[_Runner]:
     """Two models run whole. Against a program, a model stands for its share on the engine."""
     runners = []
     if not isinstance(old, Program) and not isinstance(new, Program):
-        for model in (old, new):
+        for name, model in zip(_SIDES, (old, new), strict=True):
             inputs, outputs = ({port.name: _Port(*port) for port in side} for side in (model.inputs, model.outputs))
-            runners.append(_Runner(model, inputs, outputs))
+            runners.append(_Runner(name, model, inputs, outputs))
         return runners
     programs = [each if isinstance(each, Program) else each.program for each in (old, new)]
-    for program, shared in zip(programs, matched_tensors(*programs), strict=True):
-        runner = _Runner(program, {}, {})
+    for name, program, shared in zip(_SIDES, programs, matched_tensors(*programs), strict=True):
+        runner = _Runner(name, program, {}, {})
         for tensor, own in zip(shared, session_for(program).program.tensors, strict=True):
             ports = runner.outputs if tensor.is_output else runner.inputs
             ports[tensor.name] = _Port(own.name, tensor.shape, tensor.dtype)

@@ -154,3 +154,12 @@ def test_refusals(inputs, options, message):
     program, sound = log_of_sum()
     with pytest.raises(anetools.AneError, match=message):
         anetools.audit(program, sound if inputs is None else inputs, **options)
+
+
+@pytest.mark.parametrize("value", [1000, 3000])
+def test_a_binarys_headroom_is_its_accumulators_where_a_scale_hides_the_sum(tmp_path, value):
+    b = anetools.Builder()
+    b.output("y", b.conv(b.input("x", (1, 16, 1, 1)), np.ones((1, 16, 1, 1))))
+    anetools.save(b.build().set({"tasks[0].ne.post_scale.scale": 2**-10}), tmp_path / "p.hwx")
+    least = anetools.audit(tmp_path / "p.hwx", {"x": np.full((16, 1, 1), value)}).headroom[0]
+    assert (least.limit_of, least.headroom) == ("accumulator", pytest.approx(32768 / (16 * value)))

@@ -1,4 +1,4 @@
-"""The generations that the compiler writes for."""
+"""The generations that can be compiled for and run, by the names that users give them."""
 
 from anetools.errors import AneError, one_of
 from anetools.specs import generations

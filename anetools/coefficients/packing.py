@@ -168,6 +168,16 @@ def unpack(layout: Layout, streams: Sequence[Bytes]) -> Coefficients:
     )
 
 
+def packs_again(layout: Layout, streams: Sequence[Bytes]) -> bool:
+    """Whether unpacking streams and packing them again gives the same bytes. Unpacking may refuse them."""
+    if layout.weights and not (layout.table or layout.aligned or layout.palette_bits or layout.sparse_slots):
+        # Plain weights keep every bit, as does their padding, so only a length can be wrong.
+        enforce("array_size", 2 * layout.weight_count, "bytes of weights")
+        return list(map(len, streams)) == [least_size(layout, core) for core in range(len(layout.blocks))]
+    pairs = zip(pack(layout, unpack(layout, streams)), streams, strict=True)
+    return all(len(new) == len(old) and new.startswith(old) for new, old in pairs)
+
+
 def _one_or_each(palettes: list[Array]) -> Array | None:
     if not palettes:
         return None

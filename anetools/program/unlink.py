@@ -152,8 +152,7 @@ def _packs_again(constant: Constant, span: Bytes) -> bool:
         if sum(map(_nonzero_bytes, distinct)) != _nonzero_bytes(span):
             return False
     try:
-        pairs = zip(packing.pack(constant.layout, packing.unpack(constant.layout, streams)), streams, strict=True)
-        return all(len(new) == len(old) and new.startswith(old) for new, old in pairs)
+        return packing.packs_again(constant.layout, streams)
     except AneError:
         return False
 

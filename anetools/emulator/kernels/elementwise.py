@@ -46,16 +46,17 @@ def _narrowest_axis(tensor: Array) -> int:
 def _combine(
     queue: Array, out: Array, tile: tuple[int, int], a: Array, b: Array, gain: Array, settings: Array, numbers: Array
 ) -> None:
+    at = np.int64(ELEMENTS)  # for a literal, numba would compile `form` a second time
     for _ in batches(queue):
         for job in claim(queue):
             group, depth, channel, tile_rows, left, right = locate(job, out.shape, tile)
             for row in tile_rows:
                 for start in range(left, right, PIECE):
                     count = min(PIECE, right - start)
-                    form(numbers, ELEMENTS, (a, b, gain), settings, (group, depth, channel, row, start), count)
+                    form(numbers, at, (a, b, gain), settings, (group, depth, channel, row, start), count)
                     for column in range(0, count, LANES):
                         index, lanes = (group, depth, channel, row, start + column), lanes_between(0, count - column)
-                        write(out, index, out.strides[4], lanes, store_float32(load(numbers, ELEMENTS + column)))
+                        write(out, index, out.strides[4], lanes, store_float32(load(numbers, at + column)))
 
 
 def look_up(table: Array, x: Array, out: Array) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from anetools.arrays import Array
 from anetools.emulator.formula import Formula
 from anetools.emulator.kernels.compiler import LANES, dense, inline, source
-from anetools.emulator.kernels.memory import broadcast, lanes_between, load, read, save
+from anetools.emulator.kernels.memory import broadcast, lanes_between, load, prefetch, read, save
 from anetools.emulator.kernels.rounding import round_float32, widen
 from anetools.emulator.kernels.vectors import larger, magnitude, smaller, splat
 from anetools.isa.modes import PlanarOp
@@ -51,8 +51,14 @@ def form(
     group, depth, channel, row, start = first
     for operand in range(int(settings[_TENSORS])):
         tensor, place = tensors[operand], (at, _B, _GAIN)[operand]
+        if count > 0 and tensor.strides[4] == 0:  # a broadcast
+            same = widen(broadcast(tensor, first))
+            for column in range(0, count, LANES):
+                save(numbers, place + column, same)
+            continue
         for column in range(0, count, LANES):
             index, lanes = (group, depth, channel, row, start + column), lanes_between(0, count - column)
+            prefetch(tensor, (group, depth, channel, row, start + column + 2 * PIECE))
             save(numbers, place + column, widen(read(tensor, index, tensor.strides[4], lanes, splat(np.uint16(0)))))
     if settings[_IS_COPY] != 0:
         return

@@ -10,7 +10,7 @@ import numpy as np
 from anetools.arrays import Array
 from anetools.emulator.kernels.accumulator import INPUT, THRESHOLD, drop_threshold
 from anetools.emulator.kernels.compiler import LANES, inline
-from anetools.emulator.kernels.memory import lanes_between, read, save
+from anetools.emulator.kernels.memory import lanes_between, prefetch, read, save
 from anetools.emulator.kernels.rounding import widen
 from anetools.emulator.kernels.vectors import largest_lane, magnitude, splat, where
 
@@ -20,6 +20,8 @@ RUN_ROW, RUN_COLUMN, RUN_LANES, INSIDE = range(4)
 
 CHUNK = 16
 """How many terms share one norm."""
+
+_CHANNELS_AHEAD = 12  # channels lie too far apart for the CPU to foresee the next
 
 
 @inline
@@ -70,6 +72,7 @@ def fill_panel(
                 row = runs[run, RUN_ROW] * stride[0] + ky - padding[0]
                 if 0 <= row < x.shape[1]:
                     column = runs[run, RUN_COLUMN] * stride[1] + kx - padding[1]
+                    prefetch(x, (channel + _CHANNELS_AHEAD, row, column + LANES // 2))
                     words = read(x, (channel, row, column), step, runs[run, INSIDE + kx], words)
             inputs = widen(words)
             thresholds = drop_threshold(inputs)

@@ -98,6 +98,19 @@ def test_small_products_are_dropped(layer, exponents):
 
 
 @each_layer
+def test_a_rare_small_product_is_dropped_among_ordinary_ones(layer):
+    """Most terms then go without the drop rule. The sums are small enough to show every step."""
+    rng = np.random.default_rng(8)
+    x, weights = (spread(rng, shape, -8, -7) for shape in layer.shapes)
+    for values in (x, weights):
+        values[rng.random(values.shape) < 0.02] /= 4
+        values[rng.random(values.shape) < 0.02] = 0
+    products, dropped = steps(layer, x, weights)
+    assert 0 < np.mean(dropped & (abs(products) >= 0.5)) < 0.05
+    layer.check(x, weights)
+
+
+@each_layer
 @pytest.mark.parametrize("peak", [60, 68, 1000, 30000])
 def test_large_sums_cancel_exactly(layer, peak):
     """The bias takes the sum away again, so an error of one step would show in the result."""

@@ -112,13 +112,6 @@ def add_small(
         span = (2 << (stop - start - 1)) - 1
         guarded = span & _may_drop(guards, start, stop, weights, at, pitch)
         plain = span & ~guarded
-        while plain:
-            term, plain = start + lowest_bit(plain), plain & (plain - 1)
-            inputs = load(panel, (INPUT, term, 0))
-            first = fma(inputs, broadcast(weights, at + term), first)
-            second = fma(inputs, broadcast(weights, at + pitch + term), second)
-            third = fma(inputs, broadcast(weights, at + 2 * pitch + term), third)
-            fourth = fma(inputs, broadcast(weights, at + 3 * pitch + term), fourth)
         while guarded:
             term, guarded = start + lowest_bit(guarded), guarded & (guarded - 1)
             inputs, thresholds = load(panel, (INPUT, term, 0)), load(panel, (THRESHOLD, term, 0))
@@ -126,6 +119,13 @@ def add_small(
             second = _add_product(second, inputs, thresholds, broadcast(weights, at + pitch + term))
             third = _add_product(third, inputs, thresholds, broadcast(weights, at + 2 * pitch + term))
             fourth = _add_product(fourth, inputs, thresholds, broadcast(weights, at + 3 * pitch + term))
+        while plain:
+            term, plain = start + lowest_bit(plain), plain & (plain - 1)
+            inputs = load(panel, (INPUT, term, 0))
+            first = fma(inputs, broadcast(weights, at + term), first)
+            second = fma(inputs, broadcast(weights, at + pitch + term), second)
+            third = fma(inputs, broadcast(weights, at + 2 * pitch + term), third)
+            fourth = fma(inputs, broadcast(weights, at + 3 * pitch + term), fourth)
     _add_to_total(totals, output, convert(first - _ANCHOR, np.float64))
     _add_to_total(totals, output + 1, convert(second - _ANCHOR, np.float64))
     _add_to_total(totals, output + 2, convert(third - _ANCHOR, np.float64))

@@ -19,13 +19,16 @@ def run(**environment):
     subprocess.run([sys.executable, "-c", RUN], env=os.environ | environment, check=True, timeout=300)
 
 
-def test_truncated_cache_files_are_replaced(tmp_path):
+def test_cache_files_are_replaced_only_when_damaged(tmp_path):
     run(NUMBA_CACHE_DIR=str(tmp_path))
     for pattern in ("*.nbc", "*.nbi"):
         (path,) = tmp_path.rglob(pattern)
         path.write_bytes(path.read_bytes()[:100])
         run(NUMBA_CACHE_DIR=str(tmp_path))
         assert path.stat().st_size > 100
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")}
+    run(NUMBA_CACHE_DIR=str(tmp_path))
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")} == written
 
 
 def test_without_numbas_compiler_numpy_does_the_work(tmp_path):

@@ -16,7 +16,7 @@ import click
 from anetools import storage
 from anetools._limits import DEFAULTS, limits
 from anetools.cli.progress import compile_progress
-from anetools.errors import AneError, printable
+from anetools.errors import AneError, printable, warn
 from anetools.files import read_bounded
 from anetools.files.outputs import STANDARD_OUTPUT, is_standard_output
 from anetools.model_files import ShapeOptions, is_model, load_model
@@ -149,9 +149,11 @@ def read(path: Path) -> bytes:
 
 
 def parse(data: bytes, path: Path, may_be_digest: bool = False) -> Program:
-    generation = click.get_current_context().meta["generation"]
+    meta = click.get_current_context().meta
     with naming(path):
-        return storage.parse(data, path.parent, allowed_folders(), may_be_digest, generation)
+        if meta["shapes"]:
+            warn("the program keeps its shapes, since --shape fixes only the open extents of a model")
+        return storage.parse(data, path.parent, allowed_folders(), may_be_digest, meta["generation"])
 
 
 def load_any(path: Path, may_be_digest: bool = False, shapes: ShapeOptions | None = None) -> "Program | Model":

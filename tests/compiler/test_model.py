@@ -119,3 +119,8 @@ def test_more_tensors_than_bars_take_more_programs(tmp_path):
     statements = [f"tensor<fp16, [2]> y{n} = mul(x = x, y = fp16({n}))" for n in range(40)]
     model = load(tmp_path, mil_text("tensor<fp16, [2]> x", *statements, outputs=", ".join(f"y{n}" for n in range(40))))
     assert [each.tolist() for each in anetools.run(model, {"x": [1, 2]}).values()] == [[n, 2 * n] for n in range(40)]
+
+
+def test_a_shape_for_what_is_no_model_is_noted(ane):
+    Path("ops.yaml").write_text("inputs: {x: [4]}\noutputs: [y]\ntasks: [{op: abs, input: x, output: y}]")
+    assert "keeps its shapes" in ane("info", "ops.yaml", "--shape", "x=8").stderr

@@ -37,13 +37,13 @@ def _onnxruntime_time(name: str) -> float:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads()
     session, (inputs, _) = onnxruntime.InferenceSession(exports.exported(name), options), exports.sample(name)
-    return best_time(lambda: session.run(None, inputs), 10)
+    return best_time(lambda: session.run(None, inputs), 8)
 
 
 def _model_time(name: str) -> float:
     inputs, _ = exports.sample(name)
     model = anetools.load(exports.exported(name), shapes={key: array.shape for key, array in inputs.items()})
-    return best_time(lambda: anetools.run(model, inputs), 10)
+    return best_time(lambda: anetools.run(model, inputs), 8)
 
 
 def transformers(_: Path) -> Iterator[Row]:
@@ -122,5 +122,5 @@ def _compile_and_run(layers: int) -> None:
 
 
 def layers(_: Path) -> Iterator[Row]:
-    many, few = best_time(lambda: _compile_and_run(100), 3), best_time(lambda: _compile_and_run(10), 5)
+    many, few = best_time(lambda: _compile_and_run(100), 2), best_time(lambda: _compile_and_run(10), 5)
     yield Row("100 layers, compile and run / 10 layers", many, few, "s", 12)

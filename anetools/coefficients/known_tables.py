@@ -3,6 +3,7 @@
 from math import inf
 
 from anetools.coefficients.table import ONLY_LINES, Table, half
+from anetools.coefficients.table_modes import IndexMode, Symmetry
 from anetools.specs.coefficients import ENTRIES
 from anetools.specs.tables import TABLE_WORDS
 
@@ -24,7 +25,7 @@ def table_name(table: Table) -> str | None:
 
 
 def _name_of_lines(table: Table) -> str | None:
-    if (table.index_scale, table.index_mode, table.symmetry) != (ONLY_LINES, "centred", "none"):
+    if (table.index_scale, table.index_mode, table.symmetry) != (ONLY_LINES, IndexMode.CENTRED, Symmetry.NONE):
         return None
     low, high, slope = half(table.x_low), half(table.x_high), half(table.left_slope)
     if half(table.left_intercept) or half(table.right_intercept) or half(table.right_slope) != 1:

@@ -5,14 +5,17 @@ from functools import lru_cache
 from math import inf, isnan
 from typing import NamedTuple
 
+from anetools.coefficients.table_modes import IndexMode, Symmetry
 from anetools.faults import Fault
 from anetools.specs.coefficients import CONTROL_SPARE, INDEX_MODE, SYMMETRY, ActivationTable
 
 HALVES = ("x_low", "x_high", "y_low", "y_high", "left_slope", "left_intercept", "right_slope", "right_intercept")
 CONTROL_FIELDS = (INDEX_MODE, SYMMETRY, CONTROL_SPARE)
+_INDEX_MODES = {code: IndexMode(name) for code, name in INDEX_MODE.kind.codes.items()}
+_SYMMETRIES = {code: Symmetry(name) for code, name in SYMMETRY.kind.codes.items()}
 
 # The only index scale that each of the exponent-splitting modes is known to work with.
-_FIXED_SCALES = {"sqrt": 4, "rsqrt": 4, "reciprocal": 6, "log2": 6, "exp2": 5}
+_FIXED_SCALES = {IndexMode.SQRT: 4, IndexMode.RSQRT: 4, IndexMode.RECIPROCAL: 6, IndexMode.LOG2: 6, IndexMode.EXP2: 5}
 ONLY_LINES = 64  # the largest index scale, which shrinks the entries to the point 0
 
 
@@ -47,12 +50,12 @@ class Table(NamedTuple):
     padding: bytes = bytes(42)
 
     @property
-    def index_mode(self) -> str | None:
-        return INDEX_MODE.kind.codes.get(INDEX_MODE.get(self.control))
+    def index_mode(self) -> IndexMode | None:
+        return _INDEX_MODES.get(INDEX_MODE.get(self.control))
 
     @property
-    def symmetry(self) -> str | None:
-        return SYMMETRY.kind.codes.get(SYMMETRY.get(self.control))
+    def symmetry(self) -> Symmetry | None:
+        return _SYMMETRIES.get(SYMMETRY.get(self.control))
 
 
 @lru_cache(maxsize=256)
@@ -75,13 +78,13 @@ def table_fault(table: Table) -> Fault | None:
         return fault("index_mode", INDEX_MODE.get(table.control), "0 to 7, 9 or 10")
     if table.symmetry is None:
         return fault("symmetry", SYMMETRY.get(table.control), "none (0), odd (3) or positive (6)")
-    if mode in ("fraction", "integer_part") and table.symmetry != "odd":
+    if mode in (IndexMode.FRACTION, IndexMode.INTEGER_PART) and table.symmetry != Symmetry.ODD:
         return fault("symmetry", table.symmetry, f"odd in index mode {mode}")
     if table.index_scale > ONLY_LINES:
         return fault("index_scale", table.index_scale, f"at most {ONLY_LINES}")
     if table.index_scale != _FIXED_SCALES.get(mode, table.index_scale):
         return fault("index_scale", table.index_scale, f"{_FIXED_SCALES[mode]} in index mode {mode}")
-    if mode in _FIXED_SCALES and mode != "exp2" and table.symmetry == "none" and half(table.x_low) < 0:
+    if mode in _FIXED_SCALES and mode != IndexMode.EXP2 and table.symmetry == Symmetry.NONE and half(table.x_low) < 0:
         return fault("x_low", half(table.x_low), f"0 or more: index mode {mode} splits only positive numbers")
     if CONTROL_SPARE.get(table.control):
         return fault("unknown_bits", CONTROL_SPARE.get(table.control), "0")

@@ -169,7 +169,7 @@ def _note_lost_units(name: str, values: Array) -> None:
         return
     rounded = to_fp16(values)
     lost = values[(rounded != values) & np.isfinite(rounded)]
-    if lost.size and not np.any(values % 1):
+    if lost.size and np.array_equal(values, np.round(values)):
         warn(f"{name}: {lost.size} whole numbers that float16 cannot hold: {lost[0]:g} becomes {to_fp16(lost[0]):g}")
 
 

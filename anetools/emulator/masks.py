@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from anetools.arrays import Array
+from anetools.coefficients.table_modes import IndexMode
 from anetools.emulator.plan import Plan
 from anetools.isa.modes import Gather, NeuralMode, PlanarKind, PlanarOp
 from anetools.isa.operation import Neural, Operation, Planar, View
@@ -57,7 +58,7 @@ def _is_maximum(operation: Operation) -> bool:
 
 def _is_exponential(plan: Plan) -> bool:
     table = plan.coefficients.table if plan.coefficients else None
-    return table is not None and table.index_mode == "exp2"
+    return table is not None and table.index_mode == IndexMode.EXP2
 
 
 def _replaces(written: View, old: View) -> bool:

@@ -8,9 +8,10 @@ import numpy as np
 
 from anetools.arrays import Array
 from anetools.coefficients.table import HALVES, Table
+from anetools.coefficients.table_modes import IndexMode, Symmetry
 from anetools.emulator.precision import EXACT, Precision
 
-_ANCHORS = {"from_zero": 0, "centred": 16, "up_to_zero": 32}  # the entry that zero falls on
+_ANCHORS = {IndexMode.FROM_ZERO: 0, IndexMode.CENTRED: 16, IndexMode.UP_TO_ZERO: 32}  # the entry that zero falls on
 _LAST = 32
 _LARGEST_FP16 = 65504.0
 
@@ -22,7 +23,7 @@ def _numbers(table: Table, precision: Precision) -> tuple[dict[str, float], Arra
 
 
 def _argument(table: Table, x: Array) -> Array:
-    return x if table.symmetry == "none" else np.abs(x)
+    return x if table.symmetry == Symmetry.NONE else np.abs(x)
 
 
 def clamped(table: Table, x: Array, precision: Precision) -> Array:
@@ -59,16 +60,16 @@ def _place(table: Table, a: Array) -> _Place:
     mode, scale = table.index_mode, table.index_scale
     if mode in _ANCHORS:
         return _Place(_ANCHORS[mode], np.ldexp(a, max(scale, -200)))
-    if mode == "exp2":
+    if mode == IndexMode.EXP2:
         whole = np.floor(a)
         anchor = np.where((a < 0) & (a != whole), _LAST, 0)  # a negative input walks down from the last entry
         return _Place(anchor, np.ldexp(a - whole, scale) - anchor, np.clip(whole, -999, 999).astype(np.int32))
     mantissa, exponent = np.frexp(a)
-    if mode in ("sqrt", "rsqrt"):
+    if mode in (IndexMode.SQRT, IndexMode.RSQRT):
         halved = exponent // 2
-        return _Place(0, np.ldexp(mantissa, scale + exponent % 2), halved if mode == "sqrt" else -halved)
+        return _Place(0, np.ldexp(mantissa, scale + exponent % 2), halved if mode == IndexMode.SQRT else -halved)
     distance = np.ldexp(mantissa, scale) - _LAST
-    return _Place(0, distance, -exponent) if mode == "reciprocal" else _Place(0, distance, addend=exponent)
+    return _Place(0, distance, -exponent) if mode == IndexMode.RECIPROCAL else _Place(0, distance, addend=exponent)
 
 
 def _interpolate(entries: Array, place: _Place, rounded: Callable[[Array], Array]) -> Array:
@@ -86,8 +87,8 @@ def evaluate(table: Table, x: Array, precision: Precision) -> Array:
     """The table at each number, ahead of the rounding that stores it."""
     word, entries = _numbers(table, precision)
     mode, a, rounded = table.index_mode, _argument(table, x), precision.round_11_bits
-    if mode in ("fraction", "integer_part"):
-        y = a - np.floor(a) if mode == "fraction" else np.floor(a)
+    if mode in (IndexMode.FRACTION, IndexMode.INTEGER_PART):
+        y = a - np.floor(a) if mode == IndexMode.FRACTION else np.floor(a)
     else:
         place = _place(table, a)
         y = _interpolate(entries, place, rounded)
@@ -98,6 +99,6 @@ def evaluate(table: Table, x: Array, precision: Precision) -> Array:
             y[left] = rounded(word["left_slope"] * a[left]) + word["left_intercept"]
     y[a <= word["x_low"]] = word["y_low"]
     y[a >= word["x_high"]] = word["y_high"]
-    if table.symmetry == "none":
+    if table.symmetry == Symmetry.NONE:
         return y
-    return np.where(x < 0, -y if table.symmetry == "odd" else 0.0, y)
+    return np.where(x < 0, -y if table.symmetry == Symmetry.ODD else 0.0, y)

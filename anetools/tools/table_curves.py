@@ -4,27 +4,37 @@ import numpy as np
 
 from anetools.arrays import Array
 from anetools.coefficients.table import Table, half
+from anetools.coefficients.table_modes import IndexMode, Symmetry
 from anetools.emulator.precision import EXACT
 from anetools.emulator.table_unit import evaluate
 from anetools.specs.coefficients import ENTRIES
 
 _FP16_MAX = float(np.finfo(np.float16).max)
 # Where entry 0 lies, in steps of one entry. The other modes have it at 0.
-_FIRST_KNOTS = {"centred": -16, "up_to_zero": -32, "reciprocal": 32, "log2": 32}
+_FIRST_KNOTS = {IndexMode.CENTRED: -16, IndexMode.UP_TO_ZERO: -32, IndexMode.RECIPROCAL: 32, IndexMode.LOG2: 32}
 # These modes split off an exponent or an integer part, so their entries serve again and again.
-REPEATING = {"sqrt": (0, 4), "rsqrt": (0.125, 4), "reciprocal": (0.25, 2), "log2": (0.125, 2), "exp2": (-2, 2)}
-_WITHOUT_ENTRIES = ("fraction", "integer_part")
+REPEATING = {
+    IndexMode.SQRT: (0, 4),
+    IndexMode.RSQRT: (0.125, 4),
+    IndexMode.RECIPROCAL: (0.25, 2),
+    IndexMode.LOG2: (0.125, 2),
+    IndexMode.EXP2: (-2, 2),
+}
+_WITHOUT_ENTRIES = (IndexMode.FRACTION, IndexMode.INTEGER_PART)
 
 
 def knots(table: Table) -> Array:
     """The inputs that fall on an entry, within the table's bounds. Where entries repeat, those next to 1."""
-    mode = table.index_mode or ""
+    mode = table.index_mode or IndexMode.FROM_ZERO
     x = np.ldexp(np.arange(ENTRIES) + float(_FIRST_KNOTS.get(mode, 0)), -max(table.index_scale, -64))
     used = (x >= half(table.x_low)) & (x <= half(table.x_high)) & (np.abs(x) <= _FP16_MAX)
-    used &= x >= (0.5 if mode in ("sqrt", "rsqrt") else -np.inf if table.symmetry == "none" else 0)
+    if mode in (IndexMode.SQRT, IndexMode.RSQRT):
+        used &= x >= 0.5
+    elif table.symmetry != Symmetry.NONE:
+        used &= x >= 0
     # A table of two straight lines has its entries so close to 0 that they are one fp16.
     x = np.unique(x[used & (mode not in _WITHOUT_ENTRIES)].astype(np.float16)).astype(np.float64)
-    return np.union1d(-x, x) if table.symmetry == "odd" and mode not in REPEATING else x
+    return np.union1d(-x, x) if table.symmetry == Symmetry.ODD and mode not in REPEATING else x
 
 
 def domain(table: Table) -> tuple[float, float]:

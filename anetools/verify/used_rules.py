@@ -8,6 +8,7 @@ import numpy as np
 from anetools.coefficients.layout import Layout
 from anetools.coefficients.packing import Coefficients
 from anetools.coefficients.table import ONLY_LINES, Table, half
+from anetools.coefficients.table_modes import IndexMode, Symmetry
 from anetools.isa.modes import Fill, Finish, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
 from anetools.isa.operation import CHAIN, CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, Planar
 from anetools.specs.arithmetic import WHOLE_PATCH, WIDE_PATCH
@@ -106,9 +107,14 @@ def _neural(chip: Generation, operation: Operation, engine: Neural, coefficients
 
 
 def _is_measured(table: Table) -> bool:
-    if (table.index_mode, table.symmetry) == ("from_zero", "odd"):  # but not its line past the last entry
+    if table.index_mode == IndexMode.FROM_ZERO and table.symmetry == Symmetry.ODD:
+        # Its entries are measured, but not its line past the last one.
         return half(table.x_high) * 2.0**table.index_scale < len(table.entries)
-    return table.index_mode in ("centred", "exp2") and table.symmetry == "none" and table.index_scale != ONLY_LINES
+    return (
+        table.index_mode in (IndexMode.CENTRED, IndexMode.EXP2)
+        and table.symmetry == Symmetry.NONE
+        and table.index_scale != ONLY_LINES
+    )
 
 
 def _layout(chip: Generation, layout: Layout, coefficients: Coefficients, groups: int) -> Iterator[str]:

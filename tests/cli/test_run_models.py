@@ -73,3 +73,11 @@ def test_tasks_count_through_all_of_a_models_programs(ane, model):
     np.savez("in.npz", **inputs)
     ane("run", model, "-i", "in.npz", "--until", "/squares", "-o", "squares.npy")
     assert np.allclose(np.load("squares.npy").reshape(3, 4), TABLE[[9, 9, 9]] ** 2, rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_an_infinity_from_the_host_gives_no_warning_of_numpys(ane):
+    text = "(float[3] x) => (float[3] y) <int64 zero = {0}> { s = CumSum(x, zero) y = Relu(s) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> net {text}'), "sums.onnx")
+    with pytest.warns(anetools.AneWarning, match="whole numbers"):
+        anetools.run(anetools.load("sums.onnx"), {"x": np.array([4096, 1, np.inf], np.float32)})

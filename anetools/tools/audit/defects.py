@@ -10,6 +10,7 @@ import numpy as np
 
 from anetools.arrays import Array
 from anetools.coefficients.table import ONLY_LINES, Table, half
+from anetools.coefficients.table_modes import IndexMode, Symmetry
 from anetools.compiler.activations import Activation, activated
 from anetools.compiler.node import Node
 from anetools.compiler.ops.activations import Activate
@@ -38,7 +39,7 @@ _FAR = 1e30  # stands for an infinity, and makes no NaN
 _MOST_FROM_ROUNDING = 0.01  # of constants that keep their 11 bits
 _SAMPLE = 1 << 14
 _CONSTANT_KEYS = ("weights", "bias", "scale", "factor", "first_factor")
-_KNOTS = {"from_zero": (0, 32), "centred": (-16, 16), "up_to_zero": (-32, 0)}
+_KNOTS = {IndexMode.FROM_ZERO: (0, 32), IndexMode.CENTRED: (-16, 16), IndexMode.UP_TO_ZERO: (-32, 0)}
 
 
 class FusedPart(Enum):
@@ -76,7 +77,7 @@ def _span(table: Table) -> tuple[float, float]:
     if table.index_mode in _KNOTS:
         first, last = (ldexp(knot, -table.index_scale) for knot in _KNOTS[table.index_mode])
         low, high = max(low, first), min(high, last)
-    return (-high if table.symmetry == "odd" else low), high
+    return (-high if table.symmetry == Symmetry.ODD else low), high
 
 
 class Suspect:

@@ -8,6 +8,7 @@ from matplotlib.figure import SubFigure
 
 from anetools.coefficients.known_tables import table_name
 from anetools.coefficients.table import Table
+from anetools.coefficients.table_modes import Symmetry
 from anetools.faults import Refused
 from anetools.tools.cost.patterns import task_list
 from anetools.tools.cost.survey import Survey
@@ -40,7 +41,7 @@ def _draw_table(axes: Axes, table: Table, tasks: list[int]) -> None:
     if len(at):
         name = "knots, which repeat" if table.index_mode in REPEATING else "knots"
         axes.plot(at, curve(table, at), "o", color=ORANGE, markersize=2.8, label=name)
-    symmetry = "" if table.symmetry == "none" else f", {table.symmetry}"
+    symmetry = "" if table.symmetry == Symmetry.NONE else f", {table.symmetry}"
     kind = table_name(table) or f"{table.index_mode}{symmetry}"
     axes.set(title=f"Table of {label(task_list(tasks), 24)} ({kind})", xlabel="input")
     axes.grid(color=GREY, alpha=0.25)

@@ -10,7 +10,7 @@ from anetools.compiler.activations import Activation
 from anetools.compiler.calls import call, note_misfits
 from anetools.compiler.fitting import fit
 from anetools.compiler.graph import Graph, with_sources
-from anetools.compiler.node import Node, Op, Setting, Source, Value, sourced
+from anetools.compiler.node import Node, Op, Origin, Setting, Value, sourced
 from anetools.compiler.ops import registry
 from anetools.compiler.ops.boundary import Input, Output
 from anetools.compiler.ops.keys import keys_of
@@ -31,8 +31,8 @@ class Builder:
         self._frame = Program(targets.target(generation), "hwx", (), (), {})
         self._nodes: dict[Node, None] = {}  # in the order of the calls
         self._names: set[str] = set()
-        self._sources: dict[Source, Source] = {}  # of each op: as it was made, and as `output` and `set` left it
-        self._unnamed: set[Source] = set()
+        self._sources: dict[Origin, Origin] = {}  # of each op: as it was made, and as `output` and `set` left it
+        self._unnamed: set[Origin] = set()
 
     def input(
         self,
@@ -46,7 +46,7 @@ class Builder:
     ) -> Value:
         """Declare an input. Strides are bytes for N, C, H and W; by default rows are padded to 64 bytes."""
         tensor = Declared(name, False, wholes("shape", shape), dtype, *_layout(strides, interleave, bar))
-        with sourced(Source(name)):
+        with sourced(Origin(name)):
             return self._declare(name, Input(tensor)())
 
     def output(
@@ -61,7 +61,7 @@ class Builder:
     ) -> None:
         """Make a value an output. Later ops may still read it."""
         tensor = Declared(name, True, None, dtype, *_layout(strides, interleave, bar))
-        with sourced(Source(name)):
+        with sourced(Origin(name)):
             self._declare(name, Output(tensor)(self._own(value)))
         if value.source in self._unnamed:
             self._unnamed.remove(value.source)
@@ -101,7 +101,7 @@ class Builder:
             if isinstance(each, Node):
                 self._own(each)
         number = len(self._sources)
-        source = Source(name or f"{op.keyword}_{number}", place=f"op {number}")
+        source = Origin(name or f"{op.keyword}_{number}", place=f"op {number}")
         with sourced(source):
             results = call(op, operands, keys)
         note_misfits(op, operands, keys)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from anetools.cli.common import counted, say
-from anetools.tools.comparison import Comparison
+from anetools.tools.comparison import ArrayComparison
 from anetools.tools.diff.difference import KINDS, Difference
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def _as_json(difference: Difference) -> dict[str, str | None]:
     return {"path": difference.path, "class": difference.kind, **texts}
 
 
-def _run_text(result: Comparison) -> str:
+def _run_text(result: ArrayComparison) -> str:
     if not result.mismatches:
         return "the outputs are equal"
     size = f"by at most {result.max_abs_error:.4g} ({result.max_ulp} ulp)"

@@ -4,7 +4,7 @@ import click
 
 from anetools.cli.common import json_option, say, say_json, say_table
 from anetools.isa import targets
-from anetools.program.values.nodes import Node
+from anetools.program.values.nodes import ValueNode
 from anetools.tools.register_docs import describe
 from anetools.tools.register_lookup import find_registers, other_reading
 
@@ -34,7 +34,7 @@ def command(register: str | None, value: str | None, generation: str, as_json: b
       ane regs 0x4904 --generation h16
     """
     chip = targets.target(generation)
-    word = None if value is None else Node(value, ("VALUE",)).integer(0, 0xFFFFFFFF)
+    word = None if value is None else ValueNode(value, ("VALUE",)).integer(0, 0xFFFFFFFF)
     found = list(chip.registers.values()) if register is None else find_registers(chip, register)
     described = [describe(chip, each, word) for each in found]
     if as_json:

@@ -6,7 +6,7 @@ from anetools.cli.common import counted, say, say_json, say_table
 from anetools.emulator.messages import label, layer_text
 from anetools.errors import warn
 from anetools.execution.progress import REFERENCE, Basis
-from anetools.tools.comparison import Comparison, Statistics
+from anetools.tools.comparison import ArrayComparison, Statistics
 from anetools.tools.tracing import Step
 
 Report = dict[str, Any]
@@ -42,7 +42,7 @@ def _say_trace(trace: list[Report]) -> None:
     say_table(header, map(_trace_row, trace), right=range(len(header) - 1))
 
 
-def _comparison_text(result: Comparison) -> str:
+def _comparison_text(result: ArrayComparison) -> str:
     verdict = f"{result.mismatches} of {result.elements} elements differ" if result.mismatches else "as expected"
     return f"{verdict}; largest error {result.max_abs_error:.4g}, {result.max_ulp} ulp"
 

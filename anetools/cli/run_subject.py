@@ -15,7 +15,7 @@ from anetools.model_files import is_model
 from anetools.program.declared import four_axes
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
-from anetools.program.values.nodes import Node
+from anetools.program.values.nodes import ValueNode
 
 
 class Subject:
@@ -73,7 +73,7 @@ def _with_layouts(program: Program, layouts: Sequence[str]) -> Program:
 def _layout(text: str) -> tuple[int, tuple[Shape, Shape | None]]:
     """The BAR, with its shape and any strides."""
     name, *lists = re.split("[=:]", text)
-    numbers = [Node(re.split("[, ]+", each.strip("[] ")), ("--layout",)).integers() for each in lists]
+    numbers = [ValueNode(re.split("[, ]+", each.strip("[] ")), ("--layout",)).integers() for each in lists]
     lengths = [len(each) for each in numbers]
     has_strides = lengths == [4, 4]
     is_shape_alone = len(lengths) == 1 and 1 <= lengths[0] <= 4

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from anetools.compiler.node import Node, Source, sourced
+from anetools.compiler.node import Node, Origin, sourced
 from anetools.compiler.ops.boundary import Input, Output
 
 
@@ -75,7 +75,7 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     return Graph(nodes, {first: new[node] for first, node in earlier.items() if new[node] in kept})
 
 
-def with_sources(graph: Graph, sources: Mapping[Source, Source]) -> Graph:
+def with_sources(graph: Graph, sources: Mapping[Origin, Origin]) -> Graph:
     """The graph with some sources replaced."""
     new: dict[Node, Node] = {}
     for node in graph.nodes:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from anetools.compiler.graph import Graph
 from anetools.compiler.layout import pinned_nodes, wanted_columns
-from anetools.compiler.node import Node, NodeError, Shape, Source
+from anetools.compiler.node import Node, NodeError, Origin, Shape
 from anetools.compiler.ops.boundary import Input, Output, RegisterTask
 from anetools.compiler.selection.movement import along, copy
 from anetools.compiler.selection.region import Region
@@ -31,7 +31,7 @@ class Lowering:
         self.schedule = Schedule(chip)
         self.regions: dict[Node, Region] = {}
         self.stored: dict[Node, Stored] = {}  # the nodes that tasks make: no input, constant or view
-        self.drafts: dict[Source, list[Draft]] = {}  # of each op that has settings
+        self.drafts: dict[Origin, list[Draft]] = {}  # of each op that has settings
         self._pinned = pinned_nodes(graph)
         self._columns = wanted_columns(graph, self._pinned)
         for node in graph.nodes:

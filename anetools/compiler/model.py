@@ -13,7 +13,7 @@ from anetools.compiler.graph import Graph
 from anetools.compiler.graph_inputs import bound_inputs
 from anetools.compiler.node import Node
 from anetools.compiler.ops.boundary import Host, Output
-from anetools.compiler.partition import Share, host_reason, partition
+from anetools.compiler.partition import EngineShare, host_reason, partition
 from anetools.compiler.pipeline import Compiled, compile_with_places
 from anetools.compiler.reference import value_of
 from anetools.compiler.values import Shape, to_fp16
@@ -43,7 +43,7 @@ class Part(NamedTuple):
     """A program, with the node of the model that each of its tensors holds."""
 
     program: Program
-    share: Share
+    share: EngineShare
     first_task: int  # among the tasks of all parts
     compiled: Compiled  # where the values of its nodes lie
 
@@ -149,7 +149,7 @@ def compile_model(graph: Graph, chip: Generation) -> Model:
     steps: list[Node | Part] = []
     tasks, chip_graph = 0, within_fp16(graph)
     for step in partition(chip_graph):
-        if isinstance(step, Share):
+        if isinstance(step, EngineShare):
             compiled = compile_with_places(step.graph, Program(chip, "hwx", (), (), {}))
             steps.append(Part(compiled.program, step, tasks, compiled))
             tasks += len(compiled.program.descriptors)

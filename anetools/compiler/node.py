@@ -28,7 +28,7 @@ class Setting(NamedTuple):
     value: int | float | str
 
 
-class Source(NamedTuple):
+class Origin(NamedTuple):
     """Where a node comes from. Whatever a pass makes of the node keeps it."""
 
     layer: str = ""  # the name that the user's model gives it
@@ -41,7 +41,7 @@ class Source(NamedTuple):
 class NodeError(AneError):
     """An op that cannot be compiled. Whoever has the source text may word the place better."""
 
-    def __init__(self, source: Source, problem: str, setting: str = "") -> None:
+    def __init__(self, source: Origin, problem: str, setting: str = "") -> None:
         super().__init__(": ".join(filter(None, (source.place, source.layer, setting, problem))))
         self.source, self.problem, self.setting = source, problem, setting
 
@@ -54,7 +54,7 @@ class Node:
     inputs: tuple["Node", ...]
     shape: Shape
     dtype: str  # float16 for any real numbers; int8 or uint8; and on the host any other type of NumPy
-    source: Source
+    source: Origin
 
     @property
     def rank(self) -> int:
@@ -75,11 +75,11 @@ class Node:
 Value = Node
 """The public name."""
 
-_source: ContextVar[Source | None] = ContextVar("source", default=None)
+_source: ContextVar[Origin | None] = ContextVar("source", default=None)
 
 
 @contextmanager
-def sourced(source: Source) -> Iterator[None]:
+def sourced(source: Origin) -> Iterator[None]:
     """Nodes that are made inside the block come from this source."""
     token = _source.set(source)
     try:
@@ -110,7 +110,7 @@ class Op:
         shape = tuple(map(int, op.result_shape(*inputs)))
         if not isinstance(op, Constant):
             require_storable(shape)
-        return Node(op, inputs, shape, op.result_dtype(*inputs), _source.get() or Source())
+        return Node(op, inputs, shape, op.result_dtype(*inputs), _source.get() or Origin())
 
     def checked(self, *inputs: Node) -> "Op":
         """The op with its keys in their one canonical form, such as axes that count from 0. Raises AneError."""

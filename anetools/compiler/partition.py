@@ -10,7 +10,7 @@ from itertools import count
 from typing import NamedTuple
 
 from anetools.compiler.graph import Graph
-from anetools.compiler.node import Node, Source, sourced
+from anetools.compiler.node import Node, Origin, sourced
 from anetools.compiler.ops.boundary import Input, Output
 from anetools.compiler.ops.movement import Movement
 from anetools.program.declared import Declared
@@ -21,7 +21,7 @@ from anetools.tensors import ELEMENT_SIZES
 _MOST_TENSORS = driver.BARS - SCRATCH_BAR - 2  # from H17 on, the weights take a BAR too
 
 
-class Share(NamedTuple):
+class EngineShare(NamedTuple):
     """The graph of one program, and how it meets the model's."""
 
     graph: Graph
@@ -55,7 +55,7 @@ def _engine_nodes(graph: Graph) -> set[Node]:
     return on_engine
 
 
-def partition(graph: Graph) -> Iterator[Node | Share]:
+def partition(graph: Graph) -> Iterator[Node | EngineShare]:
     """The host's nodes and the engine's programs, in an order that they can run in."""
     on_engine = _engine_nodes(graph)
     turns: dict[Node, int] = {}  # the host has the even ones
@@ -70,7 +70,7 @@ def partition(graph: Graph) -> Iterator[Node | Share]:
         yield from _shares(graph, nodes, names) if turn % 2 else nodes
 
 
-def _shares(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Iterator[Share]:
+def _shares(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Iterator[EngineShare]:
     share = _share(graph, nodes, names)
     if len(share.graph.inputs) + len(share.graph.outputs) <= _MOST_TENSORS or len(nodes) == 1:
         yield share
@@ -79,7 +79,7 @@ def _shares(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Iter
         yield from _shares(graph, nodes[len(nodes) // 2 :], names)
 
 
-def _share(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Share:
+def _share(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> EngineShare:
     inside = set(nodes)
     outputs = {node: names[node] for node in nodes if isinstance(node.op, Output)}
     written = dict(outputs)
@@ -102,7 +102,7 @@ def _share(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Share
             name = _name(node, names)
             name = f"{name}_in" if name in written.values() else name  # a model may give an input's name to an output
             inputs[name] = node
-            with sourced(Source(name)):
+            with sourced(Origin(name)):
                 copies[node] = Input(Declared(name, False, node.shape, _engine_dtype(node)))()
             roots.append(copies[node])
         elif node in inside:
@@ -112,7 +112,7 @@ def _share(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Share
             if node in written:
                 with sourced(node.source):
                     roots.append(Output(Declared(written[node], True, None, _engine_dtype(node)))(value))
-    return Share(Graph.of(roots), inputs, outputs, {node: copies[node] for node in nodes})
+    return EngineShare(Graph.of(roots), inputs, outputs, {node: copies[node] for node in nodes})
 
 
 def _engine_dtype(node: Node) -> str:

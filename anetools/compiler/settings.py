@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from anetools.compiler.node import NodeError, Setting, Source
+from anetools.compiler.node import NodeError, Origin, Setting
 from anetools.compiler.selection.schedule import Draft
 from anetools.errors import AneError
 from anetools.program.blocks import Entry
@@ -13,7 +13,7 @@ from anetools.specs.generations import Generation
 _TASK = re.compile(r"(?:tasks)?[.\[]?(-?[0-9]{1,9})\]?\.", re.ASCII)
 
 
-def apply_settings(chip: Generation, source: Source, drafts: Sequence[Draft]) -> None:
+def apply_settings(chip: Generation, source: Origin, drafts: Sequence[Draft]) -> None:
     """`drafts` are the op's own tasks, which a path's `tasks[k]` counts."""
     jobs: list[list[Draft]] = []  # a task that had to be cut into pieces counts once
     for draft in drafts:
@@ -29,7 +29,7 @@ def apply_settings(chip: Generation, source: Source, drafts: Sequence[Draft]) ->
             draft.edits += (partial(_edited, chip, source, settings),)
 
 
-def _task_of(source: Source, path: str, count: int) -> tuple[int, str]:
+def _task_of(source: Origin, path: str, count: int) -> tuple[int, str]:
     """Which of an op's tasks a path means, and the rest of it. The index may be left off for the only one."""
     named = _TASK.match(path)
     if named and -count <= int(named[1]) < count:
@@ -42,7 +42,7 @@ def _task_of(source: Source, path: str, count: int) -> tuple[int, str]:
     )
 
 
-def _edited(chip: Generation, source: Source, settings: Mapping[str, Setting], entry: Entry) -> Entry:
+def _edited(chip: Generation, source: Origin, settings: Mapping[str, Setting], entry: Entry) -> Entry:
     from anetools.program.edits import with_fields
 
     try:

@@ -21,7 +21,7 @@ from anetools.program.model import Program
 from anetools.program.paths import indexes_of, key_of, resolved, shown_shape, split_path
 from anetools.program.values.arrays import ArrayReader
 from anetools.program.values.coefficients import ConstantReader
-from anetools.program.values.nodes import Node, Path, collected_warnings
+from anetools.program.values.nodes import Path, ValueNode, collected_warnings
 from anetools.program.values.registers import RegisterReader
 from anetools.program.values.shown_registers import RegisterLister
 from anetools.program.values.tasks import TaskReader, task_values
@@ -36,20 +36,20 @@ def changes_of(edits: Mapping[str, object]) -> list[Change]:
     """A caller's paths and values, copied so that nothing of the caller's is kept."""
     if not isinstance(edits, Mapping):
         raise AneError(f"edits: found {type(edits).__name__}, expected a mapping from paths to values")
-    return [(steps := split_path(path), _copied(Node(value, steps))) for path, value in edits.items()]
+    return [(steps := split_path(path), _copied(ValueNode(value, steps))) for path, value in edits.items()]
 
 
-def _copied(node: Node) -> Any:
+def _copied(node: ValueNode) -> Any:
     value = node.value
     if len(node.path) > _DEEPEST:
         node.fail(f"found more than {_DEEPEST} levels of nesting")
     if isinstance(value, Mapping):
-        return {str(key): _copied(Node(each, (*node.path, str(key)))) for key, each in value.items()}
+        return {str(key): _copied(ValueNode(each, (*node.path, str(key)))) for key, each in value.items()}
     if isinstance(value, np.ndarray | np.generic):
-        return np.array(value) if value.ndim else _copied(Node(value.item(), node.path))
+        return np.array(value) if value.ndim else _copied(ValueNode(value.item(), node.path))
     if isinstance(value, list | tuple | range):
         rows = (each.tolist() if isinstance(each, np.ndarray) else each for each in value)
-        return [_copied(Node(each, (*node.path, at))) for at, each in enumerate(rows)]
+        return [_copied(ValueNode(each, (*node.path, at))) for at, each in enumerate(rows)]
     if isinstance(value, PathLike):
         return fspath(value)
     if isinstance(value, str) and value.encode(errors="replace").decode() != value:
@@ -64,11 +64,11 @@ def edited(program: Program, changes: Sequence[Change], allowed: Iterable[FilePa
     values = frame_values(program) | part_values(program, program.parts, RegisterLister(program.chip))
     with closing(ArrayReader(FilePath(), allowed)) as arrays:
         for path, value in changes:
-            values = _Edit(path, value, arrays, values.get("constants")).applied(Node(values))
+            values = _Edit(path, value, arrays, values.get("constants")).applied(ValueNode(values))
         if values["generation"] != program.generation:  # the same names may stand for other bits
-            values["tasks"] = [each.unfolded().value for each in Node(values["tasks"], ("tasks",)).items()]
+            values["tasks"] = [each.unfolded().value for each in ValueNode(values["tasks"], ("tasks",)).items()]
         try:
-            result = ProgramReader(top_level(Node(values)), arrays).program()
+            result = ProgramReader(top_level(ValueNode(values)), arrays).program()
         except AneError as error:
             if not all(path[0] == "tasks" and _is_field(program.chip, path[2:]) for path, _ in changes):
                 raise
@@ -90,16 +90,16 @@ def with_fields(chip: Generation, entry: Entry, edits: Mapping[str, object]) -> 
     values = task_values(RegisterLister(chip), entry)
     with closing(ArrayReader(FilePath())) as arrays:
         for path, value in changes:
-            values = _Edit(path, value, arrays).applied(Node(values))
+            values = _Edit(path, value, arrays).applied(ValueNode(values))
         try:
             with collected_warnings():  # the op chose the coefficients that are left out, not the user
-                result = TaskReader(chip, ConstantReader({}, arrays)).read(Node(values))
+                result = TaskReader(chip, ConstantReader({}, arrays)).read(ValueNode(values))
         except AneError:
             if not all(_is_field(chip, path) for path, _ in changes):
                 raise
             result = entry
             for path, value in changes:
-                result = _with_field(RegisterReader(chip), result, Node(value, path))
+                result = _with_field(RegisterReader(chip), result, ValueNode(value, path))
     return result._replace(task=result.task._replace(origin=entry.task.origin))
 
 
@@ -109,7 +109,7 @@ class _Edit:
     def __init__(self, path: Path, value: Any, arrays: ArrayReader, shared: Any = None) -> None:
         self.path, self.value, self.arrays, self.shared = path, value, arrays, shared
 
-    def applied(self, node: Node) -> Any:
+    def applied(self, node: ValueNode) -> Any:
         """What replaces `node`, which stands for the first steps of the path."""
         depth = len(node.path)
         if depth == len(self.path):
@@ -120,26 +120,26 @@ class _Edit:
         if isinstance(own.value, list):
             items = list(own.value)
             for index in indexes_of(own, self.path[depth]):
-                items[index] = self.applied(Node(items[index], (*node.path, index)))
+                items[index] = self.applied(ValueNode(items[index], (*node.path, index)))
             return items
         # A mapping at its defaults is left out of the values, but a tensor or a list is not.
         following = self.path[depth + 1 : depth + 2]
         must_exist = any(isinstance(step, int) or node.path in (("inputs",), ("outputs",)) for step in following)
         key = key_of(own, self.path[depth], must_exist)
-        mapping = own.value | {key: self.applied(Node(own.value.get(key, {}), (*node.path, key)))}
+        mapping = own.value | {key: self.applied(ValueNode(own.value.get(key, {}), (*node.path, key)))}
         if key == "bar" or depth + 2 != len(self.path) or str(self.path[-1]).lower() != "bar":
             return mapping
         return _with_high_half(own.value, mapping, key)
 
-    def _with_elements(self, node: Node) -> Array:
+    def _with_elements(self, node: ValueNode) -> Array:
         """A copy with one element or one row changed. Whether integers fit is judged once all edits are made."""
         is_float = node.value.dtype == np.float16
         result: Array = node.value.astype(np.float16 if is_float else np.float64, order="C")
         part = result.reshape(shown_shape(result.shape))
         for depth in range(len(node.path), len(self.path)):
-            [index] = indexes_of(Node(part, self.path[:depth]), self.path[depth], allow_all=False)
+            [index] = indexes_of(ValueNode(part, self.path[:depth]), self.path[depth], allow_all=False)
             part = part[index, ...]
-        change = Node(self.value, self.path)
+        change = ValueNode(self.value, self.path)
         values = self.arrays.read(change, "float16" if is_float else None)
         if squeezed(values.shape) != squeezed(part.shape):
             change.fail(f"found shape {list(values.shape)}, expected {list(part.shape)}")
@@ -162,16 +162,16 @@ def _is_field(chip: Generation, path: Path) -> bool:
     return len(path) == 3 and str(path[0]).lower() in chip.blocks
 
 
-def _with_field(reader: RegisterReader, entry: Entry, change: Node) -> Entry:
+def _with_field(reader: RegisterReader, entry: Entry, change: ValueNode) -> Entry:
     *task, block, register, field = change.path
     block = str(block).lower()
-    return reader.stated(entry, {block: Node({str(register): {str(field): change.value}}, (*task, block))})
+    return reader.stated(entry, {block: ValueNode({str(register): {str(field): change.value}}, (*task, block))})
 
 
 def _with_fields_alone(program: Program, changes: Sequence[Change]) -> Program:
     tasks, reader = list(program.descriptors), RegisterReader(program.chip)
     for path, value in changes:
-        for index in indexes_of(Node(tasks, path[:1]), path[1]):
-            task = _with_field(reader, Entry(tasks[index]), Node(value, ("tasks", index, *path[2:]))).task
+        for index in indexes_of(ValueNode(tasks, path[:1]), path[1]):
+            task = _with_field(reader, Entry(tasks[index]), ValueNode(value, ("tasks", index, *path[2:]))).task
             tasks[index] = task._replace(pinned=link_pins(program.chip, task))
     return replace(program, descriptors=tuple(tasks))

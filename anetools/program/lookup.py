@@ -8,7 +8,7 @@ from anetools.program.blocks import Reference
 from anetools.program.model import Program
 from anetools.program.paths import EVERY, indexes_of, key_of, resolved, shown_shape, split_path
 from anetools.program.task_places import linked_words
-from anetools.program.values.nodes import Folded, Node, Path
+from anetools.program.values.nodes import Folded, Path, ValueNode
 from anetools.program.values.registers import may_refer
 from anetools.program.values.scalars import Hex, Scalar
 from anetools.program.values.shown_registers import UNKNOWN_BITS, RegisterLister, by_block, register_values
@@ -65,35 +65,35 @@ class _Address:
 def value_at(program: Program, path: str) -> Any:
     steps = split_path(path)
     if steps[0] not in ("tasks", "constants"):
-        return _followed(Node({"tasks": [], "constants": {}} | frame_values(program, everything=True)), steps)
+        return _followed(ValueNode({"tasks": [], "constants": {}} | frame_values(program, everything=True)), steps)
     if steps[0] == "tasks" and len(steps) > 2 and program.chip.described:
         key = str(steps[2]).lower()
         if key in program.chip.blocks or key in NAME_KEYS:
-            indexes = indexes_of(Node(program.descriptors, steps[:1]), steps[1])
+            indexes = indexes_of(ValueNode(program.descriptors, steps[:1]), steps[1])
             found = [_in_task(program, index, steps) for index in indexes]
             return found if steps[1] == EVERY else found[0]
     values = part_values(program, program.parts, RegisterLister(program.chip))
-    return _followed(Node(values), steps, values["constants"])
+    return _followed(ValueNode(values), steps, values["constants"])
 
 
 def _in_task(program: Program, index: int, steps: Path) -> Any:
     """A field of a register that the task does not write has the value that the chip then holds."""
     task = program.descriptors[index]
     values = _blocks(program, index, with_hidden=len(steps) >= _FIELD_DEPTH)
-    return _followed(Node(values | {key: getattr(task, key) for key in NAME_KEYS}, ("tasks", index)), steps)
+    return _followed(ValueNode(values | {key: getattr(task, key) for key in NAME_KEYS}, ("tasks", index)), steps)
 
 
-def _followed(node: Node, path: Path, shared: Any = None) -> Any:
+def _followed(node: ValueNode, path: Path, shared: Any = None) -> Any:
     depth = len(node.path)
     if depth == len(path):
         return _plain(node.value)
     node, step = resolved(node, shared), path[depth]
     if isinstance(node.value, np.ndarray):
-        node = Node(node.value.reshape(shown_shape(node.value.shape)), node.path)
+        node = ValueNode(node.value.reshape(shown_shape(node.value.shape)), node.path)
     elif not isinstance(node.value, list):
         key = key_of(node, step, must_exist=True)
-        return _followed(Node(node.value[key], (*node.path, key)), path, shared)
-    found = [_followed(Node(node.value[at], (*node.path, at)), path, shared) for at in indexes_of(node, step)]
+        return _followed(ValueNode(node.value[key], (*node.path, key)), path, shared)
+    found = [_followed(ValueNode(node.value[at], (*node.path, at)), path, shared) for at in indexes_of(node, step)]
     return found if step == EVERY else found[0]
 
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from anetools.errors import AneError, one_of
-from anetools.program.values.nodes import Node, Path
+from anetools.program.values.nodes import Path, ValueNode
 
 EVERY = "*"
 _STEP = re.compile(r'\[(?P<index>-?\d{1,9})\]|\["(?P<quoted>[^"]*)"\]|\[(?P<every>\*)\]|\.?(?P<name>[^.\[\]]+)')
@@ -28,30 +28,30 @@ def shown_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape[:-2] if len(shape) > 3 and shape[-2:] == (1, 1) else shape
 
 
-def resolved(node: Node, shared: Any) -> Node:
+def resolved(node: ValueNode, shared: Any) -> ValueNode:
     """What a step into this node meets. The name of a shared block stands for the task's own copy of it."""
     is_name = node.path[-1:] == ("coefficients",) and isinstance(node.value, str)
     if not (is_name and isinstance(shared, dict) and node.value in shared):
         return node.unfolded()
-    block = Node(shared[node.value], node.path).unfolded().entries()
-    return Node({key: each.value for key, each in block.items() if key != "offset"}, node.path)
+    block = ValueNode(shared[node.value], node.path).unfolded().entries()
+    return ValueNode({key: each.value for key, each in block.items() if key != "offset"}, node.path)
 
 
-def indexes_of(node: Node, step: str | int, allow_all: bool = True) -> Sequence[int]:
+def indexes_of(node: ValueNode, step: str | int, allow_all: bool = True) -> Sequence[int]:
     """What a step names in a list or an array. A negative index counts from the end."""
     if isinstance(node.value, np.ndarray) and not node.value.ndim:
         _refuse_step(node, step)
     length = len(node.value)
     if step == EVERY and allow_all:
         return range(length)
-    return [Node(step, (*node.path, step)).integer(-length, length - 1) % length]
+    return [ValueNode(step, (*node.path, step)).integer(-length, length - 1) % length]
 
 
-def key_of(node: Node, step: str | int, must_exist: bool) -> str:
+def key_of(node: ValueNode, step: str | int, must_exist: bool) -> str:
     """What a step names in a mapping."""
     if not isinstance(node.value, dict):
         _refuse_step(node, step)
-    inner = Node(None, (*node.path, step))
+    inner = ValueNode(None, (*node.path, step))
     if isinstance(step, int):
         inner.fail(f"found an index, expected one of: {', '.join(node.value) or '(none here)'}")
     key = step if node.path in _NAMED_BY_USERS or step in node.value else step.lower()
@@ -60,5 +60,5 @@ def key_of(node: Node, step: str | int, must_exist: bool) -> str:
     return key
 
 
-def _refuse_step(node: Node, step: str | int) -> NoReturn:
-    Node(None, (*node.path, step)).fail("found a step into one value, expected the path to end before it")
+def _refuse_step(node: ValueNode, step: str | int) -> NoReturn:
+    ValueNode(None, (*node.path, step)).fail("found a step into one value, expected the path to end before it")

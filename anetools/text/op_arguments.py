@@ -13,14 +13,14 @@ from anetools.compiler.ops.keys import KeyKind, keys_of
 from anetools.errors import one_of
 from anetools.program.values.arrays import ArrayReader
 from anetools.program.values.coefficients import read_table
-from anetools.program.values.nodes import Node
+from anetools.program.values.nodes import ValueNode
 
 FUNCTION_KEYS = ("function", "slope", "min", "max", "entries", "range", "odd", "table", "alpha", "beta")
 _BITS = re.compile(r"0x[0-9a-f_]+", re.IGNORECASE)
 _WIDE = (-(1 << 32), 1 << 32)
 
 
-def read_argument(kind: KeyKind, node: Node, arrays: ArrayReader) -> Any:
+def read_argument(kind: KeyKind, node: ValueNode, arrays: ArrayReader) -> Any:
     match kind:
         case KeyKind.ARRAY:
             return read_numbers(node, arrays)
@@ -40,7 +40,7 @@ def read_argument(kind: KeyKind, node: Node, arrays: ArrayReader) -> Any:
     return _number_or_word(node, words=kind is not KeyKind.WHOLES)
 
 
-def read_numbers(node: Node, arrays: ArrayReader) -> Array:
+def read_numbers(node: ValueNode, arrays: ArrayReader) -> Array:
     """In the precision that they are given, which the reference keeps."""
     array = arrays.read(node, "float16" if _has_bits(node.value) else None)
     with node.blamed():
@@ -48,7 +48,7 @@ def read_numbers(node: Node, arrays: ArrayReader) -> Array:
     return array
 
 
-def read_function(node: Node, fields: Mapping[str, Node], arrays: ArrayReader) -> Activation | Op | str:
+def read_function(node: ValueNode, fields: Mapping[str, ValueNode], arrays: ArrayReader) -> Activation | Op | str:
     """A name with its parameters, a table's entries, or a whole table."""
     name = "table"
     if "function" in fields:
@@ -92,5 +92,5 @@ def _has_bits(value: Any) -> bool:
     return any(isinstance(each, str) and _BITS.fullmatch(each.strip()) for each in _leaves([value]))
 
 
-def _number_or_word(node: Node, words: bool) -> int | str:
+def _number_or_word(node: ValueNode, words: bool) -> int | str:
     return node.text().strip().lower() if words and node.text().strip().isalpha() else node.integer(*_WIDE)

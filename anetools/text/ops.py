@@ -7,7 +7,7 @@ from anetools.compiler import node as ir
 from anetools.compiler.activations import NAMED
 from anetools.compiler.calls import call
 from anetools.compiler.graph import Graph
-from anetools.compiler.node import NodeError, Op, Setting, Source, sourced
+from anetools.compiler.node import NodeError, Op, Origin, Setting, sourced
 from anetools.compiler.ops import registry
 from anetools.compiler.ops.activations import Activate
 from anetools.compiler.ops.boundary import Input, Output, RegisterTask
@@ -19,7 +19,7 @@ from anetools.errors import AneError, one_of
 from anetools.isa.targets import DEFAULT, target
 from anetools.program.model import Program
 from anetools.program.values.arrays import ArrayReader
-from anetools.program.values.nodes import Node, Quoted, is_numeral
+from anetools.program.values.nodes import Quoted, ValueNode, is_numeral
 from anetools.program.values.tasks import is_op
 from anetools.program.values.tensors import Declaration
 from anetools.program.values.whole import ProgramReader
@@ -47,14 +47,14 @@ _ALIASES = {
 }
 
 
-def _op(task: Node) -> type[Op]:
+def _op(task: ValueNode) -> type[Op]:
     node = next(each for key, each in task.entries().items() if key.lower() == "op")
     if (name := node.text().strip().lower()) in (*NAMED, "clamp"):
         node.fail(f"found {name!r}, expected `op: activation` with `function: {name}`")
     return registry()[node.choice(sorted(registry()))]
 
 
-def _fields(op: type[Op], task: Node) -> dict[str, Node]:
+def _fields(op: type[Op], task: ValueNode) -> dict[str, ValueNode]:
     """An op's keys, each under its own name. One without a value is left to its default."""
     keys = (*keys_of(op), *FUNCTION_KEYS) if op is Activate else tuple(keys_of(op))
     for key in ("scalar", "value", "constant"):
@@ -75,11 +75,11 @@ def _fields(op: type[Op], task: Node) -> dict[str, Node]:
     return fields
 
 
-def _listed(node: Node) -> list[Node]:
+def _listed(node: ValueNode) -> list[ValueNode]:
     return node.items() if isinstance(node.value, list) else [node]
 
 
-def _settings(node: Node, path: str = "") -> Iterator[tuple[str, Node]]:
+def _settings(node: ValueNode, path: str = "") -> Iterator[tuple[str, ValueNode]]:
     """Keys may be nested, dotted or both."""
     if path and not isinstance(node.value, dict):
         yield path, node
@@ -89,7 +89,7 @@ def _settings(node: Node, path: str = "") -> Iterator[tuple[str, Node]]:
 
 
 def compile_ops(
-    fields: Mapping[str, Node], arrays: ArrayReader, lines: Mapping[int, int], generation: str | None = None
+    fields: Mapping[str, ValueNode], arrays: ArrayReader, lines: Mapping[int, int], generation: str | None = None
 ) -> Program:
     """A document with at least one op among its tasks. `generation` overrides the document's."""
     document = ProgramReader(fields, arrays, target(generation) if generation else _chip(fields))
@@ -113,8 +113,8 @@ def compile_ops(
     return program
 
 
-def _chip(fields: Mapping[str, Node]) -> Generation:
-    node = fields.get("generation", Node(DEFAULT))
+def _chip(fields: Mapping[str, ValueNode]) -> Generation:
+    node = fields.get("generation", ValueNode(DEFAULT))
     name = node.text()
     try:
         return target(name)
@@ -128,13 +128,13 @@ class _OpReader:
         self.nodes: list[ir.Node] = []
         self.values: dict[str, ir.Node] = {}
         self.bare_names: set[str] = set()  # the outputs of ops that were named without quotes
-        self.places: dict[tuple[Source, str], Node] = {}  # of each op, and of each of its settings
+        self.places: dict[tuple[Origin, str], ValueNode] = {}  # of each op, and of each of its settings
         self.waiting: dict[str, Declaration] = {}  # the tensors that no op has read or written yet
         for each in declarations:
             if self.waiting.setdefault(each.tensor.name, each) is not each:
                 each.node.fail(f"found a second tensor named {each.tensor.name!r}, expected each to have its own name")
 
-    def read(self, task: Node, line: int | None) -> None:
+    def read(self, task: ValueNode, line: int | None) -> None:
         op = _op(task)
         fields = _fields(op, task)
         operands = self._operands(op, task, fields)
@@ -150,7 +150,7 @@ class _OpReader:
         settings = dict(_settings(fields["set"])) if "set" in fields else {}
         layer = fields["name"].text() if "name" in fields else names[0]
         place = f"line {line}" if line else f"tasks[{task.path[-1]}]"
-        source = Source(layer, "", place, tuple(Setting(path, each.text()) for path, each in settings.items()))
+        source = Origin(layer, "", place, tuple(Setting(path, each.text()) for path, each in settings.items()))
         self.places |= {(source, path): each for path, each in {"": task, **settings}.items()}
         with task.blamed(), sourced(source):
             results = call(op, operands, arguments)
@@ -162,7 +162,7 @@ class _OpReader:
             if name in self.waiting:
                 self._write(self.waiting.pop(name), result)
 
-    def _new_names(self, nodes: Sequence[Node]) -> list[str]:
+    def _new_names(self, nodes: Sequence[ValueNode]) -> list[str]:
         names: list[str] = []
         for node in nodes:
             name = node.text()
@@ -177,7 +177,7 @@ class _OpReader:
                 self.bare_names.add(name)
         return names
 
-    def _arguments(self, op: type[Op], task: Node, fields: Mapping[str, Node]) -> dict[str, Any]:
+    def _arguments(self, op: type[Op], task: ValueNode, fields: Mapping[str, ValueNode]) -> dict[str, Any]:
         given = {name: (key.kind, fields[name]) for name, key in keys_of(op).items() if name in fields}
         arguments: dict[str, Any] = {}
         if op is Activate:  # its function's keys stand beside its own
@@ -194,14 +194,14 @@ class _OpReader:
         self._declare(declaration, Output(tensor), value)
 
     def _declare(self, declaration: Declaration, op: Op, *inputs: ir.Node) -> ir.Node:
-        source = Source(declaration.tensor.name)
+        source = Origin(declaration.tensor.name)
         self.places[source, ""] = declaration.node
         with declaration.node.blamed(), sourced(source):
             self.nodes.append(op(*inputs))
             require_valid(self.nodes[-1], ())
         return self.nodes[-1]
 
-    def _operands(self, op: type[Op], task: Node, fields: Mapping[str, Node]) -> list[Any]:
+    def _operands(self, op: type[Op], task: ValueNode, fields: Mapping[str, ValueNode]) -> list[Any]:
         given = [each for key in ("input", "inputs") if key in fields for each in _listed(fields[key])]
         if op.operands != ("values",) and len(given) != len(op.operands):
             form = "input: x" if len(op.operands) == 1 else f"inputs: [{', '.join(op.operands)}]"
@@ -213,7 +213,7 @@ class _OpReader:
         quoted = [each.value for each in given if isinstance(each.value, Quoted)]
         return [self._operand(each, quoted) for each in given]
 
-    def _operand(self, node: Node, quoted: Sequence[str]) -> Any:
+    def _operand(self, node: ValueNode, quoted: Sequence[str]) -> Any:
         """A numeral is a tensor where it is spelt as that tensor's `output` was. In `["2", 2]` the second is not."""
         if self._is_name(node):
             return self._tensor(node)
@@ -224,10 +224,10 @@ class _OpReader:
                 node.warn(f'taken as a number; write "{node.value}" for the input of that name')
         return read_numbers(node, self.arrays)
 
-    def _is_known(self, node: Node) -> bool:
+    def _is_known(self, node: ValueNode) -> bool:
         return isinstance(node.value, str) and (node.value in self.values or node.value in self.waiting)
 
-    def _is_name(self, node: Node) -> bool:
+    def _is_name(self, node: ValueNode) -> bool:
         """Where a constant could stand too. Beside a tensor named "2", the bare 2 is the number."""
         text = node.value
         if not isinstance(text, str):
@@ -236,7 +236,7 @@ class _OpReader:
             return isinstance(text, Quoted) and self._is_known(node)
         return self._is_known(node) or ".np" not in text.lower()
 
-    def _tensor(self, node: Node) -> ir.Node:
+    def _tensor(self, node: ValueNode) -> ir.Node:
         name = node.text()
         if name in self.waiting and self.waiting[name].tensor.shape:
             declaration = self.waiting.pop(name)

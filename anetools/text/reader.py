@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from anetools.errors import AneError, warn
 from anetools.program.model import Program
 from anetools.program.values.arrays import ArrayReader
-from anetools.program.values.nodes import Node, Path, SourceError, collected_warnings, placed
+from anetools.program.values.nodes import Path, SourceError, ValueNode, collected_warnings, placed
 from anetools.program.values.tasks import is_op
 from anetools.program.values.whole import ProgramReader, top_level
 from anetools.text.parser import Document
@@ -31,7 +31,7 @@ def _line_prefixes(document: Document, paths: Sequence[Path]) -> list[str]:
 
 
 def _read(document: Document, arrays: ArrayReader, generation: str | None) -> Program:
-    fields = top_level(Node(document.root))
+    fields = top_level(ValueNode(document.root))
     if not any(map(is_op, fields["tasks"].items())):
         return ProgramReader(fields, arrays).program()
     from anetools.text.ops import compile_ops

@@ -26,7 +26,7 @@ class Mismatch(NamedTuple):
     expected: float
 
 
-class Comparison(NamedTuple):
+class ArrayComparison(NamedTuple):
     elements: int
     mismatches: int
     max_abs_error: float
@@ -42,7 +42,7 @@ def _ordinals(values: Array, dtype: np.dtype) -> Array:
     return np.where(bits & 0x8000, -(bits & 0x7FFF), bits)
 
 
-def compare(found: Array, expected: Array, tolerance: Tolerance | None = None) -> Comparison:
+def compare(found: Array, expected: Array, tolerance: Tolerance | None = None) -> ArrayComparison:
     """Without a tolerance, the reference is rounded to the result's format and must then be equal."""
     if squeezed(found.shape) != squeezed(expected.shape):
         raise AneError(f"found a reference of shape {expected.shape}, expected {found.shape}")
@@ -58,7 +58,7 @@ def compare(found: Array, expected: Array, tolerance: Tolerance | None = None) -
         Mismatch(tuple(map(int, np.unravel_index(at, found.shape))), float(results[at]), float(references[at]))
         for _, at in sorted(worst)[:_WORST]
     ]
-    return Comparison(found.size, mismatches, largest, most_steps, listed)
+    return ArrayComparison(found.size, mismatches, largest, most_steps, listed)
 
 
 @np.errstate(invalid="ignore", over="ignore")

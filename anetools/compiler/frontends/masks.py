@@ -8,7 +8,7 @@ import numpy as np
 from anetools.arrays import Array
 from anetools.compiler.graph import Graph, rewrite
 from anetools.compiler.node import Node, constant
-from anetools.compiler.ops.arithmetic import Arithmetic
+from anetools.compiler.ops.arithmetic import BinaryOp
 from anetools.compiler.ops.boundary import Host, Output
 from anetools.compiler.ops.filters import Filtering
 from anetools.compiler.ops.logic import Select
@@ -45,7 +45,7 @@ def _ahead_of_softmax(graph: Graph) -> set[Node]:
     found: set[Node] = set()
     for node in reversed(graph.nodes):
         is_read = any(user in found or isinstance(user.op, Softmax | LogSoftmax) for user in graph.users[node])
-        if is_read and isinstance(node.op, Arithmetic | Select | Movement | Host):
+        if is_read and isinstance(node.op, BinaryOp | Select | Movement | Host):
             found.add(node)
     return found
 

@@ -26,7 +26,7 @@ class Binary(Op):
         return broadcast(*(each.shape for each in inputs))
 
 
-class Arithmetic(Binary, Elementwise):
+class BinaryOp(Binary, Elementwise):
     function: ClassVar[np.ufunc]
     _: KW_ONLY
     activation: Activation | None = None
@@ -50,31 +50,31 @@ class Arithmetic(Binary, Elementwise):
         pointwise.arithmetic(schedule, self.keyword, a, b, self.activation, self.input_relu, target, factors)
 
 
-class Add(Arithmetic, keyword="add"):
+class Add(BinaryOp, keyword="add"):
     """a + b. Either operand may be a number or an array, here and in the other elementwise ops."""
 
     function = np.add
 
 
-class Sub(Arithmetic, keyword="sub"):
+class Sub(BinaryOp, keyword="sub"):
     """a - b."""
 
     function = np.subtract
 
 
-class Mul(Arithmetic, keyword="mul"):
+class Mul(BinaryOp, keyword="mul"):
     """a times b."""
 
     function = np.multiply
 
 
-class Max(Arithmetic, keyword="max"):
+class Max(BinaryOp, keyword="max"):
     """The larger of a and b."""
 
     function = np.maximum
 
 
-class Min(Arithmetic, keyword="min"):
+class Min(BinaryOp, keyword="min"):
     """The smaller of a and b."""
 
     function = np.minimum

@@ -6,7 +6,7 @@ from dataclasses import replace
 from anetools.compiler.graph import Rule
 from anetools.compiler.node import Node, Op, constant, sourced
 from anetools.compiler.ops.activations import Activate
-from anetools.compiler.ops.arithmetic import Add, Arithmetic, Mul, Sub
+from anetools.compiler.ops.arithmetic import Add, BinaryOp, Mul, Sub
 from anetools.compiler.ops.movement import Reshape
 
 Uses = Mapping[Node, int]
@@ -18,7 +18,7 @@ def can_absorb(node: Node, uses: Uses) -> bool:
     return uses[node] <= 1 and node.dtype == "float16" and not node.source.settings
 
 
-def is_bare(node: Node, *kinds: type[Arithmetic]) -> bool:
+def is_bare(node: Node, *kinds: type[BinaryOp]) -> bool:
     """Whether it is one of these operations and no more, on real numbers."""
     op = node.op
     if not isinstance(op, kinds) or op.activation or op.input_relu:
@@ -31,7 +31,7 @@ def number(node: Node) -> float | None:
     return float(values.item()) if values is not None and values.size == 1 else None
 
 
-def with_constant(node: Node, kind: type[Arithmetic]) -> tuple[Node, Node] | None:
+def with_constant(node: Node, kind: type[BinaryOp]) -> tuple[Node, Node] | None:
     """The tensor and the constant of a bare operation, where the result has the tensor's shape.
 
     To subtract a constant is to add its negative.
@@ -46,7 +46,7 @@ def with_constant(node: Node, kind: type[Arithmetic]) -> tuple[Node, Node] | Non
     return (x, other) if x.constant is None and other.constant is not None and x.shape == node.shape else None
 
 
-def with_number(node: Node, kind: type[Arithmetic]) -> tuple[Node, float] | None:
+def with_number(node: Node, kind: type[BinaryOp]) -> tuple[Node, float] | None:
     if (found := with_constant(node, kind)) and (value := number(found[1])) is not None:
         return found[0], value
     return None
@@ -69,7 +69,7 @@ def through_reshape(rule: Rule) -> Rule:
 
     def applied(node: Node, uses: Uses) -> Node | None:
         tensors = [each for each in node.inputs if number(each) is None]
-        if len(tensors) != 1 or not isinstance(node.op, Activate | Arithmetic):
+        if len(tensors) != 1 or not isinstance(node.op, Activate | BinaryOp):
             return None
         (x,) = tensors
         if not isinstance(x.op, Reshape) or not can_absorb(x, uses) or x.shape != node.shape:

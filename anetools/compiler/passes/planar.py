@@ -5,7 +5,7 @@ from dataclasses import replace
 from anetools.compiler.activations import NAMED
 from anetools.compiler.node import Node
 from anetools.compiler.ops.activations import Activate
-from anetools.compiler.ops.arithmetic import Add, Arithmetic, Mul, Sub
+from anetools.compiler.ops.arithmetic import Add, BinaryOp, Mul, Sub
 from anetools.compiler.passes.fused import Affine
 from anetools.compiler.passes.matching import Uses, can_absorb, is_bare, number, remade, scaled, with_constant
 from anetools.compiler.selection.gains import folded_gains
@@ -33,7 +33,7 @@ def result_factor(node: Node, uses: Uses) -> Node | None:
         return None
     x, factor = found
     op = x.op
-    if not isinstance(op, Arithmetic) or op.activation or op.factor != 1 or not can_absorb(x, uses):
+    if not isinstance(op, BinaryOp) or op.activation or op.factor != 1 or not can_absorb(x, uses):
         return None
     if isinstance(op, Add | Sub):
         return remade(x, replace(op, factor=factor))
@@ -89,6 +89,6 @@ def relu(node: Node, uses: Uses) -> Node | None:
     if not isinstance(node.op, Activate) or node.op.function != NAMED["relu"] or node.op.epsilon:
         return None
     (x,) = node.inputs
-    if isinstance(x.op, Arithmetic) and not x.op.activation and can_absorb(x, uses) and node.dtype == "float16":
+    if isinstance(x.op, BinaryOp) and not x.op.activation and can_absorb(x, uses) and node.dtype == "float16":
         return remade(x, replace(x.op, activation=NAMED["relu"]))
     return None

@@ -16,7 +16,7 @@ from anetools.errors import AneError
 from anetools.files import ArrayFile
 from anetools.files.npy import ShapeCheck
 from anetools.program.blocks import Digest
-from anetools.program.values.nodes import Node, Quoted, is_numeral, to_real
+from anetools.program.values.nodes import Quoted, ValueNode, is_numeral, to_real
 from anetools.program.values.scalars import Hex, float_bits
 from anetools.tensors import ELEMENT_SIZES, Bytes
 
@@ -43,11 +43,11 @@ def string_values(data: bytes) -> dict[str, Any]:
     return {"text": text} if text.encode() == data and b"\0" not in data else bytes_values(data)
 
 
-def is_digest(node: Node) -> bool:
+def is_digest(node: ValueNode) -> bool:
     return isinstance(node.value, dict) and "sha256" in node.value
 
 
-def read_digest(node: Node) -> Digest:
+def read_digest(node: ValueNode) -> Digest:
     fields = node.fields(("sha256", "shape"), ("sha256", "shape"))
     return Digest(fields["sha256"].text().lower(), fields["shape"].integers())
 
@@ -69,7 +69,7 @@ class ArrayReader:
         self._total += size
         enforce("file_size", self._total, "bytes of constants")
 
-    def foresee(self, blocks: Iterable[Node]) -> None:
+    def foresee(self, blocks: Iterable[ValueNode]) -> None:
         """Refuse blocks whose stated sizes add up to too much, before the first of them is filled."""
         total = 0
         for block in blocks:
@@ -80,7 +80,7 @@ class ArrayReader:
                 with fields["size"].blamed():
                     enforce("file_size", max(total, end), "bytes of constants")
 
-    def read(self, node: Node, dtype: str | None = None, check: ShapeCheck | None = None) -> Array:
+    def read(self, node: ValueNode, dtype: str | None = None, check: ShapeCheck | None = None) -> Array:
         """An array in this format of the chip; without one, as it is stored."""
 
         def admit(shape: tuple[int, ...]) -> None:
@@ -118,7 +118,7 @@ class ArrayReader:
             raise AneError(f"found no file {name[:200]!r} in {self.roots[0]}, expected a .npy or an .npz")
         return path
 
-    def _encoded(self, node: Node) -> Array:
+    def _encoded(self, node: ValueNode) -> Array:
         fields = node.fields(("dtype", "shape", "base64"), ("dtype", "shape", "base64"))
         dtype, shape = fields["dtype"].choice(ELEMENT_SIZES), fields["shape"].integers()
         data = base64.b64decode("".join(fields["base64"].text().split()), validate=True)
@@ -126,7 +126,7 @@ class ArrayReader:
             fields["base64"].fail(f"found {len(data)} bytes, expected {prod(shape) * ELEMENT_SIZES[dtype]}")
         return np.frombuffer(data, dtype).reshape(shape)
 
-    def bytes_of(self, node: Node, fields: Mapping[str, Node] | None = None) -> Bytes:
+    def bytes_of(self, node: ValueNode, fields: Mapping[str, ValueNode] | None = None) -> Bytes:
         """The bytes that one of BYTE_KEYS gives, among a mapping's `fields`."""
         fields = node.fields(BYTE_KEYS) if fields is None else fields
         given = [name for name in BYTE_KEYS if name in fields]
@@ -154,7 +154,7 @@ def names_a_file(text: str) -> bool:
     return not is_numeral(text)
 
 
-def _inline(node: Node, dtype: str | None) -> Array:
+def _inline(node: ValueNode, dtype: str | None) -> Array:
     shape, level = [], [node.value]
     while level and isinstance(level[0], list):
         shape.append(len(level[0]))
@@ -177,6 +177,6 @@ def _inline(node: Node, dtype: str | None) -> Array:
         raise
 
 
-def _items(node: Node, shape: list[int], cells: list[Any]) -> Iterator[Node]:
+def _items(node: ValueNode, shape: list[int], cells: list[Any]) -> Iterator[ValueNode]:
     for index, cell in zip(product(*map(range, shape)), cells, strict=True):
-        yield Node(cell, (*node.path, *index))
+        yield ValueNode(cell, (*node.path, *index))

@@ -14,7 +14,7 @@ from anetools.errors import AneError, one_of
 from anetools.program.blocks import Constant, packed, stored_layout
 from anetools.program.model import Patch
 from anetools.program.values.arrays import BYTE_KEYS, ArrayReader, bytes_values, read_digest
-from anetools.program.values.nodes import Folded, Node, Quoted
+from anetools.program.values.nodes import Folded, Quoted, ValueNode
 from anetools.program.values.scalars import Hex, field_number, field_value, float_bits, float_value
 from anetools.specs.coefficients import ENTRIES, INDEX_MODE
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR
@@ -46,7 +46,7 @@ def table_values(table: Table) -> dict[str, Any]:
     return values | {"entries": np.array(table.entries, np.uint16).view(np.float16)}
 
 
-def read_table(node: Node, reader: ArrayReader) -> Table:
+def read_table(node: ValueNode, reader: ArrayReader) -> Table:
     fields = node.fields(TABLE_KEYS, ("entries",))
     entries = reader.read(fields["entries"], "float16").reshape(-1)
     if len(entries) != ENTRIES:
@@ -102,21 +102,21 @@ class ConstantReader:
     """A named block of coefficients is packed for each layout that uses it."""
 
     def __init__(
-        self, named: Mapping[str, Node], reader: ArrayReader, is_digest: bool = False, is_version_1: bool = False
+        self, named: Mapping[str, ValueNode], reader: ArrayReader, is_digest: bool = False, is_version_1: bool = False
     ) -> None:
         self.named, self.reader, self.is_digest, self.is_version_1 = named, reader, is_digest, is_version_1
         reader.foresee(node for node in named.values() if not isinstance(node.value, Folded))
-        self.unfolded: dict[str, Node] = {}
+        self.unfolded: dict[str, ValueNode] = {}
         self.made: dict[tuple[str, Layout | None], Constant] = {}
 
-    def _node(self, user: Node, name: str) -> Node:
+    def _node(self, user: ValueNode, name: str) -> ValueNode:
         if name not in self.named:
             user.fail(f"constant: {one_of(name, self.named)}")
         if name not in self.unfolded:
             self.unfolded[name] = self.named[name].unfolded()
         return self.unfolded[name]
 
-    def data(self, user: Node, name: str) -> Constant:
+    def data(self, user: ValueNode, name: str) -> Constant:
         if (name, None) not in self.made:
             node = self._node(user, name)
             fields = node.fields((*BYTE_KEYS, *_PLACEMENT_KEYS))
@@ -140,7 +140,7 @@ class ConstantReader:
                 constants.append(self.data(node, name))
         return tuple(constants)
 
-    def coefficients(self, node: Node, layout: Layout | None, usual_bar: int) -> Constant | None:
+    def coefficients(self, node: ValueNode, layout: Layout | None, usual_bar: int) -> Constant | None:
         """A task's `coefficients`: its own, or the name of a shared block."""
         if not isinstance(node.value, str):
             return self._pack(node, layout, usual_bar)
@@ -150,7 +150,7 @@ class ConstantReader:
             constant.name, self.made[key] = node.value, constant
         return self.made.get(key)
 
-    def _pack(self, node: Node, layout: Layout | None, usual_bar: int) -> Constant | None:
+    def _pack(self, node: ValueNode, layout: Layout | None, usual_bar: int) -> Constant | None:
         fields = node.fields((*_COEFFICIENT_KEYS, *_PLACEMENT_KEYS, "streams", *OPTIONAL_ARRAYS))
         offsets = fields["streams"].integers(0, 0xFFFFFFFF) if "streams" in fields else None
         layout = None if layout is None or (layout.aligned and not layout.table) else stored_layout(layout, offsets)
@@ -178,7 +178,7 @@ class ConstantReader:
         constant.offset = _offset(fields)
         return constant
 
-    def _optional(self, node: Node, name: str, layout: Layout) -> Array | None:
+    def _optional(self, node: ValueNode, name: str, layout: Layout) -> Array | None:
         """No task needs it, so it gives way to an edit of the layout."""
         array, shapes = self.reader.read(node, layout.dtype(name)), layout.shapes(name)
         for shape in shapes:
@@ -187,7 +187,7 @@ class ConstantReader:
         node.warn(f"left out, since its shape is {list(array.shape)} and the task's registers give {list(shapes[0])}")
         return None
 
-    def _array(self, node: Node, name: str, layout: Layout) -> Array:
+    def _array(self, node: ValueNode, name: str, layout: Layout) -> Array:
         shapes = layout.shapes(name)
 
         def full_shape(given: tuple[int, ...]) -> tuple[int, ...]:
@@ -201,12 +201,12 @@ class ConstantReader:
         return array.reshape(full_shape(array.shape))
 
 
-def _bar(fields: Mapping[str, Node], usual: int) -> int:
+def _bar(fields: Mapping[str, ValueNode], usual: int) -> int:
     bar = fields["bar"].integer(0, 255) if "bar" in fields else usual
     if bar != CONSTANTS_BAR and bar <= SCRATCH_BAR and "bar" in fields:
         fields["bar"].fail(f"found {bar}, expected 1 for __const, or 4 and up for a kernel segment")
     return bar if bar > SCRATCH_BAR else CONSTANTS_BAR
 
 
-def _offset(fields: Mapping[str, Node]) -> int | None:
+def _offset(fields: Mapping[str, ValueNode]) -> int | None:
     return fields["offset"].integer(0, 0xFFFFFFFF) if "offset" in fields else None

@@ -4,7 +4,7 @@ from typing import Any
 
 from anetools.program.model import Container, ForeignCommand, ForeignSection, ForeignSymbol, Patch, Program
 from anetools.program.values.arrays import BYTE_KEYS, ArrayReader, bytes_values, string_values
-from anetools.program.values.nodes import Node
+from anetools.program.values.nodes import ValueNode
 from anetools.program.values.scalars import Hex
 
 _U32 = 0xFFFFFFFF
@@ -62,34 +62,34 @@ def _symbol_values(symbol: ForeignSymbol) -> dict[str, Any]:
     }
 
 
-def read_container(node: Node, reader: ArrayReader) -> tuple[Container, tuple[Patch, ...]]:
+def read_container(node: ValueNode, reader: ArrayReader) -> tuple[Container, tuple[Patch, ...]]:
     """The container, and the task stream's filler."""
     fields = node.fields(_KEYS)
 
-    def listed(name: str) -> list[Node]:
+    def listed(name: str) -> list[ValueNode]:
         return fields[name].items() if name in fields else []
 
-    def keyed(name: str) -> dict[str, Node]:
+    def keyed(name: str) -> dict[str, ValueNode]:
         return fields[name].entries() if name in fields else {}
 
-    def string(node: Node) -> bytes:
+    def string(node: ValueNode) -> bytes:
         return node.text().encode() if node.is_scalar else bytes(reader.bytes_of(node))
 
-    def patch(node: Node) -> Patch:
+    def patch(node: ValueNode) -> Patch:
         found = node.fields(("offset", *BYTE_KEYS), ("offset",))
         return Patch(found["offset"].integer(), bytes(reader.bytes_of(node, found)))
 
-    def section(node: Node) -> ForeignSection:
+    def section(node: ValueNode) -> ForeignSection:
         found = node.fields(("segment", "index", "name", "unstored", *BYTE_KEYS), ("segment", "name"))
         content = found["unstored"].integer() if "unstored" in found else reader.bytes_of(node, found)
         index = found["index"].integer(0, _U32) if "index" in found else _U32
         return ForeignSection(found["segment"].text(), index, found["name"].text(), content)
 
-    def command(node: Node) -> ForeignCommand:
+    def command(node: ValueNode) -> ForeignCommand:
         found = node.fields(("cmd", *BYTE_KEYS), ("cmd",))
         return ForeignCommand(found["cmd"].integer(0, _U32), bytes(reader.bytes_of(node, found)))
 
-    def symbol(node: Node) -> ForeignSymbol:
+    def symbol(node: ValueNode) -> ForeignSymbol:
         names = ("index", "name", "type", "section", "desc", "value")
         index, name, kind, section, desc, value = map(node.fields(names, names).__getitem__, names)
         place = section.integer(0, 0xFF) if section.text().isdigit() else section.text()
@@ -102,11 +102,11 @@ def read_container(node: Node, reader: ArrayReader) -> tuple[Container, tuple[Pa
             value.integer(-(1 << 64)),
         )
 
-    def relocation(node: Node) -> tuple[int, int]:
+    def relocation(node: ValueNode) -> tuple[int, int]:
         words = node.integers(0, _U32)
         return (words[0], words[1]) if len(words) == 2 else node.fail(f"found {len(words)} numbers, expected 2")
 
-    def override(node: Node) -> int | bytes:
+    def override(node: ValueNode) -> int | bytes:
         return node.integer() if node.is_scalar else string(node)
 
     container = Container(

@@ -104,7 +104,7 @@ def to_integer(text: str) -> int:
     raise ValueError(f"found {text[:40]!r}, expected a whole number")
 
 
-class Node:
+class ValueNode:
     __slots__ = ("path", "value")
 
     def __init__(self, value: Any, path: Path = ()) -> None:
@@ -154,19 +154,19 @@ class Node:
     def is_scalar(self) -> bool:
         return isinstance(self.value, str | int | float)
 
-    def unfolded(self) -> "Node":
-        return Node(self.value.unfold(), self.path) if isinstance(self.value, Folded) else self
+    def unfolded(self) -> "ValueNode":
+        return ValueNode(self.value.unfold(), self.path) if isinstance(self.value, Folded) else self
 
-    def entries(self) -> dict[str, "Node"]:
+    def entries(self) -> dict[str, "ValueNode"]:
         """A mapping whose keys are the user's own names."""
-        return {key: Node(value, (*self.path, key)) for key, value in self._expect(dict, "a mapping").items()}
+        return {key: ValueNode(value, (*self.path, key)) for key, value in self._expect(dict, "a mapping").items()}
 
-    def fields(self, allowed: Collection[str], required: Collection[str] = ()) -> dict[str, "Node"]:
+    def fields(self, allowed: Collection[str], required: Collection[str] = ()) -> dict[str, "ValueNode"]:
         """A mapping with known keys, in any letter case."""
         result = {}
         for key, value in self._expect(dict, "a mapping").items():
             name = key if key in allowed else key.strip().lower()
-            node = Node(value, (*self.path, name))
+            node = ValueNode(value, (*self.path, name))
             if name not in allowed:
                 node.fail(f"unknown key: {one_of(key, allowed)}")
             if name in result:
@@ -177,9 +177,9 @@ class Node:
                 self.fail(f"found no {name!r}, which is required")
         return result
 
-    def items(self) -> list["Node"]:
+    def items(self) -> list["ValueNode"]:
         values = self.value.tolist() if isinstance(self.value, np.ndarray) else self._expect(list, "a list")
-        return [Node(value, (*self.path, at)) for at, value in enumerate(values)]
+        return [ValueNode(value, (*self.path, at)) for at, value in enumerate(values)]
 
     def text(self) -> str:
         return str(self._spelt("text"))

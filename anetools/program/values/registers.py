@@ -9,7 +9,7 @@ from anetools.isa.task import Task
 from anetools.program.blocks import Constant, Entry, Reference
 from anetools.program.records import lost_bar, written
 from anetools.program.stream_fields import derivable
-from anetools.program.values.nodes import Node, SourceError, to_integer
+from anetools.program.values.nodes import SourceError, ValueNode, to_integer
 from anetools.program.values.scalars import field_number
 from anetools.program.values.shown_registers import UNKNOWN_BITS, UNKNOWN_BLOCK, ZEROABLE, starting_words
 from anetools.specs import framing
@@ -45,16 +45,16 @@ class _Stated(NamedTuple):
     mask: int
     bits: int
     bar: int | None = None
-    symbolic: Mapping[str, Node] = {}  # the fields that name a block, by path
+    symbolic: Mapping[str, ValueNode] = {}  # the fields that name a block, by path
 
 
 class RegisterReader:
-    def __init__(self, chip: Generation, constant_named: Callable[[Node, str], Constant] | None = None) -> None:
+    def __init__(self, chip: Generation, constant_named: Callable[[ValueNode, str], Constant] | None = None) -> None:
         self.chip, self.constant_named = chip, constant_named
         self.blocks = (*chip.blocks, UNKNOWN_BLOCK)
         self.seen: dict[tuple[object, ...], _Stated] = {}
 
-    def read(self, fields: Mapping[str, Node]) -> Entry:
+    def read(self, fields: Mapping[str, ValueNode]) -> Entry:
         """A task from its mapping's blocks and FRAMING_KEYS."""
         chip = self.chip
         zeroed = tuple(each.choice(ZEROABLE) for each in fields["zeroed"].items()) if "zeroed" in fields else ()
@@ -70,7 +70,7 @@ class RegisterReader:
         )
         return self.stated(Entry(task), fields, starting_words(chip, zeroed))
 
-    def stated(self, entry: Entry, fields: Mapping[str, Node], defaults: Mapping[int, int] | None = None) -> Entry:
+    def stated(self, entry: Entry, fields: Mapping[str, ValueNode], defaults: Mapping[int, int] | None = None) -> Entry:
         """The entry with these blocks' fields set."""
         chip, task, can_derive = self.chip, entry.task, derivable(self.chip)
         words, pinned, bars, references = dict(task.words), dict(task.pinned), dict(task.bars), dict(entry.references)
@@ -98,14 +98,14 @@ class RegisterReader:
         self._refuse_lost_bar(task, fields)
         return entry._replace(task=task, references=references)
 
-    def _refuse_lost_bar(self, task: Task, fields: Mapping[str, Node]) -> None:
+    def _refuse_lost_bar(self, task: Task, fields: Mapping[str, ValueNode]) -> None:
         if task.bars and (lost := lost_bar(self.chip, task)):
             address, stored = lost
             register, task_path = self.chip.register(address), next(iter(fields.values())).path[:-1]
             problem = f"found {task.bars[address]}, expected {stored}: one record writes both halves of a base"
             raise SourceError((*task_path, register.block, register.name, "bar"), problem)
 
-    def _block(self, block: str, node: Node) -> list[_Stated]:
+    def _block(self, block: str, node: ValueNode) -> list[_Stated]:
         try:
             return [self.seen[block, name, *fields.items()] for name, fields in node.value.items()]
         except (KeyError, TypeError, AttributeError):  # new, or not plain text
@@ -125,14 +125,14 @@ class RegisterReader:
                 self.seen[key] = result[-1]
         return result
 
-    def _unknown(self, name: str, node: Node) -> Register:
+    def _unknown(self, name: str, node: ValueNode) -> Register:
         address = re.fullmatch(r"reg_([0-9a-f]{1,7})", name.lower())
         field = framing.LINKED_ADDRESS if self.chip.traits.dense_records else framing.ADDRESS
         if not address or int(address[1], 16) not in range(0, field.values.stop + 0x100, field.values.step):
             node.fail(f"found {name!r}, expected reg_ and a register's hexadecimal address")
         return self.chip.register(int(address[1], 16))
 
-    def _register(self, register: Register, node: Node) -> _Stated:
+    def _register(self, register: Register, node: ValueNode) -> _Stated:
         former = former_register(self.chip, register)
         known = register.fields | former.fields  # the names of every format version
         keys = [*known, UNKNOWN_BITS]
@@ -160,7 +160,7 @@ class RegisterReader:
                     bits = field.put(bits, field_number(field, each.text()))
         return _Stated(register.address, mask, bits, bar, symbolic)
 
-    def _reference(self, node: Node) -> Reference:
+    def _reference(self, node: ValueNode) -> Reference:
         if isinstance(node.value, Reference):
             if not self.constant_named or not node.value.constant.name:
                 return node.value
@@ -172,7 +172,7 @@ class RegisterReader:
             return Reference(self.constant_named(node, match[1]), to_integer(match[2] + match[3]) if match[2] else 0)
 
 
-def _unknown_bits(register: Register, former: Register, node: Node) -> int:
+def _unknown_bits(register: Register, former: Register, node: ValueNode) -> int:
     """They may include bits that had no name in format version 1."""
     bits = node.integer(0, _WORD)
     if bits & ~(register.unclaimed | former.unclaimed):
@@ -180,7 +180,7 @@ def _unknown_bits(register: Register, former: Register, node: Node) -> int:
     return bits
 
 
-def _records(chip: Generation, node: Node) -> tuple[int, ...]:
+def _records(chip: Generation, node: ValueNode) -> tuple[int, ...]:
     text = node.text().strip().lower()
     named = {"short": framing.SHORT_RECORDS, "full": framing.FULL_RECORDS} if chip.traits.dense_records else {}
     if text in named:

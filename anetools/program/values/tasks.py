@@ -10,7 +10,7 @@ from anetools.isa.registers import Registers
 from anetools.program.blocks import Entry
 from anetools.program.stream_fields import home_bar
 from anetools.program.values.coefficients import ConstantReader, coefficient_values
-from anetools.program.values.nodes import Folded, Node, SourceError
+from anetools.program.values.nodes import Folded, SourceError, ValueNode
 from anetools.program.values.registers import FRAMING_KEYS, RegisterReader
 from anetools.program.values.shown_registers import RegisterLister, framing_values
 from anetools.specs.generations import CONSTANTS_BAR, Generation
@@ -31,7 +31,7 @@ def task_values(registers: RegisterLister, entry: Entry) -> dict[str, Any]:
     return values
 
 
-def is_op(task: Node) -> bool:
+def is_op(task: ValueNode) -> bool:
     return isinstance(task.value, dict) and not task.value.keys().isdisjoint(("op", "Op", "OP"))
 
 
@@ -43,8 +43,8 @@ class TaskReader:
         self.registers = RegisterReader(chip, constants.data)
         self.keys = dict.fromkeys((*self.registers.blocks, *FRAMING_KEYS, *NAME_KEYS, "coefficients", "op"))
 
-    def read(self, node: Node) -> Entry:
-        fields: Mapping[str, Node] = node.fields(self.keys)
+    def read(self, node: ValueNode) -> Entry:
+        fields: Mapping[str, ValueNode] = node.fields(self.keys)
         entry = self.registers.read(fields)
         if "op" in fields:
             fields["op"].fail("found an op, expected registers: ops are compiled only when a file is read")
@@ -53,7 +53,7 @@ class TaskReader:
             entry = entry._replace(task=entry.task._replace(layer=layer, module=module))
         return self._with_coefficients(entry, fields["coefficients"]) if "coefficients" in fields else entry
 
-    def _with_coefficients(self, entry: Entry, node: Node) -> Entry:
+    def _with_coefficients(self, entry: Entry, node: ValueNode) -> Entry:
         try:
             layout = decode_layout(Registers(self.chip, entry.task))
         except Refused as refusal:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from anetools.program.declared import Declared
-from anetools.program.values.nodes import Node
+from anetools.program.values.nodes import ValueNode
 from anetools.program.values.scalars import Hex
 from anetools.specs import hwx
 from anetools.specs.generations import SCRATCH_BAR
@@ -26,16 +26,16 @@ def tensor_values(tensor: Tensor, everything: bool = False) -> dict[str, Any]:
 
 class Declaration(NamedTuple):
     tensor: Declared
-    node: Node
+    node: ValueNode
 
     def require_four_axes(self) -> None:
         """At register level. The compiler folds the axes of an op's tensor itself."""
         if self.tensor.shape and len(self.tensor.shape) > 4:
-            shape = self.node if isinstance(self.node.value, list) else Node(None, (*self.node.path, "shape"))
+            shape = self.node if isinstance(self.node.value, list) else ValueNode(None, (*self.node.path, "shape"))
             shape.fail(f"found {len(self.tensor.shape)} axes, expected 1 to 4: N, C, H, W")
 
 
-def read_tensors(node: Node, is_output: bool) -> list[Declaration]:
+def read_tensors(node: ValueNode, is_output: bool) -> list[Declaration]:
     """Outputs may be a list of names, or one name, where ops give them their shapes."""
     if is_output and not isinstance(node.value, dict):
         names = [node] if isinstance(node.value, str) and node.value else node.items()
@@ -43,7 +43,7 @@ def read_tensors(node: Node, is_output: bool) -> list[Declaration]:
     return [Declaration(_declared(name, each, is_output), each) for name, each in node.entries().items()]
 
 
-def _declared(name: str, node: Node, is_output: bool) -> Declared:
+def _declared(name: str, node: ValueNode, is_output: bool) -> Declared:
     is_shape = isinstance(node.value, list)
     required = () if is_output else ("shape",)
     fields = {"shape": node} if is_shape else node.fields(("shape", "dtype", "strides", "interleave", "bar"), required)

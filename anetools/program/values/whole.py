@@ -16,7 +16,7 @@ from anetools.program.task_places import with_version_1_places
 from anetools.program.values.arrays import ArrayReader
 from anetools.program.values.coefficients import ConstantReader, constant_values
 from anetools.program.values.container import container_values, read_container
-from anetools.program.values.nodes import Folded, Node, Quoted
+from anetools.program.values.nodes import Folded, Quoted, ValueNode
 from anetools.program.values.scalars import Hex
 from anetools.program.values.shown_registers import RegisterLister
 from anetools.program.values.tasks import TaskReader, task_values
@@ -64,7 +64,7 @@ def _word_values(stream: bytes) -> dict[str, Any]:
     return values
 
 
-def _read_words(tasks: Sequence[Node]) -> tuple[Patch, ...]:
+def _read_words(tasks: Sequence[ValueNode]) -> tuple[Patch, ...]:
     parts = []
     for task in tasks:
         fields = task.unfolded().fields(("words", "bytes"), ("words",))
@@ -73,7 +73,7 @@ def _read_words(tasks: Sequence[Node]) -> tuple[Patch, ...]:
     return (Patch(0, b"".join(parts)),)
 
 
-def top_level(root: Node) -> dict[str, Node]:
+def top_level(root: ValueNode) -> dict[str, ValueNode]:
     """The keys of a program that this version can read."""
     if not isinstance(root.value, dict):
         root.fail("found no mapping, expected a program: YAML with `tasks`, an .hwx, a .ane or an H13 task stream")
@@ -84,10 +84,10 @@ def top_level(root: Node) -> dict[str, Node]:
         if key.lower() == "partial":
             node.fail("found a partial listing, with only some tasks, expected a whole program: disasm without --tasks")
     ours = {key: value for key, value in root.value.items() if not key.lower().startswith(_USERS_OWN)}
-    return Node(ours).fields(KEYS, ("tasks",))
+    return ValueNode(ours).fields(KEYS, ("tasks",))
 
 
-def _generation(node: Node) -> Generation:
+def _generation(node: ValueNode) -> Generation:
     try:
         return generations.by_name(node.text().strip().lower())
     except KeyError:
@@ -97,12 +97,12 @@ def _generation(node: Node) -> Generation:
 class ProgramReader:
     """Reads all but the tasks at once, which leaves a caller free to compile those that are ops."""
 
-    def __init__(self, fields: Mapping[str, Node], arrays: ArrayReader, chip: Generation | None = None) -> None:
+    def __init__(self, fields: Mapping[str, ValueNode], arrays: ArrayReader, chip: Generation | None = None) -> None:
         """`fields` are those of `top_level`. A `chip` overrides the one that they name."""
         self.fields = fields
         self.version = fields["ane"].integer() if "ane" in fields else 1
         self.is_digest = "digest" in fields and fields["digest"].flag()
-        chip = chip or _generation(fields.get("generation", Node("h13")))
+        chip = chip or _generation(fields.get("generation", ValueNode("h13")))
         form = fields["format"].choice(FORMS) if "format" in fields else "hwx"
         scratch = fields["scratch"].integer() if "scratch" in fields else 0
         container, filler = read_container(fields["container"], arrays) if "container" in fields else (Container(), ())
@@ -121,7 +121,7 @@ class ProgramReader:
         self.frame = Program(chip, form, (), (), {}, scratch, filler, container)
         self.task_reader = TaskReader(chip, self.constants)
 
-    def entry(self, node: Node) -> Entry:
+    def entry(self, node: ValueNode) -> Entry:
         """A task at register level. One that is still folded is as it was, unless a block that it names has changed."""
         if isinstance(node.value, Folded):
             entry: Entry = node.value.item
@@ -135,7 +135,7 @@ class ProgramReader:
             each.require_four_axes()
         entries = tuple(map(self.entry, self.tasks)) if chip.described else ()
         parts = Parts(entries, self.constants.unused())
-        with self.fields.get("outputs", Node(None)).blamed():
+        with self.fields.get("outputs", ValueNode(None)).blamed():
             declared = [each.tensor for each in self.declarations]
             taken = {block.bar for block in parts.blocks()}
             by_name = style_of(chip, frame.container).sorted_windows

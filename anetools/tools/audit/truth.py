@@ -12,7 +12,7 @@ from anetools.compiler.graph import Graph
 from anetools.compiler.graph_inputs import bound_inputs
 from anetools.compiler.node import Node
 from anetools.compiler.ops.activations import Activate
-from anetools.compiler.ops.arithmetic import Arithmetic
+from anetools.compiler.ops.arithmetic import BinaryOp
 from anetools.compiler.ops.boundary import Host
 from anetools.compiler.ops.convolution import ConvTranspose
 from anetools.compiler.ops.filters import Filtering
@@ -70,7 +70,7 @@ def _ahead_of_exponential(graph: Graph) -> set[Node]:
     for node in reversed(graph.nodes):
         users = graph.users[node]
         is_read = any(x in found or isinstance(x.op, Softmax | LogSoftmax) or function_name(x) == "exp" for x in users)
-        if is_read and (not node.inputs or isinstance(node.op, Arithmetic | Select | Movement | Host)):
+        if is_read and (not node.inputs or isinstance(node.op, BinaryOp | Select | Movement | Host)):
             found.add(node)
     return found
 

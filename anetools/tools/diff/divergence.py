@@ -8,7 +8,7 @@ import numpy as np
 from anetools.arrays import Array
 from anetools.execution import Execution
 from anetools.execution.progress import Position, as_dumped
-from anetools.tools.comparison import Comparison, compare
+from anetools.tools.comparison import ArrayComparison, compare
 from anetools.tools.diff.alignment import matched_tensors
 from anetools.tools.diff.side import Side, task_pairs
 from anetools.tools.subjects import Subject, numbered_programs
@@ -19,7 +19,7 @@ class Divergence(NamedTuple):
     old_task: int
     layer: str
     summary: str
-    result: Comparison  # the new against the old
+    result: ArrayComparison  # the new against the old
     unmatched: int  # tasks before it, on either side, that have no partner with a result of their shape
 
 

@@ -9,7 +9,7 @@ from anetools.arrays import Array
 from anetools.errors import AneError, warn
 from anetools.execution import Execution, Options, session_for
 from anetools.program.model import Program
-from anetools.tools.comparison import Comparison, compare
+from anetools.tools.comparison import ArrayComparison, compare
 from anetools.tools.diff.alignment import matched_tensors
 from anetools.tools.diff.divergence import Divergence, first_divergence
 from anetools.tools.subjects import Subject, numbered_programs
@@ -21,7 +21,7 @@ _SIDES = ("old", "new")
 class Runs(NamedTuple):
     """The result of the first input on which any output differs, or else of the last input."""
 
-    outputs: dict[str, Comparison]  # each of the new side's against the old side's
+    outputs: dict[str, ArrayComparison]  # each of the new side's against the old side's
     tried: int  # inputs
     divergence: Divergence | None = None
 

@@ -11,7 +11,7 @@ from anetools.compiler.frontends.mil.call import CONVERTERS, Call
 from anetools.compiler.frontends.mil.syntax import Argument, Function, Statement, Type
 from anetools.compiler.frontends.shapes import Shapes, by_name, fixed
 from anetools.compiler.graph import Graph
-from anetools.compiler.node import Node, NodeError, Source, constant, sourced
+from anetools.compiler.node import Node, NodeError, Origin, constant, sourced
 from anetools.compiler.ops.boundary import Input, Output
 from anetools.compiler.ops.movement import reshaped
 from anetools.errors import AneError, one_of, warn
@@ -28,7 +28,7 @@ def translate(function: Function, shapes: Shapes) -> Graph:
     values = {name: _input(name, kind, shapes, function.colours) for name, kind in function.inputs.items()}
     types, outputs = dict(function.inputs), list(function.outputs)
     for statement in function.statements:
-        source = Source(statement.layer, place=statement.place)
+        source = Origin(statement.layer, place=statement.place)
         try:
             with sourced(source), np.errstate(all="ignore"):
                 if statement.op == "classify":
@@ -54,7 +54,7 @@ def _input(name: str, kind: Type, shapes: Shapes, colours: Mapping[str, str]) ->
     if kind.element in ("string", "list", "tuple", "dict"):
         raise AneError(f"input {name!r}: found a {kind.element}, expected a tensor of numbers")
     shape = fixed(name, ["?" if extent is None else extent for extent in kind.shape], shapes)
-    with sourced(Source(name)):
+    with sourced(Origin(name)):
         return Input(Declared(name, False, shape, kind.node_dtype), colours.get(name, ""))()
 
 

@@ -7,7 +7,7 @@ from onnx import ValueInfoProto
 from anetools.compiler.frontends.onnx.file import check_shape, element_type
 from anetools.compiler.frontends.onnx.host import graph_type
 from anetools.compiler.frontends.shapes import Shapes, by_name, fixed
-from anetools.compiler.node import Node, Source
+from anetools.compiler.node import Node, Origin
 from anetools.compiler.ops.boundary import Input
 from anetools.errors import AneError
 from anetools.program.declared import Declared
@@ -35,7 +35,7 @@ def input_nodes(declared: Sequence[ValueInfoProto], shapes: Shapes) -> dict[str,
         except AneError as error:
             raise AneError(f"input {name!r}: {error}") from None
         # Not through the op, which refuses an empty tensor such as a cache of no tokens.
-        nodes[name] = Node(Input(tensor), (), shape, graph_type(dtype), Source(name))
+        nodes[name] = Node(Input(tensor), (), shape, graph_type(dtype), Origin(name))
     return nodes
 
 

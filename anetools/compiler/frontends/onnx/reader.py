@@ -33,7 +33,7 @@ from anetools.compiler.frontends.onnx.runtime_ops import as_function
 from anetools.compiler.frontends.onnx.schemas import Signature, body, checked_attributes, signature
 from anetools.compiler.frontends.shapes import Shapes
 from anetools.compiler.graph import Graph, rewrite
-from anetools.compiler.node import Node, NodeError, Source, constant, sourced
+from anetools.compiler.node import Node, NodeError, Origin, constant, sourced
 from anetools.compiler.ops.boundary import Output
 from anetools.errors import AneError
 from anetools.program.declared import Declared
@@ -86,7 +86,7 @@ class _Scope:
 
 
 @contextmanager
-def _blamed(source: Source, op_type: str) -> Iterator[None]:
+def _blamed(source: Origin, op_type: str) -> Iterator[None]:
     """Errors name the node. Converters leave it to NumPy and Python to find most operands that do not fit."""
     try:
         with sourced(source), np.errstate(all="ignore"):
@@ -119,11 +119,11 @@ class Reader:
         scope = _Scope({**weights, **inputs, **empty}, opsets, {})
         made = list(inputs.values())
         for node, layer in zip(model.graph.node, layer_names(model.graph.node), strict=True):
-            made += self._read(node, scope, Source(layer, _module(node)))
+            made += self._read(node, scope, Origin(layer, _module(node)))
         if not model.graph.output:
             raise AneError("found a model without outputs, expected one or more")
         for name in dict.fromkeys(each.name for each in model.graph.output):
-            with _blamed(Source(name), "output"):
+            with _blamed(Origin(name), "output"):
                 result = scope.value(name)
                 dtype = graph_type(host_type(result))
                 made.append(Node(Output(Declared(name, True)), (result,), result.shape, dtype, result.source))
@@ -132,16 +132,16 @@ class Reader:
     def _weights(self, graph: GraphProto, arrays: Iterable[Array]) -> dict[str, Node]:
         named = dict(zip((each.name for each in graph.initializer), arrays, strict=True))
         for sparse in graph.sparse_initializer:
-            with _blamed(Source(sparse.values.name), "sparse initializer"):
+            with _blamed(Origin(sparse.values.name), "sparse initializer"):
                 named[sparse.values.name] = self._counted(self._file.sparse_array(sparse))
-        return {name: replace(constant(array), source=Source(name)) for name, array in named.items()}
+        return {name: replace(constant(array), source=Origin(name)) for name, array in named.items()}
 
     def _counted(self, array: Array) -> Array:
         self._folded_bytes += 0 if 0 in array.strides else array.nbytes
         enforce("memory", self._folded_bytes, "bytes of computed constants")
         return array
 
-    def _read(self, node: NodeProto, scope: _Scope, source: Source) -> list[Node]:
+    def _read(self, node: NodeProto, scope: _Scope, source: Origin) -> list[Node]:
         """Each node gets a Source object of its own, by which `folded` tells the new from the old."""
         made = []
         with _blamed(source, node.op_type):
@@ -156,7 +156,7 @@ class Reader:
                     self._counted(result.constant)
         return made
 
-    def _results(self, node: NodeProto, scope: _Scope, source: Source) -> Sequence[Node | None]:
+    def _results(self, node: NodeProto, scope: _Scope, source: Origin) -> Sequence[Node | None]:
         inputs = [scope.value(name) if name else None for name in node.input]
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             defaults = {each.name: each for each in function.attribute_proto}
@@ -182,7 +182,7 @@ class Reader:
         inputs: Sequence[Node | None],
         defaults: Mapping[str, AttributeProto],
         outer: _Scope,
-        source: Source,
+        source: Origin,
     ) -> list[Node | None]:
         values = {name: value for name, value in zip(function.input, inputs, strict=False) if value is not None}
         attributes = {**defaults, **{each.name: each for each in node.attribute}}
@@ -192,21 +192,21 @@ class Reader:
         self._inside(function.node, scope, source, is_own)
         return [values.get(name) for name in function.output]
 
-    def _branch(self, graph: GraphProto, outer: _Scope, source: Source) -> list[Node]:
+    def _branch(self, graph: GraphProto, outer: _Scope, source: Origin) -> list[Node]:
         weights = self._weights(graph, map(self._file.array, graph.initializer))
         scope = replace(outer, values=ChainMap(weights, outer.values), depth=outer.depth + 1)
         self._inside(graph.node, scope, source, True)
         return [scope.value(each.name) for each in graph.output]
 
-    def _inside(self, nodes: Sequence[NodeProto], scope: _Scope, source: Source, are_layers: bool) -> None:
+    def _inside(self, nodes: Sequence[NodeProto], scope: _Scope, source: Origin, are_layers: bool) -> None:
         """The nodes of a model's own function are layers, named under the node that calls it."""
         self._inner_nodes += len(nodes) + 1
         enforce("tasks", self._inner_nodes, "nodes inside functions")
         if scope.depth > _DEEPEST:
             raise AneError(f"found functions or branches inside each other, expected at most {_DEEPEST} deep")
         for node, name in zip(nodes, layer_names(nodes), strict=True):
-            inner = Source(f"{source.layer}/{name}", _module(node) or source.module)
-            self._read(node, scope, inner if are_layers else Source(*source))
+            inner = Origin(f"{source.layer}/{name}", _module(node) or source.module)
+            self._read(node, scope, inner if are_layers else Origin(*source))
 
 
 def _bound(node: NodeProto, scope: _Scope) -> NodeProto:

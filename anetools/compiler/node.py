@@ -66,7 +66,7 @@ class Node:
 
     @property
     def constant(self) -> Array | None:
-        return self.op.value if isinstance(self.op, Constant) else None
+        return self.op.value if isinstance(self.op, ConstantOp) else None
 
     def __repr__(self) -> str:
         return f"<{self.op.keyword} {self.source.layer!r}: {self.dtype} {list(self.shape)}>"
@@ -108,7 +108,7 @@ class Op:
         inputs = tuple(each if isinstance(each, Node) else constant(each) for each in operands)
         op = self.checked(*inputs)
         shape = tuple(map(int, op.result_shape(*inputs)))
-        if not isinstance(op, Constant):
+        if not isinstance(op, ConstantOp):
             require_storable(shape)
         return Node(op, inputs, shape, op.result_dtype(*inputs), _source.get() or Origin())
 
@@ -158,7 +158,7 @@ class Elementwise(Op):
         return column
 
 
-class Constant(Op, keyword="constant"):
+class ConstantOp(Op, keyword="constant"):
     """Numbers in the precision that they were given. They become fp16 only when tasks are made."""
 
     operands = ()
@@ -176,7 +176,7 @@ class Constant(Op, keyword="constant"):
 
 def constant(value: ArrayLike) -> Node:
     """A Python number is a real one, as in `Add()(x, 1)`."""
-    return Constant(np.asarray(float(value) if isinstance(value, int) else value))()
+    return ConstantOp(np.asarray(float(value) if isinstance(value, int) else value))()
 
 
 def require_storable(shape: Shape) -> None:

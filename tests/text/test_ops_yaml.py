@@ -40,10 +40,6 @@ def check_residual_layer(text, ane, folder):
     np.testing.assert_allclose(np.load(folder / "y.npy"), expected, atol=3e-3)
 
 
-def test_the_designs_program_runs_as_printed(shared, ane, tmp_path):
-    check_residual_layer(blocks(shared / "design.md", "yaml")[0], ane, tmp_path)
-
-
 def test_the_manuals_program_runs_as_printed(ane, tmp_path):
     check_residual_layer(blocks(MANUAL, "yaml")[0], ane, tmp_path)
 

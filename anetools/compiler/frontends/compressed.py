@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from anetools.arrays import Array
-from anetools.compiler.node import Constant, Node
+from anetools.compiler.node import ConstantOp, Node
 from anetools.compiler.ops.filters import Quantised
 
 
-class Dequantised(Constant):
+class Dequantised(ConstantOp):
     """`value` is scale * (codes - zero_point). The last two broadcast to the codes."""
 
     codes: Array
@@ -17,7 +17,7 @@ class Dequantised(Constant):
     zero_point: Array
 
 
-class Palettised(Constant):
+class Palettised(ConstantOp):
     """`value` has at most 2^bits distinct numbers."""
 
     bits: int
@@ -40,7 +40,7 @@ def filter_keys(weights: Node, shape: tuple[int, ...] | None = None, transposed:
         return array.reshape(shape or array.shape)
 
     op = weights.op
-    assert isinstance(op, Constant)
+    assert isinstance(op, ConstantOp)
     keys: dict[str, Any] = {"weights": arranged(op.value)}
     if isinstance(op, Palettised):
         keys["palette_bits"] = op.bits

@@ -74,5 +74,6 @@ def _note_overflows(node: Node, operands: tuple[Node, ...]) -> None:
         if array is not None and _may_overflow(array):
             lost = array[np.isfinite(array) & (np.abs(array) >= _OVERFLOWS)]
             if lost.size:
-                found = f"{lost.size} values, such as {lost[0]:g},"
-                warn(f"{node.source.layer}: {found} overflow float16 and become infinite")
+                one = f"{lost[0]:g} overflows float16 and becomes infinite"
+                many = f"{lost.size} values, such as {lost[0]:g}, overflow float16 and become infinite"
+                warn(f"{node.source.layer}: {one if lost.size == 1 else many}")

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -7,6 +8,7 @@ from anetools.cli import ane as command
 from support.common import ABSENT, SHARED
 
 os.environ["ANE_DEBUG"] = "1"  # an internal error fails a test, instead of passing for a refusal
+gc.set_threshold(200_000)  # as the command does: with every library loaded, frequent passes slow the suite
 
 
 @pytest.fixture

@@ -184,6 +184,12 @@ def test_a_function_of_several_tasks_can_follow_a_layer():
     np.testing.assert_allclose(found, sums * np.clip(sums + 3, 0, 6) / 6, atol=6e-3)
 
 
+@pytest.mark.parametrize("divisor", [1e-6, [1e-6, 2]])
+def test_a_divisor_may_have_a_reciprocal_beyond_fp16(divisor):
+    x = np.float16([0.01, -0.03])
+    np.testing.assert_allclose(apply(lambda b, x: b.div(x, divisor), x), x.astype(float) / divisor, rtol=1e-3)
+
+
 def test_comparisons_tell_neighbouring_numbers_apart():
     ordered = np.unique(FINITE).astype(np.float16)
     below, above = ordered[:-1], ordered[1:]

@@ -20,7 +20,8 @@ from support.yaml_cases import TANH
 
 def command(*arguments, **options):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-    return subprocess.run([sys.executable, "-m", "anetools", *arguments], **options)
+    # -B, because Python would leave its own bytecode cut short on a full disk.
+    return subprocess.run([sys.executable, "-B", "-m", "anetools", *arguments], **options)
 
 
 def contents():

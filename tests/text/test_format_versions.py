@@ -31,7 +31,8 @@ def test_assembles_to_the_same_bytes_and_again_as_the_current_version(ane, path)
 
 
 def test_every_file_has_a_sum():
-    assert {path.with_suffix(".yaml") for path in SUMS} == set(FIXTURES.glob("format-*/*.yaml")) != set()
+    digests = set(FIXTURES.glob("format-*-digests/*.yaml"))  # which do not assemble; diff's tests read them
+    assert {path.with_suffix(".yaml") for path in SUMS} == set(FIXTURES.glob("format-*/*.yaml")) - digests != set()
 
 
 def crossings(text):

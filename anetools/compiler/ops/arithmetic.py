@@ -121,7 +121,12 @@ class Div(Binary, keyword="div"):
         if b.constant is None:
             return Mul()(a, Activate(NAMED["reciprocal"])(b))
         with np.errstate(divide="ignore"):
-            return Mul()(a, 1 / b.constant.astype(np.float64))
+            factors = 1 / b.constant.astype(np.float64)
+        is_beyond_fp16 = np.isfinite(factors) & (np.abs(factors) > np.finfo(np.float16).max)
+        if not is_beyond_fp16.any():
+            return Mul()(a, factors)
+        first = np.where(is_beyond_fp16, 2.0**15, 1.0)
+        return Mul()(Mul()(a, first), factors / first)
 
 
 class Pow(Binary, keyword="pow"):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from anetools import containers
+from anetools._collector import without_collector
 from anetools.arrays import Array
 from anetools.containers.convert import in_form
 from anetools.errors import AneError, warn, warning_handler
@@ -67,7 +68,7 @@ def _parsed(data: bytes, folder: Path, allowed: Sequence[Path], may_be_digest: b
     from anetools.text import parser
     from anetools.text.reader import read_program
 
-    with parser.without_collector():
+    with without_collector():
         program = read_program(parser.parse(decode(data)), ArrayReader(folder, allowed), generation)
     if not may_be_digest:
         program.require_arrays()

@@ -4,10 +4,7 @@ Scalars stay text until the reader knows their field, which avoids YAML 1.1's gu
 false). PyYAML's own constructor is also several times slower, and has no bounds on depth or aliases.
 """
 
-import gc
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import yaml
@@ -41,18 +38,6 @@ class Document(NamedTuple):
     root: Any
     text: str
     item_lines: dict[int, int]  # where each mapping in a top-level list starts, by its id
-
-
-@contextmanager
-def without_collector() -> Iterator[None]:
-    """Building a large tree makes no cycles, yet the collector's passes over it would double the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def parse(text: str) -> Document:

@@ -2,11 +2,9 @@
 
 # mypy: disable-error-code="no-untyped-call"
 
-import gc
 import platform
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ import numba
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 
+from anetools._collector import without_collector
 from anetools.emulator.kernels.pipeline import KernelCache, KernelCompiler, PartCompiler
 
 Function = Callable[..., Any]
@@ -69,7 +68,7 @@ def kernel(*argument_types: Any) -> Callable[[Function], Function]:
         def build() -> Any:
             # numba names cache files after the function, and would miss a change to the code it inlines.
             function.__qualname__ = f"{function.__name__}_{_source_checksum():08x}"
-            with _without_garbage_collection():
+            with without_collector():
                 try:
                     return _compile(function, argument_types, cache=True)
                 except (RuntimeError, OSError):  # no cache folder is writable
@@ -80,18 +79,6 @@ def kernel(*argument_types: Any) -> Callable[[Function], Function]:
         return wraps(function)(lambda *arguments: compiled()(*arguments))
 
     return decorate
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """numba makes millions of small objects, and each full collection would walk the user's whole model too."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _compile(function: Function, argument_types: tuple[Any, ...], *, cache: bool) -> Any:

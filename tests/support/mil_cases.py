@@ -36,13 +36,17 @@ SEEDS = [
 
 
 def exercise(folder, text, weights=WEIGHTS):
-    """Whether it compiled. Any failure must be an AneError."""
     (folder / "m.mil").write_bytes(text)
     (folder / "w.bin").write_bytes(weights)
+    return compiles(folder / "m.mil")
+
+
+def compiles(path):
+    """Whether a model compiles and runs. Any failure must be an AneError."""
     with warnings.catch_warnings(), anetools.limits(tasks=300, array_size=1 << 20, memory=1 << 24, work=10**7):
         warnings.simplefilter("ignore", anetools.AneWarning)
         try:
-            model = anetools.load(folder / "m.mil")
+            model = anetools.load(path)
             if all(np.prod(each.shape) < 1 << 12 for each in (*model.inputs, *model.outputs)):
                 anetools.run(model, {each.name: np.ones(each.shape, each.dtype) for each in model.inputs})
         except anetools.AneError:

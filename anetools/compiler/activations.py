@@ -110,7 +110,7 @@ def _erf(x: Array) -> Array:
     return np.fromiter(map(erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
 
 
-def _sigmoid(x: Array) -> Array:
+def sigmoid(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
@@ -119,12 +119,12 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "leaky_relu": lambda x, slope: np.where(x < 0, x * slope, x),
     "clamp": np.clip,
     "steps": lambda x, below, at_zero, above: np.where(x < 0, below, np.where(x > 0, above, at_zero)),
-    "sigmoid": _sigmoid,
+    "sigmoid": sigmoid,
     "tanh": np.tanh,
     "gelu": lambda x: x * (1 + _erf(x / sqrt(2))) / 2,
     "gelu_tanh": lambda x: x * (1 + np.tanh(sqrt(2 / pi) * (x + 0.044715 * x * x * x))) / 2,
-    "gelu_sigmoid": lambda x: x * _sigmoid(1.702 * x),
-    "silu": lambda x: x * _sigmoid(x),
+    "gelu_sigmoid": lambda x: x * sigmoid(1.702 * x),
+    "silu": lambda x: x * sigmoid(x),
     "exp": np.exp,
     "exp2": np.exp2,
     "log": np.log,

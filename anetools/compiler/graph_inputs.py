@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from anetools.arrays import Array, squeezed
+from anetools.arrays import Array, as_array, squeezed
 from anetools.compiler.graph import Graph
 from anetools.compiler.node import Node
 from anetools.compiler.ops.boundary import Input
@@ -28,10 +28,7 @@ def bound_inputs(graph: Graph, arrays: Mapping[str, ArrayLike]) -> dict[Node, Ar
 
 
 def _array(name: str, node: Node, given: ArrayLike) -> Array:
-    try:
-        array = np.asarray(given)
-    except ValueError:
-        raise AneError(f"input {name!r}: found rows of different lengths, expected an array") from None
+    array = as_array(f"input {name!r}", given)
     if array.dtype.kind not in "biuf":
         raise AneError(f"input {name!r}: found dtype {array.dtype}, expected real numbers")
     assert isinstance(node.op, Input)

@@ -7,6 +7,7 @@ import numpy as np
 
 from anetools._limits import enforce
 from anetools.arrays import Array
+from anetools.coefficients import bit_strings
 from anetools.compiler.frontends.mil.syntax import BITS, Type
 from anetools.errors import AneError
 from anetools.specs.mil import BLOB_MARK, BLOB_TYPES, BlobRecord
@@ -28,11 +29,7 @@ def unpacked_bits(data: Bytes, bits: int, count: int) -> Array:
     """Unsigned numbers of up to 8 bits each, lowest bit first."""
     if len(data) != -(-count * bits // 8):
         raise AneError(f"found {len(data)} bytes, expected {-(-count * bits // 8)} for {count} values of {bits} bits")
-    packed = np.frombuffer(data, np.uint8)
-    if bits == 8:
-        return packed
-    rows = np.unpackbits(packed, count=count * bits, bitorder="little").reshape(count, bits)
-    return np.packbits(rows, axis=1, bitorder="little").reshape(count)
+    return bit_strings.split(np.frombuffer(data, np.uint8), bits)[:count]
 
 
 def from_bytes(data: Bytes, kind: Type) -> Array:

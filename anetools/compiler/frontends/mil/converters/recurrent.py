@@ -7,20 +7,16 @@ from functools import partial
 import numpy as np
 
 from anetools.arrays import Array
+from anetools.compiler.activations import sigmoid
 from anetools.compiler.frontends.mil.call import Call, converts
 from anetools.compiler.frontends.movement import sliced
 from anetools.compiler.node import Node
 from anetools.compiler.ops.movement import reshaped
 from anetools.compiler.values import choice
 
-
-def _sigmoid(x: Array) -> Array:
-    return np.asarray(1 / (1 + np.exp(-x)))
-
-
 Function = Callable[[Array], Array]
 _FUNCTIONS: dict[str, Function] = {
-    "sigmoid": _sigmoid,
+    "sigmoid": sigmoid,
     "tanh": np.tanh,
     "relu": partial(np.maximum, 0),
     "linear": np.asarray,

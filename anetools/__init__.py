@@ -10,19 +10,19 @@ from anetools._version import VERSION
 
 if TYPE_CHECKING:
     from anetools import libane as libane
-    from anetools._limits import limits as limits
-    from anetools.builder import Builder as Builder
-    from anetools.compiler.activations import Activation as Activation
-    from anetools.compiler.model import Model as Model
-    from anetools.compiler.node import Value as Value
+    from anetools.base.errors import AneError as AneError
+    from anetools.base.errors import AneWarning as AneWarning
+    from anetools.base.limits import limits as limits
+    from anetools.base.tensors import Tensor as Tensor
     from anetools.emulator.device import Device as Device
-    from anetools.errors import AneError as AneError
-    from anetools.errors import AneWarning as AneWarning
-    from anetools.execution import run as run
+    from anetools.frontends.builder import Builder as Builder
+    from anetools.graph.activations import Activation as Activation
+    from anetools.graph.node import Value as Value
     from anetools.program.model import Program as Program
-    from anetools.storage import load as load
-    from anetools.storage import save as save
-    from anetools.tensors import Tensor as Tensor
+    from anetools.runtime import run as run
+    from anetools.runtime.model import Model as Model
+    from anetools.runtime.storage import load as load
+    from anetools.runtime.storage import save as save
     from anetools.tools.audit import audit as audit
     from anetools.tools.audit.report import Audit as Audit
     from anetools.tools.checking import check as check
@@ -37,27 +37,27 @@ __version__ = VERSION
 
 # Each is imported on first use, so that a short command pays only for what it needs.
 _MODULES = {
-    "Activation": "compiler.activations",
-    "AneError": "errors",
-    "AneWarning": "errors",
+    "Activation": "graph.activations",
+    "AneError": "base.errors",
+    "AneWarning": "base.errors",
     "Audit": "tools.audit.report",
-    "Builder": "builder",
+    "Builder": "frontends.builder",
     "Cost": "tools.cost.estimate",
     "Device": "emulator.device",
     "Difference": "tools.diff.difference",
     "Finding": "verify.checker",
-    "Model": "compiler.model",
+    "Model": "runtime.model",
     "Program": "program.model",
-    "Tensor": "tensors",
-    "Value": "compiler.node",
+    "Tensor": "base.tensors",
+    "Value": "graph.node",
     "audit": "tools.audit",
     "check": "tools.checking",
     "cost": "tools.cost.estimate",
     "diff": "tools.diff.differ",
-    "limits": "_limits",
-    "load": "storage",
-    "run": "execution",
-    "save": "storage",
+    "limits": "base.limits",
+    "load": "runtime.storage",
+    "run": "runtime",
+    "save": "runtime.storage",
     "trace": "tools.tracing",
 }
 

@@ -10,7 +10,7 @@ import skimage
 import torch
 from torch.nn import functional
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 
 example = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "examples" / "resnet18.py")))
 _NAMES = "astronaut.png brick.png camera.png chelsea.png clock_motion.png coffee.png coins.png grass.png gravel.png"

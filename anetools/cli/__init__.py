@@ -12,9 +12,9 @@ from typing import Any, TextIO
 import click
 from click.exceptions import Exit
 
-from anetools._interrupts import treat_stops_as_ctrl_c
 from anetools._version import VERSION
-from anetools.errors import AneError, AneWarning, printable
+from anetools.base.errors import AneError, AneWarning, printable
+from anetools.base.interrupts import treat_stops_as_ctrl_c
 
 # Each is a module of this package, imported only when it is needed.
 _COMMANDS = (

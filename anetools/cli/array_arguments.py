@@ -7,13 +7,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError, AneWarning, one_of
+from anetools.base.files import ArrayFile
+from anetools.base.files.npy import is_array_file
+from anetools.base.tensors import Tensor
 from anetools.emulator.raw_buffers import from_buffer
-from anetools.errors import AneError, AneWarning, one_of
-from anetools.files import ArrayFile
-from anetools.files.npy import is_array_file
-from anetools.storage import naming
-from anetools.tensors import Tensor
+from anetools.runtime.storage import naming
 
 Named = tuple[str | None, Path]
 Arrays = dict[str, Array]

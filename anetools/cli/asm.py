@@ -3,7 +3,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from anetools import containers, storage
+from anetools import formats as containers
+from anetools.base.errors import AneError, printable
+from anetools.base.files.outputs import STANDARD_OUTPUT
 from anetools.cli.common import (
     FILE,
     OUTPUT,
@@ -14,14 +16,13 @@ from anetools.cli.common import (
     reads_programs,
     refuse_terminal,
 )
-from anetools.containers.convert import in_form, with_payload_offset
-from anetools.containers.driver_binding import readers
-from anetools.errors import AneError, printable
-from anetools.files.outputs import STANDARD_OUTPUT
+from anetools.formats.convert import in_form, with_payload_offset
+from anetools.formats.driver_binding import readers
 from anetools.program.model import FORMS, Program
+from anetools.runtime import storage
 
 if TYPE_CHECKING:
-    from anetools.compiler.model import Model
+    from anetools.runtime.model import Model
 
 
 @click.command("asm")
@@ -90,7 +91,7 @@ def _write_folder(model: "Model", source: Path, output: Path | None, form: str) 
 
 
 def _note_the_hosts_share(model: "Model") -> None:
-    from anetools.compiler.manifest import supplied_by_host
+    from anetools.runtime.manifest import supplied_by_host
 
     if supplied := supplied_by_host(model, model.parts[0]):
         _note(f"the host must supply {', '.join(supplied)}; `ane info` of the model says how")
@@ -104,9 +105,9 @@ def _note(text: str) -> None:
 
 
 def _edited(program: Program, edits: tuple[str, ...], form: str | None) -> Program:
-    from anetools.containers.losses import require_edits_kept
+    from anetools.formats.losses import require_edits_kept
+    from anetools.formats.yaml.edits import read_change
     from anetools.program.edits import edited
-    from anetools.text.edits import read_change
 
     result = edited(program, list(map(read_change, edits)), allowed_folders())
     if program.form == result.form == (form or result.form):  # a conversion leaves things behind on purpose

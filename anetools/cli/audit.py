@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
+from anetools.base.errors import AneError, missing_extra, warn
+from anetools.base.files import Outputs
 from anetools.cli.array_arguments import Cases
 from anetools.cli.audit_report import as_plain, say_markdown, say_text
 from anetools.cli.common import FILE, FINDING, json_option, reads_programs, say_json
 from anetools.cli.run_subject import Subject
-from anetools.errors import AneError, missing_extra, warn
-from anetools.execution import Options
-from anetools.files import Outputs
+from anetools.runtime import Options
 from anetools.tools.audit.cases import AuditCase, Auditor, Bound
 from anetools.tools.audit.report import Audit
 from anetools.tools.plots import FORMATS

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from anetools.base.errors import printable
 from anetools.cli.common import counted, say, say_table
 from anetools.emulator.messages import layer_text
-from anetools.errors import printable
 from anetools.tools.audit.report import Audit, LayerFinding, OutputError, Repair
 
 _MOST_CHANGES = 40

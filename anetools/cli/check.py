@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from anetools.base.errors import AneError, printable
+from anetools.base.faults import Fault
 from anetools.cli.common import (
     FILE,
     FINDING,
@@ -18,10 +20,8 @@ from anetools.cli.common import (
     say_json,
 )
 from anetools.emulator.messages import label
-from anetools.errors import AneError, printable
-from anetools.faults import Fault
-from anetools.model_files import is_model
 from anetools.program.model import Program
+from anetools.runtime.model_files import is_model
 from anetools.tools.checking import check, programs_in
 from anetools.verify.checker import explaining_broken_links
 from anetools.verify.rules import RULES, Severity

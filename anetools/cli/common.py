@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from anetools import storage
-from anetools._limits import DEFAULTS, limits
+from anetools.base.errors import AneError, printable, warn
+from anetools.base.files import read_bounded
+from anetools.base.files.outputs import STANDARD_OUTPUT, is_standard_output
+from anetools.base.limits import DEFAULTS, limits
 from anetools.cli.progress import compile_progress
-from anetools.errors import AneError, printable, warn
-from anetools.files import read_bounded
-from anetools.files.outputs import STANDARD_OUTPUT, is_standard_output
-from anetools.model_files import ShapeOptions, is_model, load_model
+from anetools.formats.yaml.schema.nodes import to_integer
 from anetools.program.model import Program
-from anetools.program.values.nodes import to_integer
+from anetools.runtime import storage
+from anetools.runtime.model_files import ShapeOptions, is_model, load_model
 
 if TYPE_CHECKING:
-    from anetools.compiler.model import Model
+    from anetools.runtime.model import Model
 
 FILE = click.Path(path_type=Path, allow_dash=True)
 FINDING = 1

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import click
 
+from anetools.base.errors import AneError, printable
 from anetools.cli.common import FINDING, counted, has_limits
-from anetools.errors import AneError, printable
 
 
 def _say(text: str) -> None:
@@ -36,7 +36,7 @@ def command(command_line: tuple[str, ...], strict: bool, record: Path | None, as
     """
     if sys.platform != "linux":
         raise AneError(f"found the system {sys.platform}, expected Linux, whose driver this stands in for")
-    from anetools.tools.stand_in.launch import run_command
+    from anetools.driver.launch import run_command
 
     outcome = run_command(command_line, _say, record, assume_idle)
     if outcome.findings:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import click
 
-from anetools import storage
+from anetools.base.errors import AneError
 from anetools.cli.common import (
     FILE,
     FINDING,
@@ -20,8 +20,8 @@ from anetools.cli.common import (
 )
 from anetools.cli.diff_markdown import markdown_lines
 from anetools.cli.diff_report import DiffReport, say_text, tally, worth_showing
-from anetools.errors import AneError
-from anetools.model_files import is_model
+from anetools.runtime import storage
+from anetools.runtime.model_files import is_model
 from anetools.tools.cost.rates import PLATFORMS
 from anetools.tools.diff.differ import differences, is_digest, scope_notes
 from anetools.tools.diff.difference import KINDS, Difference, Filters

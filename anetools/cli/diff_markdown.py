@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from anetools.base.errors import printable
 from anetools.cli.diff_report import DiffReport, shortened
-from anetools.errors import printable
 from anetools.tools.diff.difference import Difference
 
 _MOST_BYTES = 65_000  # GitHub's comments hold 65,536 characters, and no character is less than a byte

@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from anetools import storage
+from anetools.base.errors import DamagedFile
+from anetools.base.files.outputs import STANDARD_OUTPUT
 from anetools.cli.common import FILE, OUTPUT, chosen_tasks, load_any, naming, parse, read, reads_programs, tasks_option
-from anetools.errors import DamagedFile
-from anetools.files.outputs import STANDARD_OUTPUT
-from anetools.model_files import is_model
 from anetools.program.model import Program
+from anetools.runtime import storage
+from anetools.runtime.model_files import is_model
 
 if TYPE_CHECKING:
-    from anetools.compiler.model import Model
+    from anetools.runtime.model import Model
 
 
 @click.command("disasm")
@@ -72,7 +72,7 @@ def _listings(loaded: "Program | Model", chosen: range) -> dict[str, tuple[Progr
 
 def _parsed(path: Path, output: Path, everything: bool, task_slice: slice | None) -> Program:
     """Of a damaged file, the words that can be read are listed before the error."""
-    from anetools.containers.salvage import salvage
+    from anetools.formats.salvage import salvage
     from anetools.tools.words import salvaged_lines
 
     data = read(path)  # only once, since it may come from a pipe

@@ -2,6 +2,8 @@ from pathlib import Path
 
 import click
 
+from anetools.base.errors import AneError
+from anetools.base.files import ArchiveWriter, Outputs, is_foreign_archive
 from anetools.cli.common import (
     FILE,
     OUTPUT,
@@ -14,8 +16,6 @@ from anetools.cli.common import (
     say_json,
     say_table,
 )
-from anetools.errors import AneError
-from anetools.files import ArchiveWriter, Outputs, is_foreign_archive
 from anetools.tools.extraction import extract_all
 from anetools.tools.subjects import numbered_programs
 from anetools.verify.links import require_described

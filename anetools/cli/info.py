@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from anetools.base.tensors import Tensor
 from anetools.cli.common import (
     FILE,
     chosen_tasks,
@@ -17,15 +18,14 @@ from anetools.cli.common import (
     say_table,
     tasks_option,
 )
-from anetools.containers.driver import payload_offset
+from anetools.formats.driver import payload_offset
 from anetools.program.ident import MAKER, compiler_version, ident_of
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.specs.generations import Generation
-from anetools.tensors import Tensor
 
 if TYPE_CHECKING:
-    from anetools.compiler.model import Model
+    from anetools.runtime.model import Model
 
 Report = dict[str, Any]
 _HEAD = ("generation", "chips", "format", "compiler", "constants", "scratch")
@@ -79,7 +79,7 @@ def _program(program: Program, task_slice: slice | None) -> Report:
 
 
 def _model(model: "Model", task_slice: slice | None) -> Report:
-    from anetools.compiler.manifest import manifest
+    from anetools.runtime.manifest import manifest
 
     places = [(program, index) for program in model.programs for index in range(len(program.descriptors))]
     tasks = [_task(*places[number]) | {"index": number} for number in chosen_tasks(model, task_slice)]

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import click
 
+from anetools.base.errors import AneError, missing_extra
+from anetools.base.files import Outputs
+from anetools.base.files.outputs import STANDARD_OUTPUT
 from anetools.cli.common import FILE, OUTPUT, chosen_tasks, load_any, naming, reads_programs, tasks_option
-from anetools.errors import AneError, missing_extra
-from anetools.files import Outputs
-from anetools.files.outputs import STANDARD_OUTPUT
 from anetools.tools.plots import FORMATS, KINDS
 
 

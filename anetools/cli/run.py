@@ -6,15 +6,14 @@ from pathlib import Path
 
 import click
 
-from anetools import storage
+from anetools.base.files import Outputs
 from anetools.cli.array_arguments import Case, Cases
 from anetools.cli.common import FILE, FINDING, OUTPUT, json_option, reads_programs
 from anetools.cli.run_cases import CaseRunner, Destination
 from anetools.cli.run_report import Report, is_finding, say_reports
 from anetools.cli.run_subject import Subject
-from anetools.execution import Options
-from anetools.execution.progress import ARITHMETICS
-from anetools.files import Outputs
+from anetools.runtime import Options, storage
+from anetools.runtime.progress import ARITHMETICS
 from anetools.tools.comparison import Tolerance
 
 _AT_LEAST_0 = click.FloatRange(min=0)

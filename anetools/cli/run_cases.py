@@ -7,19 +7,19 @@ from urllib.parse import quote
 
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError
+from anetools.base.files import ArchiveWriter, Outputs, is_replaceable, write_npy
+from anetools.base.tensors import Tensor
 from anetools.cli.array_arguments import Arrays, Case
 from anetools.cli.common import refuse_terminal
 from anetools.cli.run_report import Report, step_report
 from anetools.emulator.raw_buffers import to_buffer
-from anetools.errors import AneError
-from anetools.execution import Execution, Options
-from anetools.execution.progress import Basis, task_name
-from anetools.execution.stages import Runnable
-from anetools.files import ArchiveWriter, Outputs, is_replaceable, write_npy
 from anetools.program.model import Program
-from anetools.storage import naming
-from anetools.tensors import Tensor
+from anetools.runtime import Execution, Options
+from anetools.runtime.progress import Basis, task_name
+from anetools.runtime.stages import Runnable
+from anetools.runtime.storage import naming
 from anetools.tools.comparison import Tolerance, compare, statistics
 from anetools.tools.tracing import follow
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from anetools.base.errors import warn
 from anetools.cli.common import counted, say, say_json, say_table
 from anetools.emulator.messages import label, layer_text
-from anetools.errors import warn
-from anetools.execution.progress import REFERENCE, Basis
+from anetools.runtime.progress import REFERENCE, Basis
 from anetools.tools.comparison import ArrayComparison, Statistics
 from anetools.tools.tracing import Step
 

@@ -4,18 +4,18 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from anetools.base.errors import AneError
 from anetools.cli.array_arguments import Case, Ports, with_names
 from anetools.cli.common import load, load_any, naming
-from anetools.errors import AneError
-from anetools.execution import Options, session_for
-from anetools.execution.progress import REFERENCE, last_task, task_name
-from anetools.execution.stages import Runnable, programs_of
+from anetools.formats.yaml.schema.nodes import ValueNode
 from anetools.isa.operation import Shape
-from anetools.model_files import is_model
 from anetools.program.declared import four_axes
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
-from anetools.program.values.nodes import ValueNode
+from anetools.runtime import Options, session_for
+from anetools.runtime.model_files import is_model
+from anetools.runtime.progress import REFERENCE, last_task, task_name
+from anetools.runtime.stages import Runnable, programs_of
 
 
 class Subject:

@@ -3,13 +3,13 @@ from pathlib import Path
 
 import click
 
+from anetools.base.errors import AneError
+from anetools.base.files import Outputs
 from anetools.cli.array_arguments import Arrays, Cases, Ports, with_names
 from anetools.cli.common import FILE, OUTPUT, load, load_any, naming, reads_programs
-from anetools.errors import AneError
-from anetools.execution.stages import Runnable
-from anetools.files import Outputs
-from anetools.model_files import is_model
 from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.runtime.model_files import is_model
+from anetools.runtime.stages import Runnable
 from anetools.tools.inspector.content import content
 from anetools.tools.inspector.page import page
 

@@ -6,9 +6,9 @@ the op that reads it first, and the wish travels back through elementwise ops an
 
 from collections.abc import Collection
 
-from anetools.compiler.graph import Graph
-from anetools.compiler.node import Node
-from anetools.compiler.ops.boundary import Output, RegisterTask
+from anetools.graph.graph import Graph
+from anetools.graph.node import Node
+from anetools.graph.ops.boundary import Output, RegisterTask
 
 
 def pinned_nodes(graph: Graph) -> set[Node]:

@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from anetools.compiler.graph import Graph
+from anetools.base.errors import AneError
+from anetools.base.tensors import default_strides
 from anetools.compiler.layout import pinned_nodes, wanted_columns
-from anetools.compiler.node import Node, NodeError, Origin, Shape
-from anetools.compiler.ops.boundary import Input, Output, RegisterTask
 from anetools.compiler.selection.movement import along, copy
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, constant_region, pieces
 from anetools.compiler.tensors import as_tensor
-from anetools.compiler.values import to_fp16
-from anetools.errors import AneError
+from anetools.graph.graph import Graph
+from anetools.graph.node import Node, NodeError, Origin, Shape
+from anetools.graph.ops.boundary import Input, Output, RegisterTask
+from anetools.graph.values import to_fp16
 from anetools.program.declared import Declared, complete, four_axes
 from anetools.specs.compiler import MOST_CHANNELS
 from anetools.specs.generations import Generation
-from anetools.tensors import default_strides
 
 
 class Stored(NamedTuple):

@@ -9,14 +9,14 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from anetools.compiler.graph import Graph
-from anetools.compiler.node import Node, Origin, sourced
-from anetools.compiler.ops.boundary import Input, Output
-from anetools.compiler.ops.movement import Movement
+from anetools.base.tensors import ELEMENT_SIZES
+from anetools.graph.graph import Graph
+from anetools.graph.node import Node, Origin, sourced
+from anetools.graph.ops.boundary import Input, Output
+from anetools.graph.ops.movement import Movement
 from anetools.program.declared import Declared
 from anetools.specs import driver
 from anetools.specs.generations import SCRATCH_BAR
-from anetools.tensors import ELEMENT_SIZES
 
 _MOST_TENSORS = driver.BARS - SCRATCH_BAR - 2  # from H17 on, the weights take a BAR too
 

@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from anetools._progress import report
-from anetools.compiler.graph import Graph, rewrite
+from anetools.base.errors import AneError
+from anetools.base.progress import report
 from anetools.compiler.lowering import Lowering
-from anetools.compiler.node import Node, NodeError
-from anetools.compiler.ops.boundary import Input, Output, RegisterTask
 from anetools.compiler.passes import fuse
 from anetools.compiler.placement.allocation import allocate
 from anetools.compiler.settings import apply_settings
 from anetools.compiler.tensors import as_tensor, folded
-from anetools.containers.convert import for_libane
-from anetools.errors import AneError
+from anetools.formats.convert import for_libane
+from anetools.graph.graph import Graph, rewrite
+from anetools.graph.node import Node, NodeError
+from anetools.graph.ops.boundary import Input, Output, RegisterTask
 from anetools.program.declared import Declared, complete
 from anetools.program.ident import style_of
 from anetools.program.model import Program

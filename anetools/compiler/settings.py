@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from anetools.compiler.node import NodeError, Origin, Setting
+from anetools.base.errors import AneError
 from anetools.compiler.selection.schedule import Draft
-from anetools.errors import AneError
+from anetools.graph.node import NodeError, Origin, Setting
 from anetools.program.blocks import Entry
 from anetools.specs.generations import Generation
 

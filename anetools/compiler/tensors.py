@@ -3,16 +3,16 @@
 from collections.abc import Collection
 from math import prod
 
-from anetools.compiler.node import Node
-from anetools.compiler.ops.boundary import Input, Output
+from anetools.base.errors import AneError
+from anetools.base.tensors import ROW_ALIGNMENT
 from anetools.compiler.selection.filters import known_dtype
-from anetools.compiler.values import Shape
-from anetools.errors import AneError
+from anetools.graph.node import Node
+from anetools.graph.ops.boundary import Input, Output
+from anetools.graph.values import Shape
 from anetools.program.buffers import is_addressable
 from anetools.program.declared import Declared, complete, four_axes
 from anetools.specs import driver
 from anetools.specs.generations import SCRATCH_BAR
-from anetools.tensors import ROW_ALIGNMENT
 
 _LARGEST_INTERLEAVE = 15
 _BARS = range(SCRATCH_BAR + 1, driver.BARS)

@@ -7,17 +7,17 @@ from mmap import mmap
 
 import numpy as np
 
-from anetools._limits import enforce
-from anetools.arrays import Array
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError
+from anetools.base.limits import enforce
+from anetools.base.tensors import align
 from anetools.emulator.memory import Memory
 from anetools.emulator.plan import Transfer
-from anetools.errors import AneError
 from anetools.isa import strided
 from anetools.isa.operation import L2, Kernel, View
 from anetools.specs.coefficients import TABLE_SIZE
 from anetools.specs.driver import ADDRESS_WINDOW, FIRST_ADDRESS
 from anetools.specs.hwx import PAGE
-from anetools.tensors import align
 from anetools.verify import addressing
 
 Writable = bytearray | memoryview | mmap | Array

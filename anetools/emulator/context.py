@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.emulator.precision import Precision
+from anetools.base.arrays import Array
+from anetools.numerics.precision import Precision
 
 TILE = 1 << 16
 """Elements that a NumPy stage handles at once: few enough for their temporaries to stay in cache."""

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools._limits import enforce
+from anetools.base.errors import AneError
+from anetools.base.faults import Fault, Refused
+from anetools.base.limits import enforce
 from anetools.emulator.address_space import AddressedMemory, AddressSpace, DeviceBuffer, Writable
 from anetools.emulator.context import POLICY, Context
 from anetools.emulator.executor import execute
 from anetools.emulator.messages import refusal
 from anetools.emulator.plan import plan_task
-from anetools.emulator.precision import EXACT
 from anetools.emulator.task_manager import fetch_tasks
-from anetools.errors import AneError
-from anetools.faults import Fault, Refused
 from anetools.isa.causes import further_faults
 from anetools.isa.operation import L2, Operation
 from anetools.isa.targets import target
+from anetools.numerics.precision import EXACT
 from anetools.program.buffers import Buffer
 from anetools.program.model import Program
 from anetools.specs.generations import CONSTANTS_BAR, L2_SIZE, TEXT_BAR

@@ -4,11 +4,11 @@ from math import prod
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.emulator import mac
+from anetools.base.arrays import Array
 from anetools.emulator.context import TILE
-from anetools.fp16 import every_fp16, widen
 from anetools.isa.strided import tiles
+from anetools.numerics import mac
+from anetools.numerics.fp16 import every_fp16, widen
 
 _LOWEST = -14
 _CLASSES = 32  # one for each exponent, and the last for zero

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.packing import Coefficients
+from anetools.base.arrays import Array
 from anetools.emulator.context import Context, rectified
 from anetools.emulator.memory import Memory
 from anetools.emulator.neural_engine import NeuralEngine
 from anetools.emulator.plan import Engine, Plan, make_engine
+from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.operation import CHANNEL, COLUMN
 from anetools.verify.validity import read_coefficients
 

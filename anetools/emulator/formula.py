@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.emulator.precision import Precision
+from anetools.base.arrays import Array
 from anetools.isa.modes import PlanarOp, Second
 from anetools.isa.operation import Planar
+from anetools.numerics.precision import Precision
 
 _OPERATIONS = {
     PlanarOp.ADD: np.add,

@@ -9,10 +9,10 @@ from operator import mul
 import numpy as np
 from numpy.typing import ArrayLike
 
-from anetools.arrays import Array, convert, squeezed
-from anetools.errors import AneError, AneWarning, one_of
+from anetools.base.arrays import Array, convert, squeezed
+from anetools.base.errors import AneError, AneWarning, one_of
+from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT, Tensor
 from anetools.program.model import Program
-from anetools.tensors import ELEMENT_SIZES, ROW_ALIGNMENT, Tensor
 
 
 def fits(shape: tuple[int, ...], tensor: Tensor, is_inferred: bool) -> bool:

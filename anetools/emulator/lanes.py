@@ -9,12 +9,12 @@ from math import prod
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.packing import Coefficients
+from anetools.base.arrays import Array
 from anetools.emulator.context import fill_value
-from anetools.emulator.precision import Precision
 from anetools.isa import strided
+from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.operation import Neural
+from anetools.numerics.precision import Precision
 
 
 class Lanes:

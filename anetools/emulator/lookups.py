@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.table import Table
-from anetools.emulator import table_unit
-from anetools.emulator.precision import EXACT
-from anetools.fp16 import INFINITY_WORD, SIGN_BIT, every_fp16
+from anetools.base.arrays import Array
 from anetools.isa import strided
+from anetools.isa.coefficients.table import Table
+from anetools.numerics import table_unit
+from anetools.numerics.fp16 import INFINITY_WORD, SIGN_BIT, every_fp16
+from anetools.numerics.precision import EXACT
 
 WORTH_A_LOOKUP = 1 << 13
 """Elements from which a lookup is made. It is kept, and most serve several tasks and runs."""

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.table_modes import IndexMode
+from anetools.base.arrays import Array
 from anetools.emulator.plan import Plan
+from anetools.isa.coefficients.table_modes import IndexMode
 from anetools.isa.modes import Gather, NeuralMode, PlanarKind, PlanarOp
 from anetools.isa.operation import Neural, Operation, Planar, View
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
+from anetools.base.tensors import Tensor
 from anetools.emulator.plan import Transfer
-from anetools.emulator.precision import IDEAL
 from anetools.isa.operation import CHAIN, Kernel, View
+from anetools.numerics.precision import IDEAL
 from anetools.program.buffers import is_packed, tensor_view
-from anetools.tensors import Tensor
 from anetools.verify import addressing
 
 

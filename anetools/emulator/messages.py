@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from anetools.errors import printable
-from anetools.faults import Fault, Refused
+from anetools.base.errors import printable
+from anetools.base.faults import Fault, Refused
 from anetools.isa.task import Task
 
 _MOST_CAUSES = 100

@@ -8,17 +8,18 @@ from types import ModuleType
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.packing import Coefficients
-from anetools.coefficients.table import Table
-from anetools.emulator import diagnosis, lookups, table_unit, winograd
+from anetools.base.arrays import Array
+from anetools.emulator import diagnosis, lookups
 from anetools.emulator.context import TILE, Context, Probe
 from anetools.emulator.lanes import Lanes
-from anetools.emulator.precision import EXACT, Precision
-from anetools.fp16 import INFINITY_WORD
 from anetools.isa import strided
+from anetools.isa.coefficients.packing import Coefficients
+from anetools.isa.coefficients.table import Table
 from anetools.isa.modes import Fill, NeuralMode, Nonlinear
 from anetools.isa.operation import CHANNEL, DEPTH, GROUP, Neural, Operation
+from anetools.numerics import table_unit, winograd
+from anetools.numerics.fp16 import INFINITY_WORD
+from anetools.numerics.precision import EXACT, Precision
 
 # The modes that do not pass through the accumulator.
 _WITHOUT_ACCUMULATOR = {

@@ -9,20 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.packing import Coefficients
-from anetools.coefficients.table import Table, half_bits
-from anetools.emulator import lookups, mac, masks, table_unit
+from anetools.base.arrays import Array
+from anetools.emulator import lookups, masks
 from anetools.emulator.context import Context
 from anetools.emulator.executor import Executed
 from anetools.emulator.messages import layer_text
 from anetools.emulator.plan import Plan, make_engine
-from anetools.emulator.precision import EXACT, IDEAL
-from anetools.fp16 import INFINITY, INFINITY_WORD
+from anetools.isa.coefficients.packing import Coefficients
+from anetools.isa.coefficients.table import Table, half_bits
 from anetools.isa.modes import Finish, NeuralMode, Nonlinear
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, Neural, Operation, Planar
 from anetools.isa.planar import CONSTANTS
 from anetools.isa.task import Task
+from anetools.numerics import mac, table_unit
+from anetools.numerics.fp16 import INFINITY, INFINITY_WORD
+from anetools.numerics.precision import EXACT, IDEAL
 
 _RANGE = "beyond fp16's range, which ends at 65504"
 _ACCUMULATOR = "the sum leaves the accumulator's range, which ends at 32768"

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from anetools.coefficients.packing import Coefficients
+from anetools.base.tensors import ELEMENT_SIZES
 from anetools.emulator.neural_engine import NeuralEngine
 from anetools.emulator.planar_engine import PlanarEngine
+from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.operation import CHAIN, Neural, Operation, Shape, Source, View
 from anetools.specs.generations import Generation
-from anetools.tensors import ELEMENT_SIZES
 
 Engine = NeuralEngine | PlanarEngine
 

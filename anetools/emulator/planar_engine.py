@@ -7,14 +7,15 @@ from types import ModuleType
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.emulator import formula, reduction
+from anetools.base.arrays import Array
+from anetools.emulator import formula
 from anetools.emulator.context import TILE, Context, fill_value
 from anetools.emulator.formula import Formula
-from anetools.emulator.precision import EXACT, Precision
 from anetools.isa import strided
 from anetools.isa.modes import Fill, Gather, PlanarKind
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, ROW, Operation, Planar, Window
+from anetools.numerics import reduction
+from anetools.numerics.precision import EXACT, Precision
 from anetools.specs.arithmetic import Arithmetic, Unit
 
 _GATHER = {Gather.MAX: np.maximum, Gather.MIN: np.minimum}  # the other ways all add

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from anetools.arrays import Array, convert
-from anetools.errors import AneError
+from anetools.base.arrays import Array, convert
+from anetools.base.errors import AneError
+from anetools.base.tensors import Tensor
 from anetools.isa import strided
 from anetools.program.buffers import tensor_view
-from anetools.tensors import Tensor
 
 
 def from_buffer(tensor: Tensor, data: bytes) -> Array:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from anetools._limits import enforce
-from anetools.arrays import Array
-from anetools.coefficients.packing import Coefficients
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError, one_of
+from anetools.base.faults import Fault, Refused
+from anetools.base.limits import enforce
 from anetools.emulator import messages
 from anetools.emulator.context import POLICY, Context, Probe
 from anetools.emulator.executor import Executed, execute
@@ -17,11 +18,10 @@ from anetools.emulator.inputs import bind_inputs
 from anetools.emulator.memory import IdealMemory, Memory
 from anetools.emulator.overflow import Overflow, OverflowWatch
 from anetools.emulator.plan import plan_task
-from anetools.emulator.precision import BY_NAME, EXACT
 from anetools.emulator.task_manager import broken_links, task_count
-from anetools.errors import AneError, one_of
-from anetools.faults import Fault, Refused
+from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.operation import Kernel, Operation, View
+from anetools.numerics.precision import BY_NAME, EXACT
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.verify import addressing

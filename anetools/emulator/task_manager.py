@@ -2,11 +2,11 @@
 
 from itertools import islice
 
-from anetools._limits import enforce
-from anetools.containers.stream import walk
+from anetools.base.errors import AneError, DamagedFile
+from anetools.base.faults import Fault, Refused
+from anetools.base.limits import enforce
 from anetools.emulator.address_space import AddressSpace
-from anetools.errors import AneError, DamagedFile
-from anetools.faults import Fault, Refused
+from anetools.formats.stream import walk
 from anetools.isa.task import Task
 from anetools.program.model import Program
 from anetools.program.task_places import Place, unlinked

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from anetools.faults import Fault, Refused
+from anetools.base.faults import Fault, Refused
 from anetools.isa.neural import KERNEL_FORMAT, NONLINEAR, OP_MODE, TASK_TYPE
 from anetools.isa.planar import CONDITION, FINISH, OP, SECOND_OPERAND
 from anetools.isa.ports import PortType

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from anetools.faults import Fault, Refused
+from anetools.base.faults import Fault, Refused
 from anetools.isa import ports
 from anetools.isa.modes import PlanarKind, Second
 from anetools.isa.neural import TASK_TYPE, WINOGRAD, decode_neural

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from anetools.coefficients.layout import Layout
+from anetools.isa.coefficients.layout import Layout
 from anetools.isa.operation import CoreStream, Kernel
 from anetools.isa.registers import Registers
 from anetools.isa.task import Task

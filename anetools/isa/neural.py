@@ -2,7 +2,8 @@
 
 from math import prod
 
-from anetools.coefficients.layout import Layout
+from anetools.base.tensors import align
+from anetools.isa.coefficients.layout import Layout
 from anetools.isa.kernel_dma import TABLE_ENABLE, decode_kernel
 from anetools.isa.modes import Fill, NeuralMode, Nonlinear
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Shape
@@ -12,7 +13,6 @@ from anetools.specs.coefficients import PALETTE_BITS, STREAM_ALIGNMENT, sparse_s
 from anetools.specs.formats import BINARY_POINTS, MOST_RIGHT_SHIFT
 from anetools.specs.generations import CORES, Feature
 from anetools.specs.ports import FIRST
-from anetools.tensors import align
 
 TASK_TYPE, SMALL_SOURCE = "common.cfg.task_type", "common.cfg.small_source_mode"
 OP_MODE, UNITY, NONLINEAR = "ne.mac_cfg.op_mode", "ne.mac_cfg.kernel_mode", "ne.mac_cfg.nonlinear_mode"

@@ -6,11 +6,11 @@ Shapes have five axes: group, depth, channel, row and column. Pairs are (rows, c
 from math import prod
 from typing import NamedTuple
 
-from anetools.coefficients.layout import Layout, Pair
-from anetools.faults import Fault
+from anetools.base.faults import Fault
+from anetools.base.tensors import ELEMENT_SIZES
+from anetools.isa.coefficients.layout import Layout, Pair
 from anetools.isa.modes import Fill, Finish, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
 from anetools.specs.generations import L2_SIZE
-from anetools.tensors import ELEMENT_SIZES
 
 L2, CHAIN = -1, -2
 """The spaces that are no BAR. A chained result goes straight to the next task."""

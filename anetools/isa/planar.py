@@ -1,6 +1,6 @@
 """The PE's registers to its part of an Operation."""
 
-from anetools.faults import UNKNOWN_BITS
+from anetools.base.faults import UNKNOWN_BITS
 from anetools.isa.modes import Finish, Gather, PlanarKind, PlanarOp, Second
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Planar, Shape
 from anetools.isa.registers import Registers

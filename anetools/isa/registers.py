@@ -6,8 +6,8 @@ from functools import cache
 from math import isfinite
 from typing import NamedTuple, NoReturn
 
-from anetools.coefficients.table import half
-from anetools.faults import Fault, Refused
+from anetools.base.faults import Fault, Refused
+from anetools.isa.coefficients.table import half
 from anetools.isa.task import Task
 from anetools.specs.fields import Field
 from anetools.specs.generations import Generation

@@ -7,11 +7,11 @@ from math import prod
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from anetools.arrays import Array
-from anetools.coefficients.layout import Pair
+from anetools.base.arrays import Array
+from anetools.base.tensors import ELEMENT_SIZES, align
+from anetools.isa.coefficients.layout import Pair
 from anetools.isa.operation import CHANNEL, Kernel, View, Window
 from anetools.specs.coefficients import STREAM_ALIGNMENT
-from anetools.tensors import ELEMENT_SIZES, align
 
 
 def _lanes(buffer: Array, view: View, dtype: str, scale: int) -> Iterator[tuple[slice, Array]]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from math import log
 
-from anetools.coefficients.known_tables import table_name
-from anetools.coefficients.layout import Layout
-from anetools.coefficients.table import Table, half, half_bits
-from anetools.faults import Fault
+from anetools.base.faults import Fault
+from anetools.isa.coefficients.known_tables import table_name
+from anetools.isa.coefficients.layout import Layout
+from anetools.isa.coefficients.table import Table, half, half_bits
 from anetools.isa.modes import Finish, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
 from anetools.isa.names import Names
 from anetools.isa.operation import CHANNEL, DEPTH, GROUP, L2, Neural, Operation, Planar, View, Window

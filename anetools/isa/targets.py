@@ -1,6 +1,6 @@
 """The generations that can be compiled for and run, by the names that users give them."""
 
-from anetools.errors import AneError, one_of
+from anetools.base.errors import AneError, one_of
 from anetools.specs import generations
 from anetools.specs.generations import Generation
 

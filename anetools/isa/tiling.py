@@ -7,7 +7,8 @@ device hangs or corrupts its result where an area is too small. The compiler and
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from anetools.coefficients.layout import Pair
+from anetools.base.tensors import ELEMENT_SIZES, align
+from anetools.isa.coefficients.layout import Pair
 from anetools.isa.modes import PlanarKind
 from anetools.isa.neural import BLOCK_SIZE, SMALL_SOURCE
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Operation, Source, View, Window
@@ -17,7 +18,6 @@ from anetools.isa.registers import Registers
 from anetools.specs.compiler import COLUMN_UNIT, LINE_COLUMNS, SMALL_SOURCE_POSITIONS, WIDEST_NEURAL_STRIP
 from anetools.specs.generations import L2_ALIGNMENT
 from anetools.specs.ports import PORTS, RESULT_TYPE
-from anetools.tensors import ELEMENT_SIZES, align
 
 TILE_HEIGHT = "common.tile_cfg.tile_height"
 SHIFTS = ("common.cfg.sh_min", "common.cfg.sh_pref", "common.cfg.sh_max")

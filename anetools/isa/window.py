@@ -1,6 +1,6 @@
 """The window that the NE and pooling share."""
 
-from anetools.coefficients.layout import Pair
+from anetools.isa.coefficients.layout import Pair
 from anetools.isa.modes import Fill
 from anetools.isa.operation import Window
 from anetools.isa.registers import Registers

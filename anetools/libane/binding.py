@@ -9,23 +9,23 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike
 
-from anetools import containers
-from anetools._limits import enforce
-from anetools.arrays import Array
-from anetools.containers.driver import slots
-from anetools.containers.driver_binding import libane_faults
+from anetools import formats as containers
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError, warn
+from anetools.base.files.names import StrPath
+from anetools.base.limits import enforce
+from anetools.base.tensors import ELEMENT_SIZES, Tensor
+from anetools.driver.driver import Driver, DriverFile
+from anetools.driver.submissions import Submitter
 from anetools.emulator.inputs import bind_inputs
-from anetools.errors import AneError, warn
-from anetools.execution import run
-from anetools.files.names import StrPath
+from anetools.formats.driver import slots
+from anetools.formats.driver_binding import libane_faults
 from anetools.libane.network import Network, OpenDevice
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.runtime import run
+from anetools.runtime.storage import load
 from anetools.specs import driver
-from anetools.storage import load
-from anetools.tensors import ELEMENT_SIZES, Tensor
-from anetools.tools.stand_in.driver import Driver, DriverFile
-from anetools.tools.stand_in.submissions import Submitter
 
 
 class DriverError(AneError, RuntimeError):

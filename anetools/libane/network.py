@@ -5,14 +5,14 @@ from typing import Protocol
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.containers.driver import read_header
-from anetools.errors import AneError
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError
+from anetools.base.tensors import align
+from anetools.formats.driver import read_header
 from anetools.libane.tiling import Nchw, tile, untile
 from anetools.specs import driver
 from anetools.specs.generations import TEXT_BAR
 from anetools.specs.hwx import PAGE
-from anetools.tensors import align
 
 
 class OpenDevice(Protocol):

@@ -5,7 +5,7 @@ import mmap
 import os
 import weakref
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.libane import binding
 from anetools.specs import driver
 

@@ -4,8 +4,8 @@ from math import prod
 
 import numpy as np
 
-from anetools._limits import enforce
-from anetools.arrays import Array
+from anetools.base.arrays import Array
+from anetools.base.limits import enforce
 
 Nchw = tuple[int, ...]
 """A slot's six numbers: N, C, H, W, and the plane and row strides in bytes."""

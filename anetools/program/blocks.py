@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients import packing
-from anetools.coefficients.layout import Layout
-from anetools.coefficients.packing import Coefficients
-from anetools.coefficients.table import Table
-from anetools.errors import AneError
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError
+from anetools.base.tensors import Bytes
+from anetools.isa.coefficients import packing
+from anetools.isa.coefficients.layout import Layout
+from anetools.isa.coefficients.packing import Coefficients
+from anetools.isa.coefficients.table import Table
 from anetools.isa.task import Task
 from anetools.program.model import Patch
 from anetools.specs.coefficients import STREAM_ALIGNMENT
-from anetools.tensors import Bytes
 
 ONE_TABLE = Layout(1, 1, 1, 1, 1, table=True, aligned=True)
 """The layout of a table that all cores read from one place, however many there are."""

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
+from anetools.base.tensors import ELEMENT_SIZES, Tensor
 from anetools.isa.names import Names
 from anetools.isa.operation import L2, View
 from anetools.program.model import Program
 from anetools.specs import hwx
 from anetools.specs.generations import CONSTANTS_BAR, L2_SIZE, SCRATCH_BAR
-from anetools.tensors import ELEMENT_SIZES, Tensor
 
 
 class Buffer(NamedTuple):

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from anetools.errors import AneError
+from anetools.base.errors import AneError
+from anetools.base.tensors import Tensor, default_strides, in_order
 from anetools.specs import driver
-from anetools.tensors import Tensor, default_strides, in_order
 
 
 class Declared(NamedTuple):

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.isa.strided import tiles
 from anetools.program.blocks import Constant, Digest, Parts, Reference
 from anetools.program.link import task_at_origin

@@ -13,19 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from anetools.arrays import Array, squeezed
-from anetools.errors import AneError, warn
+from anetools.base.arrays import Array, squeezed
+from anetools.base.errors import AneError, warn
+from anetools.formats.yaml.schema.arrays import ArrayReader
+from anetools.formats.yaml.schema.coefficients import ConstantReader
+from anetools.formats.yaml.schema.nodes import Path, ValueNode, collected_warnings
+from anetools.formats.yaml.schema.registers import RegisterReader
+from anetools.formats.yaml.schema.shown_registers import RegisterLister
+from anetools.formats.yaml.schema.tasks import TaskReader, task_values
+from anetools.formats.yaml.schema.whole import ProgramReader, frame_values, part_values, top_level
 from anetools.program.blocks import Entry
 from anetools.program.link import link_pins
 from anetools.program.model import Program
 from anetools.program.paths import indexes_of, key_of, resolved, shown_shape, split_path
-from anetools.program.values.arrays import ArrayReader
-from anetools.program.values.coefficients import ConstantReader
-from anetools.program.values.nodes import Path, ValueNode, collected_warnings
-from anetools.program.values.registers import RegisterReader
-from anetools.program.values.shown_registers import RegisterLister
-from anetools.program.values.tasks import TaskReader, task_values
-from anetools.program.values.whole import ProgramReader, frame_values, part_values, top_level
 from anetools.specs.generations import Generation
 
 Change = tuple[Path, Any]

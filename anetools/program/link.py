@@ -7,8 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from anetools._limits import enforce
-from anetools.errors import AneError
+from anetools.base.errors import AneError
+from anetools.base.limits import enforce
+from anetools.base.tensors import Bytes, align
 from anetools.isa.task import Task
 from anetools.program.blocks import Constant, Entry, Parts
 from anetools.program.model import Patch, Program
@@ -17,7 +18,6 @@ from anetools.specs.coefficients import STREAM_ALIGNMENT
 from anetools.specs.fields import HEADER
 from anetools.specs.generations import CONSTANTS_BAR, Generation
 from anetools.specs.hwx import PAGE
-from anetools.tensors import Bytes, align
 
 EMPTY_CONSTANTS = bytes(PAGE)
 """What the compiler gives a program without coefficients."""

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from anetools.formats.yaml.schema.nodes import Folded, Path, ValueNode
+from anetools.formats.yaml.schema.registers import may_refer
+from anetools.formats.yaml.schema.scalars import Hex, Scalar
+from anetools.formats.yaml.schema.shown_registers import UNKNOWN_BITS, RegisterLister, by_block, register_values
+from anetools.formats.yaml.schema.tasks import NAME_KEYS
+from anetools.formats.yaml.schema.whole import frame_values, part_values
 from anetools.program.blocks import Reference
 from anetools.program.model import Program
 from anetools.program.paths import EVERY, indexes_of, key_of, resolved, shown_shape, split_path
 from anetools.program.task_places import linked_words
-from anetools.program.values.nodes import Folded, Path, ValueNode
-from anetools.program.values.registers import may_refer
-from anetools.program.values.scalars import Hex, Scalar
-from anetools.program.values.shown_registers import UNKNOWN_BITS, RegisterLister, by_block, register_values
-from anetools.program.values.tasks import NAME_KEYS
-from anetools.program.values.whole import frame_values, part_values
 from anetools.specs.format_1 import former_register
 
 _FIELD_DEPTH = 5  # tasks[0].ne.mac_cfg.op_mode

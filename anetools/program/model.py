@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from anetools.errors import AneError
-from anetools.faults import Fault
+from anetools.base.errors import AneError
+from anetools.base.faults import Fault
+from anetools.base.tensors import Bytes, Tensor
 from anetools.isa.decode import decode_all
 from anetools.isa.operation import Operation
 from anetools.isa.task import Task
 from anetools.specs.generations import Generation, by_cpusubtype
-from anetools.tensors import Bytes, Tensor
 
 if TYPE_CHECKING:
     from anetools.program.blocks import Constant, Entry, Parts

@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from anetools.errors import AneError, one_of
-from anetools.program.values.nodes import Path, ValueNode
+from anetools.base.errors import AneError, one_of
+from anetools.formats.yaml.schema.nodes import Path, ValueNode
 
 EVERY = "*"
 _STEP = re.compile(r'\[(?P<index>-?\d{1,9})\]|\["(?P<quoted>[^"]*)"\]|\[(?P<every>\*)\]|\.?(?P<name>[^.\[\]]+)')

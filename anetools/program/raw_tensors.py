@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import gcd
 
-from anetools.errors import AneError
+from anetools.base.errors import AneError
+from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT, Tensor, align, default_strides, in_order
 from anetools.isa.operation import CHANNEL, GROUP, ROW, Operation, Shape, View
 from anetools.isa.strided import matrix_blocks
 from anetools.program.model import Program
 from anetools.specs.generations import SCRATCH_BAR
-from anetools.tensors import ELEMENT_SIZES, ROW_ALIGNMENT, Tensor, align, default_strides, in_order
 
 
 def dram_views(operation: Operation) -> list[tuple[View, bool]]:

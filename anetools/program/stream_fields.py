@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from functools import cache
 
-from anetools.coefficients.layout import Layout
-from anetools.errors import AneError
+from anetools.base.errors import AneError
+from anetools.isa.coefficients.layout import Layout
 from anetools.isa.kernel_dma import KERNEL_BAR, KERNEL_BAR_ENABLE, KERNEL_BASE, TABLE_BASE, TABLE_ENABLE, TABLE_LENGTH
 from anetools.isa.task import Task
 from anetools.program.blocks import ONE_TABLE, Constant

@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from anetools.errors import AneError
+from anetools.base.errors import AneError
+from anetools.base.tensors import align
 from anetools.isa.task import Task
 from anetools.program import records
 from anetools.program.model import Program
 from anetools.specs import framing
 from anetools.specs.fields import LINK, Field
 from anetools.specs.generations import Generation
-from anetools.tensors import align
 
 
 class Place(NamedTuple):

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from anetools.coefficients import packing
-from anetools.coefficients.layout import Layout
-from anetools.errors import AneError
-from anetools.faults import Fault, Refused
+from anetools.base.errors import AneError
+from anetools.base.faults import Fault, Refused
+from anetools.base.tensors import Bytes, align
+from anetools.isa.coefficients import packing
+from anetools.isa.coefficients.layout import Layout
 from anetools.isa.kernel_dma import KERNEL_BASE, TABLE_BASE, decode_kernel
 from anetools.isa.neural import decode_layout
 from anetools.isa.operation import Kernel, Operation
@@ -22,7 +23,6 @@ from anetools.program.stream_fields import derivable, stream_bits
 from anetools.specs.coefficients import STREAM_ALIGNMENT, TABLE_SIZE
 from anetools.specs.generations import CONSTANTS_BAR, Generation
 from anetools.specs.ports import PORTS
-from anetools.tensors import Bytes, align
 
 
 @dataclass

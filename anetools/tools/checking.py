@@ -7,17 +7,17 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from anetools import storage
-from anetools.errors import AneError, one_of
-from anetools.files.names import StrPath
-from anetools.model_files import is_model
+from anetools.base.errors import AneError, one_of
+from anetools.base.files.names import StrPath
 from anetools.program.model import Program
+from anetools.runtime import storage
+from anetools.runtime.model_files import is_model
 from anetools.specs.compiler import HABITS
 from anetools.verify.checker import Finding, explaining_broken_links, findings_of
 from anetools.verify.rules import RULES
 
 if TYPE_CHECKING:
-    from anetools.compiler.model import Model, Part
+    from anetools.runtime.model import Model, Part
 
 _PROGRAM_SUFFIXES = (".hwx", ".ane", ".anec", ".bin", ".yaml", ".yml")
 
@@ -55,7 +55,7 @@ def _is_weight_file(path: Path) -> bool:
 
 
 def _model_findings(model: object) -> Iterator[Finding]:
-    from anetools.compiler.model import Model  # a program alone does not need the compiler
+    from anetools.runtime.model import Model  # a program alone does not need the compiler
 
     if not isinstance(model, Model):
         raise AneError(f"program: found {type(model).__name__}, expected a Program, a model or a path")
@@ -77,7 +77,7 @@ def _renumbered(finding: Finding, task: int, first_task: int) -> Finding:
 
 def _column_slices(part: "Part") -> Iterator[Finding]:
     """Our tasks cut such a slice exactly, but a model's user will run it through Apple's compiler."""
-    from anetools.compiler.ops.movement import Slice
+    from anetools.graph.ops.movement import Slice
 
     if not HABITS[part.program.generation].slices_with_gain:
         return

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array, squeezed
-from anetools.errors import AneError
+from anetools.base.arrays import Array, squeezed
+from anetools.base.errors import AneError
 from anetools.isa.strided import tiles
 
 _WORST = 5

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.table import Table, table_bytes
-from anetools.faults import Refused
+from anetools.base.arrays import Array
+from anetools.base.faults import Refused
+from anetools.isa.coefficients.table import Table, table_bytes
 from anetools.isa.operation import Operation
 from anetools.program.blocks import Contents
 from anetools.program.model import Program

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from anetools.formats.yaml.scalars import field_text
 from anetools.specs import ignored
 from anetools.specs.descriptions import description
 from anetools.specs.fields import HEADER, Field, Register
 from anetools.specs.generations import KNOWN, Generation, by_name
-from anetools.text.scalars import field_text
 from anetools.tools.register_lookup import descriptor_offsets
 
 _GENERATED = "Generated from `specs/` by `make docs`."

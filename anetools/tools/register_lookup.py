@@ -3,8 +3,8 @@
 import re
 from functools import cache
 
-from anetools.errors import AneError, one_of
-from anetools.program.values.nodes import to_integer
+from anetools.base.errors import AneError, one_of
+from anetools.formats.yaml.schema.nodes import to_integer
 from anetools.specs import framing
 from anetools.specs.community_names import COMMUNITY_NAMES
 from anetools.specs.fields import HEADER, Register

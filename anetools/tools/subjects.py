@@ -4,14 +4,14 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from anetools import storage
-from anetools.errors import AneError
-from anetools.files.names import as_path
-from anetools.model_files import is_model
+from anetools.base.errors import AneError
+from anetools.base.files.names import as_path
 from anetools.program.model import Program
+from anetools.runtime import storage
+from anetools.runtime.model_files import is_model
 
 if TYPE_CHECKING:
-    from anetools.compiler.model import Model
+    from anetools.runtime.model import Model
 
 Subject: TypeAlias = "Program | Model"
 
@@ -22,7 +22,7 @@ def subject_of(given: object, argument: str, may_be_digest: bool = False) -> Sub
         return given
     if isinstance(given, str | PathLike):
         return _read(as_path(given, argument), may_be_digest)
-    from anetools.compiler.model import Model  # a program alone does not need the compiler
+    from anetools.runtime.model import Model  # a program alone does not need the compiler
 
     if not isinstance(given, Model):
         raise AneError(f"{argument}: found {type(given).__name__}, expected a Program, a model or a path")

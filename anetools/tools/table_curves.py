@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.table import Table, half
-from anetools.coefficients.table_modes import IndexMode, Symmetry
-from anetools.emulator.precision import EXACT
-from anetools.emulator.table_unit import evaluate
+from anetools.base.arrays import Array
+from anetools.isa.coefficients.table import Table, half
+from anetools.isa.coefficients.table_modes import IndexMode, Symmetry
+from anetools.numerics.precision import EXACT
+from anetools.numerics.table_unit import evaluate
 from anetools.specs.coefficients import ENTRIES
 
 _FP16_MAX = float(np.finfo(np.float16).max)

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.emulator.context import Infinity
 from anetools.emulator.overflow import Overflow
-from anetools.execution import Execution, Options, issue_warnings
-from anetools.execution.progress import Position, as_dumped
-from anetools.execution.stages import Inputs, Runnable
 from anetools.isa.operation import DEPTH
 from anetools.isa.summary import summarise
 from anetools.program.buffers import names_of
+from anetools.runtime import Execution, Options, issue_warnings
+from anetools.runtime.progress import Position, as_dumped
+from anetools.runtime.stages import Inputs, Runnable
 from anetools.tools.comparison import distance, statistics
 
 

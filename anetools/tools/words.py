@@ -4,16 +4,16 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from anetools.containers.salvage import Salvaged
-from anetools.containers.stream import write_stream
-from anetools.errors import DamagedFile, printable
+from anetools.base.errors import DamagedFile, printable
+from anetools.formats.salvage import Salvaged
+from anetools.formats.stream import write_stream
+from anetools.formats.yaml.flow import texts
+from anetools.formats.yaml.schema.shown_registers import register_values
 from anetools.program.model import Program
 from anetools.program.task_places import Place
-from anetools.program.values.shown_registers import register_values
 from anetools.specs import framing
 from anetools.specs.fields import HEADER
 from anetools.specs.generations import Generation
-from anetools.text.flow import texts
 
 
 class Word(NamedTuple):

@@ -6,10 +6,11 @@ from math import prod
 
 import numpy as np
 
-from anetools._limits import enforce
-from anetools.coefficients import packing
-from anetools.coefficients.layout import Layout
-from anetools.faults import Fault
+from anetools.base.faults import Fault
+from anetools.base.limits import enforce
+from anetools.base.tensors import align
+from anetools.isa.coefficients import packing
+from anetools.isa.coefficients.layout import Layout
 from anetools.isa.kernel_dma import KERNEL_BAR, KERNEL_BASE, TABLE_BASE
 from anetools.isa.neural import NONLINEAR
 from anetools.isa.operation import CHAIN, COLUMN, Kernel, Operation, View
@@ -17,7 +18,6 @@ from anetools.program.buffers import Buffer
 from anetools.specs.coefficients import STREAM_ALIGNMENT, TABLE_SIZE
 from anetools.specs.generations import L2_SIZE, Generation
 from anetools.specs.ports import PORTS, RESULT
-from anetools.tensors import align
 from anetools.verify.addressing import weight_span
 from anetools.verify.workload import BLOCK_WORK
 

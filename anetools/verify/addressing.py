@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.isa import strided
 from anetools.isa.operation import COLUMN, ROW, Kernel, View
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from anetools.faults import Fault
+from anetools.base.faults import Fault
 from anetools.isa.operation import CHAIN, Operation
 from anetools.specs.generations import Generation
 from anetools.specs.ports import RESULT_TYPE, SOURCE2_TYPE, SOURCE_TYPE

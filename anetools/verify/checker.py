@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from anetools.coefficients.packing import Coefficients
-from anetools.coefficients.padding import padding_fault
-from anetools.containers.stream import write_stream
-from anetools.errors import DamagedFile
-from anetools.faults import Fault
+from anetools.base.errors import DamagedFile
+from anetools.base.faults import Fault
+from anetools.formats.stream import write_stream
+from anetools.isa.coefficients.packing import Coefficients
+from anetools.isa.coefficients.padding import padding_fault
 from anetools.isa.operation import Operation
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors

@@ -8,16 +8,16 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.layout import Pair
-from anetools.faults import Fault
+from anetools.base.arrays import Array
+from anetools.base.faults import Fault
+from anetools.base.tensors import ELEMENT_SIZES
 from anetools.isa import strided
+from anetools.isa.coefficients.layout import Pair
 from anetools.isa.operation import CHAIN, CHANNEL, COLUMN, DEPTH, ROW, Neural, Operation, View, Window
 from anetools.program.buffers import Buffer, is_packed, tensor_view
 from anetools.specs.coefficients import TABLE_SIZE
 from anetools.specs.generations import Generation
 from anetools.specs.ports import PORTS
-from anetools.tensors import ELEMENT_SIZES
 from anetools.verify import addressing
 
 # A byte's state. Those between are marks, so that the minimum over a result's inputs is its state.

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from anetools.containers.driver import ZERO_PREFIX, payload_offset, slots
-from anetools.containers.driver_binding import libane_faults, named_bars
-from anetools.faults import Fault
+from anetools.base.faults import Fault
+from anetools.formats.driver import ZERO_PREFIX, payload_offset, slots
+from anetools.formats.driver_binding import libane_faults, named_bars
 from anetools.program.model import Program
 from anetools.specs import driver
 from anetools.specs.ports import FIRST, RESULT, SECOND

@@ -3,7 +3,7 @@
 The placement rules that hang a device are in `rules.py`: there the emulator could run the task, and here it cannot.
 """
 
-from anetools.faults import Fault
+from anetools.base.faults import Fault
 from anetools.isa.neural import OP_MODE, OUTPUTS
 from anetools.isa.task import Task
 from anetools.specs.generations import Generation

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from anetools.faults import Fault
+from anetools.base.faults import Fault
 from anetools.isa.operation import ROW
 from anetools.program.model import Program
 from anetools.verify.order import dram_faults

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from anetools.faults import Fault, Refused
+from anetools.base.faults import Fault, Refused
 from anetools.program.model import Program
 from anetools.program.task_places import link_values
 

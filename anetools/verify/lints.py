@@ -4,22 +4,22 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from anetools.coefficients.packing import Coefficients
-from anetools.faults import Fault
-from anetools.fp16 import widen
+from anetools.base.faults import Fault
+from anetools.base.tensors import ROW_ALIGNMENT, Tensor, align, tensor_path
+from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.decode import SHAPE
 from anetools.isa.modes import NeuralMode, Nonlinear, PlanarKind
 from anetools.isa.neural import OUTPUTS
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, Planar, View
 from anetools.isa.planar import CONSTANTS
 from anetools.isa.window import POSITIONS, SIZE
+from anetools.numerics.fp16 import widen
 from anetools.program.buffers import Buffer
 from anetools.program.model import Program
 from anetools.specs import driver
 from anetools.specs.compiler import MOST_CHANNELS, MOST_PIXELS, MOST_WEIGHT_BYTES, TALLEST_KERNEL, WIDEST_KERNEL
 from anetools.specs.generations import L2_ALIGNMENT, Feature, Generation
 from anetools.specs.ports import PORTS, PortFields
-from anetools.tensors import ROW_ALIGNMENT, Tensor, align, tensor_path
 
 _ACCUMULATOR = 32768
 

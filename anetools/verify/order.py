@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from anetools.faults import Fault
+from anetools.base.faults import Fault
 from anetools.isa.encode.order import (
     DEPENDENCY_MODE,
     EVENTS,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from anetools.faults import Fault
+from anetools.base.faults import Fault
 from anetools.isa.operation import Operation
 from anetools.isa.registers import Registers
 from anetools.isa.tiling import Tiling, decode_tiling

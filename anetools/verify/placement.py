@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from anetools.containers.stream import Stream
-from anetools.faults import Fault
+from anetools.base.faults import Fault
+from anetools.formats.stream import Stream
 from anetools.program.model import Program
 from anetools.specs.compiler import TEXT_BOUNDARY
 from anetools.verify.order import dram_faults, first_task_faults, last_task_faults

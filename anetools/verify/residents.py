@@ -8,8 +8,8 @@ from math import prod
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.faults import Fault
+from anetools.base.arrays import Array
+from anetools.base.faults import Fault
 from anetools.isa.encode.order import LIVE_OUTS
 from anetools.isa.operation import CHAIN, L2, Neural, View
 from anetools.isa.tiling import footprints

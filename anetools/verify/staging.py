@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from anetools.faults import Fault
+from anetools.base.faults import Fault
+from anetools.base.tensors import align
 from anetools.isa.operation import CHANNEL, L2, ROW
 from anetools.isa.tiling import footprints, port_tile, window_of
 from anetools.specs.generations import L2_ALIGNMENT, L2_SIZE
 from anetools.specs.ports import PORTS
-from anetools.tensors import align
 from anetools.verify.placed import Placed
 
 

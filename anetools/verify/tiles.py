@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from math import prod
 
-from anetools.faults import Fault
+from anetools.base.faults import Fault
+from anetools.base.tensors import align
 from anetools.isa.modes import NeuralMode
 from anetools.isa.neural import BLOCK_SIZE, CORE_COUNT, SMALL_SOURCE
 from anetools.isa.operation import Neural
@@ -31,7 +32,6 @@ from anetools.specs.compiler import (
     WIDEST_PATCH,
     WIDEST_UNSTRIDED_KERNEL,
 )
-from anetools.tensors import align
 from anetools.verify.placed import Placed
 
 _STRIP_UNIT = 64  # columns: the strips of a tile of several rows divide the width, padded to this

@@ -5,10 +5,10 @@ from math import prod
 
 import numpy as np
 
-from anetools.coefficients.layout import Layout
-from anetools.coefficients.packing import Coefficients
-from anetools.coefficients.table import ONLY_LINES, Table, half
-from anetools.coefficients.table_modes import IndexMode, Symmetry
+from anetools.isa.coefficients.layout import Layout
+from anetools.isa.coefficients.packing import Coefficients
+from anetools.isa.coefficients.table import ONLY_LINES, Table, half
+from anetools.isa.coefficients.table_modes import IndexMode, Symmetry
 from anetools.isa.modes import Fill, Finish, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
 from anetools.isa.operation import CHAIN, CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, Planar
 from anetools.specs.arithmetic import WHOLE_PATCH, WIDE_PATCH

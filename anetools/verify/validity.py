@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 
-from anetools._limits import enforce
-from anetools.coefficients import packing
-from anetools.coefficients.packing import Coefficients
-from anetools.coefficients.table import table_fault
-from anetools.faults import Fault, Refused
+from anetools.base.faults import Fault, Refused
+from anetools.base.limits import enforce
+from anetools.base.tensors import Bytes, tensor_path
 from anetools.isa.causes import further_faults
+from anetools.isa.coefficients import packing
+from anetools.isa.coefficients.packing import Coefficients
+from anetools.isa.coefficients.table import table_fault
 from anetools.isa.operation import Kernel, Operation
 from anetools.program.buffers import buffers_of, is_addressable
 from anetools.program.model import Program
 from anetools.specs.coefficients import TABLE_SIZE
-from anetools.tensors import Bytes, tensor_path
 from anetools.verify.access import Access
 from anetools.verify.chains import chain_faults
 from anetools.verify.dataflow import Dataflow

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import anetools
-from anetools.coefficients import packing
+from anetools.isa.coefficients import packing
 from support import macho
 from support.common import FIXTURES
 from support.programs import TANH, bytes_of

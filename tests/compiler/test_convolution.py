@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.compiler.graph import Graph
-from anetools.compiler.ops.boundary import Input, Output
-from anetools.compiler.ops.convolution import Conv, ConvTranspose
-from anetools.compiler.ops.filters import Quantised
 from anetools.compiler.pipeline import compile_graph
+from anetools.graph.graph import Graph
+from anetools.graph.ops.boundary import Input, Output
+from anetools.graph.ops.convolution import Conv, ConvTranspose
+from anetools.graph.ops.filters import Quantised
 from anetools.program.declared import Declared
 from anetools.program.model import Program
 from anetools.specs.generations import by_name

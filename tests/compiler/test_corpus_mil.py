@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.compiler.graph import rewrite
-from anetools.compiler.model import compile_model
-from anetools.compiler.ops.arithmetic import Mul
-from anetools.compiler.ops.movement import Reshape
-from anetools.compiler.ops.reductions import Reduce
+from anetools.graph.graph import rewrite
+from anetools.graph.ops.arithmetic import Mul
+from anetools.graph.ops.movement import Reshape
+from anetools.graph.ops.reductions import Reduce
+from anetools.runtime.model import compile_model
 from support.common import SHARED, needs_shared
 from support.op_models import execute
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.compiler import reference
 from anetools.compiler.pipeline import compile_with_places
+from anetools.graph import reference
 from anetools.isa.operation import Neural
 from support.op_models import execute
 

@@ -10,9 +10,9 @@ import pytest
 
 import anetools
 from anetools import AneError, Builder
-from anetools.compiler.node import Op
-from anetools.compiler.ops import registry
-from anetools.compiler.ops.arithmetic import Mul
+from anetools.graph.node import Op
+from anetools.graph.ops import registry
+from anetools.graph.ops.arithmetic import Mul
 from support.op_models import apply, execute
 from support.programs import bytes_of
 

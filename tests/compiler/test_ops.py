@@ -7,7 +7,7 @@ import pytest
 
 import anetools
 from anetools import Activation, AneError, Builder
-from anetools.compiler.activations import NAMED
+from anetools.graph.activations import NAMED
 from anetools.isa.operation import L2
 from support import op_reference
 from support.op_models import Model, apply, execute, operations

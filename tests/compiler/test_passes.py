@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.compiler import reference
 from anetools.compiler.passes import fuse
 from anetools.compiler.pipeline import expand
+from anetools.graph import reference
 from support.op_models import apply, execute
 
 RNG = np.random.default_rng(0)

@@ -10,8 +10,8 @@ import pytest
 
 import anetools
 from anetools import Device
-from anetools.containers.stream import write_stream
 from anetools.emulator.address_space import OutOfAddresses
+from anetools.formats.stream import write_stream
 from anetools.program.buffers import tensor_view
 from anetools.verify import addressing
 from support.common import FIXTURES, ROOT, blocks

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from anetools.emulator import mac, winograd
-from anetools.emulator.arithmetic import store
 from anetools.emulator.kernels import Convolution, Winograd, look_up
-from anetools.fp16 import widen
+from anetools.numerics import mac, winograd
+from anetools.numerics.arithmetic import store
+from anetools.numerics.fp16 import widen
 from support.common import ROOT
 from support.operands import LAYOUTS, allocate, any_words, assert_written, lay_out, spread, windows
 

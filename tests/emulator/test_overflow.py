@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.execution import Execution, Options
+from anetools.runtime import Execution, Options
 from support.handmade import CONV, pack, plain, program
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from anetools.emulator import reduction
-from anetools.emulator.arithmetic import round_11_bits, store
 from anetools.emulator.formula import Formula
 from anetools.emulator.kernels import combine, extremes, look_up, pool_extreme, unit_sums
-from anetools.fp16 import every_fp16, widen
 from anetools.isa.modes import PlanarOp
+from anetools.numerics import reduction
+from anetools.numerics.arithmetic import round_11_bits, store
+from anetools.numerics.fp16 import every_fp16, widen
 from anetools.specs.arithmetic import BY_GENERATION
 from support.operands import LAYOUTS, allocate, any_words, assert_written, lay_out, spread, windows
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from anetools.coefficients.table import parse_table
-from anetools.emulator.table_unit import can_overflow
-from anetools.fp16 import every_fp16
+from anetools.isa.coefficients.table import parse_table
+from anetools.numerics.fp16 import every_fp16
+from anetools.numerics.table_unit import can_overflow
 from support.handmade import COPY, output, plain, program, table
 from support.scalars import r11, store
 

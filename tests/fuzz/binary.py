@@ -16,8 +16,8 @@ import atheris
 sys.path[0] = str(Path(__file__).parents[1])
 
 with atheris.instrument_imports(include=["anetools"], enable_loader_override=False):
-    import anetools.storage
-    import anetools.text.reader  # noqa: F401
+    import anetools.formats.yaml.reader  # noqa: F401
+    import anetools.runtime.storage
     from support import binary_cases
 
 folder = Path(sys.argv[1])

@@ -8,8 +8,8 @@ from pathlib import Path
 import atheris
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
-with atheris.instrument_imports(include=["anetools.compiler.frontends", "anetools.compiler.ops"]):
-    from anetools.compiler.frontends.mil import program_file
+with atheris.instrument_imports(include=["anetools.frontends", "anetools.graph.ops"]):
+    from anetools.frontends.mil import program_file
     from support import mil_cases
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import atheris
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
-with atheris.instrument_imports(include=["anetools.compiler.frontends", "anetools.compiler.ops"]):
-    import anetools.compiler.frontends.mil  # noqa: F401
+with atheris.instrument_imports(include=["anetools.frontends", "anetools.graph.ops"]):
+    import anetools.frontends.mil  # noqa: F401
     from support import mil_cases
 
 _DIVIDER = b"\0weights\0"

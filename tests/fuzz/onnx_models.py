@@ -15,9 +15,9 @@ import atheris
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-with atheris.instrument_imports(include=["anetools.compiler.frontends"], enable_loader_override=False):
-    import anetools.compiler.frontends.fusions
-    import anetools.compiler.frontends.onnx.reader
+with atheris.instrument_imports(include=["anetools.frontends"], enable_loader_override=False):
+    import anetools.frontends.fusions
+    import anetools.frontends.onnx.reader
     from support import onnx_mutation
 
 folder = Path(sys.argv[1])

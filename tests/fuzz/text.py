@@ -11,9 +11,9 @@ from random import Random
 import atheris
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-with atheris.instrument_imports(include=["anetools.text", "anetools.program"]):
-    import anetools.text.ops  # noqa: F401  (imported late otherwise, and then without coverage)
-    import anetools.text.reader  # noqa: F401
+with atheris.instrument_imports(include=["anetools.formats.yaml", "anetools.program"]):
+    import anetools.formats.yaml.reader  # noqa: F401
+    import anetools.frontends.ops_yaml  # noqa: F401  (imported late otherwise, and then without coverage)
     from support import yaml_cases
 
 SEEDS = yaml_cases.seeds()

@@ -5,11 +5,11 @@ import json
 import pytest
 
 import anetools
-from anetools.coefficients.known_tables import KNOWN_TABLES, table_name
-from anetools.coefficients.table import parse_table, table_bytes
-from anetools.faults import Refused
+from anetools.base.faults import Refused
 from anetools.isa.canonical import canonical
 from anetools.isa.causes import further_faults
+from anetools.isa.coefficients.known_tables import KNOWN_TABLES, table_name
+from anetools.isa.coefficients.table import parse_table, table_bytes
 from anetools.isa.decode import decode
 from anetools.isa.names import Names
 from anetools.isa.operation import CHAIN, L2, View

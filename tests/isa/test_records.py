@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.coefficients import packing
 from anetools.emulator.session import Run, Session
+from anetools.isa.coefficients import packing
 from anetools.verify.grades import INFERRED
 from support.common import SHARED, needs_shared
 from support.handmade import correlate, integers, pack

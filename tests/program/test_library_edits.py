@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.coefficients import packing
-from anetools.text import parser, writer
+from anetools.formats.yaml import parser, writer
+from anetools.isa.coefficients import packing
 from support import macho
 from support.common import FIXTURES
 from support.programs import TANH, bytes_of, text_of

@@ -4,9 +4,9 @@ import construct as cs
 import numpy as np
 import pytest
 
-from anetools.coefficients import packing
-from anetools.coefficients.known_tables import KNOWN_TABLES
-from anetools.coefficients.layout import Layout
+from anetools.isa.coefficients import packing
+from anetools.isa.coefficients.known_tables import KNOWN_TABLES
+from anetools.isa.coefficients.layout import Layout
 from anetools.isa.registers import Registers
 from anetools.isa.task import Task
 from anetools.specs.descriptions import TABLES, description

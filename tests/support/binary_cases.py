@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 import anetools
-from anetools import containers
-from anetools.containers.convert import in_form
+from anetools import formats as containers
+from anetools.formats.convert import in_form
 from support import hwx_files
 from support.common import SHARED
 from support.programs import TANH, bytes_of, text_of

@@ -6,8 +6,8 @@ import struct
 import numpy as np
 
 import anetools
-from anetools.tools.stand_in.driver import Driver, DriverFile
-from anetools.tools.stand_in.submissions import Submitter
+from anetools.driver.driver import Driver, DriverFile
+from anetools.driver.submissions import Submitter
 from support.driver_clients import difference_file, header_of, two_step_file
 
 VERSION, BO_INIT, BO_FREE, SUBMIT, PAGE = 0xC0406400, 0xC0186441, 0xC0086442, 0xC0986443, 0x4000

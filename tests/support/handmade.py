@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 import anetools
+from anetools.base.tensors import Tensor, default_strides
 from anetools.emulator.session import Run, Session
 from anetools.isa.encode.writes import field_bits
 from anetools.isa.task import Task
@@ -13,7 +14,6 @@ from anetools.program.model import Program
 from anetools.specs import framing
 from anetools.specs.fields import HEADER
 from anetools.specs.generations import by_name
-from anetools.tensors import Tensor, default_strides
 
 H13 = by_name("h13")
 X, Y, Z = 4, 5, 6  # the BARs of the first input, the output and the second input

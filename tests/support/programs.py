@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 import anetools
-from anetools import containers
-from anetools.text.writer import yaml_lines
+from anetools import formats as containers
+from anetools.formats.yaml.writer import yaml_lines
 from support.common import FIXTURES
 
 TANH, X = FIXTURES / "tanh.yaml", FIXTURES / "x.npy"

@@ -6,7 +6,7 @@ import random
 import pytest
 
 import anetools
-from anetools.containers.stream import write_stream
+from anetools.formats.stream import write_stream
 from anetools.program.digest import digested
 from anetools.tools.diff.difference import KINDS
 from support.programs import TANH, bytes_of, edit, weights

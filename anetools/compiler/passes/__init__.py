@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from anetools.compiler.graph import Graph, Rule, rewrite
-from anetools.compiler.node import Node
-from anetools.compiler.ops.boundary import RegisterTask
 from anetools.compiler.passes import neural, planar, reductions, simplify
 from anetools.compiler.passes.matching import through_reshape
+from anetools.graph.graph import Graph, Rule, rewrite
+from anetools.graph.node import Node
+from anetools.graph.ops.boundary import RegisterTask
 
 # In each pass, the first rule that fits a node replaces it. A factor joins the op before it rather than the one
 # after, because that one has had its turn; only a factor that two operands share is taken out earlier.

@@ -6,15 +6,15 @@ from math import prod
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.compiler.activations import NAMED, Activation, activated
-from anetools.compiler.node import Elementwise, Node, Op, Shape
-from anetools.compiler.ops.reductions import plane_column
+from anetools.base.arrays import Array
 from anetools.compiler.selection import pointwise, reduction
 from anetools.compiler.selection.gains import Gains, affine, affine_with_table
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule
-from anetools.compiler.values import broadcast, to_fp16
+from anetools.graph.activations import NAMED, Activation, activated
+from anetools.graph.node import Elementwise, Node, Op, Shape
+from anetools.graph.ops.reductions import plane_column
+from anetools.graph.values import broadcast, to_fp16
 from anetools.isa.modes import Finish, PlanarOp, Second
 
 FINISHES = ("reciprocal", "rsqrt", "sqrt")

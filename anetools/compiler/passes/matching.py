@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from anetools.compiler.graph import Rule
-from anetools.compiler.node import Node, Op, constant, sourced
-from anetools.compiler.ops.activations import Activate
-from anetools.compiler.ops.arithmetic import Add, BinaryOp, Mul, Sub
-from anetools.compiler.ops.movement import Reshape
+from anetools.graph.graph import Rule
+from anetools.graph.node import Node, Op, constant, sourced
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Add, BinaryOp, Mul, Sub
+from anetools.graph.ops.movement import Reshape
 
 Uses = Mapping[Node, int]
 _OVERFLOWS = 65520.0  # the least number that rounds to infinity

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from anetools.compiler.node import Node
-from anetools.compiler.ops.activations import Activate
-from anetools.compiler.ops.arithmetic import Add
-from anetools.compiler.ops.filters import Filtering
-from anetools.compiler.ops.products import Linear, MatMul
 from anetools.compiler.passes.matching import Uses, can_absorb, remade, scaled, with_constant
+from anetools.graph.node import Node
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Add
+from anetools.graph.ops.filters import Filtering
+from anetools.graph.ops.products import Linear, MatMul
 
 _LARGEST_SUM = 2**15  # a mask beyond this would make the accumulator infinite
 

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from anetools.compiler.activations import NAMED
-from anetools.compiler.node import Node
-from anetools.compiler.ops.activations import Activate
-from anetools.compiler.ops.arithmetic import Add, BinaryOp, Mul, Sub
 from anetools.compiler.passes.fused import Affine
 from anetools.compiler.passes.matching import Uses, can_absorb, is_bare, number, remade, scaled, with_constant
 from anetools.compiler.selection.gains import folded_gains
-from anetools.compiler.values import to_fp16
+from anetools.graph.activations import NAMED
+from anetools.graph.node import Node
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Add, BinaryOp, Mul, Sub
+from anetools.graph.values import to_fp16
 
 
 def _absorbed_factor(node: Node, uses: Uses) -> tuple[Node, float] | None:

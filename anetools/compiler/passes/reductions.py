@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from anetools.compiler.activations import NAMED
-from anetools.compiler.node import Node
-from anetools.compiler.ops.activations import Activate
-from anetools.compiler.ops.arithmetic import Abs, Add, Mul
-from anetools.compiler.ops.reductions import Reduce
 from anetools.compiler.passes.fused import FINISHES, Element, FusedReduce
 from anetools.compiler.passes.matching import Uses, can_absorb, number, remade, scaled, with_number
-from anetools.compiler.values import to_fp16
+from anetools.graph.activations import NAMED
+from anetools.graph.node import Node
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Abs, Add, Mul
+from anetools.graph.ops.reductions import Reduce
+from anetools.graph.values import to_fp16
 
 
 def elements(node: Node, uses: Uses) -> Node | None:

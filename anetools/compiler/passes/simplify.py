@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from anetools.arrays import Array
-from anetools.compiler.node import Node, constant
-from anetools.compiler.ops.activations import Activate
-from anetools.compiler.ops.convolution import Conv
-from anetools.compiler.ops.movement import Broadcast, Reshape, Slice, Transpose, reshaped
-from anetools.compiler.ops.products import Linear, MatMul
+from anetools.base.arrays import Array
 from anetools.compiler.passes.matching import Uses, can_absorb, remade
 from anetools.compiler.selection.windowed import LARGEST_STRIDE
-from anetools.compiler.values import image_shape
+from anetools.graph.node import Node, constant
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.convolution import Conv
+from anetools.graph.ops.movement import Broadcast, Reshape, Slice, Transpose, reshaped
+from anetools.graph.ops.products import Linear, MatMul
+from anetools.graph.values import image_shape
 
 
 def moved_constant(node: Node, uses: Uses) -> Node | None:

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools._limits import enforce
+from anetools.base.errors import AneError
+from anetools.base.limits import enforce
+from anetools.base.tensors import ROW_ALIGNMENT
 from anetools.compiler.placement.buffers import locate
 from anetools.compiler.placement.operations import operation_of
 from anetools.compiler.placement.ordering import orders
@@ -14,7 +16,6 @@ from anetools.compiler.placement.splitting import fitting_pieces
 from anetools.compiler.placement.tiles import choose_tiling
 from anetools.compiler.selection.region import Location, Storage
 from anetools.compiler.selection.schedule import Draft
-from anetools.errors import AneError
 from anetools.isa.decode import decode_all
 from anetools.isa.encode.order import Order
 from anetools.isa.encode.task import encode
@@ -25,7 +26,6 @@ from anetools.program.blocks import Constant, Entry, Reference
 from anetools.program.model import Patch, Program
 from anetools.specs.generations import CONSTANTS_BAR, L2_SIZE, Generation
 from anetools.specs.ports import PORTS
-from anetools.tensors import ROW_ALIGNMENT
 
 
 class Allocation(NamedTuple):

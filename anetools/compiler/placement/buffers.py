@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from anetools.base.tensors import ROW_ALIGNMENT, align
 from anetools.compiler.placement.space import Space
 from anetools.compiler.selection.region import Location, Storage
 from anetools.compiler.selection.schedule import Draft
@@ -13,7 +14,6 @@ from anetools.isa.operation import L2
 from anetools.program.model import Program
 from anetools.specs.compiler import LIVE_OUT_BYTES
 from anetools.specs.generations import CONSTANTS_BAR, L2_ALIGNMENT, L2_SIZE, SCRATCH_BAR
-from anetools.tensors import ROW_ALIGNMENT, align
 
 
 class Buffers(NamedTuple):

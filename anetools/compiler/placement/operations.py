@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from anetools.coefficients.layout import Layout
+from anetools.base.tensors import ROW_ALIGNMENT, align
 from anetools.compiler.selection.region import Location, Storage
 from anetools.compiler.selection.schedule import Draft
+from anetools.isa.coefficients.layout import Layout
 from anetools.isa.operation import CHANNEL, GROUP, ROW, CoreStream, Kernel, Neural, Operation, Source, View
 from anetools.specs.coefficients import STREAM_ALIGNMENT
 from anetools.specs.generations import SCRATCH_BAR, Feature, Generation
-from anetools.tensors import ROW_ALIGNMENT, align
 
 
 def operation_of(chip: Generation, draft: Draft, locate: Callable[[Storage], Location]) -> Operation:

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from anetools.base.errors import AneError
+from anetools.base.tensors import align
 from anetools.compiler.placement.operations import staged_throughout
 from anetools.compiler.placement.tiles import wanted_room
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, cores_for
-from anetools.errors import AneError
 from anetools.isa.operation import CHANNEL, Neural
 from anetools.specs.compiler import LINE_COLUMNS
 from anetools.specs.generations import L2_SIZE, Generation
-from anetools.tensors import align
 
 _CUT_UNIT = 2 * LINE_COLUMNS  # channels: a transposed piece then starts on a line of DMA, whatever its type
 

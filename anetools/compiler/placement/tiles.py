@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from anetools.base.tensors import align
 from anetools.isa.encode.ports import LARGEST_L2_STRIDE
 from anetools.isa.modes import NeuralMode, PlanarKind
 from anetools.isa.operation import CHANNEL, COLUMN, Neural, Operation, Planar
@@ -29,7 +30,6 @@ from anetools.specs.compiler import (
     WINDOW_MARGIN,
 )
 from anetools.specs.generations import L2_ALIGNMENT, L2_SIZE, Generation
-from anetools.tensors import align
 
 _WANTED_ROOM = 256 << 10  # resident tensors leave a task this much, if it has a use for it
 _WIDEST_PATCH_OF_ROWS = 6  # the order of a sum over several rows is unmeasured under the widest patches

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from math import prod
 
-from anetools._limits import enforce
-from anetools.coefficients.layout import Pair
-from anetools.compiler.activations import Activation
+from anetools.base.limits import enforce
+from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT
 from anetools.compiler.selection import wide_kernels, windowed
 from anetools.compiler.selection.filters import Filter, on_chip
 from anetools.compiler.selection.kernels import Kernels, Share, has_zero, largest
@@ -15,11 +14,12 @@ from anetools.compiler.selection.movement import copy_slice
 from anetools.compiler.selection.pointwise import activate, combine, finishing
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, extents, pieces
+from anetools.graph.activations import Activation
+from anetools.isa.coefficients.layout import Pair
 from anetools.isa.modes import PlanarKind, Second
 from anetools.isa.operation import Planar, Window
 from anetools.specs.compiler import HABITS, MOST_GROUPS, MOST_LANES, MOST_PIXELS
 from anetools.specs.generations import CORES, Feature
-from anetools.tensors import ELEMENT_SIZES, ROW_ALIGNMENT
 
 _ROOM_FOR_CODES = 256  # a power of two, so dividing by it rounds only inputs under 2^-6
 

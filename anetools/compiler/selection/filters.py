@@ -5,19 +5,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from anetools._limits import enforce
-from anetools.arrays import Array, chip_array
-from anetools.coefficients.layout import Pair
-from anetools.coefficients.packing import bits_of
-from anetools.coefficients.table import half
-from anetools.compiler.activations import Activation
-from anetools.compiler.values import choice, to_fp16
-from anetools.errors import AneError
+from anetools.base.arrays import Array, chip_array
+from anetools.base.errors import AneError
+from anetools.base.limits import enforce
+from anetools.base.tensors import ELEMENT_SIZES
+from anetools.graph.activations import Activation
+from anetools.graph.values import choice, to_fp16
+from anetools.isa.coefficients.layout import Pair
+from anetools.isa.coefficients.packing import bits_of
+from anetools.isa.coefficients.table import half
 from anetools.isa.neural import ZERO_POINT
 from anetools.specs.coefficients import PALETTE_BITS
 from anetools.specs.formats import MOST_RIGHT_SHIFT
 from anetools.specs.generations import Generation
-from anetools.tensors import ELEMENT_SIZES
 
 _ACCUMULATOR = 32768
 

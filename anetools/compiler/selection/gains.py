@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.layout import Layout
-from anetools.coefficients.packing import Coefficients
-from anetools.compiler.activations import Activation
+from anetools.base.arrays import Array
 from anetools.compiler.selection.axes import Roles, column_beside, tasks_over
 from anetools.compiler.selection.movement import along, copied
 from anetools.compiler.selection.pointwise import activate
 from anetools.compiler.selection.region import ONE_ROW, Region
 from anetools.compiler.selection.schedule import Draft, Schedule, constant_region, cores_for
+from anetools.graph.activations import Activation
+from anetools.isa.coefficients.layout import Layout
+from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.modes import NeuralMode, Nonlinear, PlanarKind, Second
 from anetools.isa.operation import CHANNEL, COLUMN, GROUP, ROW, Kernel, Neural, Planar, Window
 from anetools.specs.compiler import HABITS

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.layout import Layout
-from anetools.coefficients.packing import Coefficients, bits_of
+from anetools.base.arrays import Array
+from anetools.base.tensors import ELEMENT_SIZES, align
 from anetools.compiler.selection.filters import Filter
 from anetools.compiler.selection.schedule import cores_for
+from anetools.isa.coefficients.layout import Layout
+from anetools.isa.coefficients.packing import Coefficients, bits_of
 from anetools.isa.modes import NeuralMode, Nonlinear
 from anetools.isa.neural import a_mask_spans_channels
 from anetools.isa.operation import Kernel, Neural, Window
@@ -25,7 +26,6 @@ from anetools.specs.compiler import (
     SLOW_STREAM_MARGIN,
 )
 from anetools.specs.generations import CORES, Feature, Generation
-from anetools.tensors import ELEMENT_SIZES, align
 
 _LEAST_EVEN_BLOCK = 4
 

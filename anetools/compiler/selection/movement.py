@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from itertools import accumulate
 from math import prod
 
-from anetools.coefficients.layout import Layout
-from anetools.coefficients.packing import Coefficients
-from anetools.compiler.activations import Activation
 from anetools.compiler.selection.axes import Roles, spare_axis, tasks_over
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, constant_region, cores_for
+from anetools.graph.activations import Activation
+from anetools.isa.coefficients.layout import Layout
+from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.modes import NeuralMode, Nonlinear
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Kernel, Neural, Window
 

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
-from anetools.arrays import Array
-from anetools.compiler.activations import NAMED, Activation
+from anetools.base.arrays import Array
 from anetools.compiler.selection.axes import column_beside, tasks_over
 from anetools.compiler.selection.gains import affine, folded_gains, offset_and_gain
 from anetools.compiler.selection.movement import add_unweighted, along, copy, roles_for
@@ -13,6 +12,7 @@ from anetools.compiler.selection.pointwise import ELEMENTWISE, combine
 from anetools.compiler.selection.reduction import SUM, reduce_planes
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule, constant_region
+from anetools.graph.activations import NAMED, Activation
 from anetools.isa.modes import Finish, Gather, NeuralMode, PlanarOp, Second
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Window
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import isinf, prod
 
-from anetools.compiler.activations import NAMED, Activation
 from anetools.compiler.selection.axes import tasks_over
 from anetools.compiler.selection.movement import along, copy, for_broadcast, roles_for
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule
+from anetools.graph.activations import NAMED, Activation
 from anetools.isa.modes import PlanarKind, PlanarOp, Second
 from anetools.isa.operation import Planar
 from anetools.isa.planar import CONDITION

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.compiler.selection import reduction, windowed
 from anetools.compiler.selection.convolution import convolve
 from anetools.compiler.selection.filters import Filter, chip_number

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from anetools.coefficients.layout import Layout
+from anetools.base.tensors import ROW_ALIGNMENT
 from anetools.compiler.selection import windowed
 from anetools.compiler.selection.axes import column_beside, tasks_over
 from anetools.compiler.selection.convolution import convolve, sum_of_parts
@@ -11,11 +11,11 @@ from anetools.compiler.selection.movement import along, copied, copy, written
 from anetools.compiler.selection.pointwise import activate
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, cores_for, pieces
+from anetools.isa.coefficients.layout import Layout
 from anetools.isa.modes import NeuralMode
 from anetools.isa.operation import CHANNEL, COLUMN, GROUP, ROW, Kernel, Neural, Window
 from anetools.specs.compiler import KERNEL_MEMORY, MOST_PIXELS
 from anetools.specs.generations import CORES, Feature
-from anetools.tensors import ROW_ALIGNMENT
 
 _LANES = 8  # rows of the left operand that a core takes at a time
 _ALIGNED_ROWS = ROW_ALIGNMENT // 2  # where rows are stored as columns, DMA can start at each multiple of this

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
+from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT, align
 from anetools.isa.operation import CHANNEL, View
 from anetools.program.declared import Declared
-from anetools.tensors import ELEMENT_SIZES, ROW_ALIGNMENT, align
 
 ONE_ROW = 1 << 48
 """One row, in an offset or a step. Rows are padded differently in L2 and in DRAM, so their pitch is known

@@ -7,11 +7,11 @@ from math import prod
 
 import numpy as np
 
-from anetools._limits import enforce
-from anetools.arrays import Array
-from anetools.coefficients.layout import Layout
-from anetools.coefficients.packing import Coefficients
+from anetools.base.arrays import Array
+from anetools.base.limits import enforce
 from anetools.compiler.selection.region import Region
+from anetools.isa.coefficients.layout import Layout
+from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.operation import CHANNEL, COLUMN, Neural, Planar
 from anetools.program.blocks import Constant, Entry, packed
 from anetools.program.declared import four_axes

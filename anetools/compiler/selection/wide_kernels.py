@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from anetools._limits import enforce
+from anetools.base.limits import enforce
 from anetools.compiler.selection import windowed
 from anetools.compiler.selection.filters import Filter
 from anetools.compiler.selection.movement import copy_slice

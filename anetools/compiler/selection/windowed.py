@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
 
-from anetools._limits import enforce
-from anetools.coefficients.layout import Pair
+from anetools.base.errors import AneError
+from anetools.base.limits import enforce
+from anetools.base.tensors import ELEMENT_SIZES, align
 from anetools.compiler.selection.movement import copy_slice
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, cores_for, pieces
-from anetools.compiler.values import Ints, wholes
-from anetools.errors import AneError
+from anetools.graph.values import Ints, wholes
+from anetools.isa.coefficients.layout import Pair
 from anetools.isa.modes import Fill, NeuralMode
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Planar, Window
 from anetools.specs.compiler import COLUMN_UNIT, LINE_COLUMNS, MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS, WINDOW_MARGIN
 from anetools.specs.generations import L2_SIZE
-from anetools.tensors import ELEMENT_SIZES, align
 
 LARGEST_WINDOW = 31  # and the most padding: both are fields of 5 bits
 LARGEST_STRIDE = 3  # and the most phases

@@ -7,8 +7,7 @@ the values of `as_weights`. The product of two fp16 numbers has 22 bits, so it i
 
 import numpy as np
 
-from anetools import fp16
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.emulator.kernels.compiler import HAS_LANE_MASKS, LANES, inline
 from anetools.emulator.kernels.memory import broadcast, load, prefetch, save
 from anetools.emulator.kernels.rounding import push_half_away, round_11_bits, store_float64
@@ -26,7 +25,8 @@ from anetools.emulator.kernels.vectors import (
     view,
     where,
 )
-from anetools.emulator.mac import DROP_BELOW, GRID, RANGE
+from anetools.numerics import fp16
+from anetools.numerics.mac import DROP_BELOW, GRID, RANGE
 
 TILE = 4
 """How many outputs `add_small` serves at once."""

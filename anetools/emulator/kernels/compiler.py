@@ -13,7 +13,7 @@ import numba
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 
-from anetools._collector import without_collector
+from anetools.base.collector import without_collector
 from anetools.emulator.kernels.pipeline import KernelCache, KernelCompiler, PartCompiler
 
 Function = Callable[..., Any]
@@ -97,5 +97,5 @@ def _compile(function: Function, argument_types: tuple[Any, ...], *, cache: bool
 @cache
 def _source_checksum() -> int:
     here = Path(__file__).parent
-    files = [*sorted(here.glob("*.py")), here.parent / "mac.py", here.parents[1] / "fp16.py"]
+    files = [*sorted(here.glob("*.py")), *(here.parents[1] / "numerics" / name for name in ("mac.py", "fp16.py"))]
     return zlib.crc32(b"".join(file.read_bytes() for file in files))

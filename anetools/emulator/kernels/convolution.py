@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.emulator.arithmetic import round_half_away
+from anetools.base.arrays import Array
 from anetools.emulator.kernels import dots, panels
-from anetools.emulator.mac import GRID
+from anetools.numerics.arithmetic import round_half_away
+from anetools.numerics.mac import GRID
 
 
 class Convolution:

@@ -7,7 +7,7 @@ is exact only without overflow, so it gives up where it cannot rule that out.
 import numba
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.emulator.kernels.accumulator import IN_RANGE, INPUT, THRESHOLD, drop_threshold, read_out
 from anetools.emulator.kernels.compiler import LANES, PAIR, dense, inline, kernel, source, target
 from anetools.emulator.kernels.memory import aligned, lanes_between, load, read, save, write
@@ -15,7 +15,7 @@ from anetools.emulator.kernels.rounding import push_half_away, widen
 from anetools.emulator.kernels.threads import QUEUE, batches, claim, share
 from anetools.emulator.kernels.vectors import convert, magnitude, splat, sum_lanes, where
 from anetools.emulator.kernels.windows import Pair
-from anetools.emulator.mac import GRID
+from anetools.numerics.mac import GRID
 
 MOST_POSITIONS = LANES // 6
 """Beyond this the general kernel is faster, idle lanes and all."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.emulator.formula import Formula
 from anetools.emulator.kernels import rows
 from anetools.emulator.kernels.compiler import LANES, PAIR, dense, kernel, source, target

@@ -14,7 +14,7 @@ from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.core import cgutils
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.emulator.kernels.compiler import HAS_LANE_MASKS, LANES, inline
 from anetools.emulator.kernels.vectors import VectorType, call_llvm, intrinsic, repeat, shuffle
 

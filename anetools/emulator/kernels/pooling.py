@@ -3,14 +3,14 @@
 import numba
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.emulator.kernels.compiler import LANES, PAIR, kernel, source, target
 from anetools.emulator.kernels.memory import lanes_between, read, write
 from anetools.emulator.kernels.rounding import store_float32, widen
 from anetools.emulator.kernels.threads import QUEUE, batches, claim, share
 from anetools.emulator.kernels.vectors import larger, smaller, splat
 from anetools.emulator.kernels.windows import Pair, lanes_inside
-from anetools.fp16 import INFINITY_WORD, SIGN_BIT
+from anetools.numerics.fp16 import INFINITY_WORD, SIGN_BIT
 
 
 def pool_extreme(x: Array, out: Array, *, size: Pair, stride: Pair, padding: Pair, maximum: bool) -> None:

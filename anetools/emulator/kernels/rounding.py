@@ -15,7 +15,7 @@ from anetools.emulator.kernels.vectors import (
     view,
     where,
 )
-from anetools.fp16 import INFINITY, INFINITY_WORD, SIGN_BIT
+from anetools.numerics.fp16 import INFINITY, INFINITY_WORD, SIGN_BIT
 
 _SMALLEST_NORMAL_WORD = 0x0400
 _SUBNORMAL_STEP = 2.0**-24

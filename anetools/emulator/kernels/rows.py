@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.emulator.formula import Formula
 from anetools.emulator.kernels.compiler import LANES, dense, inline, source
 from anetools.emulator.kernels.memory import broadcast, lanes_between, load, prefetch, read, save

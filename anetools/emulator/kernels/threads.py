@@ -13,7 +13,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.emulator.kernels.compiler import dense, inline
 from anetools.emulator.kernels.memory import fetch_add
 

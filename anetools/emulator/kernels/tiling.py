@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.emulator.kernels.compiler import inline
 from anetools.isa.operation import COLUMN, ROW, Shape
 

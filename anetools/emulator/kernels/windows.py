@@ -7,7 +7,7 @@ and then for each kernel column the lanes whose input is not left or right of th
 
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.emulator.kernels.accumulator import INPUT, THRESHOLD, drop_threshold
 from anetools.emulator.kernels.compiler import LANES, inline
 from anetools.emulator.kernels.memory import lanes_between, prefetch, read, save

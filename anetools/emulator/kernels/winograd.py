@@ -3,8 +3,7 @@
 import numba
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.emulator.arithmetic import round_half_away
+from anetools.base.arrays import Array
 from anetools.emulator.formula import Formula
 from anetools.emulator.kernels import panels
 from anetools.emulator.kernels.accumulator import saturate
@@ -15,9 +14,10 @@ from anetools.emulator.kernels.panels import add_terms, write_results
 from anetools.emulator.kernels.threads import QUEUE, batches, claim, share
 from anetools.emulator.kernels.vectors import Vector, magnitude, splat, where
 from anetools.emulator.kernels.windows import Pair, find_runs
-from anetools.emulator.mac import GRID
-from anetools.emulator.winograd import INPUT_FORMS, transform_weights
 from anetools.isa.modes import PlanarOp
+from anetools.numerics.arithmetic import round_half_away
+from anetools.numerics.mac import GRID
+from anetools.numerics.winograd import INPUT_FORMS, transform_weights
 
 _FORMS = len(INPUT_FORMS)
 

@@ -1,6 +1,6 @@
 """The NE's part of an Operation to its registers."""
 
-from anetools.coefficients.layout import Layout
+from anetools.isa.coefficients.layout import Layout
 from anetools.isa.encode.order import Order
 from anetools.isa.encode.window import encode_window
 from anetools.isa.encode.writes import Writes

@@ -2,7 +2,6 @@
 
 from math import copysign, isinf
 
-from anetools.fp16 import INFINITY
 from anetools.isa.decode import BROADCAST_AXES
 from anetools.isa.encode.window import encode_window
 from anetools.isa.encode.writes import Writes
@@ -28,6 +27,7 @@ from anetools.isa.planar import (
 )
 from anetools.isa.tiling import Tiling
 from anetools.isa.window import FILL, POSITIONS
+from anetools.numerics.fp16 import INFINITY
 
 _TASK_TYPES = {work: name for name, work in TASK_TYPES.items()}
 _GATHER_CODES = {gather: name for name, gather in (*POOL_GATHERS.items(), *REDUCE_GATHERS.items())}

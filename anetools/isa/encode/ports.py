@@ -1,5 +1,6 @@
 """The two sources and the result to their registers."""
 
+from anetools.base.tensors import ROW_ALIGNMENT, align
 from anetools.isa.encode.order import Order
 from anetools.isa.encode.writes import Writes
 from anetools.isa.operation import CHAIN, Neural, Operation, Source, View
@@ -21,7 +22,6 @@ from anetools.specs.ports import (
     SOURCE_TYPE,
     PortFields,
 )
-from anetools.tensors import ROW_ALIGNMENT, align
 
 LARGEST_L2_STRIDE = L2_SIZE // 2 - L2_ALIGNMENT  # a source's strides are signed
 ROUTING, SOURCE_IN_DRAM, RESULT_IN_DRAM = "common.cfg.source_routing", "header.flags.src_loc", "header.flags.dst_loc"

@@ -4,8 +4,8 @@ import struct
 from collections.abc import Mapping
 from functools import cache, lru_cache
 
-from anetools.coefficients.table import half_bits
-from anetools.errors import AneError
+from anetools.base.errors import AneError
+from anetools.isa.coefficients.table import half_bits
 from anetools.isa.task import Task
 from anetools.specs import framing
 from anetools.specs.fields import HEADER, Field

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from anetools import storage
-from anetools.errors import AneError
-from anetools.execution.stages import Inputs, Runnable
-from anetools.files.names import StrPath, as_path
-from anetools.model_files import is_model
+from anetools.base.errors import AneError
+from anetools.base.files.names import StrPath, as_path
+from anetools.runtime import storage
+from anetools.runtime.model_files import is_model
+from anetools.runtime.stages import Inputs, Runnable
 from anetools.tools.audit.cases import AuditCase, Auditor, Bound
 from anetools.tools.audit.report import Audit
 

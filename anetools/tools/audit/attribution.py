@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.fp16 import INFINITY
+from anetools.base.arrays import Array
+from anetools.numerics.fp16 import INFINITY
 from anetools.tools.audit.measures import norm
 
 _LINEAR_BELOW = 0.05  # effects under this add up, so one half's is the group's less the other's

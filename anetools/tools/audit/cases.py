@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
-from anetools import storage
-from anetools.errors import AneError, AneWarning
-from anetools.execution import Execution, Options, session_for
-from anetools.execution.progress import Basis
-from anetools.execution.stages import Inputs, Runnable, programs_of
+from anetools.base.errors import AneError, AneWarning
+from anetools.runtime import Execution, Options, session_for, storage
+from anetools.runtime.progress import Basis
+from anetools.runtime.stages import Inputs, Runnable, programs_of
 from anetools.tools.audit.graphs import GraphAudit, audit_graph
 from anetools.tools.audit.report import Audit, CaseAudit, merged
 from anetools.tools.audit.stages import graph_of

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.table import ONLY_LINES, Table, half
-from anetools.coefficients.table_modes import IndexMode, Symmetry
-from anetools.compiler.activations import Activation, activated
-from anetools.compiler.node import Node
-from anetools.compiler.ops.activations import Activate
-from anetools.compiler.ops.arithmetic import Add
-from anetools.compiler.ops.filters import Filtering
-from anetools.compiler.ops.products import MatMul
-from anetools.compiler.reference import value_of
-from anetools.emulator import mac, table_unit
-from anetools.emulator.precision import IDEAL
+from anetools.base.arrays import Array
+from anetools.graph.activations import Activation, activated
+from anetools.graph.node import Node
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Add
+from anetools.graph.ops.filters import Filtering
+from anetools.graph.ops.products import MatMul
+from anetools.graph.reference import value_of
+from anetools.isa.coefficients.table import ONLY_LINES, Table, half
+from anetools.isa.coefficients.table_modes import IndexMode, Symmetry
+from anetools.numerics import mac, table_unit
+from anetools.numerics.precision import IDEAL
 from anetools.tools.audit import wording
 from anetools.tools.audit.measures import (
     ACCUMULATOR_LIMIT,

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.compiler.node import Node
-from anetools.compiler.ops.activations import Activate
-from anetools.compiler.ops.arithmetic import Add, Div, Mul
-from anetools.compiler.ops.functions import OneTable
-from anetools.compiler.ops.movement import Movement
-from anetools.compiler.reference import value_of
+from anetools.base.arrays import Array
+from anetools.graph.node import Node
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Add, Div, Mul
+from anetools.graph.ops.functions import OneTable
+from anetools.graph.ops.movement import Movement
+from anetools.graph.reference import value_of
 from anetools.tools.audit import wording
 from anetools.tools.audit.defects import Defect, FusedPart, Suspect
 from anetools.tools.audit.losses import Loss, as_operand, as_stored

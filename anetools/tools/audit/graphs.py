@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from anetools.arrays import Array
-from anetools.compiler.graph import Graph
-from anetools.compiler.model import Model
-from anetools.compiler.node import Node
+from anetools.base.arrays import Array
 from anetools.emulator.inputs import shaped_inputs
-from anetools.execution.stages import Inputs
+from anetools.graph.graph import Graph
+from anetools.graph.node import Node
 from anetools.program.model import Program
+from anetools.runtime.model import Model
+from anetools.runtime.stages import Inputs
 from anetools.tools.audit.attribution import attribute
 from anetools.tools.audit.diagnosis import Diagnosis, diagnose
 from anetools.tools.audit.injection import Injection

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.compiler.activations import Activation
-from anetools.compiler.node import Node
-from anetools.compiler.ops.activations import Activate
-from anetools.compiler.reference import walk
-from anetools.emulator import table_unit
-from anetools.emulator.precision import EXACT
-from anetools.fp16 import INFINITY
+from anetools.base.arrays import Array
+from anetools.graph.activations import Activation
+from anetools.graph.node import Node
+from anetools.graph.ops.activations import Activate
+from anetools.graph.reference import walk
+from anetools.numerics import table_unit
+from anetools.numerics.fp16 import INFINITY
+from anetools.numerics.precision import EXACT
 from anetools.tools.audit.attribution import Effect, with_error
 from anetools.tools.audit.measures import as_fp16, difference, finite_norm
 from anetools.tools.audit.truth import Truth, terms_of

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.emulator import mac
+from anetools.base.arrays import Array
+from anetools.numerics import mac
 from anetools.tools.audit.report import LayerRange, OutputError
 
 FP16_LIMIT = 65504.0

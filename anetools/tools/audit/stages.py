@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from anetools.compiler.graph import Graph
-from anetools.compiler.model import Model
-from anetools.compiler.node import Node
-from anetools.compiler.ops.boundary import Input, Output, RegisterTask
-from anetools.compiler.ops.movement import Movement, Reshape
 from anetools.compiler.pipeline import Compiled, compile_with_places
+from anetools.graph.graph import Graph
+from anetools.graph.node import Node
+from anetools.graph.ops.boundary import Input, Output, RegisterTask
+from anetools.graph.ops.movement import Movement, Reshape
 from anetools.program.model import Program
+from anetools.runtime.model import Model
 
 
 class AuditedProgram(NamedTuple):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
 from anetools.emulator.context import Probe
 from anetools.emulator.overflow import Overflow
 from anetools.emulator.session import Progress, Run, Session
-from anetools.execution.stages import Inputs
 from anetools.isa.operation import Neural
+from anetools.runtime.stages import Inputs
 from anetools.tools.audit import wording
 from anetools.tools.audit.attribution import Effect, attribute, with_error
 from anetools.tools.audit.measures import (

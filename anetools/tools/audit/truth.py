@@ -7,22 +7,22 @@ from math import inf, prod
 import numpy as np
 from numpy.typing import ArrayLike
 
-from anetools.arrays import Array
-from anetools.compiler.graph import Graph
-from anetools.compiler.graph_inputs import bound_inputs
-from anetools.compiler.node import Node
-from anetools.compiler.ops.activations import Activate
-from anetools.compiler.ops.arithmetic import BinaryOp
-from anetools.compiler.ops.boundary import Host
-from anetools.compiler.ops.convolution import ConvTranspose
-from anetools.compiler.ops.filters import Filtering
-from anetools.compiler.ops.logic import Select
-from anetools.compiler.ops.movement import Movement
-from anetools.compiler.ops.norms import LogSoftmax
-from anetools.compiler.ops.pooling import Pool
-from anetools.compiler.ops.products import MatMul
-from anetools.compiler.ops.reductions import Softmax
-from anetools.compiler.reference import value_of, walk
+from anetools.base.arrays import Array
+from anetools.graph.graph import Graph
+from anetools.graph.graph_inputs import bound_inputs
+from anetools.graph.node import Node
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import BinaryOp
+from anetools.graph.ops.boundary import Host
+from anetools.graph.ops.convolution import ConvTranspose
+from anetools.graph.ops.filters import Filtering
+from anetools.graph.ops.logic import Select
+from anetools.graph.ops.movement import Movement
+from anetools.graph.ops.norms import LogSoftmax
+from anetools.graph.ops.pooling import Pool
+from anetools.graph.ops.products import MatMul
+from anetools.graph.ops.reductions import Softmax
+from anetools.graph.reference import value_of, walk
 from anetools.tools.audit.measures import Span, span_of
 
 MASK_BELOW = -5000.0

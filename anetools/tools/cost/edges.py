@@ -3,9 +3,9 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from anetools.base.tensors import Tensor
 from anetools.isa.operation import CHAIN, L2
 from anetools.program.model import Program
-from anetools.tensors import Tensor
 from anetools.tools.cost.survey import Survey
 from anetools.tools.cost.traffic import Handover, moved_bytes
 

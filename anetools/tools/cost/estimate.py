@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from anetools.errors import AneError, one_of
-from anetools.files.names import StrPath
-from anetools.tensors import ELEMENT_SIZES
+from anetools.base.errors import AneError, one_of
+from anetools.base.files.names import StrPath
+from anetools.base.tensors import ELEMENT_SIZES
 from anetools.tools.cost.counts import SUMMED, Counts, TaskCost
 from anetools.tools.cost.patterns import Pattern, find_patterns
 from anetools.tools.cost.rates import PLATFORMS

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from anetools.base.tensors import ROW_ALIGNMENT
 from anetools.isa.operation import View
 from anetools.specs.compiler import KERNEL_MEMORY
 from anetools.specs.generations import CORES
-from anetools.tensors import ROW_ALIGNMENT
 from anetools.tools.cost.rates import SLOW_SHARE, SLOW_SHARE_MARGIN
 from anetools.tools.cost.survey import Survey
 from anetools.tools.cost.traffic import core_loads

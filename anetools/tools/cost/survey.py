@@ -3,9 +3,9 @@
 from bisect import bisect_right
 from typing import NamedTuple
 
+from anetools.base.errors import AneError
+from anetools.base.faults import Fault
 from anetools.emulator.messages import layer_text
-from anetools.errors import AneError
-from anetools.faults import Fault
 from anetools.isa.names import Names
 from anetools.isa.operation import Operation
 from anetools.program.buffers import names_of

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools._limits import enforce
-from anetools.arrays import Array
+from anetools.base.arrays import Array
+from anetools.base.limits import enforce
+from anetools.base.tensors import ROW_ALIGNMENT, align
 from anetools.isa.operation import CHAIN, L2, Operation, View
 from anetools.specs.coefficients import TABLE_SIZE
 from anetools.specs.generations import L2_ALIGNMENT, L2_SIZE
-from anetools.tensors import ROW_ALIGNMENT, align
 
 _NOBODY = 0  # in a map of writers, where a task is its number plus 1
 _L2_CELLS = L2_SIZE // L2_ALIGNMENT

@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
+from anetools.base.tensors import Tensor
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
-from anetools.tensors import Tensor
 
 Tensors = tuple[Tensor, ...]
 Pair = tuple[int | None, int | None]

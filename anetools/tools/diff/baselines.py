@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anetools._limits import enforce
-from anetools.coefficients.packing import ARRAYS, Coefficients
-from anetools.errors import AneError
+from anetools.base.errors import AneError
+from anetools.base.limits import enforce
+from anetools.isa.coefficients.packing import ARRAYS, Coefficients
 from anetools.program.blocks import Constant, Digest, Parts, Reference, packed
 from anetools.program.link import Cursor
 from anetools.program.model import Patch, Program

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from anetools.errors import AneError
+from anetools.base.errors import AneError
 from anetools.program.model import Program
 from anetools.tools.diff.alignment import Pair
 from anetools.tools.diff.difference import Difference

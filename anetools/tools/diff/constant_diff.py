@@ -6,17 +6,17 @@ from zlib import crc32
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.packing import OPTIONAL_ARRAYS, bits_of
-from anetools.coefficients.table import Table
-from anetools.faults import Refused
+from anetools.base.arrays import Array
+from anetools.base.faults import Refused
+from anetools.base.tensors import Bytes
+from anetools.formats.yaml.flow import texts
+from anetools.formats.yaml.scalars import float_text
+from anetools.formats.yaml.schema.coefficients import table_values
+from anetools.isa.coefficients.packing import OPTIONAL_ARRAYS, bits_of
+from anetools.isa.coefficients.table import Table
 from anetools.isa.strided import tiles
 from anetools.program.blocks import Constant, Contents, Digest
-from anetools.program.values.coefficients import table_values
 from anetools.specs.coefficients import LANE_ARRAYS
-from anetools.tensors import Bytes
-from anetools.text.flow import texts
-from anetools.text.scalars import float_text
 from anetools.tools.comparison import distance
 from anetools.tools.diff.difference import Difference, changed
 from anetools.tools.diff.rearrangement import displacement, reordering

@@ -5,15 +5,15 @@ from dataclasses import replace
 from hashlib import sha256
 from itertools import zip_longest
 
-from anetools.arrays import Array
+from anetools.base.arrays import Array
+from anetools.base.tensors import Tensor, align, tensor_path
+from anetools.formats.yaml.flow import flow, texts
+from anetools.formats.yaml.schema.container import container_values
+from anetools.formats.yaml.schema.tensors import tensor_values
 from anetools.isa.operation import Operation
 from anetools.program.model import Program
 from anetools.program.raw_tensors import dram_views
-from anetools.program.values.container import container_values
-from anetools.program.values.tensors import tensor_values
 from anetools.specs.hwx import PAGE
-from anetools.tensors import Tensor, align, tensor_path
-from anetools.text.flow import flow, texts
 from anetools.tools.diff.alignment import Tensors
 from anetools.tools.diff.difference import Difference, changed
 

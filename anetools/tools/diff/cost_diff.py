@@ -3,7 +3,7 @@
 from math import inf
 from typing import NamedTuple
 
-from anetools.errors import AneError
+from anetools.base.errors import AneError
 from anetools.tools.cost.counts import SUMMED
 from anetools.tools.cost.estimate import cost
 from anetools.tools.subjects import Subject

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import zip_longest
 
-from anetools.files.names import StrPath
+from anetools.base.files.names import StrPath
 from anetools.program.model import Program
 from anetools.tools.diff.difference import KINDS, Difference, Filters
 from anetools.tools.diff.program_diff import program_differences

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from anetools.errors import AneError, one_of, warn
+from anetools.base.errors import AneError, one_of, warn
 
 KINDS = ("functional", "binding", "unknown", "hint", "metadata")
 """The classes of difference, most telling first."""

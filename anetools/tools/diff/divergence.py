@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.execution import Execution
-from anetools.execution.progress import Position, as_dumped
+from anetools.base.arrays import Array
+from anetools.runtime import Execution
+from anetools.runtime.progress import Position, as_dumped
 from anetools.tools.comparison import ArrayComparison, compare
 from anetools.tools.diff.alignment import matched_tensors
 from anetools.tools.diff.side import Side, task_pairs

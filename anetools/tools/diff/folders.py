@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from anetools.errors import AneError
-from anetools.model_files import is_model
+from anetools.base.errors import AneError
+from anetools.runtime.model_files import is_model
 from anetools.tools.checking import programs_in
 
 FilePair = tuple[Path | None, Path | None]

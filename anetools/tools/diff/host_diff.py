@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.compiler.model import Model, Part
-from anetools.compiler.node import Node
-from anetools.compiler.ops.boundary import Host, Input
+from anetools.graph.node import Node
+from anetools.graph.ops.boundary import Host, Input
 from anetools.program.digest import digest_of
+from anetools.runtime.model import Model, Part
 from anetools.tools.diff.alignment import align
 from anetools.tools.diff.difference import Difference, changed
 

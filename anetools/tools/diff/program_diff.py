@@ -5,13 +5,13 @@ from dataclasses import replace
 from hashlib import sha256
 from itertools import zip_longest
 
-from anetools import containers
+from anetools import formats as containers
+from anetools.base.tensors import tensor_path
+from anetools.formats.yaml.flow import texts
+from anetools.formats.yaml.schema.coefficients import placement_values
 from anetools.program.blocks import Constant, Entry
 from anetools.program.digest import digested
 from anetools.program.model import Program
-from anetools.program.values.coefficients import placement_values
-from anetools.tensors import tensor_path
-from anetools.text.flow import texts
 from anetools.tools.diff.alignment import Pair, Tensors, matched_tensors
 from anetools.tools.diff.baselines import restored
 from anetools.tools.diff.breakage import with_breakage

@@ -6,8 +6,8 @@ from hashlib import sha256
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.packing import bits_of
+from anetools.base.arrays import Array
+from anetools.isa.coefficients.packing import bits_of
 from anetools.program.model import Patch
 
 _OUTPUTS, _INPUTS = 0, -3  # the axes of the weights' channels

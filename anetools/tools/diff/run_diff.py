@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.errors import AneError, warn
-from anetools.execution import Execution, Options, session_for
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError, warn
 from anetools.program.model import Program
+from anetools.runtime import Execution, Options, session_for
 from anetools.tools.comparison import ArrayComparison, compare
 from anetools.tools.diff.alignment import matched_tensors
 from anetools.tools.diff.divergence import Divergence, first_divergence

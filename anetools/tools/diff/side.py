@@ -3,9 +3,10 @@
 from collections.abc import Hashable
 from functools import cache
 
-from anetools.coefficients.table import Table, parse_table
-from anetools.faults import Fault, Refused
+from anetools.base.faults import Fault, Refused
+from anetools.base.tensors import Tensor
 from anetools.isa.canonical import Canonical, canonical
+from anetools.isa.coefficients.table import Table, parse_table
 from anetools.isa.decode import decode
 from anetools.isa.names import Names
 from anetools.isa.operation import Operation
@@ -15,7 +16,6 @@ from anetools.program.blocks import Constant
 from anetools.program.link import task_at_origin
 from anetools.program.model import Patch, Program
 from anetools.specs.coefficients import TABLE_SIZE
-from anetools.tensors import Tensor
 from anetools.tools.diff.alignment import Pair, align
 from anetools.tools.diff.constant_diff import fingerprint
 

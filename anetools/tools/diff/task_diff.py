@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
+from anetools.formats.yaml.flow import texts
+from anetools.formats.yaml.scalars import field_text, quote
+from anetools.formats.yaml.schema.shown_registers import UNKNOWN_BITS, framing_values
 from anetools.isa.task import Task
 from anetools.program.blocks import Entry
 from anetools.program.stream_fields import derived_mask
-from anetools.program.values.shown_registers import UNKNOWN_BITS, framing_values
 from anetools.specs.fields import BINDING, HEADER, HINT, LINK, UNRULED, Field, Register
 from anetools.specs.generations import Generation
-from anetools.text.flow import texts
-from anetools.text.scalars import field_text, quote
 from anetools.tools.diff.difference import Difference, changed
 from anetools.tools.diff.side import Side
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.coefficients.known_tables import table_name
-from anetools.coefficients.packing import Coefficients
-from anetools.coefficients.table import Table
-from anetools.faults import Refused
+from anetools.base.arrays import Array
+from anetools.base.faults import Refused
+from anetools.isa.coefficients.known_tables import table_name
+from anetools.isa.coefficients.packing import Coefficients
+from anetools.isa.coefficients.table import Table
 from anetools.isa.operation import Kernel
 from anetools.program.buffers import buffers_of
 from anetools.program.model import Program

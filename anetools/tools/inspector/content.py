@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from anetools.errors import AneError, warn
-from anetools.execution import Execution, Options
-from anetools.execution.stages import Inputs, Runnable, programs_of
-from anetools.faults import Refused
+from anetools.base.errors import AneError, warn
+from anetools.base.faults import Refused
 from anetools.isa.operation import Operation
 from anetools.isa.summary import action, summarise
 from anetools.program.buffers import names_of
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.runtime import Execution, Options
+from anetools.runtime.stages import Inputs, Runnable, programs_of
 from anetools.tools.cost.counts import task_cost
 from anetools.tools.cost.traffic import Handover
 from anetools.tools.inspector.charts import KernelCharts, table_chart

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from anetools.coefficients.known_tables import table_name
+from anetools.isa.coefficients.known_tables import table_name
 from anetools.isa.modes import Fill, Finish, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
 from anetools.isa.names import Names
 from anetools.isa.operation import CHAIN, CHANNEL, Kernel, Neural, Operation, Planar, Source, View, Window

@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
+from anetools.formats.yaml.scalars import field_text
+from anetools.formats.yaml.schema.shown_registers import ZEROABLE, by_block
 from anetools.program.model import Program
 from anetools.program.task_places import linked_words
-from anetools.program.values.shown_registers import ZEROABLE, by_block
 from anetools.specs.generations import Generation
-from anetools.text.scalars import field_text
 from anetools.tools.inspector.records import Record, SharedRecords
 from anetools.tools.register_docs import describe
 

@@ -12,9 +12,9 @@ from anetools.tools.cost.traffic import Handover, moved_bytes, transfers
 from anetools.tools.inspector.records import Record, by
 
 if TYPE_CHECKING:
-    from anetools.compiler.model import HostNode, Model, Port
-    from anetools.compiler.node import Node
-    from anetools.tensors import Tensor
+    from anetools.base.tensors import Tensor
+    from anetools.graph.node import Node
+    from anetools.runtime.model import HostNode, Model, Port
 
 Makers = dict[int, int | None]
 """The rows that make a tensor, each with the bytes that it writes where it is a task."""
@@ -51,8 +51,8 @@ class Flow:
             self._add_tensor("output", tensor, outputs[tensor.name])
 
     def add_model(self, model: "Model") -> None:
-        from anetools.compiler.model import Part  # a binary opens without importing the compiler
-        from anetools.compiler.ops.boundary import Output
+        from anetools.graph.ops.boundary import Output
+        from anetools.runtime.model import Part  # a binary opens without importing the compiler
 
         graph, host = model.chip_graph, {each.layer: each for each in model.host_nodes}
         makers: dict[Node, Makers] = {}

@@ -6,7 +6,7 @@ import json
 from importlib.resources import files
 from string import Template
 
-from anetools.errors import printable
+from anetools.base.errors import printable
 from anetools.tools.inspector.records import Record
 
 _STYLES = ("theme.css", "list.css", "detail.css")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
-from anetools.errors import printable
+from anetools.base.errors import printable
 
 BLUE, ORANGE, GREEN, PURPLE, GREY, INK = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#999999", "#222222"
 TIME_COLOURS = {"compute": BLUE, "weights": PURPLE, "activations": ORANGE, "overhead": GREY}

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
-from anetools.coefficients.known_tables import table_name
-from anetools.coefficients.table import Table
-from anetools.coefficients.table_modes import Symmetry
-from anetools.faults import Refused
+from anetools.base.faults import Refused
+from anetools.isa.coefficients.known_tables import table_name
+from anetools.isa.coefficients.table import Table
+from anetools.isa.coefficients.table_modes import Symmetry
 from anetools.tools.cost.patterns import task_list
 from anetools.tools.cost.survey import Survey
 from anetools.tools.plots.style import BLUE, GREY, ORANGE, Panel, label, say_empty

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from anetools._interrupts import uninterrupted
-from anetools.arrays import Array
-from anetools.errors import AneError, warning_handler
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError, warning_handler
+from anetools.base.interrupts import uninterrupted
 from anetools.tools.audit.cases import Auditor, Bound
 from anetools.tools.audit.graphs import GraphAudit
 from anetools.tools.audit.measures import relative

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from math import pi, sqrt
 from typing import NamedTuple
 
-from anetools.compiler.node import Node
-from anetools.compiler.ops.activations import Activate
-from anetools.compiler.ops.arithmetic import Add, Div
-from anetools.compiler.ops.functions import OneTable
-from anetools.compiler.ops.movement import Reshape
-from anetools.compiler.ops.reductions import Reduce, Softmax
+from anetools.graph.node import Node
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Add, Div
+from anetools.graph.ops.functions import OneTable
+from anetools.graph.ops.movement import Reshape
+from anetools.graph.ops.reductions import Reduce, Softmax
 from anetools.tools.audit.graphs import GraphAudit
 from anetools.tools.audit.measures import FP16_LIMIT
 from anetools.tools.audit.repair.steps import ModelEditor, SourceLayer

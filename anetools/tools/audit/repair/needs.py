@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.compiler.node import Node
-from anetools.compiler.ops.activations import Activate
-from anetools.compiler.ops.arithmetic import Add, Div, Max, Mul, Sub
-from anetools.compiler.ops.filters import Filtering
-from anetools.compiler.ops.functions import Prelu
-from anetools.compiler.ops.norms import BatchNorm
-from anetools.compiler.ops.products import MatMul
-from anetools.compiler.ops.reductions import Norm
-from anetools.emulator.mac import GRID
+from anetools.base.arrays import Array
+from anetools.graph.node import Node
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Add, Div, Max, Mul, Sub
+from anetools.graph.ops.filters import Filtering
+from anetools.graph.ops.functions import Prelu
+from anetools.graph.ops.norms import BatchNorm
+from anetools.graph.ops.products import MatMul
+from anetools.graph.ops.reductions import Norm
+from anetools.numerics.mac import GRID
 from anetools.tools.audit.graphs import GraphAudit
 from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, FP16_LIMIT, SMALLEST_NORMAL, Span, span_of
 from anetools.tools.audit.report import Cause, Explanation

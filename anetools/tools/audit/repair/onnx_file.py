@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
-from anetools.arrays import Array
-from anetools.compiler.frontends.onnx.call import domain_of
-from anetools.compiler.frontends.onnx.file import ModelFile
-from anetools.compiler.frontends.onnx.reader import BY_DEFINITION, layer_names
+from anetools.base.arrays import Array
+from anetools.frontends.onnx.call import domain_of
+from anetools.frontends.onnx.file import ModelFile
+from anetools.frontends.onnx.reader import BY_DEFINITION, layer_names
 from anetools.tools.audit.repair.steps import ModelEditor, Scaling, ScalingRule, SourceLayer
 
 _REAL = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)

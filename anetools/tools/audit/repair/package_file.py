@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from anetools.arrays import Array
-from anetools.compiler.frontends.mil import package, program_file, read_function
-from anetools.compiler.frontends.mil.syntax import Statement
+from anetools.base.arrays import Array
+from anetools.frontends.mil import package, program_file, read_function
+from anetools.frontends.mil.syntax import Statement
 from anetools.specs.mil import BlobRecord
 from anetools.tools.audit.repair.steps import ModelEditor, Scaling, ScalingRule, SourceLayer
 

@@ -1,0 +1,101 @@
+"""Writing that leaves earlier files whole after a failure, a full disk or Ctrl-C."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from anetools.base.errors import AneError
+from anetools.base.interrupts import uninterrupted
+
+STANDARD_OUTPUT = Path("/dev/stdout")
+"""This name means standard output on every system, whether or not it has such a file."""
+
+_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+
+
+def is_replaceable(path: Path) -> bool:
+    """A device, a pipe or an open descriptor is not: it is written in place."""
+    return not path.as_posix().startswith(_DESCRIPTORS) and (path.is_file() or not path.exists())
+
+
+def is_standard_output(path: Path) -> bool:
+    """Whether it is a name for the descriptor of standard output, such as /dev/fd/1."""
+    if path == STANDARD_OUTPUT:
+        return True
+    try:
+        return path.as_posix().startswith(_DESCRIPTORS) and os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    except (OSError, ValueError):  # no such file, or a stream in memory
+        return False
+
+
+class Outputs:
+    """Files that take their names together, and only once all of them are complete."""
+
+    def __init__(self) -> None:
+        self._streams = ExitStack()
+        self._renames: list[tuple[Path, Path]] = []
+        self._latest: Path | None = None
+
+    def open(self, path: Path) -> BinaryIO:
+        self._latest = path
+        if path == STANDARD_OUTPUT:
+            sys.stdout.flush()
+            self._streams.callback(sys.stdout.buffer.flush)
+            return sys.stdout.buffer
+        if not is_replaceable(path):
+            return self._streams.enter_context(path.open("ab"))
+        target = Path(os.path.realpath(path))
+        temporary = target.with_name(f".ane-{os.urandom(6).hex()}.tmp")
+        self._renames.append((temporary, target))
+        stream = self._streams.enter_context(temporary.open("xb"))
+        if target.exists():
+            temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+        return stream
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[BinaryIO]:
+        """Open a file and release it again. A failure names it, whatever else catches errors on the way out."""
+        try:
+            try:
+                yield self.open(path)
+            finally:
+                self.close()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise _cannot_write(path, error) from None
+
+    def close(self) -> None:
+        """Release the files that are written so far, which still wait for their names."""
+        self._streams.close()
+
+    def __enter__(self) -> "Outputs":
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            self.close()
+            if error is None:
+                with uninterrupted():
+                    for temporary, target in self._renames:
+                        temporary.replace(target)
+        except OSError as failure:
+            error = error or failure
+        finally:
+            with uninterrupted():
+                for temporary, _ in self._renames:
+                    with suppress(OSError):  # renamed, or never made
+                        temporary.unlink()
+        if isinstance(error, BrokenPipeError):
+            raise error
+        if isinstance(error, OSError) and self._latest:
+            raise _cannot_write(self._latest, error) from None
+
+
+def _cannot_write(path: Path, error: OSError) -> AneError:
+    name = "standard output" if path == STANDARD_OUTPUT else path
+    return AneError(f"{name}: cannot write: {error.strerror or error}")

@@ -1,0 +1,186 @@
+"""YAML text to plain lists, dicts and strings.
+
+Scalars stay text until the reader knows their field, which avoids YAML 1.1's guesses (010 as octal, `no` as
+false). PyYAML's own constructor is also several times slower, and has no bounds on depth or aliases.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+import yaml
+from yaml import (
+    AliasEvent,
+    Event,
+    MappingEndEvent,
+    MappingStartEvent,
+    ScalarEvent,
+    SequenceEndEvent,
+    SequenceStartEvent,
+)
+
+from anetools.base.errors import AneError, one_of
+from anetools.base.limits import enforce, limit
+from anetools.formats.yaml.positions import Loader, line_of, syntax_problem
+from anetools.formats.yaml.schema.nodes import Path, Quoted, placed
+from anetools.formats.yaml.task_count import enforce_task_limit
+
+_PLAIN_TAGS = {
+    None,
+    "!",
+    *(f"tag:yaml.org,2002:{name}" for name in ["str", "int", "float", "bool", "null", "map", "seq", "merge"]),
+}
+_TEXT_TAG = "tag:yaml.org,2002:str"
+_JSON_START = re.compile(r"\s*\{")
+_JSON_ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
+
+
+class Document(NamedTuple):
+    root: Any
+    text: str
+    item_lines: dict[int, int]  # where each mapping in a top-level list starts, by its id
+
+
+def parse(text: str) -> Document:
+    enforce_task_limit(text)
+    if _JSON_START.match(text):
+        text = _JSON_ESCAPE.sub(_joined_surrogates, text)
+        text = _with_spaces_for_tabs(text) if "\t" in text else text
+    try:
+        builder = _Builder(text)
+        return Document(builder.document(), text, builder.item_lines)
+    except yaml.MarkedYAMLError as error:
+        raise AneError(syntax_problem(text, error)) from None
+    except yaml.reader.ReaderError:
+        found = yaml.reader.Reader.NON_PRINTABLE.search(text)
+        line = text.count("\n", 0, found.start() if found else 0) + 1
+        raise AneError(f"line {line}: found a control character, expected printable text") from None
+    except (UnicodeError, RecursionError) as error:
+        raise AneError(f"found text that cannot be read as YAML: {error}") from None
+
+
+def _with_spaces_for_tabs(text: str) -> str:
+    """JSON may have tabs between its tokens, and PyYAML without libyaml refuses them. Those in quotes stay."""
+    return re.sub(r'("(?:[^"\\]++|\\.)*+"|\'[^\']*+\')|\t', lambda match: match[1] or " ", text)
+
+
+def _joined_surrogates(escape: re.Match[str]) -> str:
+    """JSON spells a character beyond U+FFFF as two escapes, which YAML refuses."""
+    return bytes.fromhex(escape[1].lower().replace("\\u", "")).decode("utf-16-be") if escape[1] else escape[0]
+
+
+def _where(event: Event, path: Path, problem: str) -> str:
+    return f"line {line_of(event)}: {placed(path, problem)}"
+
+
+class _Extent(NamedTuple):
+    """How many values an alias stands for, and how deep they go."""
+
+    value: Any
+    size: int
+    depth: int
+
+
+class _Builder:
+    def __init__(self, text: str) -> None:
+        self.next = Loader(text).get_event
+        self.anchors: dict[str, Any] = {}
+        self.extents: dict[int, _Extent] = {}  # by id, of what is or may be repeated
+        self.item_lines: dict[int, int] = {}
+        self.expansion, self.deepest = 0, limit("yaml_depth")
+
+    def document(self) -> Any:
+        self.next()
+        if isinstance(self.next(), yaml.StreamEndEvent):
+            return ""
+        root = self.node(self.next(), ())
+        self.next()
+        while not isinstance(start := self.next(), yaml.StreamEndEvent):
+            content = self.next()
+            if not isinstance(content, ScalarEvent) or content.value:  # an empty one is only a closing ---
+                raise AneError(f"line {line_of(start)}: found a second document, expected one")
+            self.next()
+        return root
+
+    def node(self, event: Any, path: Path) -> Any:
+        kind = type(event)
+        if kind is AliasEvent:
+            return self.alias(event, path)
+        if event.tag not in _PLAIN_TAGS:
+            raise AneError(_where(event, path, f"found the tag {event.tag}, expected plain YAML"))
+        if len(path) > self.deepest:
+            enforce("yaml_depth", len(path), f"line {line_of(event)}: levels of nesting")
+        if kind is MappingStartEvent:
+            value: Any = self.mapping(path)
+            if len(path) == 2:
+                self.item_lines[id(value)] = line_of(event)
+        elif kind is SequenceStartEvent:
+            value = self.sequence(path)
+        else:
+            value = Quoted(event.value) if event.style or event.tag == _TEXT_TAG else event.value
+        if event.anchor is not None:
+            self.anchors[event.anchor] = value
+        return value
+
+    def alias(self, event: Any, path: Path) -> Any:
+        if event.anchor not in self.anchors:
+            raise AneError(_where(event, path, f"alias: {one_of(event.anchor, self.anchors)}"))
+        value, size, depth = self.extent(self.anchors[event.anchor])
+        if len(path) + depth > self.deepest:
+            enforce("yaml_depth", len(path) + depth, _where(event, path, "levels of nesting"))
+        self.expansion += size
+        if self.expansion > limit("yaml_expansion"):
+            enforce("yaml_expansion", self.expansion, _where(event, path, "values that aliases repeat"))
+        return value
+
+    def extent(self, value: Any) -> _Extent:
+        if isinstance(value, str):  # long text counts for more, since each use converts it again
+            return _Extent(value, 1 + len(value) // 64, 0)
+        if id(value) not in self.extents:
+            inner = [self.extent(each) for each in (value.values() if isinstance(value, dict) else value)]
+            depth = max((each.depth + 1 for each in inner), default=0)
+            self.extents[id(value)] = _Extent(value, 1 + sum(each.size for each in inner), depth)
+        return self.extents[id(value)]
+
+    def sequence(self, path: Path) -> list[Any]:
+        result: list[Any] = []
+        get, is_tasks = self.next, len(path) == 1 and str(path[0]).lower() == "tasks"
+        while type(item := get()) is not SequenceEndEvent:
+            is_plain = type(item) is ScalarEvent and item.anchor is None and item.tag is None and not item.style
+            result.append(item.value if is_plain else self.node(item, (*path, len(result))))
+            if is_tasks:
+                enforce("tasks", len(result), f"line {line_of(item)}: tasks")
+        return result
+
+    def mapping(self, path: Path) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        get = self.next
+        merged = None
+        while type(event := get()) is not MappingEndEvent:
+            key = event.value if type(event) is ScalarEvent and event.anchor is None else self.key(event, path)
+            if key in result:
+                problem = f"found the key {key[:100]!r} a second time, expected each key once"
+                raise AneError(_where(event, (*path, key), problem))
+            item = get()
+            is_plain = type(item) is ScalarEvent and item.anchor is None and item.tag is None and not item.style
+            value = item.value if is_plain else self.node(item, path + (key,))
+            if key == "<<" and not getattr(event, "style", None):
+                merged = _merge(merged or {}, value, event, path)
+            else:
+                result[key] = value
+        return merged | result if merged else result
+
+    def key(self, event: Any, path: Path) -> str:
+        key = self.node(event, (*path, "?"))
+        if not isinstance(key, str):
+            raise AneError(_where(event, path, "found a list or a mapping as a key, expected text"))
+        return key
+
+
+def _merge(merged: dict[str, Any], value: Any, event: Event, path: Path) -> dict[str, Any]:
+    """Of several mappings, the first that has a key gives it."""
+    for mapping in value if isinstance(value, list) else [value]:
+        if not isinstance(mapping, dict):
+            raise AneError(_where(event, path, "found no mapping after <<, expected one or a list of them"))
+        for key, each in mapping.items():
+            merged.setdefault(key, each)
+    return merged

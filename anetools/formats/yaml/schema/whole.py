@@ -1,0 +1,146 @@
+"""A whole program as values, and back."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from anetools.base.errors import one_of
+from anetools.formats.yaml.schema.arrays import ArrayReader
+from anetools.formats.yaml.schema.coefficients import ConstantReader, constant_values
+from anetools.formats.yaml.schema.container import container_values, read_container
+from anetools.formats.yaml.schema.nodes import Folded, Quoted, ValueNode
+from anetools.formats.yaml.schema.scalars import Hex
+from anetools.formats.yaml.schema.shown_registers import RegisterLister
+from anetools.formats.yaml.schema.tasks import TaskReader, task_values
+from anetools.formats.yaml.schema.tensors import read_tensors, tensor_values
+from anetools.program.blocks import Entry, Parts
+from anetools.program.declared import complete
+from anetools.program.digest import as_digest
+from anetools.program.ident import style_of
+from anetools.program.model import FORMS, Container, Patch, Program
+from anetools.program.task_places import with_version_1_places
+from anetools.specs import driver, framing, generations
+from anetools.specs.generations import Generation
+
+FORMAT_VERSION = 2
+KEYS = ("ane", "digest", "generation", "format", "inputs", "outputs", "scratch", "tasks", "constants", "container")
+_USERS_OWN = ("x-", ".")  # how the keys start that only hold anchors
+
+
+def frame_values(program: Program, everything: bool = False) -> dict[str, Any]:
+    """All but the tasks and the constants. `everything` adds what is at its default."""
+    values: dict[str, Any] = {"ane": FORMAT_VERSION}
+    if program.digest:
+        values["digest"] = True
+    values |= {"generation": program.generation, "format": program.form}
+    for key, tensors in (("inputs", program.inputs), ("outputs", program.outputs)):
+        if tensors or everything:
+            values[key] = {tensor.name: tensor_values(tensor, everything) for tensor in tensors}
+    if program.scratch or everything:
+        values["scratch"] = Hex(program.scratch)
+    if container := container_values(program, everything):
+        values["container"] = container
+    return values
+
+
+def part_values(program: Program, parts: Parts, registers: RegisterLister) -> dict[str, Any]:
+    """`tasks` and `constants`, with each task and each block folded."""
+    if program.chip.described:
+        tasks: list[Any] = [Folded(entry, partial(task_values, registers, entry)) for entry in parts.entries]
+    else:
+        tasks = [_word_values(b"".join(patch.data for patch in program.filler))]
+    named = {each.name: Folded(each, partial(constant_values, each)) for each in parts.blocks() if each.name}
+    return {"tasks": tasks, "constants": named}
+
+
+def _word_values(stream: bytes) -> dict[str, Any]:
+    """The task stream of a generation whose registers are unknown."""
+    end = len(stream) - len(stream) % 4
+    values: dict[str, Any] = {"words": [Hex(word) for (word,) in struct.iter_unpack("<I", stream[:end])]}
+    if stream[end:]:
+        values["bytes"] = Quoted(stream[end:].hex())
+    return values
+
+
+def _read_words(tasks: Sequence[ValueNode]) -> tuple[Patch, ...]:
+    parts = []
+    for task in tasks:
+        fields = task.unfolded().fields(("words", "bytes"), ("words",))
+        parts += [word.to_bytes(4, "little") for word in fields["words"].integers(0, 0xFFFFFFFF)]
+        parts += [fields["bytes"].hexadecimal()] if "bytes" in fields else []
+    return (Patch(0, b"".join(parts)),)
+
+
+def top_level(root: ValueNode) -> dict[str, ValueNode]:
+    """The keys of a program that this version can read."""
+    if not isinstance(root.value, dict):
+        root.fail("found no mapping, expected a program: YAML with `tasks`, an .hwx, a .ane or an H13 task stream")
+    # Ahead of the other keys, which a newer format may have changed.
+    for key, node in root.entries().items():
+        if key.lower() == "ane" and (version := node.integer(1)) > FORMAT_VERSION:
+            node.fail(f"found format version {version}, expected at most {FORMAT_VERSION}: upgrade anetools")
+        if key.lower() == "partial":
+            node.fail("found a partial listing, with only some tasks, expected a whole program: disasm without --tasks")
+    ours = {key: value for key, value in root.value.items() if not key.lower().startswith(_USERS_OWN)}
+    return ValueNode(ours).fields(KEYS, ("tasks",))
+
+
+def _generation(node: ValueNode) -> Generation:
+    try:
+        return generations.by_name(node.text().strip().lower())
+    except KeyError:
+        node.fail(one_of(node.text(), generations.KNOWN))
+
+
+class ProgramReader:
+    """Reads all but the tasks at once, which leaves a caller free to compile those that are ops."""
+
+    def __init__(self, fields: Mapping[str, ValueNode], arrays: ArrayReader, chip: Generation | None = None) -> None:
+        """`fields` are those of `top_level`. A `chip` overrides the one that they name."""
+        self.fields = fields
+        self.version = fields["ane"].integer() if "ane" in fields else 1
+        self.is_digest = "digest" in fields and fields["digest"].flag()
+        chip = chip or _generation(fields.get("generation", ValueNode("h13")))
+        form = fields["format"].choice(FORMS) if "format" in fields else "hwx"
+        scratch = fields["scratch"].integer() if "scratch" in fields else 0
+        container, filler = read_container(fields["container"], arrays) if "container" in fields else (Container(), ())
+        self.declarations = [
+            each
+            for key in ("inputs", "outputs")
+            if key in fields
+            for each in read_tensors(fields[key], key == "outputs")
+        ]
+        named = fields["constants"].entries() if "constants" in fields else {}
+        self.constants = ConstantReader(named, arrays, self.is_digest, is_version_1=self.version == 1)
+        self.tasks = fields["tasks"].items()
+        if not self.tasks:
+            fields["tasks"].fail("found no task, expected at least one")
+        filler = filler if chip.described else _read_words(self.tasks)
+        self.frame = Program(chip, form, (), (), {}, scratch, filler, container)
+        self.task_reader = TaskReader(chip, self.constants)
+
+    def entry(self, node: ValueNode) -> Entry:
+        """A task at register level. One that is still folded is as it was, unless a block that it names has changed."""
+        if isinstance(node.value, Folded):
+            entry: Entry = node.value.item
+            if not entry.references and not (entry.coefficients and entry.coefficients.name):
+                return entry
+        return self.task_reader.read(node.unfolded())
+
+    def program(self) -> Program:
+        frame, chip = self.frame, self.frame.chip
+        for each in self.declarations:
+            each.require_four_axes()
+        entries = tuple(map(self.entry, self.tasks)) if chip.described else ()
+        parts = Parts(entries, self.constants.unused())
+        with self.fields.get("outputs", ValueNode(None)).blamed():
+            declared = [each.tensor for each in self.declarations]
+            taken = {block.bar for block in parts.blocks()}
+            by_name = style_of(chip, frame.container).sorted_windows
+            bars = driver.BARS if chip.traits.bars_in_header else len(framing.BAR.values)
+            tensors = complete(declared, chip.traits.first_bar, by_name, taken, bars)
+        frame = replace(frame, tensors=tensors)
+        program = as_digest(frame, parts) if self.is_digest else frame.linked(*parts)
+        return with_version_1_places(program) if self.version == 1 else program

@@ -1,0 +1,156 @@
+"""An op as a user calls it, in YAML or on the Builder: loose arguments become a checked node."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from anetools.base.arrays import Array, as_array, chip_array
+from anetools.base.errors import AneError, one_of
+from anetools.compiler.selection.filters import known_dtype
+from anetools.graph.activations import NAMED, Activation, resolve
+from anetools.graph.node import Node, Op, constant
+from anetools.graph.ops import registry
+from anetools.graph.ops.functions import OneTable
+from anetools.graph.ops.keys import Key, KeyKind, keys_of
+from anetools.graph.ops.movement import Split, reshaped, with_rank
+from anetools.graph.values import choice, like, whole, wholes
+
+_LETTERS = ("n", "c", "h", "w")
+
+
+def function_ops() -> dict[str, type[Op]]:
+    """The ops that may also be named as an activation: those of one operand that need no key."""
+    kinds = {KeyKind.REAL}
+    return {
+        name: op
+        for name, op in registry().items()
+        if op.operands == ("x",) and all(key.kind in kinds and not key.is_required for key in keys_of(op).values())
+    }
+
+
+def call(op: type[Op], operands: Sequence[Any], arguments: Mapping[str, Any]) -> list[Node]:
+    """The op's results: one, but for `split`. Arrays are copied, so the caller may go on to change them."""
+    keys = keys_of(op)
+    for name in arguments:
+        if name not in keys:
+            raise AneError(f"option: {one_of(name, keys)}")
+    inputs = _inputs(op, operands)
+    given = {name: each for name, each in arguments.items() if each is not None or keys[name].is_required}
+    values = {name: _argument(name, keys[name], each) for name, each in given.items()}
+    if "dtype" in values:
+        known_dtype("dtype", values["dtype"])
+
+    longest = max(inputs, key=lambda each: each.rank).shape
+    if any(key.kind in (KeyKind.AXIS, KeyKind.AXES) for key in keys.values()):
+        rank = max(len(longest), *(_axes_needed(keys[name], given.get(name)) for name in keys))
+        inputs = [with_rank(each, rank) for each in inputs]
+    results = _results(op, inputs, values)
+    has_added_axes = inputs[0].rank > len(longest)
+    return [reshaped(each, like(longest, each.shape)) if has_added_axes else each for each in results]
+
+
+def _results(op: type[Op], inputs: Sequence[Node], values: dict[str, Any]) -> list[Node]:
+    if op is Split:
+        return Split(**values).results(*inputs)
+    for name, function in values.items():
+        if isinstance(function, Op):  # an activation of several tasks follows the op
+            dtype = values.pop("dtype", None)
+            y = function(*(inputs if name == "function" else _results(op, inputs, values | {name: None})))
+            return _results(registry()["activation"], [y], {"function": None, "dtype": dtype}) if dtype else [y]
+    node = op(**values)(*inputs)
+    if reason := node.op.beyond_the_engine(*node.inputs):
+        raise AneError(reason)
+    return [node]
+
+
+def _inputs(op: type[Op], operands: Sequence[Any]) -> list[Node]:
+    if not operands:
+        raise AneError("inputs: found none, expected at least one")
+    for each in operands:
+        if not isinstance(each, Node) and not op.takes_constants:
+            found = type(each).__name__
+            raise AneError(f"found {found}, expected a value from this builder's `input` or from one of its ops")
+    if not any(isinstance(each, Node) for each in operands):
+        raise AneError(f"found {'two' if len(operands) == 2 else 'only'} constants, expected at least one tensor")
+    return [each if isinstance(each, Node) else constant(_real(_array("constant", each))) for each in operands]
+
+
+def _real(array: Array) -> Array:
+    return array if array.dtype.kind == "f" else array.astype(np.float64)
+
+
+def _array(name: str, value: Any) -> Array:
+    array = as_array(name, value)
+    if array.dtype.kind not in "biuf":
+        raise AneError(f"{name}: found dtype {array.dtype}, expected real numbers")
+    if not array.size:
+        raise AneError(f"{name}: found shape {list(array.shape)}, expected no empty axis")
+    return array.copy()
+
+
+def note_misfits(op: type[Op], operands: Sequence[Any], arguments: Mapping[str, Any]) -> None:
+    """Warn of the arrays of a call that do not fit fp16. A reader of text does so itself, at each one's place."""
+    for each in operands:
+        if not isinstance(each, Node):
+            chip_array("constant", each)
+    for name, each in arguments.items():
+        if keys_of(op)[name].kind is KeyKind.ARRAY and each is not None:
+            chip_array(name, each)
+
+
+def _axis(axis: Any) -> int:
+    if isinstance(axis, str):
+        return _LETTERS.index(choice("axis", axis.lower(), _LETTERS)) - len(_LETTERS)
+    return whole("axis", axis)
+
+
+def _several(axes: Any) -> Sequence[Any]:
+    return list(axes) if isinstance(axes, Sequence | np.ndarray) else [axes]
+
+
+def _axes_needed(key: Key, given: Any) -> int:
+    """A letter may name an axis that the tensor leaves off, as may a default."""
+    if key.kind not in (KeyKind.AXIS, KeyKind.AXES):
+        return 0
+    if given is None:
+        return -int(min(_several(key.default or 0)))
+    return max((-_axis(each) for each in _several(given) if isinstance(each, str)), default=0)
+
+
+def _activation(value: Any) -> Activation | Op | None:
+    name = value.lower().replace(" ", "_").replace("-", "_") if isinstance(value, str) else None
+    if name in function_ops():
+        value = function_ops()[name]()
+    elif name is not None and name not in (*NAMED, "none", "clamp"):
+        raise AneError(f"activation: {one_of(value, [*NAMED, *function_ops()])}")
+    if isinstance(value, OneTable):
+        return value.table()
+    return value if isinstance(value, Op) else resolve(value)
+
+
+def _argument(name: str, key: Key, value: Any) -> Any:
+    match key.kind:
+        case KeyKind.FLAG if isinstance(value, bool | np.bool_ | int | np.integer) and value in (0, 1):
+            return bool(value)
+        case KeyKind.FLAG:
+            raise AneError(f"{name}: found {value!r}, expected true or false")
+        case KeyKind.WHOLE:
+            return whole(name, value)
+        case KeyKind.REAL if chip_array(name, value).size == 1:
+            return float(np.asarray(value).item())
+        case KeyKind.REAL:
+            raise AneError(f"{name}: found shape {list(np.shape(value))}, expected one number")
+        case KeyKind.WORD | KeyKind.PADDING if isinstance(value, str):
+            return value
+        case KeyKind.WORD:
+            raise AneError(f"{name}: found {value!r}, expected a name")
+        case KeyKind.AXIS:
+            return _axis(value)
+        case KeyKind.AXES:
+            return tuple(map(_axis, _several(value)))
+        case KeyKind.ARRAY:
+            return _array(name, value)
+        case KeyKind.ACTIVATION:
+            return _activation(value)
+    return wholes(name, value)

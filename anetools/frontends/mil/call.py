@@ -1,0 +1,131 @@
+"""One statement of MIL as its converter sees it, and the table of converters."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError
+from anetools.frontends.mil.syntax import Statement, Type
+from anetools.graph.node import Node
+from anetools.graph.ops.boundary import Host
+from anetools.graph.values import Shape
+
+NO_SUCH_OP = "the compiler has no such op"
+INTEGERS = "integer or mask logic"
+
+# Keys that change nothing here, or only under another key's value.
+_IDLE_KEYS = {"name", "dtype", "output_dtype", "output_indices_dtype", "validate_indices", "sort", "return_indices"}
+_IDLE_KEYS |= {"pad", "num_splits", "equation", "half_pixel_centers", "sampling_mode", "exclude_padding_from_average"}
+
+
+class Call:
+    """Each getter takes a key, and a default where the key is optional."""
+
+    def __init__(
+        self, statement: Statement, arguments: Mapping[str, Sequence[Node]], types: Mapping[str, Type]
+    ) -> None:
+        self.op, self.results = statement.op, list(statement.results.values())
+        self._statement, self._arguments, self._types = statement, arguments, types
+        self._asked: set[str] = set()
+
+    @property
+    def unread(self) -> list[str]:
+        """The keys that the converter has not asked for, such as misspelt ones."""
+        return sorted(self._arguments.keys() - self._asked - _IDLE_KEYS)
+
+    def is_boolean(self, key: str) -> bool:
+        """As MIL has it: on the engine, truth values are numbers like any other."""
+        given = self._statement.arguments[key][0]
+        return bool((self._types[given].numpy if isinstance(given, str) else given.dtype) == np.bool_)
+
+    def has(self, key: str) -> bool:
+        self._asked.add(key)
+        return bool(self._arguments.get(key))
+
+    def argument(self, key: str) -> Node:
+        """Numbers or text."""
+        if not self.has(key):
+            raise AneError(f"found no {key}, which {self.op} requires")
+        return self._arguments[key][0]
+
+    def nodes(self, key: str) -> Sequence[Node]:
+        self.argument(key)
+        for each in self._arguments[key]:
+            if each.constant is not None and each.constant.dtype.kind == "U":
+                raise AneError(f"{key}: found text, expected numbers")
+        return self._arguments[key]
+
+    def node(self, key: str = "x") -> Node:
+        return self.nodes(key)[0]
+
+    def array(self, key: str, default: ArrayLike | None = None) -> Array:
+        if default is not None and not self.has(key):
+            return np.asarray(default)
+        value = self.node(key).constant
+        if value is None:
+            raise AneError(f"{key}: found a value that depends on the data, expected a constant for {self.op}")
+        return value
+
+    def optional(self, key: str) -> Array | None:
+        return self.array(key) if self.has(key) else None
+
+    def wholes(self, key: str, default: ArrayLike | None = None) -> tuple[int, ...]:
+        return tuple(map(int, self.array(key, default).ravel().tolist()))
+
+    def number(self, key: str, default: float | None = None) -> float:
+        array = self.array(key, default)
+        if array.size != 1:
+            raise AneError(f"{key}: found shape {list(array.shape)}, expected one number")
+        return float(array.item())
+
+    def whole(self, key: str, default: int | None = None) -> int:
+        return int(self.number(key, default))
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return bool(self.number(key, default))
+
+    def word(self, key: str, default: str = "") -> str:
+        value = self._arguments[key][0].constant if self.has(key) else np.array(default)
+        if value is None or value.dtype.kind != "U" or value.size != 1:
+            raise AneError(f"{key}: found numbers, expected a string")
+        return str(value.item())
+
+    @property
+    def dtype(self) -> str:
+        """Of the first result, as a node has it."""
+        return self.results[0].node_dtype
+
+    def on_host(
+        self,
+        function: Callable[..., Any],
+        *operands: Node,
+        reason: str = NO_SUCH_OP,
+        shape: Shape | None = None,
+        result: int = 0,
+    ) -> Node:
+        """Without a shape, the function is tried on zeros to find it."""
+        if shape is None:
+            with np.errstate(all="ignore"):
+                shape = np.shape(function(*map(_stand_in, operands)))
+        dtype = self.results[result].node_dtype
+        return Host(self.op, reason, function, shape, dtype)(*operands)
+
+
+def _stand_in(node: Node) -> Array:
+    dtype = np.float32 if node.dtype == "float16" else np.dtype(node.dtype)
+    return np.broadcast_to(np.zeros((), dtype), node.shape) if node.constant is None else node.constant
+
+
+Converter = Callable[[Call], Node | Sequence[Node]]
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*ops: str) -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(ops, converter))
+        return converter
+
+    return register

@@ -1,0 +1,191 @@
+"""Arithmetic, logic and activations."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from anetools.base.arrays import Array
+from anetools.frontends.mil.call import INTEGERS, Call, converts
+from anetools.frontends.mil.converters.constants import along
+from anetools.graph import own_tables
+from anetools.graph.activations import GELU_SIGMOID, GELU_TANH, NAMED, Activation
+from anetools.graph.node import Node, Op, constant
+from anetools.graph.ops import functions, logic
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Abs, Add, Div, Max, Min, Mul, Pow, Square, Sub
+from anetools.graph.values import broadcast, choice
+
+# Each op on the engine, and for integers and masks on the host.
+_BINARY: dict[str, tuple[Op, Callable[..., Array]]] = {
+    "add": (Add(), np.add),
+    "sub": (Sub(), np.subtract),
+    "mul": (Mul(), np.multiply),
+    "maximum": (Max(), np.maximum),
+    "minimum": (Min(), np.minimum),
+    "real_div": (Div(), np.divide),
+    "pow": (Pow(), np.float_power),
+    "equal": (logic.Equal(), np.equal),
+    "not_equal": (logic.NotEqual(), np.not_equal),
+    "less": (logic.Less(), np.less),
+    "less_equal": (logic.LessEqual(), np.less_equal),
+    "greater": (logic.Greater(), np.greater),
+    "greater_equal": (logic.GreaterEqual(), np.greater_equal),
+    "logical_and": (Min(), np.logical_and),
+    "logical_or": (Max(), np.logical_or),
+    "logical_xor": (logic.NotEqual(), np.logical_xor),
+}
+_UNARY: dict[str, Op] = {
+    **{name: Activate(NAMED[name]) for name in ("relu", "relu6", "sigmoid", "silu", "tanh", "exp", "exp2", "sqrt")},
+    "erf": functions.Erf(),
+    "softplus": functions.Softplus(),
+    "sin": functions.Sin(),
+    "cos": functions.Cos(),
+    "round": functions.Round(),
+}
+_OF_INTEGERS_TOO: dict[str, tuple[Op, Callable[..., Array]]] = {
+    "abs": (Abs(), np.abs),
+    "square": (Square(), np.square),
+    "sign": (Activate(Activation._steps(-1, 0, 1)), np.sign),
+    "logical_not": (Activate(Activation._steps(0, 1, 0)), np.logical_not),
+}
+_EPSILONS = {"inverse": ("reciprocal", 1e-4), "log": ("log", 1e-45), "rsqrt": ("rsqrt", 1e-12)}
+_GELUS = {"EXACT": NAMED["gelu"], "TANH_APPROXIMATION": GELU_TANH, "SIGMOID_APPROXIMATION": GELU_SIGMOID}
+
+
+def _real(node: Node) -> Node:
+    """A constant of whole numbers or of truth values, as an operand of the engine."""
+    return node if node.constant is None or node.dtype == "float16" else constant(node.constant.astype(np.float64))
+
+
+def _either(call: Call, op: Op, function: Callable[..., Array], *operands: Node) -> Node:
+    """Truth values that the engine made are real numbers here, and so stay on it."""
+    if any(each.dtype == "float16" for each in operands):
+        return op(*map(_real, operands))
+    return call.on_host(function, *operands, reason=INTEGERS, shape=broadcast(*(each.shape for each in operands)))
+
+
+@converts(*_BINARY)
+def _binary(call: Call) -> Node:
+    return _either(call, *_BINARY[call.op], call.node("x"), call.node("y"))
+
+
+@converts("select")
+def _select(call: Call) -> Node:
+    operands = [call.node(key) for key in ("cond", "a", "b")]
+    if call.dtype == "float16":
+        return logic.Select()(*map(_real, operands))
+    return call.on_host(np.where, *operands, reason=INTEGERS)
+
+
+@converts(*_OF_INTEGERS_TOO)
+def _of_integers_too(call: Call) -> Node:
+    return _either(call, *_OF_INTEGERS_TOO[call.op], call.node())
+
+
+@converts(*_UNARY)
+def _unary(call: Call) -> Node:
+    return _UNARY[call.op](call.node())
+
+
+@converts(*_EPSILONS)
+def _with_epsilon(call: Call) -> Node:
+    name, default = _EPSILONS[call.op]
+    epsilon = call.number("epsilon", float(call.results[0].numpy.type(default)))
+    return Activate(NAMED[name], epsilon=epsilon)(call.node())
+
+
+@converts("gelu")
+def _gelu(call: Call) -> Node:
+    return Activate(_GELUS[choice("mode", call.word("mode", "EXACT"), list(_GELUS))])(call.node())
+
+
+@converts("leaky_relu")
+def _leaky_relu(call: Call) -> Node:
+    return Activate(Activation.leaky_relu(call.number("alpha", 0.01)))(call.node())
+
+
+@converts("clamped_relu")
+def _clamped_relu(call: Call) -> Node:
+    return Min()(Activate(Activation.leaky_relu(call.number("alpha")))(call.node()), call.number("beta"))
+
+
+@converts("clip", "threshold")
+def _clip(call: Call) -> Node:
+    x, low, high = call.node(), call.number("alpha"), call.number("beta", np.inf)
+    if call.dtype != "float16":
+        return call.on_host(partial(np.clip, a_min=low, a_max=high), x, reason=INTEGERS)
+    # Bounds beyond fp16, such as float32's largest number, stand for none.
+    low, high = (each if abs(each) <= np.finfo(np.float16).max else each * np.inf for each in (low, high))
+    return Activate(Activation.clamp(low, high))(x) if low < high else Min()(Max()(x, low), high)
+
+
+@converts("thresholded_relu")
+def _thresholded_relu(call: Call) -> Node:
+    return Activate(own_tables.thresholded_relu(call.number("alpha", 1.0)))(call.node())
+
+
+@converts("elu")
+def _elu(call: Call) -> Node:
+    return functions.Elu(call.number("alpha", 1.0))(call.node())
+
+
+@converts("sigmoid_hard")
+def _hard_sigmoid(call: Call) -> Node:
+    return functions.HardSigmoid(call.number("alpha", 0.2), call.number("beta", 0.5))(call.node())
+
+
+@converts("prelu")
+def _prelu(call: Call) -> Node:
+    x = call.node()
+    return functions.Prelu(along(call.array("alpha"), 1, x.rank))(x)
+
+
+@converts("linear_activation")
+def _linear_activation(call: Call) -> Node:
+    return Add()(Mul()(call.node(), call.number("alpha")), call.number("beta", 0.0))
+
+
+@converts("scaled_tanh")
+def _scaled_tanh(call: Call) -> Node:
+    return Mul()(Activate(NAMED["tanh"])(Mul()(call.node(), call.number("beta", 1.0))), call.number("alpha", 1.0))
+
+
+@converts("softplus_parametric")
+def _softplus_parametric(call: Call) -> Node:
+    x = call.node()
+    alpha, beta = (along(call.array(key), 1, x.rank) for key in ("alpha", "beta"))
+    return Mul()(functions.Softplus()(Mul()(x, beta)), alpha)
+
+
+@converts("softsign")
+def _softsign(call: Call) -> Node:
+    return Div()(call.node(), Add()(Abs()(call.node()), 1))
+
+
+@converts("quantize")
+def _quantize(call: Call) -> Node:
+    x, axis = call.node("input"), call.whole("axis", 0)
+    scale, zero_point = (along(each, axis, x.rank) for each in (call.array("scale"), call.array("zero_point", 0)))
+    dtype = choice("output_dtype", call.dtype, ("int8", "uint8"))
+    return Add(dtype=dtype)(functions.Round()(Div()(x, scale)), zero_point.astype(np.float16))
+
+
+def _converted(x: Array, dtype: np.dtype) -> Array:
+    return x.astype(dtype)
+
+
+@converts("cast")
+def _cast(call: Call) -> Node:
+    """The engine has one type of real numbers, so a cast between two of them is nothing."""
+    x = call.node()
+    if x.constant is not None:
+        return constant(x.constant.astype(call.results[0].numpy))
+    if x.dtype == call.dtype:
+        return x
+    if call.dtype == "float16" and x.dtype in ("int8", "uint8"):
+        return Activate(None)(x)
+    if call.dtype == "bool" and x.dtype == "float16":
+        return Activate(Activation._steps(1, 0, 1))(x)
+    dtype = np.dtype(np.float64 if call.dtype == "float16" else call.dtype)
+    return call.on_host(partial(_converted, dtype=dtype), x, reason=INTEGERS, shape=x.shape)

@@ -1,0 +1,167 @@
+"""Ops that the engine has no tasks for, in NumPy."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from anetools.base.arrays import Array
+from anetools.frontends.mil.call import Call, converts
+from anetools.graph.composites.lookups import as_slices
+from anetools.graph.node import Node
+from anetools.graph.ops.keys import own_axis
+from anetools.graph.values import choice
+
+_LOOKUP = "a lookup by index"
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "acos": np.arccos,
+    "asin": np.arcsin,
+    "atan": np.arctan,
+    "atanh": np.arctanh,
+    "ceil": np.ceil,
+    "cosh": np.cosh,
+    "floor": np.floor,
+    "sinh": np.sinh,
+    "tan": np.tan,
+}
+_SCATTERS = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+@converts(*_FUNCTIONS)
+def _function(call: Call) -> Node:
+    return call.on_host(_FUNCTIONS[call.op], call.node(), shape=call.node().shape)
+
+
+@converts("floor_div", "mod")
+def _division(call: Call) -> Node:
+    return call.on_host(np.floor_divide if call.op == "floor_div" else np.mod, call.node("x"), call.node("y"))
+
+
+def _batched(function: Callable[..., Array], batch_axes: int, x: Array, indices: Array) -> Array:
+    """A function of each pair of items along the leading axes that the two share."""
+    if not batch_axes:
+        return function(x, indices)
+    return np.stack([_batched(function, batch_axes - 1, *each) for each in zip(x, indices, strict=True)])
+
+
+def _at_coordinates(x: Array, indices: Array) -> Array:
+    return np.asarray(x[tuple(np.moveaxis(indices, -1, 0))])
+
+
+@converts("gather", "gather_nd", "gather_along_axis")
+def _gather(call: Call) -> Node:
+    x, batch_axes = call.node(), call.whole("batch_dims", 0)
+    axis = own_axis(x, call.whole("axis", 0)) - batch_axes
+    indices = call.node("indices").constant
+    if call.op == "gather" and not batch_axes and x.constant is None and indices is not None and indices.size:
+        is_within = -x.shape[axis] <= indices.min() <= indices.max() < x.shape[axis]
+        if is_within and (slices := as_slices(x, axis, indices)):
+            return slices
+    functions: dict[str, Callable[..., Array]] = {
+        "gather": partial(np.take, axis=axis),
+        "gather_along_axis": partial(np.take_along_axis, axis=axis),
+        "gather_nd": _at_coordinates,
+    }
+    return call.on_host(partial(_batched, functions[call.op], batch_axes), x, call.node("indices"), reason=_LOOKUP)
+
+
+def _scattered(data: Array, indices: Array, updates: Array, op: str, axis: int, mode: str) -> Array:
+    if op == "scatter_nd":
+        index: list[Any] = list(np.moveaxis(indices, -1, 0))
+    else:
+        index = [slice(None)] * data.ndim if op == "scatter" else list(np.indices(indices.shape, sparse=True))
+        index[axis] = indices
+    result = data.astype(np.result_type(data, updates))
+    if mode == "update":
+        result[tuple(index)] = updates
+    else:
+        _SCATTERS[mode].at(result, tuple(index), updates)
+    return result
+
+
+@converts("scatter", "scatter_nd", "scatter_along_axis")
+def _scatter(call: Call) -> Node:
+    mode = choice("mode", call.word("mode", "add"), ["update", *_SCATTERS])
+    function = partial(_scattered, op=call.op, axis=call.whole("axis", 0), mode=mode)
+    return call.on_host(function, *map(call.node, ("data", "indices", "updates")), reason=_LOOKUP)
+
+
+@converts("reduce_argmax", "reduce_argmin")
+def _argument(call: Call) -> Node:
+    function = np.argmax if call.op == "reduce_argmax" else np.argmin
+    return call.on_host(partial(function, axis=call.whole("axis", -1), keepdims=call.flag("keep_dims")), call.node())
+
+
+def _order(x: Array, axis: int, ascending: bool, count: int) -> Array:
+    keys = x.astype(np.float64)
+    return np.argsort(keys if ascending else -keys, axis, kind="stable").take(range(count), axis)
+
+
+def _ordered(x: Array, axis: int, ascending: bool, count: int) -> Array:
+    return np.take_along_axis(x, _order(x, axis, ascending, count), axis)
+
+
+@converts("topk", "argsort")
+def _sort(call: Call) -> list[Node]:
+    x, axis = call.node(), call.whole("axis", -1)
+    count = min(call.whole("k", 1), x.shape[axis]) if call.op == "topk" else x.shape[axis]
+    functions = (_ordered, _order)[: len(call.results)] if call.op == "topk" else (_order,)
+    return [
+        call.on_host(partial(function, axis=axis, ascending=call.flag("ascending"), count=count), x, result=at)
+        for at, function in enumerate(functions)
+    ]
+
+
+def _running_sum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
+    sums = np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
+    return np.asarray(sums - x) if exclusive else sums
+
+
+@converts("cumsum")
+def _cumsum(call: Call) -> Node:
+    axis, exclusive, reverse = call.whole("axis", 0), call.flag("exclusive"), call.flag("reverse")
+    return call.on_host(partial(_running_sum, axis=axis, exclusive=exclusive, reverse=reverse), call.node())
+
+
+def _reversed_sequences(x: Array, lengths: Array, axes: tuple[int, int]) -> Array:
+    y = x.copy()
+    for sequence, length in zip(np.moveaxis(y, axes, (0, 1)), lengths, strict=True):
+        sequence[:length] = sequence[:length][::-1]
+    return y
+
+
+@converts("reverse_sequence")
+def _reverse_sequence(call: Call) -> Node:
+    axes = call.whole("batch_axis", 0), call.whole("seq_axis", 0)
+    return call.on_host(partial(_reversed_sequences, axes=axes), call.node(), call.node("lengths"))
+
+
+def _band(x: Array, lower: int, upper: int) -> Array:
+    x = x if lower < 0 else np.triu(x, -lower)
+    return x if upper < 0 else np.tril(x, upper)
+
+
+@converts("band_part")
+def _band_part(call: Call) -> Node:
+    return call.on_host(partial(_band, lower=call.whole("lower", -1), upper=call.whole("upper", -1)), call.node())
+
+
+def _hot(indices: Array, on: Array, off: Array, size: int, axis: int) -> Array:
+    return np.moveaxis(np.where(indices[..., None] == np.arange(size), on, off), -1, axis)
+
+
+@converts("one_hot")
+def _one_hot(call: Call) -> Node:
+    indices, size, axis = call.node("indices"), call.whole("one_hot_vector_size"), call.whole("axis", -1)
+    function = partial(_hot, on=call.array("on_value", 1), off=call.array("off_value", 0), size=size, axis=axis)
+    shape = list(indices.shape)
+    shape.insert(axis % (indices.rank + 1), size)
+    return call.on_host(function, indices, shape=tuple(shape))

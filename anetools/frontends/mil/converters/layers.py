@@ -1,0 +1,117 @@
+"""Convolutions, pools and matrix products."""
+
+from collections import defaultdict
+from math import prod, sqrt
+
+import numpy as np
+
+from anetools.base.errors import AneError
+from anetools.frontends.fusions.filters import into_filter
+from anetools.frontends.mil.call import Call, converts
+from anetools.graph.activations import NAMED
+from anetools.graph.composites.compressed import filter_keys
+from anetools.graph.composites.products import product
+from anetools.graph.composites.windows import AxisWindow, convolved, convolved_transposed, pooled
+from anetools.graph.node import Node
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Add, Mul, Square
+from anetools.graph.ops.logic import Select
+from anetools.graph.ops.movement import Transpose, reshaped
+from anetools.graph.ops.products import Linear
+from anetools.graph.ops.reductions import Softmax
+from anetools.graph.values import Shape, choice
+
+
+def _pad_type(call: Call) -> str:
+    return choice("pad_type", call.word("pad_type", "valid").lower(), ("valid", "custom", "same", "same_lower"))
+
+
+def _stated(call: Call, kernel: Shape) -> list[AxisWindow]:
+    axes = call.node().rank - 2
+    strides, dilations = call.wholes("strides", [1] * axes), call.wholes("dilations", [1] * axes)
+    pad = call.wholes("pad", [0] * 2 * axes) if _pad_type(call) == "custom" else (0,) * 2 * axes
+    counts = {len(kernel), len(strides), len(dilations), len(pad) / 2}
+    if counts != {axes} or min((*kernel, *strides, *dilations), default=0) < 1 or min(pad) < 0:
+        found = f"the kernel {list(kernel)}, strides {list(strides)}, dilations {list(dilations)} and pad {list(pad)}"
+        raise AneError(f"found {found}, expected positive ones for each axis of x after N and C")
+    return [AxisWindow(*each) for each in zip(kernel, strides, dilations, pad[::2], pad[1::2], strict=True)]
+
+
+def _windows(call: Call, kernel: Shape) -> list[AxisWindow]:
+    windows, pad_type = _stated(call, kernel), _pad_type(call)
+    if not pad_type.startswith("same"):
+        return windows
+    extents = call.node().shape[2:]
+    return [window.same(extent, pad_type == "same") for window, extent in zip(windows, extents, strict=True)]
+
+
+def _with_bias(call: Call, y: Node, axis: int) -> Node:
+    """A constant one goes into the accumulator, also where the layer is wrapped in reshapes."""
+    if not call.has("bias"):
+        return y
+    biased = Add()(y, reshaped(call.node("bias"), (-1, *[1] * (y.rank - 1 - axis))))
+    return into_filter(biased, defaultdict(lambda: 1)) or biased
+
+
+@converts("conv")
+def _conv(call: Call) -> Node:
+    weights = call.node("weight")
+    y = convolved(call.node(), weights, _windows(call, weights.shape[2:]), call.whole("groups", 1))
+    return _with_bias(call, y, 1)
+
+
+@converts("conv_transpose")
+def _conv_transpose(call: Call) -> Node:
+    x, weights, cuts = call.node(), call.node("weight"), []
+    wanted = call.wholes("output_shape", x.shape)[2:]
+    for cut, extent, size in zip(_stated(call, weights.shape[2:]), x.shape[2:], wanted, strict=True):
+        whole = (extent - 1) * cut.stride + cut.size
+        if _pad_type(call).startswith("same"):
+            cut = cut.sharing(max(whole - extent * cut.stride, 0), True)
+            size = size if call.has("output_shape") else extent * cut.stride
+        elif not call.has("output_shape"):
+            size = whole - cut.before - cut.after
+        cuts.append(cut._replace(after=whole - cut.before - size))
+    return _with_bias(call, convolved_transposed(x, weights, cuts, call.whole("groups", 1)), 1)
+
+
+@converts("max_pool", "avg_pool", "l2_pool")
+def _pool(call: Call) -> Node:
+    x, kernel, ceil_mode = call.node(), call.wholes("kernel_sizes"), call.flag("ceil_mode")
+    windows = _windows(call, kernel)
+    if call.op == "max_pool":
+        return pooled(x, "max", windows, False, ceil_mode)
+    if call.op == "avg_pool":
+        return pooled(x, "average", windows, not call.flag("exclude_padding_from_average"), ceil_mode)
+    return Activate(NAMED["sqrt"])(Mul()(pooled(Square()(x), "average", windows, True, ceil_mode), prod(kernel)))
+
+
+@converts("linear")
+def _linear(call: Call) -> Node:
+    x, weights = call.node(), call.node("weight")
+    y = product(x, Transpose()(weights)) if weights.constant is None else Linear(**filter_keys(weights))(x)
+    return _with_bias(call, y, y.rank - 1)
+
+
+@converts("matmul")
+def _matmul(call: Call) -> Node:
+    x, y = (call.node(key) for key in ("x", "y"))
+    x = Transpose()(x) if call.flag("transpose_x") and x.rank > 1 else x
+    return product(x, Transpose()(y) if call.flag("transpose_y") and y.rank > 1 else y)
+
+
+@converts("einsum")
+def _einsum(call: Call) -> Node:
+    """Its only equation is nchw,nwhu->nchu, with or without n."""
+    (a, b), swap = call.nodes("values"), Transpose((-3, -2))
+    return swap(product(swap(a), swap(b)))
+
+
+@converts("scaled_dot_product_attention")
+def _attention(call: Call) -> Node:
+    query, key, value = map(call.node, ("query", "key", "value"))
+    scores = product(Mul()(query, 1 / sqrt(query.shape[-1])), Transpose()(key))
+    if call.has("attn_mask"):
+        mask = call.node("attn_mask")
+        scores = Select()(mask, scores, -np.inf) if call.is_boolean("attn_mask") else Add()(scores, mask)
+    return product(Softmax()(scores), value)

@@ -1,0 +1,212 @@
+"""Ops that move elements. They serve every type: the host runs them where the engine lacks it."""
+
+from functools import partial
+from itertools import accumulate, pairwise
+from math import prod
+
+import numpy as np
+
+from anetools.base.errors import AneError
+from anetools.frontends.mil.call import Call, converts
+from anetools.graph.composites.lookups import as_slices
+from anetools.graph.composites.movement import joined, padded, sliced
+from anetools.graph.node import Node
+from anetools.graph.ops.images import Pad
+from anetools.graph.ops.keys import own_axes, own_axis
+from anetools.graph.ops.movement import Concat, Reshape, Split, Tile, Transpose, reshaped
+from anetools.graph.values import with_extent
+
+
+@converts("identity")
+def _identity(call: Call) -> Node:
+    return call.node()
+
+
+@converts("reshape")
+def _reshape(call: Call) -> Node:
+    """A 0 keeps the extent that lies as far from the last axis."""
+    x, shape = call.node(), call.wholes("shape")
+    old = ((1,) * len(shape) + x.shape)[x.rank :]
+    return reshaped(x, tuple(new or kept for new, kept in zip(shape, old, strict=True)))
+
+
+@converts("reshape_like")
+def _reshape_like(call: Call) -> Node:
+    spans = zip(call.nodes("ref_tensors"), *map(call.wholes, ("begins", "ends", "end_masks")), strict=True)
+    parts = [like.shape[begin : None if to_the_end else end] for like, begin, end, to_the_end in spans]
+    return reshaped(call.node(), tuple(extent for part in parts for extent in part))
+
+
+@converts("flatten2d")
+def _flatten(call: Call) -> Node:
+    x = call.node()
+    return reshaped(x, (prod(x.shape[: call.whole("axis", 1)]), -1))
+
+
+def _with_new_axes(x: Node, axes: tuple[int, ...]) -> Node:
+    return reshaped(x, np.expand_dims(np.broadcast_to(0, x.shape), axes).shape)
+
+
+@converts("expand_dims")
+def _expand_dims(call: Call) -> Node:
+    return _with_new_axes(call.node(), call.wholes("axes"))
+
+
+@converts("squeeze")
+def _squeeze(call: Call) -> Node:
+    x = call.node()
+    axes = own_axes(x, call.wholes("axes")) if call.has("axes") else range(x.rank)
+    return reshaped(x, tuple(extent for axis, extent in enumerate(x.shape) if extent != 1 or axis not in axes))
+
+
+@converts("transpose")
+def _transpose(call: Call) -> Node:
+    return Transpose(own_axes(call.node(), call.wholes("perm")))(call.node())
+
+
+@converts("tile")
+def _tile(call: Call) -> Node:
+    return Tile(call.wholes("reps"))(call.node())
+
+
+@converts("concat")
+def _concat(call: Call) -> Node:
+    values = [each if each.rank else reshaped(each, (1,)) for each in call.nodes("values") if each.size]
+    axis = own_axis(values[0], call.whole("axis"))
+    if not call.flag("interleave"):
+        return joined(values, axis)
+    stacked = Concat(axis + 1)(*(_with_new_axes(each, (axis + 1,)) for each in values))
+    return reshaped(stacked, with_extent(values[0].shape, axis, -1))
+
+
+@converts("stack")
+def _stack(call: Call) -> Node:
+    axis = call.whole("axis")
+    return Concat(axis)(*(_with_new_axes(each, (axis,)) for each in call.nodes("values")))
+
+
+@converts("split")
+def _split(call: Call) -> list[Node]:
+    x, axis = call.node(), own_axis(call.node(), call.whole("axis"))
+    if not call.has("split_sizes"):
+        return Split(call.wholes("num_splits"), axis).results(x)
+    sizes = call.wholes("split_sizes")
+    if sum(sizes) != x.shape[axis] or min(sizes) < 0:
+        raise AneError(f"split_sizes: found {list(sizes)}, expected sizes that add up to {x.shape[axis]}")
+    return [sliced(x, axis, range(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def _indexes(call: Call, x: Node) -> list[slice]:
+    """Of slice_by_index and slice_update, for each axis."""
+    begins, ends, steps = call.wholes("begin"), call.wholes("end"), call.wholes("stride", [1] * x.rank)
+    masks = [call.wholes(key, [0] * x.rank) for key in ("begin_mask", "end_mask", "squeeze_mask")]
+    indexes = []
+    for begin, end, step, from_first, to_last, is_one in zip(begins, ends, steps, *masks, strict=True):
+        if is_one:
+            first = 0 if from_first else begin
+            indexes.append(slice(first, first + 1 or None, 1))
+        else:
+            indexes.append(slice(None if from_first else begin, None if to_last else end, step))
+    return indexes
+
+
+def _sliced(call: Call, x: Node, indexes: list[slice]) -> Node:
+    for axis, index in enumerate(indexes):
+        kept = range(x.shape[axis])[index]
+        if kept.step > 0 or not kept:
+            x = sliced(x, axis, kept)
+        else:
+            indices = np.arange(kept.start, kept.stop, kept.step)
+            take = partial(np.take, indices=indices, axis=axis)
+            x = as_slices(x, axis, indices) or call.on_host(take, x, reason="the engine cannot reverse a long axis")
+    return x
+
+
+@converts("slice_by_index")
+def _slice_by_index(call: Call) -> Node:
+    x = _sliced(call, call.node(), _indexes(call, call.node()))
+    dropped = call.wholes("squeeze_mask", [0] * x.rank)
+    return reshaped(x, tuple(extent for extent, is_dropped in zip(x.shape, dropped, strict=True) if not is_dropped))
+
+
+@converts("slice_by_size")
+def _slice_by_size(call: Call) -> Node:
+    x = call.node()
+    spans = zip(call.wholes("begin"), call.wholes("size"), x.shape, strict=True)
+    return _sliced(call, x, [slice(at % n, None if size < 0 else at % n + size) for at, size, n in spans])
+
+
+def _updated(x: np.ndarray, update: np.ndarray, indexes: tuple[slice, ...]) -> np.ndarray:
+    x = x.copy()
+    x[indexes] = update.reshape(x[indexes].shape)
+    return x
+
+
+@converts("slice_update")
+def _slice_update(call: Call) -> Node:
+    x = call.node()
+    return call.on_host(partial(_updated, indexes=tuple(_indexes(call, x))), x, call.node("update"))
+
+
+@converts("reverse")
+def _reverse(call: Call) -> Node:
+    x = call.node()
+    axes = own_axes(x, call.wholes("axes", range(x.rank)))
+    return _sliced(call, x, [slice(None, None, -1 if axis in axes else 1) for axis in range(x.rank)])
+
+
+@converts("crop")
+def _crop(call: Call) -> Node:
+    x = call.node()
+    edges = [slice(first, -last or None) for first, last in map(call.wholes, ("crop_height", "crop_width"))]
+    return _sliced(call, x, [slice(None)] * (x.rank - 2) + edges)
+
+
+@converts("pad")
+def _pad(call: Call) -> Node:
+    x, sides = call.node(), call.wholes("pad")
+    padding = (0,) * (2 * x.rank - len(sides)) + sides
+    return Pad(padding, call.word("mode", "constant"), call.number("constant_val", 0.0))(x)
+
+
+@converts("depth_to_space")
+def _depth_to_space(call: Call) -> Node:
+    (n, _, h, w), r = call.node().shape, call.whole("block_size")
+    blocks = Reshape((n, r, r, -1, h, w))(call.node())
+    return Reshape((n, -1, h * r, w * r))(Transpose((0, 3, 4, 1, 5, 2))(blocks))
+
+
+@converts("space_to_depth")
+def _space_to_depth(call: Call) -> Node:
+    (n, c, h, w), r = call.node().shape, call.whole("block_size")
+    blocks = Reshape((n, c, h // r, r, w // r, r))(call.node())
+    return Reshape((n, -1, h // r, w // r))(Transpose((0, 3, 5, 1, 2, 4))(blocks))
+
+
+@converts("space_to_batch")
+def _space_to_batch(call: Call) -> Node:
+    (down, across), (top, bottom, left, right) = call.wholes("block_shape"), call.wholes("paddings")
+    x = padded(call.node(), [(0, 0), (0, 0), (top, bottom), (left, right)])
+    n, c, h, w = x.shape
+    blocks = Reshape((n, c, h // down, down, w // across, across))(x)
+    return Reshape((-1, c, h // down, w // across))(Transpose((3, 5, 0, 1, 2, 4))(blocks))
+
+
+@converts("batch_to_space")
+def _batch_to_space(call: Call) -> Node:
+    (down, across), (top, bottom, left, right) = call.wholes("block_shape"), call.wholes("crops")
+    _, c, h, w = call.node().shape
+    blocks = Reshape((down, across, -1, c, h, w))(call.node())
+    whole = Reshape((-1, c, h * down, w * across))(Transpose((2, 3, 4, 0, 5, 1))(blocks))
+    return padded(whole, [(0, 0), (0, 0), (-top, -bottom), (-left, -right)])
+
+
+def _windows(x: np.ndarray, axis: int, size: int, stride: int) -> np.ndarray:
+    windows = np.lib.stride_tricks.sliding_window_view(x, size, axis)
+    return np.moveaxis(windows[(slice(None),) * axis + (slice(None, None, stride),)], -1, axis + 1)
+
+
+@converts("sliding_windows")
+def _sliding_windows(call: Call) -> Node:
+    x, axis = call.node(), own_axis(call.node(), call.whole("axis"))
+    return call.on_host(partial(_windows, axis=axis, size=call.whole("size"), stride=call.whole("stride", 1)), x)

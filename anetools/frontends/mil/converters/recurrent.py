@@ -1,0 +1,106 @@
+"""Recurrent layers, on the host. x is [step, batch, feature]."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from anetools.base.arrays import Array
+from anetools.frontends.mil.call import Call, converts
+from anetools.graph.activations import sigmoid
+from anetools.graph.composites.movement import sliced
+from anetools.graph.node import Node
+from anetools.graph.ops.movement import reshaped
+from anetools.graph.values import choice
+
+Function = Callable[[Array], Array]
+_FUNCTIONS: dict[str, Function] = {
+    "sigmoid": sigmoid,
+    "tanh": np.tanh,
+    "relu": partial(np.maximum, 0),
+    "linear": np.asarray,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _Direction:
+    """One pass over the steps. Its state is h, and for an LSTM also c."""
+
+    op: str
+    is_backwards: bool
+    of_input: Array
+    of_state: Array
+    bias: Array
+    peephole: Array
+    clip: float
+    gate: Function
+    candidate: Function
+    activation: Function
+
+    def __call__(self, x: Array, *state: Array) -> Array:
+        """Each step's h, and after them the final state."""
+        steps: dict[str, Callable[..., tuple[Array, ...]]] = {"rnn": self._rnn, "gru": self._gru, "lstm": self._lstm}
+        order, outputs = -1 if self.is_backwards else 1, []
+        for inputs in x[::order] @ self.of_input.T + self.bias:
+            state = steps[self.op](inputs, *state)
+            outputs.append(state[0])
+        return np.stack([*outputs[::order], *state])
+
+    def _rnn(self, inputs: Array, h: Array) -> tuple[Array]:
+        return (self.activation(inputs + h @ self.of_state.T),)
+
+    def _gru(self, inputs: Array, h: Array) -> tuple[Array]:
+        reset_x, new_x, update_x = np.split(inputs, 3, -1)
+        reset_h, new_h, update_h = np.split(h @ self.of_state.T, 3, -1)
+        new = self.activation(new_x + self.gate(reset_x + reset_h) * new_h)
+        update = self.gate(update_x + update_h)
+        return ((1 - update) * new + update * h,)
+
+    def _lstm(self, inputs: Array, h: Array, c: Array) -> tuple[Array, Array]:
+        write, keep, read, new = np.split(inputs + h @ self.of_state.T, 4, -1)
+        to_write, to_keep, to_read = self.peephole.reshape(3, -1)
+        c = self.gate(keep + to_keep * c) * c + self.gate(write + to_write * c) * self.candidate(new)
+        c = c.clip(-self.clip, self.clip)
+        return self.gate(read + to_read * c) * self.activation(c), c
+
+
+def _direction(call: Call, suffix: str, is_backwards: bool) -> _Direction:
+    def function(key: str, default: str) -> Function:
+        return _FUNCTIONS[choice(key, call.word(key, default).lower(), list(_FUNCTIONS))]
+
+    return _Direction(
+        op=call.op,
+        is_backwards=is_backwards,
+        of_input=call.array(f"weight_ih{suffix}"),
+        of_state=call.array(f"weight_hh{suffix}"),
+        bias=call.array(f"bias{suffix}", np.float32(0)),
+        peephole=call.array(f"peephole{suffix}", np.zeros(3, np.float32)),
+        clip=call.number("clip", np.inf),
+        gate=function("recurrent_activation", "sigmoid"),
+        candidate=function("cell_activation", "tanh"),
+        activation=function("activation", "tanh"),
+    )
+
+
+def _side_by_side(x: Array, *state: Array, directions: list[_Direction]) -> Array:
+    """Each direction has its share of the last axis, in the state and in the result."""
+    shares = zip(*(np.split(each, len(directions), -1) for each in state), strict=True)
+    return np.concatenate([direction(x, *share) for direction, share in zip(directions, shares, strict=True)], -1)
+
+
+@converts("rnn", "gru", "lstm")
+def _recurrent(call: Call) -> list[Node]:
+    way = choice("direction", call.word("direction", "forward"), ("forward", "reverse", "bidirectional"))
+    directions = [_direction(call, "", way == "reverse")]
+    if way == "bidirectional":
+        directions.append(_direction(call, "_back", True))
+    x, state = call.node(), [call.node("initial_h")]
+    if call.op == "lstm":
+        state.append(call.node("initial_c"))
+    steps, shape = x.shape[0], state[0].shape
+    layer = partial(_side_by_side, directions=directions)
+    results = call.on_host(layer, x, *state, shape=(steps + len(state), *shape))
+    final = [sliced(results, 0, range(at, at + 1)) for at in range(steps, steps + len(state))]
+    output = sliced(results, 0, range(steps)) if call.flag("output_sequence") else final[0]
+    return [output, *(reshaped(each, shape) for each in final)]

@@ -1,0 +1,95 @@
+"""Reductions and normalisations."""
+
+from functools import partial
+
+import numpy as np
+
+from anetools.frontends.mil.call import INTEGERS, NO_SUCH_OP, Call, converts
+from anetools.graph.activations import NAMED
+from anetools.graph.node import Node
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Abs, Add, Mul, Pow, Square, Sub
+from anetools.graph.ops.keys import own_axes
+from anetools.graph.ops.movement import reshaped
+from anetools.graph.ops.norms import BatchNorm, GroupNorm
+from anetools.graph.ops.pooling import Pool
+from anetools.graph.ops.reductions import LayerNorm, Reduce, Softmax
+
+_PLAIN = ("sum", "mean", "max", "min")
+_OF_A_SUM = ("l1_norm", "l2_norm", "sum_square", "log_sum", "log_sum_exp")
+
+
+def _reduced(function: str, x: Node, axes: tuple[int, ...]) -> Node:
+    total, log = Reduce("sum", axes), Activate(NAMED["log"])
+    match function:
+        case "l1_norm":
+            return total(Abs()(x))
+        case "sum_square":
+            return total(Square()(x))
+        case "l2_norm":
+            return Activate(NAMED["sqrt"])(total(Square()(x)))
+        case "log_sum":
+            return log(total(x))
+        case "log_sum_exp":
+            largest = Reduce("max", axes)(x)
+            return Add()(log(total(Activate(NAMED["exp"])(Sub()(x, largest)))), largest)
+    return Reduce(function, axes)(x)
+
+
+@converts(*(f"reduce_{function}" for function in (*_PLAIN, *_OF_A_SUM, "prod")))
+def _reduce(call: Call) -> Node:
+    x, function = call.node(), call.op.removeprefix("reduce_")
+    x = x if x.rank else reshaped(x, (1,))
+    axes = own_axes(x, call.wholes("axes", range(x.rank)))
+    if function == "prod" or (call.dtype != "float16" and function in _PLAIN):
+        reason = NO_SUCH_OP if call.dtype == "float16" else INTEGERS
+        y = call.on_host(partial(getattr(np, function), axis=axes, keepdims=True), x, reason=reason)
+    else:
+        y = _reduced(function, x, axes)
+    return y if call.flag("keep_dims") else reshaped(y, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
+
+
+@converts("softmax")
+def _softmax(call: Call) -> Node:
+    return Softmax(call.whole("axis", -1))(call.node())
+
+
+@converts("layer_norm")
+def _layer_norm(call: Call) -> Node:
+    x, epsilon = call.node(), call.number("epsilon", 1e-5)
+    axes = call.wholes("axes", range(x.rank))
+    return LayerNorm(call.optional("gamma"), call.optional("beta"), axes=axes, epsilon=epsilon)(x)
+
+
+@converts("instance_norm")
+def _instance_norm(call: Call) -> Node:
+    x, epsilon = call.node(), call.number("epsilon", 1e-5)
+    return GroupNorm(call.optional("gamma"), call.optional("beta"), groups=x.shape[1], axis=1, epsilon=epsilon)(x)
+
+
+@converts("batch_norm")
+def _batch_norm(call: Call) -> Node:
+    return BatchNorm(
+        call.optional("gamma"),
+        call.optional("beta"),
+        mean=call.array("mean"),
+        variance=call.array("variance"),
+        epsilon=call.number("epsilon", 1e-5),
+        axis=1,
+    )(call.node())
+
+
+@converts("l2_norm")
+def _l2_norm(call: Call) -> Node:
+    x = call.node()
+    squares = Add()(_reduced("sum_square", x, (-3, -2, -1)), call.number("epsilon", 1e-6))
+    return Mul()(x, Activate(NAMED["rsqrt"])(squares))
+
+
+@converts("local_response_norm")
+def _local_response_norm(call: Call) -> Node:
+    x, size = call.node(), call.whole("size")
+    columns = reshaped(Square()(x), (x.shape[0], 1, x.shape[1], -1))
+    means = Pool("average", (size, 1), stride=(1,), padding=(size // 2, (size - 1) // 2, 0, 0))(columns)
+    divisor = Add()(Mul()(reshaped(means, x.shape), call.number("alpha", 1e-4)), call.number("k", 1.0))
+    return Mul()(x, Pow()(divisor, -call.number("beta", 0.75)))

@@ -1,0 +1,118 @@
+"""A reader of the protobuf inside an .mlpackage."""
+
+import sys
+from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from math import prod
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError, missing_extra
+from anetools.frontends.mil.syntax import Argument, Function, Statement, Type
+from anetools.frontends.mil.weights import WeightFiles, fixed_shape, from_bytes
+
+OLDER_FORMAT = (
+    "found a model in Core ML's older neuralNetwork format, expected an ML program;"
+    ' convert its source again with coremltools.convert(..., convert_to="mlprogram")'
+)
+_SCHEMAS = "_anetools_coreml_schemas"
+_ELEMENTS = {"FLOAT16": "fp16", "FLOAT32": "fp32", "FLOAT64": "fp64", "BFLOAT16": "bf16"}
+_COLOURS = {20: "rgb", 30: "bgr"}
+
+
+@cache
+def schema(name: str) -> Any:
+    """One of coremltools' protobuf modules, without the package around it, which loads PyTorch and prints."""
+    found = find_spec("coremltools")
+    if found is None or not found.submodule_search_locations:
+        raise missing_extra("an .mlpackage needs coremltools", "coreml")
+    if _SCHEMAS not in sys.modules:
+        sys.modules[_SCHEMAS] = ModuleType(_SCHEMAS)
+        sys.modules[_SCHEMAS].__path__ = [str(Path(each, "proto")) for each in found.submodule_search_locations]
+    return import_module(f"{_SCHEMAS}.{name}_pb2")
+
+
+def parse_specification(data: bytes) -> Any:
+    """The protobuf `Model`, which must hold an ML program."""
+    model = schema("Model").Model()
+    try:
+        model.ParseFromString(data)
+    except import_module("google.protobuf.message").DecodeError:
+        raise AneError("found bytes that are no protobuf message, expected a Core ML model") from None
+    kind = model.WhichOneof("Type") or "no model"
+    if kind.startswith("neuralNetwork"):
+        raise AneError(OLDER_FORMAT)
+    if kind != "mlProgram":
+        raise AneError(f"found {kind}, expected an mlProgram; of a pipeline, give each model by itself")
+    return model
+
+
+def parse(data: bytes, weights: WeightFiles) -> dict[str, Function]:
+    """The program's functions, by name. The default one comes first."""
+    model = parse_specification(data)
+    default = getattr(model.description, "defaultFunctionName", "") or "main"
+    names = sorted(model.mlProgram.functions, key=lambda name: (name != default, name))
+    images = {each.name: each.type.imageType.colorSpace for each in model.description.input}
+    colours = {name: _COLOURS[space] for name, space in images.items() if space in _COLOURS}
+    return {name: _function(model.mlProgram.functions[name], weights)._replace(colours=colours) for name in names[:1]}
+
+
+def _function(function: Any, weights: WeightFiles) -> Function:
+    if function.opset not in function.block_specializations:
+        raise AneError(f"found no block for the opset {function.opset!r}, expected one")
+    block = function.block_specializations[function.opset]
+    statements = tuple(_statement(operation, weights) for operation in block.operations)
+    return Function(_variables(function.inputs), statements, tuple(block.outputs))
+
+
+def _statement(operation: Any, weights: WeightFiles) -> Statement:
+    results = _variables(operation.outputs)
+    try:
+        if operation.blocks:
+            raise AneError(f"found {operation.type}, expected a model without control flow")
+        arguments: dict[str, tuple[Argument, ...]] = {
+            key: (_value(value, weights),) for key, value in operation.attributes.items()
+        }
+        for key, bound in operation.inputs.items():
+            arguments[key] = tuple(each.name or _value(each.value, weights) for each in bound.arguments)
+    except AneError as error:
+        raise AneError(f"{next(iter(results), operation.type)}: {error}") from None
+    return Statement(operation.type, results, arguments)
+
+
+def _variables(named: Iterable[Any]) -> dict[str, Type]:
+    return {each.name: _type(each.type) for each in named}
+
+
+def _type(message: Any) -> Type:
+    kind = message.WhichOneof("type") or "none"
+    if kind != "tensorType":
+        return Type({"dictionaryType": "dict"}.get(kind, kind.removesuffix("Type")))
+    tensor, codes = message.tensorType, schema("MIL").DataType
+    name = codes.Name(tensor.dataType) if tensor.dataType in codes.values() else str(tensor.dataType)
+    shape = tuple(each.constant.size if each.HasField("constant") else None for each in tensor.dimensions)
+    return Type(_ELEMENTS.get(name, name.lower()), shape)
+
+
+def _value(message: Any, weights: WeightFiles) -> Array:
+    kind = _type(message.type)
+    if message.HasField("blobFileValue"):
+        return weights.read(message.blobFileValue.fileName, message.blobFileValue.offset, kind)
+    tensor = message.immediateValue.tensor
+    field = tensor.WhichOneof("value")
+    if field is None and not message.immediateValue.HasField("tensor"):  # such as a classifier's labels
+        return np.array(kind.element)
+    values = getattr(tensor, field).values if field else []
+    if field == "bytes":
+        return from_bytes(tensor.bytes.values, kind)
+    shape = fixed_shape(kind)
+    if len(values) != prod(shape) or (values and (field == "strings") != (kind.element == "string")):
+        raise AneError(f"found {len(values)} {field or 'values'}, expected {kind.element} {list(shape)}")
+    with np.errstate(all="ignore"):
+        return np.array(list(values)).astype(kind.numpy).reshape(shape)

@@ -1,0 +1,56 @@
+"""A MIL function as plain data: what its text and its protobuf both say."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError, one_of
+
+BITS = {"int4": 4, "uint1": 1, "uint2": 2, "uint3": 3, "uint4": 4, "uint6": 6}
+"""The types that are narrower than a byte."""
+
+_WHOLE_TYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_NUMPY = {"fp16": "float16", "fp32": "float32", "fp64": "float64", "bf16": "float32", "bool": "bool", "string": "str"}
+_NUMPY |= {name: name for name in _WHOLE_TYPES} | {name: f"{name[:-1]}8" for name in BITS}
+
+
+class Type(NamedTuple):
+    element: str  # fp16, int32 and so on; or state, list, tuple or dict for what is no tensor
+    shape: tuple[int | None, ...] = ()  # None is an open extent
+
+    @property
+    def numpy(self) -> np.dtype:
+        if self.element not in _NUMPY:
+            raise AneError(f"type: {one_of(self.element, _NUMPY)}")
+        return np.dtype(_NUMPY[self.element])
+
+    @property
+    def node_dtype(self) -> str:
+        return "float16" if self.numpy.kind == "f" else self.numpy.name
+
+
+Argument = str | Array
+"""The name of a variable, or a literal."""
+
+
+class Statement(NamedTuple):
+    op: str
+    results: Mapping[str, Type]
+    arguments: Mapping[str, tuple[Argument, ...]]  # with its attributes; a list of operands has several
+    place: str = ""
+
+    @property
+    def layer(self) -> str:
+        named = self.arguments.get("name", ())
+        if named and isinstance(named[0], np.ndarray) and named[0].size == 1:
+            return str(named[0].item())
+        return next(iter(self.results), self.op)
+
+
+class Function(NamedTuple):
+    inputs: Mapping[str, Type]
+    statements: tuple[Statement, ...]
+    outputs: tuple[str, ...]
+    colours: Mapping[str, str] = {}  # of each input that is an image

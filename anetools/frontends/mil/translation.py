@@ -1,0 +1,112 @@
+"""A MIL function to a graph, one statement at a time."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from anetools.base.errors import AneError, one_of, warn
+from anetools.base.limits import enforce
+from anetools.frontends.mil import converters  # noqa: F401  (they register themselves)
+from anetools.frontends.mil.call import CONVERTERS, Call
+from anetools.frontends.mil.syntax import Argument, Function, Statement, Type
+from anetools.frontends.shapes import Shapes, by_name, fixed
+from anetools.graph.folding import folded
+from anetools.graph.graph import Graph
+from anetools.graph.node import Node, NodeError, Origin, constant, sourced
+from anetools.graph.ops.boundary import Input, Output
+from anetools.graph.ops.movement import reshaped
+from anetools.program.declared import Declared
+
+_REFUSALS = dict.fromkeys(("read_state", "write_state", "coreml_update_state"), "a model without state")
+_REFUSALS |= dict.fromkeys(("non_zero", "non_maximum_suppression"), "only shapes that do not depend on the data")
+_REFUSALS |= dict.fromkeys(("make_list", "list_read", "list_write"), "a model without control flow")
+
+
+def translate(function: Function, shapes: Shapes) -> Graph:
+    enforce("tasks", len(function.statements) // 10, "tens of statements")
+    shapes = by_name(shapes, function.inputs)
+    values = {name: _input(name, kind, shapes, function.colours) for name, kind in function.inputs.items()}
+    types, outputs = dict(function.inputs), list(function.outputs)
+    for statement in function.statements:
+        source = Origin(statement.layer, place=statement.place)
+        try:
+            with sourced(source), np.errstate(all="ignore"):
+                if statement.op == "classify":
+                    outputs = _without_labels(statement, outputs)
+                else:
+                    values |= _results(statement, values, types)
+                    types |= statement.results
+        except NodeError:
+            raise
+        except AneError as error:
+            raise NodeError(source, str(error)) from None
+        except (ValueError, IndexError, TypeError, ArithmeticError) as error:  # NumPy's verdict on the arguments
+            raise NodeError(source, f"found arguments that {statement.op} cannot take: {error}") from None
+    if not outputs:
+        raise AneError("outputs: found none, expected at least one")
+    roots = [_output(name, _variable(name, values), types[name]) for name in dict.fromkeys(outputs)]
+    return Graph.of([*values.values(), *roots])
+
+
+def _input(name: str, kind: Type, shapes: Shapes, colours: Mapping[str, str]) -> Node:
+    if kind.element == "state":
+        raise AneError(f"input {name!r}: found a state, expected a model without state; make it an input and an output")
+    if kind.element in ("string", "list", "tuple", "dict"):
+        raise AneError(f"input {name!r}: found a {kind.element}, expected a tensor of numbers")
+    shape = fixed(name, ["?" if extent is None else extent for extent in kind.shape], shapes)
+    with sourced(Origin(name)):
+        return Input(Declared(name, False, shape, kind.node_dtype), colours.get(name, ""))()
+
+
+def _output(name: str, value: Node, kind: Type) -> Node:
+    if kind.element == "string":
+        raise AneError(f"output {name!r}: found a string, expected a tensor of numbers")
+    with sourced(value.source):
+        return Output(Declared(name, True, None, kind.node_dtype))(value)
+
+
+def _without_labels(statement: Statement, outputs: Sequence[str]) -> list[str]:
+    """A classifier's label and its dictionary give way to the scores behind them."""
+    scores = [each for each in statement.arguments.get("probabilities", ()) if isinstance(each, str)]
+    warn(f"{statement.layer}: the classifier's labels are left out; its scores are the output {', '.join(scores)}")
+    return [*(name for name in outputs if name not in statement.results), *scores]
+
+
+def _variable(name: str, values: Mapping[str, Node]) -> Node:
+    if name not in values:
+        raise AneError(f"variable: {one_of(name, reversed(list(values)))}")
+    return values[name]
+
+
+def _results(statement: Statement, values: Mapping[str, Node], types: Mapping[str, Type]) -> dict[str, Node]:
+    def node(argument: Argument) -> Node:
+        return _variable(argument, values) if isinstance(argument, str) else constant(argument)
+
+    if statement.op in _REFUSALS:
+        raise AneError(f"found {statement.op}, expected {_REFUSALS[statement.op]}")
+    if statement.op not in CONVERTERS:
+        raise AneError(f"op: {one_of(statement.op, sorted(CONVERTERS))}")
+    arguments = {key: [node(each) for each in given] for key, given in statement.arguments.items()}
+    call = Call(statement, arguments, types)
+    made = CONVERTERS[statement.op](call)
+    if call.unread:
+        warn(f"{statement.layer}: {statement.op} takes no {', '.join(call.unread)} here, so that is ignored")
+    nodes = [made] if isinstance(made, Node) else made
+    if len(nodes) != len(statement.results):
+        raise AneError(f"found {len(statement.results)} results, expected {len(nodes)} for {statement.op}")
+    results = {}
+    for (name, kind), result in zip(statement.results.items(), nodes, strict=True):
+        if name in values:
+            raise AneError(f"found {name!r}, which already has a value, expected a new name")
+        results[name] = _as_declared(folded(result), kind)
+    return results
+
+
+def _as_declared(node: Node, kind: Type) -> Node:
+    """A stated shape that differs from ours means that one of the two misreads the op."""
+    if node.size == 1 and set(kind.shape) <= {1, None}:
+        return reshaped(node, (1,) * len(kind.shape))
+    if len(kind.shape) != node.rank or any(a not in (None, b) for a, b in zip(kind.shape, node.shape, strict=True)):
+        shown = ", ".join("?" if extent is None else str(extent) for extent in kind.shape)
+        raise AneError(f"found a result of shape [{shown}], expected {list(node.shape)}, which the op gives")
+    return node

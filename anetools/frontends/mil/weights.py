@@ -1,0 +1,90 @@
+"""Core ML's weight files, and the packing of their elements."""
+
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError
+from anetools.base.limits import enforce
+from anetools.base.tensors import Bytes
+from anetools.frontends.mil.syntax import BITS, Type
+from anetools.isa.coefficients import bit_strings
+from anetools.specs.mil import BLOB_MARK, BLOB_TYPES, BlobRecord
+
+_MOST_AXES = 32
+
+
+def fixed_shape(kind: Type) -> tuple[int, ...]:
+    """Of a constant, within the limits."""
+    shape = tuple(extent for extent in kind.shape if extent is not None)
+    if shape != kind.shape or len(shape) > _MOST_AXES:
+        raise AneError(f"found a constant of shape {list(kind.shape)}, expected at most {_MOST_AXES} fixed extents")
+    enforce("array_size", prod(max(extent, 1) for extent in shape) * kind.numpy.itemsize, "bytes of a constant")
+    return shape
+
+
+def unpacked_bits(data: Bytes, bits: int, count: int) -> Array:
+    """Unsigned numbers of up to 8 bits each, lowest bit first."""
+    if len(data) != -(-count * bits // 8):
+        raise AneError(f"found {len(data)} bytes, expected {-(-count * bits // 8)} for {count} values of {bits} bits")
+    return bit_strings.split(np.frombuffer(data, np.uint8), bits)[:count]
+
+
+def from_bytes(data: Bytes, kind: Type) -> Array:
+    shape = fixed_shape(kind)
+    if kind.element in BITS:
+        values = unpacked_bits(data, BITS[kind.element], prod(shape)).reshape(shape)
+        return np.asarray((values << 4).view(np.int8) >> 4) if kind.element == "int4" else values
+    stored = np.dtype("<u2") if kind.element == "bf16" else kind.numpy.newbyteorder("<")
+    if not stored.itemsize or len(data) != prod(shape) * stored.itemsize:
+        raise AneError(f"found {len(data)} bytes, expected those of {kind.element} {list(shape)}")
+    values = np.frombuffer(data, stored).reshape(shape)
+    return np.asarray(values.astype(np.uint32) << 16).view(np.float32) if kind.element == "bf16" else values
+
+
+class WeightFiles:
+    """Those that a model names. They must lie inside its folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self._contents: dict[Path, memoryview] = {}
+        self._total = 0
+
+    def _open(self, name: str) -> memoryview:
+        relative = name.removeprefix("@model_path/")
+        path = self.folder if "\0" in name else (self.folder / relative).resolve()
+        if not path.is_relative_to(self.folder):
+            raise AneError(f"found the weight path {name!r}, expected one inside the model's folder")
+        if path not in self._contents:
+            if not path.is_file():
+                raise AneError(f"found no weight file {relative!r}, expected it in the model's folder")
+            enforce("file_size", path.stat().st_size, f"bytes of {relative}")
+            self._contents[path] = memoryview(path.read_bytes())
+        return self._contents[path]
+
+    def read(self, name: str, offset: int, kind: Type) -> Array:
+        """`offset` is that of the array's record."""
+        data = self._open(name)
+        try:
+            stored = _blob(data, offset, kind)
+            self._total += len(stored)  # many references to one array must not add up without bound
+            enforce("file_size", self._total, "bytes of constants")
+            return from_bytes(stored, kind)
+        except AneError as error:
+            raise AneError(f"{name.removeprefix('@model_path/')}: offset {offset:#x}: {error}") from None
+
+
+def _blob(data: memoryview, offset: int, kind: Type) -> memoryview:
+    if not 0 <= offset <= len(data) - BlobRecord.sizeof():
+        raise AneError(f"found the end of the file at {len(data):#x}, expected a record")
+    record = BlobRecord.parse(data[offset : offset + BlobRecord.sizeof()])
+    if record.mark != BLOB_MARK:
+        raise AneError(f"mark: found {record.mark:#x}, expected {BLOB_MARK:#x}")
+    if BLOB_TYPES.get(record.type) != kind.element:
+        raise AneError(f"type: found {BLOB_TYPES.get(record.type, record.type)}, expected {kind.element}")
+    if record.offset + record.size > len(data):
+        end = record.offset + record.size
+        raise AneError(f"size: found data up to {end:#x}, expected an end within the file's {len(data):#x} bytes")
+    return data[record.offset : record.offset + record.size]

@@ -1,0 +1,220 @@
+"""Elementwise ops: on the engine for real numbers, and in NumPy for integers and truth values."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+from math import inf
+
+import numpy as np
+
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError
+from anetools.frontends.onnx.call import REAL, BeyondTheEngine, Call, converts
+from anetools.frontends.onnx.file import element_type
+from anetools.frontends.onnx.host import (
+    REAL_TYPES,
+    as_real,
+    as_truth,
+    converted,
+    host_type,
+    is_from_engine,
+    on_host,
+)
+from anetools.frontends.onnx.movement import expanded
+from anetools.graph.activations import GELU_TANH, NAMED, Activation
+from anetools.graph.node import Node, Op, constant
+from anetools.graph.ops import arithmetic, functions, logic
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Add, Max, Min, Mul
+from anetools.graph.ops.boundary import Host
+from anetools.graph.ops.movement import with_rank
+from anetools.graph.ops.reductions import Softmax
+from anetools.graph.values import broadcast, choice
+
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+
+
+def _divide(a: Array, b: Array) -> Array:
+    """Integers round toward zero."""
+    return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
+
+
+def _power(a: Array, b: Array) -> Array:
+    """In the type of the base. NumPy refuses negative exponents of an integer type."""
+    exponents = b.astype(np.float64) if b.min(initial=0) < 0 else b
+    return np.asarray(np.power(a, exponents)).astype(a.dtype)
+
+
+# The engine's op, where it has one, and NumPy's.
+_ELEMENTWISE: dict[str, tuple[Op | None, Callable[..., Array]]] = {
+    "Add": (Add(), np.add),
+    "Sum": (Add(), np.add),
+    "Sub": (arithmetic.Sub(), np.subtract),
+    "Mul": (Mul(), np.multiply),
+    "Div": (arithmetic.Div(), _divide),
+    "Pow": (arithmetic.Pow(), _power),
+    "Max": (Max(), np.maximum),
+    "Min": (Min(), np.minimum),
+    "Neg": (arithmetic.Neg(), np.negative),
+    "Abs": (arithmetic.Abs(), np.abs),
+    "Sign": (Activate(Activation._steps(-1, 0, 1)), np.sign),
+    "Equal": (logic.Equal(), np.equal),
+    "Less": (logic.Less(), np.less),
+    "LessOrEqual": (logic.LessEqual(), np.less_equal),
+    "Greater": (logic.Greater(), np.greater),
+    "GreaterOrEqual": (logic.GreaterEqual(), np.greater_equal),
+    "Not": (None, np.logical_not),
+    "And": (None, np.logical_and),
+    "Or": (None, np.logical_or),
+    "Xor": (None, np.logical_xor),
+    "IsNaN": (None, np.isnan),
+    "Floor": (None, np.floor),
+    "Ceil": (None, np.ceil),
+}
+
+_FUNCTIONS: dict[str, Callable[..., Op]] = {
+    **{name: partial(Activate, NAMED[name.lower()]) for name in ("Relu", "Sigmoid", "Tanh", "Exp", "Log", "Sqrt")},
+    "Reciprocal": partial(Activate, NAMED["reciprocal"]),
+    "LeakyRelu": lambda alpha: Activate(Activation.leaky_relu(alpha)),
+    "Gelu": lambda approximate: Activate(
+        GELU_TANH if choice("approximate", approximate, ("none", "tanh")) == "tanh" else NAMED["gelu"]
+    ),
+    "Erf": functions.Erf,
+    "Softplus": functions.Softplus,
+    "Elu": functions.Elu,
+    "HardSigmoid": functions.HardSigmoid,
+    "HardSwish": functions.Hardswish,
+    "Round": functions.Round,
+    "Sin": functions.Sin,
+    "Cos": functions.Cos,
+}
+
+
+def _in_numpy(call: Call, function: Callable[..., Array], *operands: Node) -> Node:
+    dtype = function(*(np.ones(1, host_type(each)) for each in operands)).dtype
+    is_logic = dtype.kind != "f" or operands[0].dtype == "bool"
+    reason = "integer or mask logic" if is_logic else "the engine has no such op"
+    return on_host(call, reason, function, operands, broadcast(*(each.shape for each in operands)), dtype)
+
+
+def _applied(call: Call, *operands: Node) -> Node:
+    op, function = _ELEMENTWISE[call.op_type]
+    if op is None or operands[0].dtype != REAL or all(each.constant is not None for each in operands):
+        return _in_numpy(call, function, *operands)
+    result = op(*(as_real(call, each) for each in operands))
+    return as_truth(call, result) if isinstance(op, logic.Comparison) else result
+
+
+@converts(*_ELEMENTWISE)
+def _elementwise(call: Call) -> Node:
+    if call.op_type in ("Sum", "Max", "Min"):
+        return reduce(partial(_applied, call), call.operands)
+    return _applied(call, *call.operands)
+
+
+@converts(*_FUNCTIONS)
+def _function(call: Call) -> Node:
+    return _FUNCTIONS[call.op_type](**call.attributes)(call.real())
+
+
+@converts("Mean")
+def _mean(call: Call) -> Node:
+    return Mul()(reduce(Add(), call.operands), 1 / len(call.operands))
+
+
+@converts("Mod")
+def _mod(call: Call) -> Node:
+    return _in_numpy(call, np.fmod if call.attributes["fmod"] else np.mod, *call.operands)
+
+
+@converts("Swish")
+def _swish(call: Call) -> Node:
+    x, alpha = call.real(), call.attributes["alpha"]
+    return Activate(NAMED["silu"])(x) if alpha == 1 else Mul()(x, Activate(NAMED["sigmoid"])(Mul()(x, alpha)))
+
+
+@converts("PRelu")
+def _prelu(call: Call) -> Node:
+    x, slope = call.real(), with_rank(call.input(1), call.x.rank)
+    if slope.constant is None:
+        return Add()(Activate(NAMED["relu"])(x), Mul()(Min()(x, 0), slope))
+    slopes = np.unique(slope.constant)
+    return functions.Prelu(slopes.reshape(()) if len(slopes) == 1 else slope.constant)(x)
+
+
+@converts("Clip")
+def _clip(call: Call) -> Node:
+    x = call.real()
+    low, high = (
+        call.optional(position) or constant(call.attributes.get(name, default))
+        for name, position, default in (("min", 1, -inf), ("max", 2, inf))
+    )
+    if x.constant is None and low.constant is not None and high.constant is not None:
+        least, most = low.constant.item(), high.constant.item()
+        if (least, most) == (-inf, inf):
+            return x
+        if (least, most) == (0, inf):
+            return Activate(NAMED["relu"])(x)
+        if least < most and all(abs(bound) <= _LARGEST_HALF or abs(bound) == inf for bound in (least, most)):
+            return Activate(Activation.clamp(least, most))(x)
+    return Min()(Max()(x, low), high)
+
+
+class _GuardedSoftmax(Softmax):
+    """Where(IsNaN(softmax), fill, softmax), which exporters write for a row that is masked whole.
+
+    The chip has no NaN, so only the reference heeds the guard.
+    """
+
+    fill: float = 0.0
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.nan_to_num(super().evaluate(*arrays), nan=self.fill)
+
+
+def _guarded(condition: Node, fill: Node, x: Node) -> Node | None:
+    is_nan_test = isinstance(condition.op, Host) and condition.op.function is np.isnan and condition.inputs == (x,)
+    if not is_nan_test or not isinstance(x.op, Softmax) or fill.constant is None or np.ptp(fill.constant):
+        return None
+    return replace(x, op=_GuardedSoftmax(x.op.axis, float(fill.constant.flat[0])))
+
+
+@converts("Where")
+def _where(call: Call) -> Node:
+    condition, a, b = call.input(0), call.input(1), call.input(2)
+    shape = broadcast(condition.shape, a.shape, b.shape)
+    if b.shape == shape and (softmax := _guarded(condition, a, b)):
+        return softmax
+    if condition.constant is not None and (condition.constant.all() or not condition.constant.any()):
+        return expanded(a if condition.constant.all() else b, shape)
+    if a.dtype == REAL and (a.constant is None or b.constant is None or is_from_engine(condition)):
+        return logic.Select()(as_real(call, condition), a, b)
+    return _in_numpy(call, np.where, condition, a, b)
+
+
+@converts("Cast", "CastLike")
+def _cast(call: Call) -> Node:
+    x = call.x
+    dtype = element_type(call.attributes["to"]) if call.op_type == "Cast" else host_type(call.input(1))
+    if dtype.name in REAL_TYPES:
+        if x.constant is not None and x.dtype != REAL and dtype.itemsize == 8:
+            return constant(converted(x.constant, dtype))  # float32 would round large integers
+        return as_real(call, x)
+    if dtype.kind not in "biu" or dtype.isbuiltin != 1:
+        raise BeyondTheEngine(f"a conversion to {dtype.name}")
+    if x.dtype == dtype.name:
+        return x
+    return on_host(call, f"a conversion to {dtype.name}", partial(converted, dtype=dtype), [x], x.shape, dtype)
+
+
+@converts("Identity")
+def _identity(call: Call) -> Node:
+    return call.x
+
+
+@converts("Dropout")
+def _dropout(call: Call) -> list[Node]:
+    training = call.optional(2)
+    if training is not None and (training.constant is None or training.constant.any()):
+        raise AneError("found training mode, expected a model that was exported for inference")
+    return [call.x, constant(np.broadcast_to(True, call.x.shape))]

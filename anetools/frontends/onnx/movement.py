@@ -1,0 +1,173 @@
+"""Ops that move elements of any type."""
+
+from functools import partial
+from itertools import accumulate, pairwise
+from math import prod
+
+import numpy as np
+
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError
+from anetools.frontends.onnx.call import BeyondTheEngine, Call, converts
+from anetools.frontends.onnx.file import check_shape
+from anetools.frontends.onnx.host import host_type, on_host
+from anetools.graph.composites.lookups import as_slices
+from anetools.graph.composites.movement import joined, padded, sliced, transposed
+from anetools.graph.node import Node, Shape, constant
+from anetools.graph.ops.images import PixelShuffle, PixelUnshuffle
+from anetools.graph.ops.keys import own_axes, own_axis
+from anetools.graph.ops.movement import Tile, reshaped, with_rank
+from anetools.graph.values import broadcast, choice
+
+
+def expanded(x: Node, shape: Shape) -> Node:
+    check_shape(shape, host_type(x), "result")
+    if x.shape == shape:
+        return x
+    if x.constant is not None:
+        return constant(np.broadcast_to(x.constant, shape))
+    if 0 in shape:
+        return constant(np.empty(shape, host_type(x)))
+    x = with_rank(x, len(shape))
+    return x if x.shape == shape else Tile(tuple(new // old for new, old in zip(shape, x.shape, strict=True)))(x)
+
+
+def _within(indices: Array, extent: int, what: str) -> Array:
+    outside = indices[(indices < -extent) | (indices >= extent)]
+    if outside.size:
+        raise AneError(f"{what}: found {outside[0]}, expected {-extent} to {extent - 1}")
+    return indices
+
+
+def _take(x: Array, indices: Array, axis: int, layer: str) -> Array:
+    return np.asarray(np.take(x, _within(np.asarray(indices), x.shape[axis], f"an index of {layer!r}"), axis))
+
+
+def _gathered(call: Call, x: Node, indices: Node, axis: int) -> Node:
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if host_type(indices).kind != "i":
+        raise AneError(f"indices: found {host_type(indices)}, expected int32 or int64")
+    if x.constant is None and indices.constant is not None and 0 not in shape:
+        check_shape(shape, host_type(x), "result")
+        if slices := as_slices(x, axis, _within(indices.constant, x.shape[axis], "indices")):
+            return slices
+    take = partial(_take, axis=axis, layer=call.layer)
+    return on_host(call, "a lookup by index", take, [x, indices], shape, host_type(x))
+
+
+@converts("Gather")
+def _gather(call: Call) -> Node:
+    return _gathered(call, call.x, call.input(1), own_axis(call.x, call.attributes["axis"]))
+
+
+@converts("Slice")
+def _slice(call: Call) -> Node:
+    x, starts, ends = call.x, call.wholes("starts", 1) or [], call.wholes("ends", 2) or []
+    axes, steps = call.wholes("axes", 3) or range(len(starts)), call.wholes("steps", 4) or [1] * len(starts)
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        axis = own_axis(x, axis)
+        kept = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
+        if step < 0 and len(kept) > 1:
+            x = _gathered(call, x, constant(np.arange(kept.start, kept.stop, kept.step)), axis)
+        else:
+            x = sliced(x, axis, kept)
+    return x
+
+
+@converts("Split")
+def _split(call: Call) -> list[Node]:
+    x, count = call.x, len(call.proto.output)
+    axis = own_axis(x, call.attributes["axis"])
+    extent, sizes = x.shape[axis], call.wholes("split", 1)
+    if not sizes:
+        usual = -(-extent // count)
+        sizes = [usual] * (count - 1) + [extent - usual * (count - 1)]
+    if len(sizes) != count or sum(sizes) != extent or min(sizes) < 0:
+        raise AneError(f"split: found {sizes}, expected {count} sizes that add up to {extent}")
+    return [sliced(x, axis, range(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+@converts("Concat")
+def _concat(call: Call) -> Node:
+    return joined(call.operands, own_axis(call.x, call.attributes["axis"]))
+
+
+@converts("Transpose")
+def _transpose(call: Call) -> Node:
+    return transposed(call.x, call.attributes.get("perm", range(call.x.rank)[::-1]))
+
+
+@converts("Reshape")
+def _reshape(call: Call) -> Node:
+    shape = call.wholes("shape", 1) or []
+    if not call.attributes.get("allowzero"):
+        shape = [extent or call.x.shape[axis] for axis, extent in enumerate(shape)]
+    return reshaped(call.x, tuple(shape))
+
+
+@converts("Flatten")
+def _flatten(call: Call) -> Node:
+    x, axis = call.x, call.attributes["axis"]
+    return reshaped(x, (prod(x.shape[:axis]), prod(x.shape[axis:])))
+
+
+@converts("Squeeze")
+def _squeeze(call: Call) -> Node:
+    x, named = call.x, call.wholes("axes", 1)
+    axes = own_axes(x, tuple(named)) if named else [axis for axis, extent in enumerate(x.shape) if extent == 1]
+    return reshaped(x, tuple(extent for axis, extent in enumerate(x.shape) if axis not in axes))
+
+
+@converts("Unsqueeze")
+def _unsqueeze(call: Call) -> Node:
+    outline = np.broadcast_to(0, call.x.shape)
+    return reshaped(call.x, np.expand_dims(outline, call.wholes("axes", 1) or []).shape)
+
+
+@converts("Expand")
+def _expand(call: Call) -> Node:
+    return expanded(call.x, broadcast(call.x.shape, tuple(call.wholes("shape", 1) or ())))
+
+
+@converts("Tile")
+def _tile(call: Call) -> Node:
+    repeats = tuple(call.wholes("repeats", 1) or ())
+    if len(repeats) != call.x.rank:
+        raise AneError(f"repeats: found {list(repeats)}, expected one for each of {call.x.rank} axes")
+    if 0 in repeats:
+        raise BeyondTheEngine("an empty result")
+    return Tile(repeats)(call.x)
+
+
+@converts("Pad")
+def _pad(call: Call) -> Node:
+    x, pads = call.x, call.wholes("pads", 1) or []
+    axes = [own_axis(x, axis) for axis in call.wholes("axes", 3) or range(x.rank)]
+    named = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
+    sides = [named.get(axis, (0, 0)) for axis in range(x.rank)]
+    mode = choice("mode", call.attributes["mode"], ("constant", "reflect", "edge", "wrap"))
+    value = call.attributes.get("value", 0.0) if call.optional(2) is None else call.weights(2).item()
+    if mode in ("constant", "edge"):
+        return padded(call.real(), sides, mode, value)
+    x = padded(x, [(min(before, 0), min(after, 0)) for before, after in sides])
+    for axis, (before, after) in enumerate(sides):
+        added = max(before, 0), max(after, 0)
+        check_shape((x.shape[axis] + sum(added),), np.dtype(np.int64), "result")
+        x = _gathered(call, x, constant(np.pad(np.arange(x.shape[axis]), added, mode)), axis)  # type: ignore[call-overload]
+    return x
+
+
+@converts("DepthToSpace", "SpaceToDepth")
+def _shuffle(call: Call) -> Node:
+    x, side = call.x, call.attributes["blocksize"]
+    batch, channels, rows, columns = x.shape
+    is_by_channel = choice("mode", call.attributes.get("mode", "DCR"), ("DCR", "CRD")) == "CRD"
+    if call.op_type == "DepthToSpace":
+        if is_by_channel:
+            return PixelShuffle(side)(x)
+        blocks = transposed(reshaped(x, (batch, side, side, -1, rows, columns)), (0, 3, 4, 1, 5, 2))
+        return reshaped(blocks, (batch, -1, rows * side, columns * side))
+    if is_by_channel:
+        return PixelUnshuffle(side)(x)
+    blocks = reshaped(x, (batch, channels, rows // side, side, columns // side, side))
+    return reshaped(transposed(blocks, (0, 3, 5, 1, 2, 4)), (batch, -1, rows // side, columns // side))

@@ -1,0 +1,247 @@
+"""Ops in YAML, read into a graph. An op's keys are those of its definition."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from anetools.base.errors import AneError, one_of
+from anetools.compiler.pipeline import compile_graph
+from anetools.compiler.tensors import folded, require_valid
+from anetools.formats.yaml.schema.arrays import ArrayReader
+from anetools.formats.yaml.schema.nodes import Quoted, ValueNode, is_numeral
+from anetools.formats.yaml.schema.tasks import is_op
+from anetools.formats.yaml.schema.tensors import Declaration
+from anetools.formats.yaml.schema.whole import ProgramReader
+from anetools.frontends.calls import call
+from anetools.frontends.op_arguments import FUNCTION_KEYS, read_argument, read_function, read_numbers
+from anetools.graph import node as ir
+from anetools.graph.activations import NAMED
+from anetools.graph.graph import Graph
+from anetools.graph.node import NodeError, Op, Origin, Setting, sourced
+from anetools.graph.ops import registry
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.boundary import Input, Output, RegisterTask
+from anetools.graph.ops.keys import keys_of
+from anetools.graph.ops.movement import Split
+from anetools.isa.targets import DEFAULT, target
+from anetools.program.model import Program
+from anetools.specs.generations import Generation
+
+_COMMON_KEYS = ("op", "name", "input", "inputs", "output", "outputs", "set")
+_ALIASES = {
+    "axis": "axes",
+    "axes": "axis",
+    "perm": "axes",
+    "kernel": "size",
+    "end": "stop",
+    "eps": "epsilon",
+    "gamma": "weights",
+    "beta": "bias",
+    "reps": "repeats",
+    "sizes": "parts",
+    "pads": "padding",
+    "var": "variance",
+    "dim": "axis",
+    "weight": "weights",
+    "num_groups": "groups",
+    "scale_factor": "factor",
+}
+
+
+def _op(task: ValueNode) -> type[Op]:
+    node = next(each for key, each in task.entries().items() if key.lower() == "op")
+    if (name := node.text().strip().lower()) in (*NAMED, "clamp"):
+        node.fail(f"found {name!r}, expected `op: activation` with `function: {name}`")
+    return registry()[node.choice(sorted(registry()))]
+
+
+def _fields(op: type[Op], task: ValueNode) -> dict[str, ValueNode]:
+    """An op's keys, each under its own name. One without a value is left to its default."""
+    keys = (*keys_of(op), *FUNCTION_KEYS) if op is Activate else tuple(keys_of(op))
+    for key in ("scalar", "value", "constant"):
+        if op.takes_constants and key in task.entries():
+            task.fail(f"found {key!r}, expected the number among the operands, as in `inputs: [x, 2]`")
+    aliases = {"outputs": "output"} | {alias: name for alias, name in _ALIASES.items() if name in keys}
+    fields = task.fields(dict.fromkeys((*_COMMON_KEYS, *keys, *aliases)))
+    fields = {key: each for key, each in fields.items() if key == "output" or each.value not in ("", "~", "null")}
+    for alias, name in aliases.items():
+        if alias in fields and name in fields:
+            task.fail(f"found both {alias} and {name}, expected one")
+        if alias in fields:
+            fields[name] = fields.pop(alias)
+    required = [] if op in (Activate, Split) else [name for name, key in keys_of(op).items() if key.is_required]
+    for name in ("output", *required):
+        if name not in fields:
+            task.fail(f"found no {name!r}, which {op.keyword} requires")
+    return fields
+
+
+def _listed(node: ValueNode) -> list[ValueNode]:
+    return node.items() if isinstance(node.value, list) else [node]
+
+
+def _settings(node: ValueNode, path: str = "") -> Iterator[tuple[str, ValueNode]]:
+    """Keys may be nested, dotted or both."""
+    if path and not isinstance(node.value, dict):
+        yield path, node
+        return
+    for key, each in node.entries().items():
+        yield from _settings(each, f"{path}.{key}" if path else key)
+
+
+def compile_ops(
+    fields: Mapping[str, ValueNode], arrays: ArrayReader, lines: Mapping[int, int], generation: str | None = None
+) -> Program:
+    """A document with at least one op among its tasks. `generation` overrides the document's."""
+    document = ProgramReader(fields, arrays, target(generation) if generation else _chip(fields))
+    reader = _OpReader(document.declarations, arrays)
+    for task in document.tasks:
+        if is_op(task):
+            reader.read(task, lines.get(id(task.value)))
+        else:
+            reader.nodes.append(RegisterTask(document.entry(task))())
+    for name, (tensor, node) in reader.waiting.items():
+        if tensor.is_output and (not tensor.shape or all(map(is_op, document.tasks))):
+            node.fail(f"no op writes this output: {one_of(name, reader.values)}")
+    try:
+        program = compile_graph(Graph.of(reader.nodes), document.frame, [each.tensor for each in document.declarations])
+    except NodeError as error:
+        if (error.source, error.setting) in reader.places:
+            reader.places[error.source, error.setting].fail(error.problem)
+        raise
+    if unused := document.constants.unused():
+        return program.linked(program.parts.entries, (*program.parts.unused, *unused))
+    return program
+
+
+def _chip(fields: Mapping[str, ValueNode]) -> Generation:
+    node = fields.get("generation", ValueNode(DEFAULT))
+    name = node.text()
+    try:
+        return target(name)
+    except AneError as error:
+        node.fail(str(error).removeprefix("generation: "))
+
+
+class _OpReader:
+    def __init__(self, declarations: Sequence[Declaration], arrays: ArrayReader) -> None:
+        self.arrays = arrays
+        self.nodes: list[ir.Node] = []
+        self.values: dict[str, ir.Node] = {}
+        self.bare_names: set[str] = set()  # the outputs of ops that were named without quotes
+        self.places: dict[tuple[Origin, str], ValueNode] = {}  # of each op, and of each of its settings
+        self.waiting: dict[str, Declaration] = {}  # the tensors that no op has read or written yet
+        for each in declarations:
+            if self.waiting.setdefault(each.tensor.name, each) is not each:
+                each.node.fail(f"found a second tensor named {each.tensor.name!r}, expected each to have its own name")
+
+    def read(self, task: ValueNode, line: int | None) -> None:
+        op = _op(task)
+        fields = _fields(op, task)
+        operands = self._operands(op, task, fields)
+        names = self._new_names(_listed(fields["output"]) if op is Split else [fields["output"]])
+        if not names:
+            fields["output"].fail("found no name, expected one for each part")
+        arguments = self._arguments(op, task, fields)
+        if op is Split:
+            arguments.setdefault("parts", len(names))
+        if names[0] in self.waiting and "dtype" in keys_of(op):
+            arguments.setdefault("dtype", self.waiting[names[0]].tensor.dtype)
+
+        settings = dict(_settings(fields["set"])) if "set" in fields else {}
+        layer = fields["name"].text() if "name" in fields else names[0]
+        place = f"line {line}" if line else f"tasks[{task.path[-1]}]"
+        source = Origin(layer, "", place, tuple(Setting(path, each.text()) for path, each in settings.items()))
+        self.places |= {(source, path): each for path, each in {"": task, **settings}.items()}
+        with task.blamed(), sourced(source):
+            results = call(op, operands, arguments)
+        if len(results) != len(names):
+            fields["output"].fail(f"found {len(names)} names, expected one for each of the {len(results)} parts")
+        self.nodes += results
+        for name, result in zip(names, results, strict=True):
+            self.values[name] = result
+            if name in self.waiting:
+                self._write(self.waiting.pop(name), result)
+
+    def _new_names(self, nodes: Sequence[ValueNode]) -> list[str]:
+        names: list[str] = []
+        for node in nodes:
+            name = node.text()
+            if (
+                name in self.values
+                or name in names
+                or (name in self.waiting and not self.waiting[name].tensor.is_output)
+            ):
+                node.fail(f"found {name!r}, which already has a value, expected a new name")
+            names.append(name)
+            if not isinstance(node.value, Quoted):
+                self.bare_names.add(name)
+        return names
+
+    def _arguments(self, op: type[Op], task: ValueNode, fields: Mapping[str, ValueNode]) -> dict[str, Any]:
+        given = {name: (key.kind, fields[name]) for name, key in keys_of(op).items() if name in fields}
+        arguments: dict[str, Any] = {}
+        if op is Activate:  # its function's keys stand beside its own
+            given.pop("function", None)
+            arguments["function"] = read_function(
+                task, {k: fields[k] for k in FUNCTION_KEYS if k in fields}, self.arrays
+            )
+        return arguments | {name: read_argument(kind, node, self.arrays) for name, (kind, node) in given.items()}
+
+    def _write(self, declaration: Declaration, value: ir.Node) -> None:
+        tensor, node = declaration
+        if tensor.shape and folded(tensor.shape) != folded(value.shape):
+            node.fail(f"found shape {list(tensor.shape)}, expected {list(value.shape)}, which its op gives")
+        self._declare(declaration, Output(tensor), value)
+
+    def _declare(self, declaration: Declaration, op: Op, *inputs: ir.Node) -> ir.Node:
+        source = Origin(declaration.tensor.name)
+        self.places[source, ""] = declaration.node
+        with declaration.node.blamed(), sourced(source):
+            self.nodes.append(op(*inputs))
+            require_valid(self.nodes[-1], ())
+        return self.nodes[-1]
+
+    def _operands(self, op: type[Op], task: ValueNode, fields: Mapping[str, ValueNode]) -> list[Any]:
+        given = [each for key in ("input", "inputs") if key in fields for each in _listed(fields[key])]
+        if op.operands != ("values",) and len(given) != len(op.operands):
+            form = "input: x" if len(op.operands) == 1 else f"inputs: [{', '.join(op.operands)}]"
+            task.fail(f"found {len(given)} operands, expected `{form}` for {op.keyword}")
+        # An op needs a tensor, so bare numerals are names where nothing else is one.
+        are_bare_names = all(self._is_known(each) and not self._is_name(each) for each in given)
+        if not op.takes_constants or are_bare_names:
+            return [self._tensor(each) for each in given]
+        quoted = [each.value for each in given if isinstance(each.value, Quoted)]
+        return [self._operand(each, quoted) for each in given]
+
+    def _operand(self, node: ValueNode, quoted: Sequence[str]) -> Any:
+        """A numeral is a tensor where it is spelt as that tensor's `output` was. In `["2", 2]` the second is not."""
+        if self._is_name(node):
+            return self._tensor(node)
+        if self._is_known(node) and node.value not in quoted:
+            if node.value in self.bare_names:
+                return self._tensor(node)
+            if node.value in self.waiting and not self.waiting[node.value].tensor.is_output:
+                node.warn(f'taken as a number; write "{node.value}" for the input of that name')
+        return read_numbers(node, self.arrays)
+
+    def _is_known(self, node: ValueNode) -> bool:
+        return isinstance(node.value, str) and (node.value in self.values or node.value in self.waiting)
+
+    def _is_name(self, node: ValueNode) -> bool:
+        """Where a constant could stand too. Beside a tensor named "2", the bare 2 is the number."""
+        text = node.value
+        if not isinstance(text, str):
+            return False
+        if is_numeral(text):
+            return isinstance(text, Quoted) and self._is_known(node)
+        return self._is_known(node) or ".np" not in text.lower()
+
+    def _tensor(self, node: ValueNode) -> ir.Node:
+        name = node.text()
+        if name in self.waiting and self.waiting[name].tensor.shape:
+            declaration = self.waiting.pop(name)
+            self.values[name] = self._declare(declaration, Input(declaration.tensor))
+        if name not in self.values:
+            readable = [known for known, each in self.waiting.items() if each.tensor.shape]
+            node.fail(f"tensor: {one_of(name, [*self.values, *readable])}")
+        return self.values[name]

@@ -1,0 +1,1 @@
+"""Ops that ONNX and MIL both have, made of the ops of the graph."""

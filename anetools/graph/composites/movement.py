@@ -1,0 +1,52 @@
+"""Moves of elements, with no node where nothing moves. An empty tensor is a constant."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from anetools.base.errors import AneError
+from anetools.base.limits import enforce
+from anetools.graph.node import Node, constant
+from anetools.graph.ops.images import Pad
+from anetools.graph.ops.movement import Concat, Slice, Transpose
+from anetools.graph.values import with_extent
+
+
+def transposed(x: Node, order: Sequence[int]) -> Node:
+    if sorted(order) != list(range(x.rank)):
+        raise AneError(f"found the order {list(order)}, expected each of {x.rank} axes once")
+    return x if list(order) == sorted(order) else Transpose(tuple(order))(x)
+
+
+def moved(x: Node, axis: int, position: int) -> Node:
+    order = [each for each in range(x.rank) if each != axis]
+    order.insert(position, axis)
+    return transposed(x, order)
+
+
+def sliced(x: Node, axis: int, kept: range) -> Node:
+    if not kept or not x.size:
+        return constant(np.empty(with_extent(x.shape, axis, len(kept)), x.dtype))
+    if kept == range(x.shape[axis]):
+        return x
+    if kept.step < 0:
+        enforce("tasks", len(kept), "tasks")
+        return joined([Slice(axis, at, at + 1)(x) for at in kept], axis)
+    return Slice(axis, kept.start, kept[-1] + 1, kept.step if len(kept) > 1 else 1)(x)
+
+
+def joined(parts: Sequence[Node], axis: int) -> Node:
+    filled = [each for each in parts if each.shape[axis]] or parts[:1]
+    return filled[0] if len(filled) == 1 else Concat(axis)(*filled)
+
+
+def padded(x: Node, sides: Sequence[tuple[int, int]], mode: str = "constant", value: float = 0.0) -> Node:
+    """With the counts before and after every axis. A negative one cuts."""
+    for axis, (before, after) in enumerate(sides):
+        x = sliced(x, axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))
+    added = tuple(max(count, 0) for both in sides for count in both)
+    return Pad(added, mode, value)(x) if any(added) else x
+
+
+def padded_along(x: Node, axis: int, before: int, after: int) -> Node:
+    return padded(x, [(before, after) if each == axis else (0, 0) for each in range(x.rank)])

@@ -1,0 +1,57 @@
+"""Whatever follows from constants alone is computed before any task is made."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from anetools.base.limits import enforce
+from anetools.graph.composites.compressed import Dequantised, Palettised
+from anetools.graph.graph import Graph, rewrite
+from anetools.graph.node import Node, constant
+from anetools.graph.ops.filters import Filtering
+from anetools.graph.ops.movement import Movement, Transpose
+from anetools.graph.ops.products import MatMul
+from anetools.graph.reference import value_of
+
+
+def fold(graph: Graph) -> Graph:
+    return Graph(rewrite(graph, lambda node, uses: _computed(node)).nodes)
+
+
+def folded(result: Node) -> Node:
+    """The same result, with a constant for each op on constants among the nodes of the same Source object."""
+    new: dict[Node, Node] = {}
+    waiting = [result]
+    while waiting:
+        node = waiting[-1]
+        missing = [each for each in node.inputs if each not in new and each.source is result.source]
+        if missing:
+            waiting += missing
+        elif waiting.pop() not in new:
+            inputs = tuple(new.get(each, each) for each in node.inputs)
+            new[node] = _computed(node if inputs == node.inputs else replace(node, inputs=inputs))
+    return new[result]
+
+
+def _computed(node: Node) -> Node:
+    """A constant for a node whose inputs are all constants, and else the node."""
+    arrays = [each.constant for each in node.inputs if each.constant is not None]
+    if not arrays or len(arrays) < len(node.inputs) or node.op.has_effect:
+        return node
+    enforce("array_size", node.size * 4, "bytes of a constant")
+    enforce("work", node.size * _terms(node), "multiply-adds on constants")
+    stored = node.inputs[0].op
+    if isinstance(node.op, Transpose) and isinstance(stored, Dequantised):  # as exporters put before a product
+        parts = stored.value, stored.codes, stored.scale, stored.zero_point
+        return Dequantised(*(node.op.evaluate(np.array(each, ndmin=node.rank, copy=None)) for each in parts))()
+    if isinstance(node.op, Transpose) and isinstance(stored, Palettised):
+        return Palettised(node.op.evaluate(stored.value), stored.bits)()
+    if isinstance(node.op, Movement):  # which keeps the type, and often the memory
+        return constant(np.asarray(node.op.evaluate(*arrays)).reshape(node.shape))
+    return constant(value_of(node, arrays, np.float64))
+
+
+def _terms(node: Node) -> int:
+    if isinstance(node.op, Filtering):
+        return int(node.op.weights[0].size)
+    return node.inputs[0].shape[-1] if isinstance(node.op, MatMul) else 1

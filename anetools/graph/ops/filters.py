@@ -1,0 +1,107 @@
+"""Sums of products with constant weights: convolutions and linear layers."""
+
+from dataclasses import KW_ONLY, replace
+from typing import Annotated, NamedTuple, Self
+
+import numpy as np
+
+from anetools.base.arrays import Array, chip_array
+from anetools.base.errors import AneError
+from anetools.compiler.selection import filters
+from anetools.compiler.selection.filters import Filter
+from anetools.graph.activations import Activation, activated
+from anetools.graph.node import Op, Shape
+from anetools.graph.ops.keys import KeyKind
+from anetools.graph.values import shaped, to_fp16
+
+
+class Quantised(NamedTuple):
+    """How a model stores weights: scale * (codes - zero_point), with one scale and zero point for each output."""
+
+    codes: Array  # int8 or uint8, in the shape of the weights
+    scale: Array
+    zero_point: Array
+
+
+class Filtering(Op):
+    """The result is activation((sum + bias * 2**bias_shift) * scale * 2**-right_shift)."""
+
+    weights: Array
+    bias: Array | None = None  # one number, or one for each output channel; so too `scale`
+    _: KW_ONLY
+    activation: Activation | None = None
+    scale: Array | None = None
+    bias_shift: int = 0
+    right_shift: int = 0
+    input_relu: bool = False
+    weight_format: str = "float16"
+    palette_bits: int = 0  # store each weight as an index among the weights' distinct values
+    sparse: bool | None = None  # by default under a stride, as Apple's compiler chooses
+    dtype: str | None = None
+    quantised: Annotated[Quantised | None, KeyKind.INTERNAL] = None  # the same weights, compressed
+
+    def with_weights(self, weights: Array, outputs: int) -> Self:
+        """The op with these weights, once the keys that depend on them are checked."""
+        for name, shift, least in (("bias_shift", self.bias_shift, -16), ("right_shift", self.right_shift, 0)):
+            if not least <= shift <= 15:
+                raise AneError(f"{name}: found {shift}, expected {least} to 15")
+        if filters.known_dtype("weight_format", self.weight_format) != "float16":
+            weights = chip_array("weights", weights, self.weight_format)
+        bias = None if self.bias is None else shaped("bias", self.bias, (outputs,))
+        scale = self.scale if self.scale is None or not self.scale.ndim else shaped("scale", self.scale, (outputs,))
+        op = replace(self, weights=weights, bias=bias, scale=scale)
+        if self.palette_bits and not self.quantised:
+            filters.palette_of(op.chip_weights(), self.palette_bits)
+        return op
+
+    def operand(self, x: Array) -> Array:
+        return np.maximum(x, 0) if self.input_relu else x
+
+    def finished(self, sums: Array, axes_after_channel: int) -> Array:
+        """The result, from sums that may be overwritten."""
+        column = (-1, *[1] * axes_after_channel)
+        if self.bias is not None:
+            sums += self.bias.astype(sums.dtype).reshape(column) * 2.0**self.bias_shift
+        if self.scale is not None:
+            sums *= self.scale.reshape(column)
+        if self.right_shift:
+            sums *= 2.0**-self.right_shift
+        return activated(self.activation, sums)
+
+    def by_output(self, values: Array) -> Array:
+        """One value for each output channel, shaped to broadcast against the weights."""
+        return values.reshape(-1, *[1] * (self.weights.ndim - 1))
+
+    def chip_weights(self) -> Array:
+        """Quantised weights are their codes less the zero point."""
+        if self.quantised:
+            codes = self.quantised.codes.reshape(self.weights.shape)
+            return np.asarray(codes.astype(np.int16) - self.by_output(self.quantised.zero_point).astype(np.int16))
+        return to_fp16(self.weights) if self.weight_format == "float16" else self.weights
+
+    def filter(self, weights: Array) -> Filter:
+        """`weights` are `chip_weights`, with the axes of a Filter's."""
+        scale = np.asarray(1.0 if self.scale is None else self.scale)
+        if self.activation:
+            scale = scale * self.activation._before
+        f = Filter(
+            weights,
+            bias=None if self.bias is None else to_fp16(self.bias),
+            scale=to_fp16(scale) if scale.ndim else float(to_fp16(scale)),
+            activation=self.activation,
+            sparse=self.sparse,
+            bias_shift=self.bias_shift,
+            right_shift=self.right_shift,
+            input_relu=self.input_relu,
+        )
+        if self.quantised:
+            codes, unit, zero_point = self.quantised
+            return f._replace(zero_point=zero_point.astype(codes.dtype), unit=unit)
+        if self.palette_bits:
+            return f._replace(palette=filters.palette_of(self.chip_weights(), self.palette_bits))
+        return f
+
+
+def require_channels(weights: Shape, found: int, expected: int, what: str) -> None:
+    if found != expected:
+        raise AneError(f"weights: found shape {list(weights)}, which takes {found} {what}, expected {expected}")

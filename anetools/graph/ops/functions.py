@@ -1,0 +1,169 @@
+"""Functions of one number beyond Apple's published tables. Their tables and their steps are ours."""
+
+from functools import cache
+from math import pi
+from typing import ClassVar
+
+import numpy as np
+
+from anetools.base.arrays import Array, squeezed
+from anetools.base.errors import AneError
+from anetools.graph import own_tables
+from anetools.graph.activations import NAMED, Activation, activated
+from anetools.graph.node import Node, Op
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Abs, Add, Min, Mul
+from anetools.graph.ops.convolution import Conv
+from anetools.graph.ops.keys import channel_axis
+from anetools.graph.ops.movement import Concat, reshaped
+
+
+class OneTable(Op):
+    """It can also be another op's `activation`, in the same task."""
+
+    def table(self) -> Activation:
+        raise NotImplementedError
+
+    def checked(self, *inputs: Node) -> Op:
+        self.table()
+        return self
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return activated(self.table(), arrays[0])
+
+    def expand(self, *inputs: Node) -> Node:
+        return Activate(self.table())(*inputs)
+
+
+class Erf(OneTable, keyword="erf"):
+    """The error function."""
+
+    def table(self) -> Activation:
+        return own_tables.erf()
+
+
+class Softplus(OneTable, keyword="softplus"):
+    """log(1 + exp(x))."""
+
+    def table(self) -> Activation:
+        return own_tables.softplus()
+
+
+class Elu(OneTable, keyword="elu"):
+    """x, or alpha * (exp(x) - 1) where x is negative."""
+
+    alpha: float = 1.0
+
+    def table(self) -> Activation:
+        return own_tables.elu(self.alpha)
+
+
+class HardSigmoid(OneTable, keyword="hard_sigmoid"):
+    """alpha * x + beta, held between 0 and 1. PyTorch's has an alpha of 1/6."""
+
+    alpha: float = 0.2
+    beta: float = 0.5
+
+    def table(self) -> Activation:
+        return own_tables.hard_sigmoid(self.alpha, self.beta)
+
+
+class Hardswish(Op, keyword="hardswish"):
+    """x * relu6(x + 3) / 6."""
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.asarray(arrays[0] * np.clip(arrays[0] / 6 + 0.5, 0, 1))
+
+    def expand(self, *inputs: Node) -> Node:
+        return Mul()(inputs[0], HardSigmoid(1 / 6)(*inputs))
+
+
+class Prelu(Op, keyword="prelu"):
+    """x, times `slope` where it is negative: one number, one for each channel, or an array that broadcasts."""
+
+    slope: Array
+
+    def checked(self, *inputs: Node) -> Op:
+        (x,), slope = inputs, self.slope
+        if slope.ndim == 1 and x.rank >= 3 and len(slope) == x.shape[axis := channel_axis(x)]:
+            slope = slope.reshape(-1, *[1] * (x.rank - 1 - axis))
+        if slope.ndim > x.rank or any(n not in (1, m) for n, m in zip(slope.shape[::-1], x.shape[::-1], strict=False)):
+            found = squeezed(slope.shape)
+            raise AneError(f"slope: found shape {found}, expected one for each channel of {list(x.shape)}")
+        return Prelu(slope)
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.where(arrays[0] < 0, arrays[0] * self.slope, arrays[0])
+
+    def expand(self, *inputs: Node) -> Node:
+        (x,) = inputs
+        if self.slope.size == 1:
+            return Activate(Activation.leaky_relu(self.slope.item()))(x)
+        return Add()(Activate(NAMED["relu"])(x), Mul()(Min()(x, 0), self.slope))
+
+
+class Round(Op, keyword="round"):
+    """To the nearest whole number, and a half to the even one."""
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.rint(arrays[0])
+
+    def expand(self, *inputs: Node) -> Node:
+        """The whole part and the fraction both have the sign of x, and every step is exact."""
+        (x,), fraction = inputs, Activate(own_tables.FRACTION)
+        whole = Activate(own_tables.WHOLE_PART)(x)
+        # Under an odd whole part a fraction has a spare last bit, which tips a half over.
+        tipped = Add()(fraction(x), Mul()(fraction(Mul()(whole, 0.5)), 2.0**-10))
+        is_over_half = Activate(Activation._steps(0, 0, 1))(Add()(Abs()(tipped), -0.5))
+        return Add()(whole, Mul()(is_over_half, Activate(Activation._steps(-1, 0, 1))(x)))
+
+
+@cache
+def _angle_unit() -> tuple[float, float, float]:
+    """An fp16 number for one radian, such that a whole turn is the sum of two more, almost exactly.
+
+    Half a turn, and a little over, must fit the table's range of 1.
+    """
+    units = np.arange(0.27, 0.29, 2.0**-12).astype(np.float16).astype(np.float64)
+    high = (2 * pi * units).astype(np.float16).astype(np.float64)
+    low = (2 * pi * units - high).astype(np.float16).astype(np.float64)
+    errors = np.where(np.abs(low) >= 2.0**-13, np.abs(2 * pi * units - high - low), np.inf)
+    best = errors.argmin()
+    return units[best], high[best], low[best]
+
+
+class Wave(Op):
+    phase: ClassVar[float]
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.sin(arrays[0] + self.phase)
+
+    def expand(self, *inputs: Node) -> Node:
+        """Whole turns come off in the accumulator, which is exact enough for any fp16 angle.
+
+        Their count does not fit fp16's 11 bits, so it is a rough one and a correction.
+        """
+        x = reshaped(inputs[0], (1, 1, -1, (1, *inputs[0].shape)[-1]))
+        (unit, high, low), whole = _angle_unit(), Activate(own_tables.WHOLE_PART)
+
+        def less(*turns: Node) -> Node:
+            weights = np.array([[unit, *[-high, -low] * len(turns)]])
+            terms = Concat(1)(x, *(each for each in turns for _ in range(2)))
+            return Conv(weights, np.array(self.phase * unit))(terms)
+
+        rough = whole(Mul()(x, 1 / (2 * pi)))
+        rest = Mul()(less(rough), 1 / (high + low))  # under 16 turns
+        correction = Add()(whole(Add()(rest, 16.5)), -16)
+        return reshaped(Activate(own_tables.sine(unit))(less(rough, correction)), inputs[0].shape)
+
+
+class Sin(Wave, keyword="sin"):
+    """The sine."""
+
+    phase = 0.0
+
+
+class Cos(Wave, keyword="cos"):
+    """The cosine."""
+
+    phase = pi / 2

@@ -1,0 +1,71 @@
+"""A graph's own meaning, in float64: no tasks, tables or roundings."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError
+from anetools.base.tensors import ELEMENT_SIZES
+from anetools.graph.graph import Graph
+from anetools.graph.graph_inputs import bound_inputs
+from anetools.graph.node import Node, NodeError
+from anetools.graph.ops.boundary import Host, Input, Output, RegisterTask
+from anetools.numerics.precision import IDEAL
+
+_LARGEST_WIDENED = 1 << 16  # elements: an embedding table is not converted for the few rows that are read
+
+
+@np.errstate(all="ignore")
+def value_of(node: Node, operands: Sequence[Array], real: type[np.floating] = np.float64) -> Array:
+    """One node's result, with real numbers in the precision `real`."""
+    if node.constant is not None:
+        return node.constant
+    arrays = [_operand(node, each, array, real) for each, array in zip(node.inputs, operands, strict=True)]
+    try:
+        result = np.asarray(node.op.evaluate(*arrays)).reshape(node.shape)
+    except (ValueError, IndexError) as error:
+        raise NodeError(node.source, str(error)) from None
+    if node.dtype == "float16":
+        return result.astype(real, copy=False)
+    if node.dtype in ("int8", "uint8") and result.dtype.kind == "f":
+        return IDEAL.store(result, node.dtype).astype(node.dtype)
+    return result.astype(node.dtype, copy=False)
+
+
+def _operand(node: Node, operand: Node, array: Array, real: type[np.floating]) -> Array:
+    if isinstance(node.op, Host) and operand.constant is not None and operand.size > _LARGEST_WIDENED:
+        return array
+    keeps_integers = isinstance(node.op, Host | Output) or node.dtype not in ELEMENT_SIZES
+    return array if keeps_integers and array.dtype.kind != "f" else array.astype(real, copy=False)
+
+
+def walk(
+    nodes: Sequence[Node], values: MutableMapping[Node, Array], real: type[np.floating] = np.float64
+) -> Iterator[Node]:
+    """Put each node's result into `values`, which has what they read from elsewhere, and yield it.
+
+    The caller may change a value when its node is yielded. It is dropped once its last reader has run.
+    """
+    readers = Counter(each for node in nodes for each in node.inputs)
+    for node in nodes:
+        if not isinstance(node.op, Input) and node not in values:
+            values[node] = value_of(node, [values[each] for each in node.inputs], real)
+        yield node
+        readers.subtract(node.inputs)
+        for each in node.inputs:
+            if not readers[each]:
+                values.pop(each, None)
+
+
+def evaluate(graph: Graph, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    """The outputs, each in the graph's own shape."""
+    for node in graph.nodes:
+        if isinstance(node.op, RegisterTask) or (isinstance(node.op, Input) and node.op.tensor.is_output):
+            raise AneError("found a task at register level, expected only ops for the reference; try ideal arithmetic")
+    values = bound_inputs(graph, inputs)
+    for _ in walk(graph.nodes, values):
+        pass
+    return {name: values[node] for name, node in graph.outputs.items()}

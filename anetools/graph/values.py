@@ -1,0 +1,84 @@
+"""Checks of an op's arguments, and the rules for shapes that several ops share."""
+
+from collections.abc import Sequence
+from operator import index
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from anetools.base.arrays import Array, squeezed
+from anetools.base.errors import AneError, one_of
+from anetools.program.declared import four_axes
+
+Shape = tuple[int, ...]
+Ints = int | Sequence[int]
+
+
+def whole(name: str, value: Any) -> int:
+    try:
+        return index(value)
+    except TypeError:
+        raise AneError(f"{name}: found {value!r}, expected a whole number") from None
+
+
+def wholes(name: str, values: Any) -> tuple[int, ...]:
+    """One whole number, or several."""
+    is_several = np.iterable(values) and not isinstance(values, str)
+    return tuple(whole(name, each) for each in (values if is_several else [values]))
+
+
+def pair(name: str, value: Ints, least: int = 1) -> tuple[int, int]:
+    """For the rows and for the columns."""
+    given = wholes(name, value)
+    if len(given) not in (1, 2) or min(given) < least:
+        found = given[0] if len(given) == 1 else list(given)
+        raise AneError(
+            f"{name}: found {found}, expected a number of {least} or more, or one for rows and one for columns"
+        )
+    return given[0], given[-1]
+
+
+def choice(name: str, found: Any, allowed: Sequence[str]) -> str:
+    if not isinstance(found, str) or found not in allowed:
+        raise AneError(f"{name}: {one_of(str(found), allowed)}")
+    return found
+
+
+def image_shape(shape: Shape) -> Shape:
+    """As N, C, H and W."""
+    if len(shape) > 4:
+        raise AneError(f"found shape {list(shape)}, expected at most the four axes N, C, H and W")
+    return four_axes(shape)
+
+
+def like(operand: Shape, shape: Shape) -> Shape:
+    """A result's shape, less the leading axes of extent 1 that the operand does not have either."""
+    while len(shape) > len(operand) and shape[0] == 1:
+        shape = shape[1:]
+    return shape
+
+
+def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        found = " and ".join(str(list(shape)) for shape in shapes)
+        raise AneError(f"found the shapes {found}, expected ones that broadcast") from None
+
+
+def shaped(name: str, array: Array, shape: Shape) -> Array:
+    """One number for all, or an array of this shape but for axes of extent 1."""
+    if array.size != 1 and squeezed(array.shape) != squeezed(shape):
+        raise AneError(f"{name}: found shape {list(array.shape)}, expected {squeezed(shape) or [1]}")
+    return np.broadcast_to(array.reshape(()), shape) if array.size == 1 else array.reshape(shape)
+
+
+@np.errstate(over="ignore")
+def to_fp16(numbers: ArrayLike) -> Array:
+    """In silence: a front end has said what does not fit."""
+    return np.asarray(numbers).astype(np.float16, copy=False)

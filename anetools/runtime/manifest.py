@@ -1,0 +1,36 @@
+"""What runs where in a model, as plain data: for `ane info`, and beside the programs of a folder."""
+
+from typing import Any
+
+from anetools.graph.ops.boundary import Input
+from anetools.runtime.model import Model, Part
+
+
+def supplied_by_host(model: Model, part: Part) -> list[str]:
+    """The inputs of a program that neither the user nor an earlier program gives."""
+    from_engine = {node for each in model.parts for node in each.share.outputs}
+    return [
+        name
+        for name, node in part.share.inputs.items()
+        if node not in from_engine and not (isinstance(node.op, Input) and node.dtype in ("float16", "int8", "uint8"))
+    ]
+
+
+def manifest(model: Model) -> dict[str, Any]:
+    programs = [
+        {
+            "first_task": part.first_task,
+            "tasks": len(part.program.descriptors),
+            "inputs": [tensor.name for tensor in part.program.inputs],
+            "outputs": [tensor.name for tensor in part.program.outputs],
+            "from_host": supplied_by_host(model, part),
+        }
+        for part in model.parts
+    ]
+    return {
+        "generation": model.generation,
+        "inputs": [port._asdict() for port in model.inputs],
+        "outputs": [port._asdict() for port in model.outputs],
+        "programs": programs,
+        "host": [node._asdict() for node in model.host_nodes],
+    }

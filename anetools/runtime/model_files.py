@@ -1,0 +1,55 @@
+"""Which files are models, and how each is compiled. Nothing heavy is imported until one is."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from anetools.base.errors import AneError
+from anetools.base.progress import report
+from anetools.isa import targets
+
+if TYPE_CHECKING:
+    from anetools.graph.graph import Graph
+    from anetools.runtime.model import Model
+
+_SUFFIXES = (".onnx", ".mlpackage", ".mlmodelc", ".mlmodel", ".mil")
+_FOLDER_MARKS = ("Manifest.json", "model.mil", "model.espresso.net")
+ShapeOptions = Mapping[str, Sequence[int]]
+
+
+def is_model(path: Path) -> bool:
+    """By its suffix, or for a folder by what it holds."""
+    return path.suffix.lower() in _SUFFIXES or any((path / mark).is_file() for mark in _FOLDER_MARKS)
+
+
+def read_model(path: Path, shapes: ShapeOptions | None = None) -> "Graph":
+    from anetools.graph.values import wholes
+
+    if not isinstance(shapes, Mapping | None):
+        raise AneError(f"shapes: found a {type(shapes).__name__}, expected a mapping from input names to extents")
+    extents = {name: wholes(f"shapes[{name!r}]", each) for name, each in (shapes or {}).items()}
+    report("reading")
+    if path.suffix.lower() == ".onnx":
+        from anetools.frontends import onnx
+
+        return onnx.read(path, extents)
+    from anetools.frontends import mil
+
+    return mil.read(path, extents)
+
+
+def load_model(path: Path, generation: str | None = None, shapes: ShapeOptions | None = None) -> "Model":
+    from anetools.runtime.model import compile_model
+
+    chip = targets.target(generation or targets.DEFAULT)
+    return compile_model(read_model(path, shapes), chip)
+
+
+def as_model(given: object) -> "Model":
+    """For an argument that is no Program."""
+    from anetools.runtime.model import Model
+
+    if not isinstance(given, Model):
+        found = type(given).__name__
+        raise AneError(f"program: found {found}, expected a Program or a Model, as `load` or a Builder gives")
+    return given

@@ -6,6 +6,7 @@ the op that reads it first, and the wish travels back through elementwise ops an
 
 from collections.abc import Collection
 
+from anetools.compiler.op_lowerings import operand_column
 from anetools.graph.graph import Graph
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Output, RegisterTask
@@ -30,5 +31,5 @@ def wanted_columns(graph: Graph, pinned: Collection[Node]) -> dict[Node, int]:
         is_plain = not users or any(isinstance(user.op, Output) for user in users)
         column = -1 if is_plain else wishes[users[0]]
         columns[node] = column if -column <= max(node.rank, 4) else -1
-        wishes[node] = -1 if node in pinned else node.op.operand_column(columns[node], *node.inputs) or -1
+        wishes[node] = -1 if node in pinned else operand_column(node.op, columns[node], *node.inputs) or -1
     return columns

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from anetools.base.errors import AneError
 from anetools.base.tensors import default_strides
 from anetools.compiler.layout import pinned_nodes, wanted_columns
+from anetools.compiler.op_lowerings import lower, operand_column, view
 from anetools.compiler.selection.movement import along, copy
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, constant_region, pieces
@@ -54,18 +55,18 @@ class Lowering:
             self._write(as_tensor(node), node.inputs[0])
         else:
             schedule.added_axes = max(4 - max(each.rank for each in node.inputs), 0)
-            view = None if node in self._pinned else op.view(schedule, self.regions[node.inputs[0]])
-            self.regions[node] = view or self._compute(node)
+            viewed = None if node in self._pinned else view(op, schedule, self.regions[node.inputs[0]])
+            self.regions[node] = viewed or self._compute(node)
 
     def _compute(self, node: Node) -> Region:
         schedule, sources, column = self.schedule, [self.regions[each] for each in node.inputs], self._columns[node]
         if node in self._pinned:
             sources, column = [self._plain(source) for source in sources], -1
-        elif node.op.operand_column(column, *node.inputs) is None:
+        elif operand_column(node.op, column, *node.inputs) is None:
             sources, column = [along(schedule, source, -1) for source in sources], -1
         target, first = Region.fresh(four_axes(node.shape), node.dtype, column), len(schedule.drafts)
         schedule.is_pinned = node in self._pinned
-        node.op.lower(schedule, target, *sources)
+        lower(node.op, schedule, target, *sources)
         schedule.is_pinned = False
         self.stored[node] = Stored(len(schedule.drafts) - 1, target)
         if node.source.settings:

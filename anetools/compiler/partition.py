@@ -10,6 +10,7 @@ from itertools import count
 from typing import NamedTuple
 
 from anetools.base.tensors import ELEMENT_SIZES
+from anetools.compiler.support import unsupported_reason
 from anetools.graph.graph import Graph
 from anetools.graph.node import Node, Origin, sourced
 from anetools.graph.ops.boundary import Input, Output
@@ -32,11 +33,7 @@ class EngineShare(NamedTuple):
 
 def host_reason(node: Node) -> str:
     """Of a node that runs on the host."""
-    if reason := node.op.beyond_the_engine(*node.inputs):
-        return reason
-    if node.dtype not in ELEMENT_SIZES:
-        return f"the engine has no {node.dtype} tensors"
-    return "it only rearranges what the host made"
+    return unsupported_reason(node) or "it only rearranges what the host made"
 
 
 def _engine_nodes(graph: Graph) -> set[Node]:
@@ -45,7 +42,7 @@ def _engine_nodes(graph: Graph) -> set[Node]:
         operands = [each for each in node.inputs if each.constant is None]
         if isinstance(node.op, Output):
             belongs = node.inputs[0] in on_engine
-        elif not operands or node.dtype not in ELEMENT_SIZES or node.op.beyond_the_engine(*node.inputs):
+        elif not operands or unsupported_reason(node):
             belongs = False
         else:
             has_engine_operand = any(each in on_engine or isinstance(each.op, Input) for each in operands)
@@ -85,7 +82,7 @@ def _share(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Engin
     written = dict(outputs)
     for node in nodes:
         if not inside.issuperset(graph.users[node]):
-            same = [user for user in graph.users[node] if user in written and user.dtype == node.dtype]
+            same = [user for user in graph.users[node] if user in written and _same_type(user, node)]
             if same:  # the model's own output serves those who read it later
                 outputs[node] = names[node] = written[same[0]]
             else:
@@ -106,13 +103,17 @@ def _share(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Engin
                 copies[node] = Input(Declared(name, False, node.shape, _engine_dtype(node)))()
             roots.append(copies[node])
         elif node in inside:
-            copies[node] = replace(node, inputs=tuple(copies[each] for each in node.inputs))
+            copies[node] = replace(node, inputs=tuple(copies[each] for each in node.inputs), dtype=_engine_dtype(node))
             value = copies[node.inputs[0] if isinstance(node.op, Output) else node]
             roots.append(value)
             if node in written:
                 with sourced(node.source):
                     roots.append(Output(Declared(written[node], True, None, _engine_dtype(node)))(value))
     return EngineShare(Graph.of(roots), inputs, outputs, {node: copies[node] for node in nodes})
+
+
+def _same_type(a: Node, b: Node) -> bool:
+    return a.dtype == b.dtype or (a.is_real and b.is_real)
 
 
 def _engine_dtype(node: Node) -> str:

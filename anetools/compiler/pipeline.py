@@ -7,14 +7,16 @@ from typing import NamedTuple
 from anetools.base.errors import AneError
 from anetools.base.progress import report
 from anetools.compiler.lowering import Lowering
+from anetools.compiler.op_lowerings import expansion
 from anetools.compiler.passes import fuse
 from anetools.compiler.placement.allocation import allocate
 from anetools.compiler.settings import apply_settings
-from anetools.compiler.tensors import as_tensor, folded
+from anetools.compiler.tensors import as_tensor
 from anetools.formats.convert import for_libane
 from anetools.graph.graph import Graph, rewrite
 from anetools.graph.node import Node, NodeError
 from anetools.graph.ops.boundary import Input, Output, RegisterTask
+from anetools.graph.values import in_four_axes
 from anetools.program.declared import Declared, complete
 from anetools.program.ident import style_of
 from anetools.program.model import Program
@@ -22,13 +24,13 @@ from anetools.program.model import Program
 
 def _expanded(node: Node, uses: Mapping[Node, int]) -> Node | None:
     try:
-        return node.op.expand(*node.inputs)
+        return expansion(node)
     except AneError as error:
         raise NodeError(node.source, str(error)) from None
 
 
 def expand(graph: Graph) -> Graph:
-    """Only ops that lower themselves."""
+    """Only primitives."""
     while (expanded := rewrite(graph, _expanded)).nodes != graph.nodes:
         graph = expanded
     return expanded
@@ -72,8 +74,8 @@ def compile_with_places(graph: Graph, frame: Program, declared: Sequence[Declare
         apply_settings(frame.chip, source, drafts)
 
     used = [as_tensor(node) for node in graph.nodes if isinstance(node.op, Input | Output)]
-    in_four_axes = [tensor._replace(shape=tensor.shape and folded(tensor.shape)) for tensor in declared]
-    by_name = {tensor.name: tensor for tensor in (*in_four_axes, *used)}
+    bound = [tensor._replace(shape=tensor.shape and in_four_axes(tensor.shape)) for tensor in declared]
+    by_name = {tensor.name: tensor for tensor in (*bound, *used)}
     entries = [node.op.entry for node in graph.nodes if isinstance(node.op, RegisterTask)]
     taken = [entry.coefficients.bar for entry in entries if entry.coefficients]
     bars_by_name = style_of(frame.chip, frame.container).sorted_windows

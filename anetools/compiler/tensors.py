@@ -1,16 +1,14 @@
 """A graph's inputs and outputs as the tensors of a program."""
 
 from collections.abc import Collection
-from math import prod
 
 from anetools.base.errors import AneError
 from anetools.base.tensors import ROW_ALIGNMENT
-from anetools.compiler.selection.filters import known_dtype
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Input, Output
-from anetools.graph.values import Shape
+from anetools.graph.values import in_four_axes, known_dtype
 from anetools.program.buffers import is_addressable
-from anetools.program.declared import Declared, complete, four_axes
+from anetools.program.declared import Declared, complete
 from anetools.specs import driver
 from anetools.specs.generations import SCRATCH_BAR
 
@@ -18,15 +16,10 @@ _LARGEST_INTERLEAVE = 15
 _BARS = range(SCRATCH_BAR + 1, driver.BARS)
 
 
-def folded(shape: Shape) -> Shape:
-    """Four axes. Any further ones are folded into N."""
-    return four_axes(shape) if len(shape) <= 4 else (prod(shape[:-3]), *shape[-3:])
-
-
 def as_tensor(node: Node) -> Declared:
     """What an input or an output is in the program."""
     assert isinstance(node.op, Input | Output)
-    return node.op.tensor._replace(shape=folded(node.shape), dtype=node.dtype)
+    return node.op.tensor._replace(shape=in_four_axes(node.shape), dtype=node.dtype)
 
 
 def require_valid(node: Node, taken_names: Collection[str]) -> None:

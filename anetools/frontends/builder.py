@@ -101,7 +101,7 @@ class Builder:
             if isinstance(each, Node):
                 self._own(each)
         number = len(self._sources)
-        source = Origin(name or f"{op.keyword}_{number}", place=f"op {number}")
+        source = Origin(name or f"{op.keyword}_{number}", place=f"op {number}", op=op.keyword)
         with sourced(source):
             results = call(op, operands, keys)
         note_misfits(op, operands, keys)

@@ -7,14 +7,14 @@ import numpy as np
 
 from anetools.base.arrays import Array, as_array, chip_array
 from anetools.base.errors import AneError, one_of
-from anetools.compiler.selection.filters import known_dtype
+from anetools.compiler.support import unsupported_reason
 from anetools.graph.activations import NAMED, Activation, resolve
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import registry
 from anetools.graph.ops.functions import OneTable
 from anetools.graph.ops.keys import Key, KeyKind, keys_of
 from anetools.graph.ops.movement import Split, reshaped, with_rank
-from anetools.graph.values import choice, like, whole, wholes
+from anetools.graph.values import choice, known_dtype, like, whole, wholes
 
 _LETTERS = ("n", "c", "h", "w")
 
@@ -59,7 +59,7 @@ def _results(op: type[Op], inputs: Sequence[Node], values: dict[str, Any]) -> li
             y = function(*(inputs if name == "function" else _results(op, inputs, values | {name: None})))
             return _results(registry()["activation"], [y], {"function": None, "dtype": dtype}) if dtype else [y]
     node = op(**values)(*inputs)
-    if reason := node.op.beyond_the_engine(*node.inputs):
+    if reason := unsupported_reason(node):
         raise AneError(reason)
     return [node]
 

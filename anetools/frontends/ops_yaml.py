@@ -5,7 +5,7 @@ from typing import Any
 
 from anetools.base.errors import AneError, one_of
 from anetools.compiler.pipeline import compile_graph
-from anetools.compiler.tensors import folded, require_valid
+from anetools.compiler.tensors import require_valid
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.nodes import Quoted, ValueNode, is_numeral
 from anetools.formats.yaml.schema.tasks import is_op
@@ -22,6 +22,7 @@ from anetools.graph.ops.activations import Activate
 from anetools.graph.ops.boundary import Input, Output, RegisterTask
 from anetools.graph.ops.keys import keys_of
 from anetools.graph.ops.movement import Split
+from anetools.graph.values import in_four_axes
 from anetools.isa.targets import DEFAULT, target
 from anetools.program.model import Program
 from anetools.specs.generations import Generation
@@ -189,7 +190,7 @@ class _OpReader:
 
     def _write(self, declaration: Declaration, value: ir.Node) -> None:
         tensor, node = declaration
-        if tensor.shape and folded(tensor.shape) != folded(value.shape):
+        if tensor.shape and in_four_axes(tensor.shape) != in_four_axes(value.shape):
             node.fail(f"found shape {list(tensor.shape)}, expected {list(value.shape)}, which its op gives")
         self._declare(declaration, Output(tensor), value)
 

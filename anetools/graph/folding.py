@@ -7,7 +7,7 @@ import numpy as np
 from anetools.base.limits import enforce
 from anetools.graph.composites.compressed import Dequantised, Palettised
 from anetools.graph.graph import Graph, rewrite
-from anetools.graph.node import Node, constant
+from anetools.graph.node import REAL_TYPES, Node, constant, current_origin
 from anetools.graph.ops.filters import Filtering
 from anetools.graph.ops.movement import Movement, Transpose
 from anetools.graph.ops.products import MatMul
@@ -18,10 +18,13 @@ def fold(graph: Graph) -> Graph:
     return Graph(rewrite(graph, lambda node, uses: _computed(node)).nodes)
 
 
-def folded(result: Node) -> Node:
-    """The same result, with a constant for each op on constants among the nodes of the same Source object."""
+def folded(result: Node, dtype: str | None = None) -> Node:
+    """The same result, with a constant for each op on constants among the nodes of the same Origin object.
+
+    With the real `dtype` that the layer states, its real nodes take that type.
+    """
     new: dict[Node, Node] = {}
-    waiting = [result]
+    waiting, layer = [result], current_origin()
     while waiting:
         node = waiting[-1]
         missing = [each for each in node.inputs if each not in new and each.source is result.source]
@@ -29,7 +32,10 @@ def folded(result: Node) -> Node:
             waiting += missing
         elif waiting.pop() not in new:
             inputs = tuple(new.get(each, each) for each in node.inputs)
-            new[node] = _computed(node if inputs == node.inputs else replace(node, inputs=inputs))
+            is_retyped = dtype in REAL_TYPES and node.is_real and node.source is layer and node.constant is None
+            typed = dtype if dtype and is_retyped else node.dtype
+            is_same = (inputs, typed) == (node.inputs, node.dtype)
+            new[node] = _computed(node if is_same else replace(node, inputs=inputs, dtype=typed))
     return new[result]
 
 

@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 
 from anetools.base.arrays import Array, as_array, squeezed
 from anetools.base.errors import AneError, one_of
-from anetools.compiler.tensors import folded
 from anetools.graph.graph import Graph
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Input
+from anetools.graph.values import in_four_axes
 
 
 def bound_inputs(graph: Graph, arrays: Mapping[str, ArrayLike]) -> dict[Node, Array]:
@@ -35,10 +35,10 @@ def _array(name: str, node: Node, given: ArrayLike) -> Array:
     if node.op.colours and array.shape[-3:] == (*node.shape[-2:], 3) != node.shape[-3:]:  # a picture, as RGB pixels
         array = np.moveaxis(array, -1, -3).take(["rgb".index(colour) for colour in node.op.colours], -3)
     is_flat = array.ndim == 1 and array.size == node.size
-    if squeezed(array.shape) not in (squeezed(node.shape), squeezed(folded(node.shape))) and not is_flat:
+    if squeezed(array.shape) not in (squeezed(node.shape), squeezed(in_four_axes(node.shape))) and not is_flat:
         raise AneError(f"input {name!r}: found shape {list(array.shape)}, expected {list(node.shape)}")
     array = array.reshape(node.shape)
-    if node.dtype == "float16":
+    if node.is_real:
         return array if array.dtype.kind == "f" else array.astype(np.float32)
     with np.errstate(invalid="ignore"):
         converted = array.astype(node.dtype)

@@ -10,7 +10,7 @@ from anetools.base.errors import warn
 from anetools.graph.graph import Graph, rewrite
 from anetools.graph.node import Node, constant
 from anetools.graph.ops.arithmetic import BinaryOp
-from anetools.graph.ops.boundary import Host, Output
+from anetools.graph.ops.boundary import Foreign, Output
 from anetools.graph.ops.filters import Filtering
 from anetools.graph.ops.logic import Select
 from anetools.graph.ops.movement import Movement
@@ -30,10 +30,10 @@ def within_fp16(graph: Graph) -> Graph:
 
     def rule(node: Node, uses: Mapping[Node, int]) -> Node | None:
         is_score = next(in_order) in scores
-        if isinstance(node.op, Output) or (isinstance(node.op, Host) and not is_score):
+        if isinstance(node.op, Output) or (isinstance(node.op, Foreign) and not is_score):
             return None
         operands = tuple(_clamped(each, is_score) for each in node.inputs)
-        if not isinstance(node.op, Host):
+        if not isinstance(node.op, Foreign):
             _note_overflows(node, operands)
         return None if operands == node.inputs else replace(node, inputs=operands)
 
@@ -45,7 +45,7 @@ def _ahead_of_softmax(graph: Graph) -> set[Node]:
     found: set[Node] = set()
     for node in reversed(graph.nodes):
         is_read = any(user in found or isinstance(user.op, Softmax | LogSoftmax) for user in graph.users[node])
-        if is_read and isinstance(node.op, BinaryOp | Select | Movement | Host):
+        if is_read and isinstance(node.op, BinaryOp | Select | Movement | Foreign):
             found.add(node)
     return found
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, dataclass_transform
+from typing import ClassVar, NamedTuple, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,11 +14,8 @@ from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.graph.values import Shape as Shape
 
-if TYPE_CHECKING:
-    from anetools.compiler.selection.region import Region
-    from anetools.compiler.selection.schedule import Schedule
-
-_MOST_AXES = 16
+_MAX_AXES = 16
+REAL_TYPES = ("float16", "float32", "float64")
 
 
 class Setting(NamedTuple):
@@ -36,6 +33,7 @@ class Origin(NamedTuple):
     place: str = ""  # in a text, such as "line 7"
     settings: tuple[Setting, ...] = ()  # its `set:`, which keeps it from being fused with another op
     parts: tuple[str, ...] = ()  # the other layers that a front end's fusion took into this one
+    op: str = ""  # the layer's op as the model's format names it, such as Gemm or reduce_mean
 
 
 class NodeError(AneError):
@@ -53,7 +51,7 @@ class Node:
     op: "Op"
     inputs: tuple["Node", ...]
     shape: Shape
-    dtype: str  # float16 for any real numbers; int8 or uint8; and on the host any other type of NumPy
+    dtype: str  # the model's own, by NumPy's name. In the subgraph of a program all real numbers are float16
     source: Origin
 
     @property
@@ -63,6 +61,10 @@ class Node:
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def is_real(self) -> bool:
+        return self.dtype in REAL_TYPES
 
     @property
     def constant(self) -> Array | None:
@@ -88,11 +90,16 @@ def sourced(source: Origin) -> Iterator[None]:
         _source.reset(token)
 
 
+def current_origin() -> Origin:
+    return _source.get() or Origin()
+
+
 @dataclass_transform(frozen_default=True, eq_default=False)
 class Op:
     """The one definition of an op. A subclass is a frozen dataclass, whose fields are the op's keys.
 
-    Calling an op on its operands makes a node. An op either lowers itself to tasks, or expands into other ops.
+    Calling an op on its operands makes a node. It converts real operands to its own type, so a cast between two
+    real types needs no node.
     """
 
     keyword: ClassVar[str] = ""
@@ -110,7 +117,7 @@ class Op:
         shape = tuple(map(int, op.result_shape(*inputs)))
         if not isinstance(op, ConstantOp):
             require_storable(shape)
-        return Node(op, inputs, shape, op.result_dtype(*inputs), _source.get() or Origin())
+        return Node(op, inputs, shape, op.result_dtype(*inputs), current_origin())
 
     def checked(self, *inputs: Node) -> "Op":
         """The op with its keys in their one canonical form, such as axes that count from 0. Raises AneError."""
@@ -120,42 +127,19 @@ class Op:
         return inputs[0].shape
 
     def result_dtype(self, *inputs: Node) -> str:
-        return getattr(self, "dtype", None) or "float16"
+        return getattr(self, "dtype", None) or widest_real(*inputs)
 
     def evaluate(self, *arrays: Array) -> Array:
         """What the op means, in the precision of its operands, without tables or roundings."""
         raise NotImplementedError
 
-    def beyond_the_engine(self, *inputs: Node) -> str | None:
-        """Why no tasks can do this. A model then runs the op on the host."""
-        return None
-
     def expand(self, *inputs: Node) -> Node | None:
-        """The same result from other ops, or None where the op lowers itself."""
+        """The same result from other ops, or None for a primitive, which the compiler lowers to tasks."""
         return None
-
-    def operand_column(self, column: int, *inputs: Node) -> int | None:
-        """The axis that its operands had best have along their rows, for a result that has `column` there.
-
-        Both count from the end. An op that gives an axis takes regions of any rank and layout. With None, all its
-        regions have their last axis along the rows.
-        """
-        return None
-
-    def view(self, schedule: "Schedule", source: "Region") -> "Region | None":
-        """The result as another view of its operand, where that needs no task."""
-        return None
-
-    def lower(self, schedule: "Schedule", target: "Region", *sources: "Region") -> None:
-        """Add the tasks that write `target`. Regions get leading axes of extent 1, up to four axes."""
-        raise NotImplementedError
 
 
 class Elementwise(Op):
-    """An op that treats all axes alike, and so works in whatever layout its result is wanted in."""
-
-    def operand_column(self, column: int, *inputs: Node) -> int:
-        return column
+    """An op that treats all axes alike."""
 
 
 class ConstantOp(Op, keyword="constant"):
@@ -168,7 +152,7 @@ class ConstantOp(Op, keyword="constant"):
         return self.value.shape
 
     def result_dtype(self, *inputs: Node) -> str:
-        return "float16" if self.value.dtype.kind == "f" else self.value.dtype.name
+        return self.value.dtype.name
 
     def evaluate(self, *arrays: Array) -> Array:
         return self.value
@@ -179,8 +163,13 @@ def constant(value: ArrayLike) -> Node:
     return ConstantOp(np.asarray(float(value) if isinstance(value, int) else value))()
 
 
+def widest_real(*operands: Node) -> str:
+    """Constants do not count, as a Python number does not widen an array."""
+    return max((each.dtype for each in operands if each.is_real and each.constant is None), default="float16")
+
+
 def require_storable(shape: Shape) -> None:
-    if len(shape) > _MOST_AXES or min(shape, default=1) < 1 or prod(shape) >> 32:
+    if len(shape) > _MAX_AXES or min(shape, default=1) < 1 or prod(shape) >> 32:
         raise AneError(
-            f"shape: found {list(shape)}, expected at most {_MOST_AXES} axes, none empty, of under 2^32 elements"
+            f"shape: found {list(shape)}, expected at most {_MAX_AXES} axes, none empty, of under 2^32 elements"
         )

@@ -12,7 +12,7 @@ from anetools.base.tensors import ELEMENT_SIZES
 from anetools.graph.graph import Graph
 from anetools.graph.graph_inputs import bound_inputs
 from anetools.graph.node import Node, NodeError
-from anetools.graph.ops.boundary import Host, Input, Output, RegisterTask
+from anetools.graph.ops.boundary import Foreign, Input, Output, RegisterTask
 from anetools.numerics.precision import IDEAL
 
 _LARGEST_WIDENED = 1 << 16  # elements: an embedding table is not converted for the few rows that are read
@@ -28,7 +28,7 @@ def value_of(node: Node, operands: Sequence[Array], real: type[np.floating] = np
         result = np.asarray(node.op.evaluate(*arrays)).reshape(node.shape)
     except (ValueError, IndexError) as error:
         raise NodeError(node.source, str(error)) from None
-    if node.dtype == "float16":
+    if node.is_real:
         return result.astype(real, copy=False)
     if node.dtype in ("int8", "uint8") and result.dtype.kind == "f":
         return IDEAL.store(result, node.dtype).astype(node.dtype)
@@ -36,9 +36,9 @@ def value_of(node: Node, operands: Sequence[Array], real: type[np.floating] = np
 
 
 def _operand(node: Node, operand: Node, array: Array, real: type[np.floating]) -> Array:
-    if isinstance(node.op, Host) and operand.constant is not None and operand.size > _LARGEST_WIDENED:
+    if isinstance(node.op, Foreign) and operand.constant is not None and operand.size > _LARGEST_WIDENED:
         return array
-    keeps_integers = isinstance(node.op, Host | Output) or node.dtype not in ELEMENT_SIZES
+    keeps_integers = isinstance(node.op, Foreign | Output) or not (node.is_real or node.dtype in ELEMENT_SIZES)
     return array if keeps_integers and array.dtype.kind != "f" else array.astype(real, copy=False)
 
 

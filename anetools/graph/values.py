@@ -1,6 +1,7 @@
 """Checks of an op's arguments, and the rules for shapes that several ops share."""
 
 from collections.abc import Sequence
+from math import prod
 from operator import index
 from typing import Any
 
@@ -9,6 +10,9 @@ from numpy.typing import ArrayLike
 
 from anetools.base.arrays import Array, squeezed
 from anetools.base.errors import AneError, one_of
+from anetools.base.tensors import ELEMENT_SIZES
+from anetools.isa.coefficients.layout import Pair
+from anetools.isa.operation import Window
 from anetools.program.declared import four_axes
 
 Shape = tuple[int, ...]
@@ -45,6 +49,15 @@ def choice(name: str, found: Any, allowed: Sequence[str]) -> str:
     return found
 
 
+def known_dtype(name: str, dtype: str) -> str:
+    return choice(name, dtype, list(ELEMENT_SIZES))
+
+
+def in_four_axes(shape: Shape) -> Shape:
+    """Four axes. Any further ones are folded into N."""
+    return four_axes(shape) if len(shape) <= 4 else (prod(shape[:-3]), *shape[-3:])
+
+
 def image_shape(shape: Shape) -> Shape:
     """As N, C, H and W."""
     if len(shape) > 4:
@@ -76,6 +89,31 @@ def shaped(name: str, array: Array, shape: Shape) -> Array:
     if array.size != 1 and squeezed(array.shape) != squeezed(shape):
         raise AneError(f"{name}: found shape {list(array.shape)}, expected {squeezed(shape) or [1]}")
     return np.broadcast_to(array.reshape(()), shape) if array.size == 1 else array.reshape(shape)
+
+
+def sides(padding: Ints | str, extent: Pair, size: Pair, stride: Pair) -> tuple[Pair, Pair]:
+    """The padding before and after, for rows and for columns. `same` puts an odd one after."""
+    if not isinstance(padding, str):
+        given = wholes("padding", padding)
+    elif padding == "same":
+        rows, columns = (max((n - 1) // s * s + k - n, 0) for n, k, s in zip(extent, size, stride, strict=True))
+        given = (rows // 2, rows - rows // 2, columns // 2, columns - columns // 2)
+    else:
+        given = (0,) if padding == "valid" else ()
+    if len(given) not in (1, 2, 4) or min(given) < 0:
+        raise AneError(
+            f"padding: found {padding!r}, expected same, valid, a number, [rows, columns] or [top, bottom, left, right]"
+        )
+    top, bottom, left, right = (value for value in given for _ in range(4 // len(given)))
+    return (top, bottom), (left, right)
+
+
+def window_over(extent: Pair, size: Pair, stride: Pair, padding: Ints | str) -> Window:
+    around = sides(padding, extent, size, stride)
+    rows, columns = ((n + sum(p) - k) // s + 1 for n, p, k, s in zip(extent, around, size, stride, strict=True))
+    if min(rows, columns) < 1:
+        raise AneError(f"found a window of {list(size)}, expected one that fits the padded input of {list(extent)}")
+    return Window((rows, columns), size, stride, (around[0][0], around[1][0]))
 
 
 @np.errstate(over="ignore")

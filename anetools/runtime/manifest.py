@@ -12,7 +12,8 @@ def supplied_by_host(model: Model, part: Part) -> list[str]:
     return [
         name
         for name, node in part.share.inputs.items()
-        if node not in from_engine and not (isinstance(node.op, Input) and node.dtype in ("float16", "int8", "uint8"))
+        if node not in from_engine
+        and not (isinstance(node.op, Input) and (node.is_real or node.dtype in ("int8", "uint8")))
     ]
 
 

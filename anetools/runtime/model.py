@@ -15,7 +15,7 @@ from anetools.graph.graph import Graph
 from anetools.graph.graph_inputs import bound_inputs
 from anetools.graph.masks import within_fp16
 from anetools.graph.node import Node
-from anetools.graph.ops.boundary import Host, Output
+from anetools.graph.ops.boundary import Foreign, Output
 from anetools.graph.reference import value_of
 from anetools.graph.values import Shape, to_fp16
 from anetools.program.model import Program
@@ -31,6 +31,10 @@ class Port(NamedTuple):
     name: str
     shape: Shape
     dtype: str
+
+
+def _port(name: str, node: Node) -> Port:
+    return Port(name, node.shape, "float16" if node.is_real else node.dtype)
 
 
 class HostNode(NamedTuple):
@@ -89,11 +93,11 @@ class Model:
 
     @property
     def inputs(self) -> tuple[Port, ...]:
-        return tuple(Port(name, node.shape, node.dtype) for name, node in self.graph.inputs.items())
+        return tuple(_port(name, node) for name, node in self.graph.inputs.items())
 
     @property
     def outputs(self) -> tuple[Port, ...]:
-        return tuple(Port(name, node.shape, node.dtype) for name, node in self.graph.outputs.items())
+        return tuple(_port(name, node) for name, node in self.graph.outputs.items())
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -110,7 +114,7 @@ class Model:
         nodes = [step for step in self.steps if isinstance(step, Node) and not isinstance(step.op, Output)]
         by_layer: dict[str, HostNode] = {}
         for node in nodes:
-            label = node.op.label if isinstance(node.op, Host) else node.op.keyword
+            label = node.op.name if isinstance(node.op, Foreign) else node.op.keyword
             by_layer.setdefault(node.source.layer, HostNode(node.source.layer, label, host_reason(node)))
         return list(by_layer.values())
 
@@ -187,7 +191,7 @@ class HostRun:
             if isinstance(step, Part):
                 shapes = {tensor.name: tensor.shape for tensor in step.program.inputs}
                 for name, x in step.share.inputs.items():
-                    if x.dtype == "float16" and not self.ideal:
+                    if x.is_real and not self.ideal:
                         _note_lost_units(name, self.values[x])
                 yield step, {name: self.values[x].reshape(shapes[name]) for name, x in step.share.inputs.items()}
             else:
@@ -201,6 +205,6 @@ class HostRun:
     def outputs(self) -> dict[str, Array]:
         """Real numbers that the host computed keep its precision."""
         return {
-            name: self.values[node] if node.dtype == "float16" else self.values[node].astype(node.dtype)
+            name: self.values[node] if node.is_real else self.values[node].astype(node.dtype)
             for name, node in self.model.chip_graph.outputs.items()
         }

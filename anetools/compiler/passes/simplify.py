@@ -65,6 +65,6 @@ def patches(node: Node, uses: Uses) -> Node | None:
 
 
 def _matrix(node: Node) -> Array | None:
-    if node.constant is None or node.dtype != "float16" or max(node.shape[:-2], default=1) > 1:
+    if node.constant is None or not node.is_real or max(node.shape[:-2], default=1) > 1:
         return None
     return node.constant.reshape((1, 1, *node.shape)[-2:])

@@ -6,16 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from anetools.base.arrays import Array, chip_array
-from anetools.base.errors import AneError
 from anetools.base.limits import enforce
-from anetools.base.tensors import ELEMENT_SIZES
 from anetools.graph.activations import Activation
-from anetools.graph.values import choice, to_fp16
+from anetools.graph.values import to_fp16
 from anetools.isa.coefficients.layout import Pair
 from anetools.isa.coefficients.packing import bits_of
 from anetools.isa.coefficients.table import half
 from anetools.isa.neural import ZERO_POINT
-from anetools.specs.coefficients import PALETTE_BITS
 from anetools.specs.formats import MOST_RIGHT_SHIFT
 from anetools.specs.generations import Generation
 
@@ -55,22 +52,8 @@ class Filter(NamedTuple):
         )
 
 
-def known_dtype(name: str, dtype: str) -> str:
-    return choice(name, dtype, list(ELEMENT_SIZES))
-
-
 def chip_number(name: str, value: ArrayLike) -> float:
     return half(int(bits_of(chip_array(name, value).reshape(1))[0]))
-
-
-def palette_of(weights: Array, bits: int) -> Array:
-    distinct = np.unique(bits_of(weights))
-    if bits in PALETTE_BITS and len(distinct) == (1 << bits) + 1 and distinct[0] == 0:
-        distinct = distinct[1:]  # sparse weights need no entry for zero
-    if bits not in PALETTE_BITS or len(distinct) > 1 << bits:
-        expected = f"{PALETTE_BITS[0]} to {PALETTE_BITS[-1]} bits that can tell them apart"
-        raise AneError(f"palette_bits: found {bits} for {len(distinct)} distinct weights, expected {expected}")
-    return np.pad(distinct, (0, (1 << bits) - len(distinct)), "edge").view(weights.dtype)
 
 
 def on_chip(f: Filter, chip: Generation) -> Filter:

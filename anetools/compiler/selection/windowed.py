@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
 
-from anetools.base.errors import AneError
 from anetools.base.limits import enforce
 from anetools.base.tensors import ELEMENT_SIZES, align
 from anetools.compiler.selection.movement import copy_slice
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, cores_for, pieces
-from anetools.graph.values import Ints, wholes
 from anetools.isa.coefficients.layout import Pair
 from anetools.isa.modes import Fill, NeuralMode
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Planar, Window
@@ -29,31 +27,6 @@ def most_terms(columns: int, rows: int = 1, window: Window | None = None) -> int
     strip = LINE_COLUMNS * window.stride[1] + (WINDOW_MARGIN if window.size[1] > 1 else 0)
     row_bytes = ELEMENT_SIZES["float16"] * min(align(columns, COLUMN_UNIT), strip)
     return min(_STAGING_ROOM // (row_bytes * min(rows, align(window.size[0], window.stride[0]))), MOST_CHANNELS)
-
-
-def sides(padding: Ints | str, extent: Pair, size: Pair, stride: Pair) -> tuple[Pair, Pair]:
-    """The padding before and after, for rows and for columns. `same` puts an odd one after."""
-    if not isinstance(padding, str):
-        given = wholes("padding", padding)
-    elif padding == "same":
-        rows, columns = (max((n - 1) // s * s + k - n, 0) for n, k, s in zip(extent, size, stride, strict=True))
-        given = (rows // 2, rows - rows // 2, columns // 2, columns - columns // 2)
-    else:
-        given = (0,) if padding == "valid" else ()
-    if len(given) not in (1, 2, 4) or min(given) < 0:
-        raise AneError(
-            f"padding: found {padding!r}, expected same, valid, a number, [rows, columns] or [top, bottom, left, right]"
-        )
-    top, bottom, left, right = (value for value in given for _ in range(4 // len(given)))
-    return (top, bottom), (left, right)
-
-
-def window_over(extent: Pair, size: Pair, stride: Pair, padding: Ints | str, fill: Fill = Fill.ZERO) -> Window:
-    around = sides(padding, extent, size, stride)
-    rows, columns = ((n + sum(p) - k) // s + 1 for n, p, k, s in zip(extent, around, size, stride, strict=True))
-    if min(rows, columns) < 1:
-        raise AneError(f"found a window of {list(size)}, expected one that fits the padded input of {list(extent)}")
-    return Window((rows, columns), size, stride, (around[0][0], around[1][0]), fill=fill)
 
 
 def _spans(window: Window, axis: int, extent: int) -> list[tuple[int, int, int, int]]:

@@ -10,11 +10,8 @@ from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.frontends.mil.syntax import Statement, Type
 from anetools.graph.node import Node
-from anetools.graph.ops.boundary import Host
+from anetools.graph.ops.boundary import Foreign
 from anetools.graph.values import Shape
-
-NO_SUCH_OP = "the compiler has no such op"
-INTEGERS = "integer or mask logic"
 
 # Keys that change nothing here, or only under another key's value.
 _IDLE_KEYS = {"name", "dtype", "output_dtype", "output_indices_dtype", "validate_indices", "sort", "return_indices"}
@@ -96,13 +93,16 @@ class Call:
     @property
     def dtype(self) -> str:
         """Of the first result, as a node has it."""
-        return self.results[0].node_dtype
+        return self.results[0].numpy.name
+
+    @property
+    def is_real(self) -> bool:
+        return self.results[0].numpy.kind == "f"
 
     def on_host(
         self,
         function: Callable[..., Any],
         *operands: Node,
-        reason: str = NO_SUCH_OP,
         shape: Shape | None = None,
         result: int = 0,
     ) -> Node:
@@ -110,12 +110,14 @@ class Call:
         if shape is None:
             with np.errstate(all="ignore"):
                 shape = np.shape(function(*map(_stand_in, operands)))
-        dtype = self.results[result].node_dtype
-        return Host(self.op, reason, function, shape, dtype)(*operands)
+        dtype = self.results[result].numpy.name
+        given = {key: each[0] for key, each in self._arguments.items() if each and key != "name"}
+        attributes = {key: x.constant for key, x in given.items() if x.constant is not None and x not in operands}
+        return Foreign("mil", self.op, attributes, shape, dtype, function)(*operands)
 
 
 def _stand_in(node: Node) -> Array:
-    dtype = np.float32 if node.dtype == "float16" else np.dtype(node.dtype)
+    dtype = np.float32 if node.is_real else np.dtype(node.dtype)
     return np.broadcast_to(np.zeros((), dtype), node.shape) if node.constant is None else node.constant
 
 

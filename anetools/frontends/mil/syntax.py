@@ -26,10 +26,6 @@ class Type(NamedTuple):
             raise AneError(f"type: {one_of(self.element, _NUMPY)}")
         return np.dtype(_NUMPY[self.element])
 
-    @property
-    def node_dtype(self) -> str:
-        return "float16" if self.numpy.kind == "f" else self.numpy.name
-
 
 Argument = str | Array
 """The name of a variable, or a literal."""

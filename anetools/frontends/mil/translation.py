@@ -28,7 +28,7 @@ def translate(function: Function, shapes: Shapes) -> Graph:
     values = {name: _input(name, kind, shapes, function.colours) for name, kind in function.inputs.items()}
     types, outputs = dict(function.inputs), list(function.outputs)
     for statement in function.statements:
-        source = Origin(statement.layer, place=statement.place)
+        source = Origin(statement.layer, place=statement.place, op=statement.op)
         try:
             with sourced(source), np.errstate(all="ignore"):
                 if statement.op == "classify":
@@ -55,14 +55,14 @@ def _input(name: str, kind: Type, shapes: Shapes, colours: Mapping[str, str]) ->
         raise AneError(f"input {name!r}: found a {kind.element}, expected a tensor of numbers")
     shape = fixed(name, ["?" if extent is None else extent for extent in kind.shape], shapes)
     with sourced(Origin(name)):
-        return Input(Declared(name, False, shape, kind.node_dtype), colours.get(name, ""))()
+        return Input(Declared(name, False, shape, kind.numpy.name), colours.get(name, ""))()
 
 
 def _output(name: str, value: Node, kind: Type) -> Node:
     if kind.element == "string":
         raise AneError(f"output {name!r}: found a string, expected a tensor of numbers")
     with sourced(value.source):
-        return Output(Declared(name, True, None, kind.node_dtype))(value)
+        return Output(Declared(name, True, None, kind.numpy.name))(value)
 
 
 def _without_labels(statement: Statement, outputs: Sequence[str]) -> list[str]:
@@ -98,7 +98,9 @@ def _results(statement: Statement, values: Mapping[str, Node], types: Mapping[st
     for (name, kind), result in zip(statement.results.items(), nodes, strict=True):
         if name in values:
             raise AneError(f"found {name!r}, which already has a value, expected a new name")
-        results[name] = _as_declared(folded(result), kind)
+        results[name] = _as_declared(
+            folded(result, kind.numpy.name if result.is_real and result.constant is None else None), kind
+        )
     return results
 
 

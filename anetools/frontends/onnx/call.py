@@ -10,11 +10,9 @@ from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.graph.node import Node
 
-REAL = "float16"  # the graph's type for real numbers of any precision
 
-
-class BeyondTheEngine(Exception):
-    """A converter's way to leave a node to the host. The message is the reason."""
+class NoGraphOp(Exception):
+    """The graph's ops cannot express this node, so it stays an op of ONNX."""
 
 
 @dataclass(frozen=True)
@@ -54,15 +52,15 @@ class Call:
     def real(self, position: int = 0) -> Node:
         """An input of an op that the engine runs only on real numbers."""
         found = self.input(position)
-        if found.dtype != REAL:
-            raise BeyondTheEngine(f"{found.dtype} arithmetic")
+        if not found.is_real:
+            raise NoGraphOp
         return found
 
     def weights(self, position: int) -> Array:
         """An input that the engine needs as a constant."""
         value = self.input(position).constant
         if value is None:
-            raise BeyondTheEngine(f"input {position} is no constant")
+            raise NoGraphOp
         return value
 
     def setting(self, position: int) -> Array | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.frontends.onnx.call import REAL, BeyondTheEngine, Call, converts
+from anetools.frontends.onnx.call import Call, NoGraphOp, converts
 from anetools.frontends.onnx.file import element_type
 from anetools.frontends.onnx.host import (
     REAL_TYPES,
@@ -26,7 +26,7 @@ from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import arithmetic, functions, logic
 from anetools.graph.ops.activations import Activate
 from anetools.graph.ops.arithmetic import Add, Max, Min, Mul
-from anetools.graph.ops.boundary import Host
+from anetools.graph.ops.boundary import Foreign
 from anetools.graph.ops.movement import with_rank
 from anetools.graph.ops.reductions import Softmax
 from anetools.graph.values import broadcast, choice
@@ -92,14 +92,12 @@ _FUNCTIONS: dict[str, Callable[..., Op]] = {
 
 def _in_numpy(call: Call, function: Callable[..., Array], *operands: Node) -> Node:
     dtype = function(*(np.ones(1, host_type(each)) for each in operands)).dtype
-    is_logic = dtype.kind != "f" or operands[0].dtype == "bool"
-    reason = "integer or mask logic" if is_logic else "the engine has no such op"
-    return on_host(call, reason, function, operands, broadcast(*(each.shape for each in operands)), dtype)
+    return on_host(call, function, operands, broadcast(*(each.shape for each in operands)), dtype)
 
 
 def _applied(call: Call, *operands: Node) -> Node:
     op, function = _ELEMENTWISE[call.op_type]
-    if op is None or operands[0].dtype != REAL or all(each.constant is not None for each in operands):
+    if op is None or not operands[0].is_real or all(each.constant is not None for each in operands):
         return _in_numpy(call, function, *operands)
     result = op(*(as_real(call, each) for each in operands))
     return as_truth(call, result) if isinstance(op, logic.Comparison) else result
@@ -173,7 +171,7 @@ class _GuardedSoftmax(Softmax):
 
 
 def _guarded(condition: Node, fill: Node, x: Node) -> Node | None:
-    is_nan_test = isinstance(condition.op, Host) and condition.op.function is np.isnan and condition.inputs == (x,)
+    is_nan_test = isinstance(condition.op, Foreign) and condition.op.evaluator is np.isnan and condition.inputs == (x,)
     if not is_nan_test or not isinstance(x.op, Softmax) or fill.constant is None or np.ptp(fill.constant):
         return None
     return replace(x, op=_GuardedSoftmax(x.op.axis, float(fill.constant.flat[0])))
@@ -187,7 +185,7 @@ def _where(call: Call) -> Node:
         return softmax
     if condition.constant is not None and (condition.constant.all() or not condition.constant.any()):
         return expanded(a if condition.constant.all() else b, shape)
-    if a.dtype == REAL and (a.constant is None or b.constant is None or is_from_engine(condition)):
+    if a.is_real and (a.constant is None or b.constant is None or is_from_engine(condition)):
         return logic.Select()(as_real(call, condition), a, b)
     return _in_numpy(call, np.where, condition, a, b)
 
@@ -197,14 +195,14 @@ def _cast(call: Call) -> Node:
     x = call.x
     dtype = element_type(call.attributes["to"]) if call.op_type == "Cast" else host_type(call.input(1))
     if dtype.name in REAL_TYPES:
-        if x.constant is not None and x.dtype != REAL and dtype.itemsize == 8:
+        if x.constant is not None and not x.is_real and dtype.itemsize == 8:
             return constant(converted(x.constant, dtype))  # float32 would round large integers
         return as_real(call, x)
     if dtype.kind not in "biu" or dtype.isbuiltin != 1:
-        raise BeyondTheEngine(f"a conversion to {dtype.name}")
+        raise NoGraphOp
     if x.dtype == dtype.name:
         return x
-    return on_host(call, f"a conversion to {dtype.name}", partial(converted, dtype=dtype), [x], x.shape, dtype)
+    return on_host(call, partial(converted, dtype=dtype), [x], x.shape, dtype)
 
 
 @converts("Identity")

@@ -11,10 +11,10 @@ from onnx import helper, numpy_helper
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.frontends.onnx.call import REAL, Call, data_dependent, domain_of
+from anetools.frontends.onnx.call import Call, data_dependent, domain_of
 from anetools.frontends.onnx.file import check_shape, element_type
 from anetools.graph.node import Node, Shape, constant
-from anetools.graph.ops.boundary import Host
+from anetools.graph.ops.boundary import Foreign
 
 REAL_TYPES = "float16", "float32", "float64", "bfloat16"
 _LARGEST_SETTING = 1024  # elements of a constant that shape inference is shown
@@ -23,7 +23,7 @@ _LARGEST_SETTING = 1024  # elements of a constant that shape inference is shown
 def graph_type(dtype: np.dtype[Any]) -> str:
     """The type of a tensor that exists at run time."""
     if dtype.name in REAL_TYPES:
-        return REAL
+        return "float32" if dtype.name == "bfloat16" else dtype.name
     if dtype.isbuiltin != 1 or dtype.kind not in "biu":
         found = "text" if dtype.kind in "OUS" else dtype.name
         raise AneError(f"found a tensor of {found}, expected real numbers of 16 bits or more, integers or truth values")
@@ -46,7 +46,6 @@ def widened(array: Array) -> Array:
 
 def on_host(
     call: Call,
-    reason: str,
     function: Callable[..., Array],
     operands: Sequence[Node],
     shape: Shape,
@@ -59,7 +58,7 @@ def on_host(
         return constant(np.asarray(function(*map(widened, values))))
     if 0 in shape:
         return constant(np.empty(shape, dtype))
-    return Host(call.op_type, reason, function, shape, graph_type(dtype))(*operands)
+    return Foreign("onnx", call.op_type, call.attributes, shape, graph_type(dtype), function)(*operands)
 
 
 def converted(array: Array, dtype: np.dtype[Any]) -> Array:
@@ -73,23 +72,23 @@ def _is_set(array: Array) -> Array:
 
 def as_truth(call: Call, x: Node) -> Node:
     """The 0 and 1 of a comparison on the engine. The conversion falls away unless the host reads them."""
-    return on_host(call, "truth values", _is_set, [x], x.shape, np.dtype(bool))
+    return on_host(call, _is_set, [x], x.shape, np.dtype(bool))
 
 
 def is_from_engine(truth: Node) -> bool:
-    return isinstance(truth.op, Host) and truth.op.function is _is_set
+    return isinstance(truth.op, Foreign) and truth.op.evaluator is _is_set
 
 
 def as_real(call: Call, x: Node) -> Node:
-    if x.dtype == REAL:
+    if x.is_real:
         return x
     if is_from_engine(x):
         return x.inputs[0]
     real = np.dtype(np.float32)
-    return on_host(call, f"a conversion from {x.dtype}", partial(converted, dtype=real), [x], x.shape, real)
+    return on_host(call, partial(converted, dtype=real), [x], x.shape, real)
 
 
-def by_reference(call: Call, schema: onnx.defs.OpSchema, reason: str) -> list[Node]:
+def by_reference(call: Call, schema: onnx.defs.OpSchema) -> list[Node]:
     """A node for each output that the model names."""
     node = _alone(call)
     opsets, serialized = tuple(call.opsets.items()), _as_of_today(node, call).SerializeToString()
@@ -104,7 +103,7 @@ def by_reference(call: Call, schema: onnx.defs.OpSchema, reason: str) -> list[No
         function = _Reference(serialized, opsets, name, shape, call.layer)
         if shape is not None:
             dtype = element_type(types[name].tensor_type.elem_type)
-            results.append(on_host(call, reason, function, call.operands, shape, dtype))
+            results.append(on_host(call, function, call.operands, shape, dtype))
         elif len(values) == len(call.operands):
             results.append(constant(function(*map(widened, values))))
         else:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from anetools.frontends.fusions.patterns import either_way
-from anetools.frontends.onnx.call import BeyondTheEngine, Call, converts
+from anetools.frontends.onnx.call import Call, NoGraphOp, converts
 from anetools.frontends.onnx.host import by_reference
 from anetools.frontends.onnx.quantised import as_codes, as_values
 from anetools.frontends.onnx.schemas import signature
@@ -16,13 +16,13 @@ from anetools.graph.composites.products import product
 from anetools.graph.composites.windows import AxisWindow, convolved
 from anetools.graph.node import Node, sourced
 from anetools.graph.ops.arithmetic import Add, Mul, Sub
-from anetools.graph.ops.boundary import Host
+from anetools.graph.ops.boundary import Foreign
 
 
 @converts("QLinearMatMul")
 def _quantised_matmul(call: Call) -> Node:
     if call.input(1).size > 1 or call.input(4).rank > 1 or call.input(6).size > 1:
-        raise BeyondTheEngine("integer arithmetic with a scale for each row")
+        raise NoGraphOp
     return as_codes(call, product(as_values(call, 0, -1), as_values(call, 3, -1)), 6, -1)
 
 
@@ -36,7 +36,7 @@ def _quantised_conv(call: Call) -> Node:
     return as_codes(call, y, 6, 1)
 
 
-class IntegerProduct(Host):
+class IntegerProduct(Foreign):
     """Its sums are exact integers far beyond fp16, so it stays on the host unless scales make reals of them."""
 
     windows: list[AxisWindow]  # none for a product of matrices
@@ -45,8 +45,8 @@ class IntegerProduct(Host):
 
 @converts("MatMulInteger", "ConvInteger")
 def _integer_product(call: Call) -> Node:
-    (y,) = by_reference(call, signature(call.op_type, "", call.opset).schema, "integer arithmetic")
-    if not isinstance(y.op, Host) or len(y.inputs) < 4:
+    (y,) = by_reference(call, signature(call.op_type, "", call.opset).schema)
+    if not isinstance(y.op, Foreign) or len(y.inputs) < 4:
         return y
     windows = windows_of(call, call.input(1).shape[2:]) if call.op_type == "ConvInteger" else []
     return replace(y, op=IntegerProduct(**vars(y.op), windows=windows, groups=call.attributes.get("group", 1)))
@@ -55,7 +55,7 @@ def _integer_product(call: Call) -> Node:
 def scaled_product(node: Node, uses: Mapping[Node, int]) -> Node | None:
     """Cast(product) * (the input's scale * the weights' scale), as onnxruntime's dynamic quantisation writes it."""
     for cast, scales in either_way(node, Mul):
-        sums = cast.inputs[0] if isinstance(cast.op, Host) and cast.op.label == "Cast" else cast
+        sums = cast.inputs[0] if isinstance(cast.op, Foreign) and cast.op.name == "Cast" else cast
         for scale, of_weights in either_way(scales, Mul):
             if isinstance(sums.op, IntegerProduct) and sums.shape == node.shape and scale.size == 1:
                 with sourced(sums.source):

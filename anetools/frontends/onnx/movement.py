@@ -8,7 +8,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.frontends.onnx.call import BeyondTheEngine, Call, converts
+from anetools.frontends.onnx.call import Call, NoGraphOp, converts
 from anetools.frontends.onnx.file import check_shape
 from anetools.frontends.onnx.host import host_type, on_host
 from anetools.graph.composites.lookups import as_slices
@@ -52,7 +52,7 @@ def _gathered(call: Call, x: Node, indices: Node, axis: int) -> Node:
         if slices := as_slices(x, axis, _within(indices.constant, x.shape[axis], "indices")):
             return slices
     take = partial(_take, axis=axis, layer=call.layer)
-    return on_host(call, "a lookup by index", take, [x, indices], shape, host_type(x))
+    return on_host(call, take, [x, indices], shape, host_type(x))
 
 
 @converts("Gather")
@@ -135,7 +135,7 @@ def _tile(call: Call) -> Node:
     if len(repeats) != call.x.rank:
         raise AneError(f"repeats: found {list(repeats)}, expected one for each of {call.x.rank} axes")
     if 0 in repeats:
-        raise BeyondTheEngine("an empty result")
+        raise NoGraphOp
     return Tile(repeats)(call.x)
 
 

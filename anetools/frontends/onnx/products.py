@@ -4,7 +4,7 @@ from collections import Counter
 from math import prod
 
 from anetools.base.errors import AneError
-from anetools.frontends.onnx.call import BeyondTheEngine, Call, converts
+from anetools.frontends.onnx.call import Call, NoGraphOp, converts
 from anetools.graph.composites.movement import transposed
 from anetools.graph.composites.products import product
 from anetools.graph.node import Node
@@ -54,7 +54,7 @@ def _contracted(a: Node, of_a: list[str], b: Node, of_b: list[str], kept: set[st
     rows, columns = [label for label in of_a if label not in of_b], [label for label in of_b if label not in of_a]
     in_a, in_b = dict(zip(of_a, a.shape, strict=True)), dict(zip(of_b, b.shape, strict=True))
     if any(in_a[label] != in_b[label] for label in terms):
-        raise BeyondTheEngine("a summed axis that broadcasts")
+        raise NoGraphOp
 
     def matrices(x: Node, extents: dict[str, int], down: list[str], across: list[str]) -> Node:
         x = transposed(x, [list(extents).index(label) for label in (*batch, *down, *across)])
@@ -71,7 +71,7 @@ def _einsum(call: Call) -> Node:
     operands = [call.real(position) for position in range(len(call.inputs))]
     terms = [_labels(term, x.rank) for term, x in zip(left.split(","), operands, strict=True)]
     if any(len(set(term)) < len(term) for term in terms):
-        raise BeyondTheEngine("a diagonal")
+        raise NoGraphOp
     counts = Counter(label for term in terms for label in term)
     hidden = sum(label.startswith(".") for label in counts)
     if not arrow:

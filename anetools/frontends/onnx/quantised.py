@@ -6,7 +6,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.frontends.onnx.call import BeyondTheEngine, Call, converts
+from anetools.frontends.onnx.call import Call, NoGraphOp, converts
 from anetools.frontends.onnx.file import element_type
 from anetools.frontends.onnx.host import as_real, host_type, on_host
 from anetools.graph.activations import Activation
@@ -14,7 +14,7 @@ from anetools.graph.composites.compressed import dequantised
 from anetools.graph.node import Node
 from anetools.graph.ops.activations import Activate
 from anetools.graph.ops.arithmetic import Add, Mul, Sub
-from anetools.graph.ops.boundary import Host
+from anetools.graph.ops.boundary import Foreign
 from anetools.graph.ops.functions import Round
 from anetools.graph.ops.keys import own_axis
 
@@ -60,9 +60,9 @@ def as_codes(call: Call, x: Node, position: int, axis: int) -> Node:
     zero_point, stated = call.optional(position + 1), call.attributes.get("output_dtype")
     dtype = host_type(zero_point) if zero_point else element_type(stated) if stated else np.dtype(np.uint8)
     if dtype.name not in ("int8", "uint8"):
-        raise BeyondTheEngine(f"a conversion to {dtype.name}")
+        raise NoGraphOp
     function = _Quantize(_spread(call, position, x, axis), _spread(call, position + 1, x, axis), dtype.name)
-    return on_host(call, f"a conversion to {dtype.name}", function, [x], x.shape, dtype)
+    return on_host(call, function, [x], x.shape, dtype)
 
 
 def as_values(call: Call, position: int, axis: int) -> Node:
@@ -72,10 +72,10 @@ def as_values(call: Call, position: int, axis: int) -> Node:
     if x.constant is not None and x.dtype in _CODES:
         codes = x.constant.astype(_CODES[x.dtype], copy=False)
         return dequantised(codes, scale, zero_point.astype(codes.dtype))
-    if isinstance(x.op, Host) and isinstance(x.op.function, _Quantize):  # the pair never leaves the engine
-        return Mul()(Sub()(x.op.function.on_engine(x.inputs[0]), zero_point), scale)
+    if isinstance(x.op, Foreign) and isinstance(x.op.evaluator, _Quantize):  # the pair never leaves the engine
+        return Mul()(Sub()(x.op.evaluator.on_engine(x.inputs[0]), zero_point), scale)
     if x.constant is None and x.dtype not in _CODES:
-        raise BeyondTheEngine(f"{x.dtype} arithmetic")
+        raise NoGraphOp
     return Mul()(Sub()(as_real(call, x), zero_point), scale)
 
 

@@ -25,7 +25,7 @@ from anetools.frontends.onnx import (  # noqa: F401  (each module registers its 
     resize,
     windows,
 )
-from anetools.frontends.onnx.call import CONVERTERS, BeyondTheEngine, Call, domain_of
+from anetools.frontends.onnx.call import CONVERTERS, Call, NoGraphOp, domain_of
 from anetools.frontends.onnx.file import ModelFile
 from anetools.frontends.onnx.host import by_reference, graph_type, host_type
 from anetools.frontends.onnx.inputs import input_nodes
@@ -119,13 +119,13 @@ class Reader:
         scope = _Scope({**weights, **inputs, **empty}, opsets, {})
         made = list(inputs.values())
         for node, layer in zip(model.graph.node, layer_names(model.graph.node), strict=True):
-            made += self._read(node, scope, Origin(layer, _module(node)))
+            made += self._read(node, scope, Origin(layer, _module(node), op=node.op_type))
         if not model.graph.output:
             raise AneError("found a model without outputs, expected one or more")
         for name in dict.fromkeys(each.name for each in model.graph.output):
             with _blamed(Origin(name), "output"):
                 result = scope.value(name)
-                dtype = graph_type(host_type(result))
+                dtype = result.dtype if result.is_real else graph_type(host_type(result))
                 made.append(Node(Output(Declared(name, True)), (result,), result.shape, dtype, result.source))
         return rewrite(Graph.of(made), integer_products.scaled_product)
 
@@ -205,7 +205,7 @@ class Reader:
         if scope.depth > _DEEPEST:
             raise AneError(f"found functions or branches inside each other, expected at most {_DEEPEST} deep")
         for node, name in zip(nodes, layer_names(nodes), strict=True):
-            inner = Origin(f"{source.layer}/{name}", _module(node) or source.module)
+            inner = Origin(f"{source.layer}/{name}", _module(node) or source.module, op=node.op_type)
             self._read(node, scope, inner if are_layers else Origin(*source))
 
 
@@ -230,11 +230,11 @@ def _converted(call: Call, expected: Signature) -> Sequence[Node | None]:
         raise AneError("found an op on the bits of numbers, whose formats the engine does not keep")
     try:
         if call.op_type not in CONVERTERS or expected.schema.since_version > _LAST_KNOWN_OPSET:
-            raise BeyondTheEngine("the engine has no such op")
+            raise NoGraphOp
         if call.operands and not call.operands[0].size and call.op_type not in _TAKE_EMPTY:
-            raise BeyondTheEngine("an empty tensor")
+            raise NoGraphOp
         results = CONVERTERS[call.op_type](call)
-    except BeyondTheEngine as reason:
-        computed = iter(by_reference(call, expected.schema, str(reason)))
+    except NoGraphOp:
+        computed = iter(by_reference(call, expected.schema))
         return [next(computed) if name else None for name in call.proto.output]
     return [results] if isinstance(results, Node) else results

@@ -72,7 +72,7 @@ def _softmax(call: Call) -> Node:
     if call.opset < 13 and prod(x.shape[axis + 1 :]) > 1:  # these take all axes from `axis` on as one
         x = reshaped(x, (*x.shape[:axis], -1))
     if call.op_type == "Hardmax":
-        y = on_host(call, "the engine has no such op", partial(_hardmax, axis=axis), [x], x.shape, np.dtype(np.float32))
+        y = on_host(call, partial(_hardmax, axis=axis), [x], x.shape, np.dtype(np.float32))
     else:
         y = (Softmax if call.op_type == "Softmax" else LogSoftmax)(axis)(x)
     return reshaped(y, call.x.shape)

@@ -8,7 +8,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.frontends.onnx.call import BeyondTheEngine, Call, converts
+from anetools.frontends.onnx.call import Call, NoGraphOp, converts
 from anetools.frontends.onnx.file import check_shape
 from anetools.graph.composites.movement import moved
 from anetools.graph.node import Node
@@ -103,7 +103,7 @@ def _same_op(x: Node, matrices: Mapping[int, Array]) -> Resize | None:
 def _resize(call: Call) -> Node:
     targets, x = _targets(call), call.real()
     if call.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize":
-        raise BeyondTheEngine("a crop by coordinates")
+        raise NoGraphOp
     matrices = {axis: _matrix(call.attributes, x.shape[axis], *target) for axis, target in targets.items()}
     if matrices and (op := _same_op(x, matrices)):
         return op(x)

@@ -1,7 +1,7 @@
 """Convolutions and pools."""
 
 from anetools.base.errors import AneError
-from anetools.frontends.onnx.call import BeyondTheEngine, Call, converts
+from anetools.frontends.onnx.call import Call, NoGraphOp, converts
 from anetools.graph.composites.windows import AxisWindow, convolved, convolved_transposed, pooled
 from anetools.graph.node import Node, Shape
 from anetools.graph.ops.arithmetic import Add
@@ -67,8 +67,8 @@ def _pool(call: Call) -> Node:
     x, given = call.real(), call.attributes
     windows = windows_of(call, tuple(given["kernel_shape"]))
     if call.wants(1):
-        raise BeyondTheEngine("the indices of the maxima")
+        raise NoGraphOp
     if any(window.dilation > 1 or max(window.before, window.after) >= window.taps for window in windows):
-        raise BeyondTheEngine("a dilated window, or one that lies all in the padding")
+        raise NoGraphOp
     function = "max" if call.op_type == "MaxPool" else "average"
     return pooled(x, function, windows, bool(given.get("count_include_pad")), bool(given.get("ceil_mode")))

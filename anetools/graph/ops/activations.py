@@ -3,12 +3,8 @@
 from dataclasses import KW_ONLY
 
 from anetools.base.arrays import Array
-from anetools.compiler.selection import pointwise
-from anetools.compiler.selection.region import Region
-from anetools.compiler.selection.schedule import Schedule
 from anetools.graph.activations import Activation, activated
 from anetools.graph.node import Elementwise
-from anetools.graph.values import to_fp16
 
 
 class Activate(Elementwise, keyword="activation"):
@@ -21,6 +17,3 @@ class Activate(Elementwise, keyword="activation"):
 
     def evaluate(self, *arrays: Array) -> Array:
         return activated(self.function, arrays[0] + self.epsilon if self.epsilon else arrays[0])
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        pointwise.activate(schedule, sources[0], self.function, target, float(to_fp16(self.epsilon)))

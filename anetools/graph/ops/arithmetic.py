@@ -6,14 +6,11 @@ from typing import Annotated, ClassVar
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.compiler.selection import pointwise
-from anetools.compiler.selection.region import Region
-from anetools.compiler.selection.schedule import Schedule
 from anetools.graph.activations import NAMED, Activation, activated
 from anetools.graph.node import Elementwise, Node, Op, Shape
 from anetools.graph.ops.activations import Activate
 from anetools.graph.ops.keys import KeyKind
-from anetools.graph.values import broadcast, to_fp16
+from anetools.graph.values import broadcast
 
 _MOST_FACTORS = 8  # of a power that is multiplied out
 
@@ -43,11 +40,6 @@ class BinaryOp(Binary, Elementwise):
         a, b = (np.maximum(x, 0) if relu else x for x, relu in zip(arrays, self.rectified, strict=True))
         result: Array = self.function(a if self.first_factor == 1 else a * self.first_factor, b)
         return activated(self.activation, result if self.factor == 1 else result * self.factor)
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        a, b = sources
-        factors = float(to_fp16(self.first_factor)), float(to_fp16(self.factor))
-        pointwise.arithmetic(schedule, self.keyword, a, b, self.activation, self.input_relu, target, factors)
 
 
 class Add(BinaryOp, keyword="add"):
@@ -95,9 +87,6 @@ class Abs(Elementwise, keyword="abs"):
 
     def evaluate(self, *arrays: Array) -> Array:
         return np.abs(arrays[0])
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        pointwise.combine(schedule, *pointwise.absolute(schedule, pointwise.ELEMENTWISE, sources[0]), target)
 
 
 class Square(Op, keyword="square"):

@@ -1,6 +1,7 @@
 """Where a graph meets what is outside it. Front ends make these nodes; they are no ops of YAML or the Builder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from anetools.base.arrays import Array
 from anetools.graph.node import Node, Op, Shape
@@ -9,7 +10,7 @@ from anetools.program.declared import Declared
 
 
 class Input(Op, keyword="input"):
-    """A tensor that the caller supplies. In a model its type may be any of NumPy's; real numbers are float16."""
+    """A tensor that the caller supplies. In a model its type may be any of NumPy's."""
 
     operands = ()
     has_effect = True
@@ -36,27 +37,26 @@ class Output(Op, keyword="output"):
         return arrays[0]
 
 
-class Host(Op, keyword="host"):
-    """A function that runs in NumPy, outside the engine. It must be one that pickle can store.
+class Foreign(Op, keyword="foreign"):
+    """One result of an op of the model's format that the graph has no op for.
 
-    Real operands come as float32, or for the reference as float64. Truth values that the engine made come as 0 and 1.
+    The evaluator gets real operands as float32, or as float64 for the reference, and truth values that the engine
+    made as 0 and 1. It must be one that pickle can store.
     """
 
     operands = ("values",)
-    label: str  # the op's name in the user's model
-    reason: str  # why it is not on the engine
-    function: Callable[..., Array]
+    format: str  # onnx or mil
+    name: str  # the op's, in that format
+    attributes: Mapping[str, Any]
     shape: Shape
     dtype: str
+    evaluator: Callable[..., Array]
 
     def result_shape(self, *inputs: Node) -> Shape:
         return self.shape
 
     def evaluate(self, *arrays: Array) -> Array:
-        return self.function(*arrays)
-
-    def beyond_the_engine(self, *inputs: Node) -> str:
-        return self.reason
+        return self.evaluator(*arrays)
 
 
 class RegisterTask(Op, keyword="task"):

@@ -8,16 +8,12 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.base.limits import enforce
-from anetools.compiler.selection import convolution, filters, windowed
-from anetools.compiler.selection.region import Region
-from anetools.compiler.selection.schedule import Schedule
 from anetools.graph.node import Node, Op, Shape
 from anetools.graph.ops.filters import Filtering, require_channels
 from anetools.graph.ops.keys import Padding
-from anetools.graph.ops.movement import Reshape, Slice, Transpose
-from anetools.graph.values import choice, image_shape, like, pair
+from anetools.graph.ops.movement import Reshape
+from anetools.graph.values import choice, image_shape, like, pair, sides, window_over
 from anetools.isa.coefficients.layout import Pair
-from anetools.isa.modes import Fill
 from anetools.isa.operation import Window
 
 
@@ -76,9 +72,7 @@ class Conv(Convolving, keyword="conv"):
 
     def window(self, shape: Shape) -> Window:
         extent = shape[2], shape[3]
-        return windowed.window_over(
-            extent, self.size, pair("stride", self.stride), self.padding, Fill(self.padding_mode)
-        )
+        return window_over(extent, self.size, pair("stride", self.stride), self.padding)
 
     def checked(self, *inputs: Node) -> Op:
         _, channels, rows, columns = image_shape(inputs[0].shape)
@@ -90,7 +84,7 @@ class Conv(Convolving, keyword="conv"):
         if op.dilation != (1, 1):
             enforce("array_size", 2 * prod(kernel.shape[:2]) * prod(op.size), "bytes of dilated weights")
         stride = pair("stride", self.stride)
-        above_and_below, beside = windowed.sides(self.padding, (rows, columns), op.size, stride)
+        above_and_below, beside = sides(self.padding, (rows, columns), op.size, stride)
         return replace(op, stride=stride, padding=(*above_and_below, *beside))
 
     def result_shape(self, *inputs: Node) -> Shape:
@@ -110,11 +104,6 @@ class Conv(Convolving, keyword="conv"):
             weights = self.weights[..., row, column].astype(x.dtype).reshape(self.groups, -1, fan_in)
             sums += weights * taps if fan_in == 1 else weights @ taps
         return self.finished(sums.reshape(len(x), outputs, rows, columns), 2)
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        (x,), kernel = sources, filters.dilated(self.chip_weights(), pair("dilation", self.dilation))
-        f = self.filter(kernel[:, None, None])
-        convolution.convolve(schedule, x, f, self.window(x.shape), self.groups, target, self.batch_as_depth)
 
 
 class ConvTranspose(Convolving, keyword="conv_transpose"):
@@ -138,18 +127,22 @@ class ConvTranspose(Convolving, keyword="conv_transpose"):
             output_padding=pair("output_padding", self.output_padding, 0),
         )
 
-    def _shape(self, shape: Shape) -> Shape:
+    def image_result_shape(self, shape: Shape) -> Shape:
         batch, _, *extent = image_shape(shape)
         axes = zip(extent, self.stride, self.padding, self.weights.shape[2:], self.output_padding, strict=True)
         size = [(n - 1) * stride - 2 * cut + taps + added for n, stride, cut, taps, added in axes]
         return (batch, self.weights.shape[1] * self.groups, *size)
 
     def result_shape(self, *inputs: Node) -> Shape:
-        return like(inputs[0].shape, self._shape(inputs[0].shape))
+        return like(inputs[0].shape, self.image_result_shape(inputs[0].shape))
 
     def evaluate(self, *arrays: Array) -> Array:
         x = self.operand(arrays[0]).reshape(image_shape(arrays[0].shape))
-        (batch, outputs, rows, columns), (top, left), (down, across) = self._shape(x.shape), self.padding, self.stride
+        (batch, outputs, rows, columns), (top, left), (down, across) = (
+            self.image_result_shape(x.shape),
+            self.padding,
+            self.stride,
+        )
         sums = np.zeros((batch, outputs, rows + 2 * top, columns + 2 * left), x.dtype)
         grouped = x.reshape(batch, self.groups, x.shape[1] // self.groups, -1)
         for row, column in np.ndindex(*self.weights.shape[2:]):
@@ -160,38 +153,3 @@ class ConvTranspose(Convolving, keyword="conv_transpose"):
 
     def by_output(self, values: Array) -> Array:
         return values.reshape(self.groups, -1).repeat(len(self.weights) // self.groups, 0)[..., None, None]
-
-    def _phases(self, weights: Array) -> tuple[Array, Pair]:
-        stride, cut = pair("stride", self.stride), pair("padding", self.padding, 0)
-        return filters.split_into_phases(weights, self.groups, stride, cut)
-
-    def expand(self, *inputs: Node) -> Node | None:
-        """More phases than a task has become channels, which are then shuffled into place."""
-        if max(self.stride) <= windowed.LARGEST_STRIDE:
-            return None
-        x = Reshape(image_shape(inputs[0].shape))(inputs[0])
-        (batch, outputs, rows, columns), (down, across) = self._shape(x.shape), self.stride
-        phased, (top, left) = self._phases(self.weights)
-        high, wide = phased.shape[-2:]
-        below = max(-(-rows // down) + high - 1 - top - x.shape[2], 0)
-        right = max(-(-columns // across) + wide - 1 - left - x.shape[3], 0)
-        y = Conv(
-            phased.reshape(-1, *phased.shape[3:]),
-            None if self.bias is None else self.bias.repeat(down * across),
-            scale=self.scale if self.scale is None or not self.scale.ndim else self.scale.repeat(down * across),
-            groups=self.groups,
-            padding=(top, below, left, right),
-            activation=self.activation,
-            bias_shift=self.bias_shift,
-            right_shift=self.right_shift,
-            input_relu=self.input_relu,
-            weight_format=self.weight_format,
-            dtype=self.dtype,
-        )(x)
-        shuffled = Transpose((0, 1, 4, 2, 5, 3))(Reshape((batch, outputs, down, across, *y.shape[2:]))(y))
-        whole = Reshape((batch, outputs, y.shape[2] * down, -1))(shuffled)
-        return Reshape(self.result_shape(*inputs))(Slice(3, 0, columns)(Slice(2, 0, rows)(whole)))
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        phased, before = self._phases(self.chip_weights())
-        convolution.convolve_phases(schedule, sources[0], self.filter(phased), before, self.groups, target)

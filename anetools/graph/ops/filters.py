@@ -7,12 +7,12 @@ import numpy as np
 
 from anetools.base.arrays import Array, chip_array
 from anetools.base.errors import AneError
-from anetools.compiler.selection import filters
-from anetools.compiler.selection.filters import Filter
 from anetools.graph.activations import Activation, activated
 from anetools.graph.node import Op, Shape
 from anetools.graph.ops.keys import KeyKind
-from anetools.graph.values import shaped, to_fp16
+from anetools.graph.values import known_dtype, shaped, to_fp16
+from anetools.isa.coefficients.packing import bits_of
+from anetools.specs.coefficients import PALETTE_BITS
 
 
 class Quantised(NamedTuple):
@@ -45,13 +45,13 @@ class Filtering(Op):
         for name, shift, least in (("bias_shift", self.bias_shift, -16), ("right_shift", self.right_shift, 0)):
             if not least <= shift <= 15:
                 raise AneError(f"{name}: found {shift}, expected {least} to 15")
-        if filters.known_dtype("weight_format", self.weight_format) != "float16":
+        if known_dtype("weight_format", self.weight_format) != "float16":
             weights = chip_array("weights", weights, self.weight_format)
         bias = None if self.bias is None else shaped("bias", self.bias, (outputs,))
         scale = self.scale if self.scale is None or not self.scale.ndim else shaped("scale", self.scale, (outputs,))
         op = replace(self, weights=weights, bias=bias, scale=scale)
         if self.palette_bits and not self.quantised:
-            filters.palette_of(op.chip_weights(), self.palette_bits)
+            palette_of(op.chip_weights(), self.palette_bits)
         return op
 
     def operand(self, x: Array) -> Array:
@@ -79,29 +79,17 @@ class Filtering(Op):
             return np.asarray(codes.astype(np.int16) - self.by_output(self.quantised.zero_point).astype(np.int16))
         return to_fp16(self.weights) if self.weight_format == "float16" else self.weights
 
-    def filter(self, weights: Array) -> Filter:
-        """`weights` are `chip_weights`, with the axes of a Filter's."""
-        scale = np.asarray(1.0 if self.scale is None else self.scale)
-        if self.activation:
-            scale = scale * self.activation._before
-        f = Filter(
-            weights,
-            bias=None if self.bias is None else to_fp16(self.bias),
-            scale=to_fp16(scale) if scale.ndim else float(to_fp16(scale)),
-            activation=self.activation,
-            sparse=self.sparse,
-            bias_shift=self.bias_shift,
-            right_shift=self.right_shift,
-            input_relu=self.input_relu,
-        )
-        if self.quantised:
-            codes, unit, zero_point = self.quantised
-            return f._replace(zero_point=zero_point.astype(codes.dtype), unit=unit)
-        if self.palette_bits:
-            return f._replace(palette=filters.palette_of(self.chip_weights(), self.palette_bits))
-        return f
-
 
 def require_channels(weights: Shape, found: int, expected: int, what: str) -> None:
     if found != expected:
         raise AneError(f"weights: found shape {list(weights)}, which takes {found} {what}, expected {expected}")
+
+
+def palette_of(weights: Array, bits: int) -> Array:
+    distinct = np.unique(bits_of(weights))
+    if bits in PALETTE_BITS and len(distinct) == (1 << bits) + 1 and distinct[0] == 0:
+        distinct = distinct[1:]  # sparse weights need no entry for zero
+    if bits not in PALETTE_BITS or len(distinct) > 1 << bits:
+        expected = f"{PALETTE_BITS[0]} to {PALETTE_BITS[-1]} bits that can tell them apart"
+        raise AneError(f"palette_bits: found {bits} for {len(distinct)} distinct weights, expected {expected}")
+    return np.pad(distinct, (0, (1 << bits) - len(distinct)), "edge").view(weights.dtype)

@@ -163,7 +163,7 @@ class Resize(Op, keyword="resize"):
         shape = self.result_shape(*inputs)
         (down, spare_rows), (across, spare_columns) = map(divmod, self.size or (), x.shape[2:])
         is_whole = not spare_rows and not spare_columns
-        if is_whole and self.mode == "nearest" and is_upsampling_factor(down * across) and x.dtype == "float16":
+        if is_whole and self.mode == "nearest" and is_upsampling_factor(down * across) and x.is_real:
             return reshaped(Upsample((down, across))(x), shape)
         if is_whole and self.mode == "bilinear" and (down, across) == (2, 2) and not self.align_corners:
             # On a nearest-neighbour image the four weights of a pixel are one 3x3 filter, summed in one go.

@@ -9,20 +9,15 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.base.limits import enforce
-from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT
-from anetools.compiler.selection import movement, pointwise
-from anetools.compiler.selection.axes import column_beside
-from anetools.compiler.selection.region import Region
-from anetools.compiler.selection.schedule import Schedule
-from anetools.graph.node import Elementwise, Node, Op, Shape, constant
+from anetools.graph.node import Elementwise, Node, Op, Shape, constant, widest_real
 from anetools.graph.ops.keys import Axes, Axis, own_axes, own_axis
 from anetools.graph.values import with_extent
-from anetools.program.declared import four_axes
 
 
 class Movement(Elementwise):
     def result_dtype(self, *inputs: Node) -> str:
-        return inputs[0].dtype
+        moved = next((each for each in inputs if each.constant is None), inputs[0])
+        return widest_real(*inputs) if moved.is_real else moved.dtype
 
 
 class Concat(Movement, keyword="concat"):
@@ -35,7 +30,7 @@ class Concat(Movement, keyword="concat"):
     def checked(self, *inputs: Node) -> Op:
         default = -3 if inputs[0].rank >= 3 else 0
         axis = own_axis(inputs[0], default if self.axis is None else self.axis)
-        dtypes = {each.dtype for each in inputs if each.constant is None}
+        dtypes = {each.is_real or each.dtype for each in inputs if each.constant is None}
         if len(dtypes) > 1 or len({with_extent(each.shape, axis, 1) for each in inputs}) > 1:
             found = ", ".join(f"{each.dtype} {list(each.shape)}" for each in inputs)
             raise AneError(f"inputs: found {found}, expected one type, and shapes that differ only along axis {axis}")
@@ -45,14 +40,8 @@ class Concat(Movement, keyword="concat"):
         axis = self.axis or 0
         return with_extent(inputs[0].shape, axis, sum(each.shape[axis] for each in inputs))
 
-    def result_dtype(self, *inputs: Node) -> str:
-        return next((each for each in inputs if each.constant is None), inputs[0]).dtype
-
     def evaluate(self, *arrays: Array) -> Array:
         return np.concatenate(arrays, self.axis)
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        movement.concatenate(schedule, sources, (self.axis or 0) + schedule.added_axes, target)
 
 
 class Slice(Movement, keyword="slice"):
@@ -83,23 +72,6 @@ class Slice(Movement, keyword="slice"):
 
     def evaluate(self, *arrays: Array) -> Array:
         return arrays[0][(*[slice(None)] * self.axis, slice(self.start, self.stop, self.step))]
-
-    def operand_column(self, column: int, *inputs: Node) -> int:
-        (x,) = inputs
-        if self.step == 1 and self.start * ELEMENT_SIZES.get(x.dtype, 1) % ROW_ALIGNMENT == 0:
-            return column
-        return column_beside(four_axes(x.shape), self.axis - x.rank, column)
-
-    def _ranges(self, schedule: Schedule, source: Region) -> list[range]:
-        ranges = [range(extent) for extent in source.shape]
-        ranges[self.axis + schedule.added_axes] = self.kept
-        return ranges
-
-    def view(self, schedule: Schedule, source: Region) -> Region | None:
-        return movement.sliced(source, self._ranges(schedule, source))
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        movement.copy_slice(schedule, sources[0], self._ranges(schedule, sources[0]), target)
 
 
 class Split(Op, keyword="split"):
@@ -140,16 +112,6 @@ class Transpose(Movement, keyword="transpose"):
     def evaluate(self, *arrays: Array) -> Array:
         return arrays[0].transpose(self.axes)
 
-    def operand_column(self, column: int, *inputs: Node) -> int:
-        return self.axes[column] - len(self.axes) if -column <= len(self.axes) else column
-
-    def view(self, schedule: Schedule, source: Region) -> Region:
-        added = schedule.added_axes
-        return source.arranged([*range(added), *(axis + added for axis in self.axes)])
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        movement.copy(schedule, self.view(schedule, sources[0]), target)
-
 
 class Reshape(Movement, keyword="reshape"):
     """One extent may be -1."""
@@ -168,15 +130,6 @@ class Reshape(Movement, keyword="reshape"):
 
     def evaluate(self, *arrays: Array) -> Array:
         return arrays[0].reshape(self.shape)
-
-    def operand_column(self, column: int, *inputs: Node) -> int:
-        return movement.column_to_reshape(four_axes(inputs[0].shape), four_axes(self.shape), inputs[0].dtype, column)
-
-    def view(self, schedule: Schedule, source: Region) -> Region | None:
-        return source.reshaped(four_axes(self.shape))
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        movement.reshape(schedule, sources[0], target)
 
 
 class Tile(Movement, keyword="tile"):
@@ -218,9 +171,6 @@ class Broadcast(Movement):
 
     def evaluate(self, *arrays: Array) -> Array:
         return np.broadcast_to(arrays[0], self.shape)
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        pointwise.combine(schedule, pointwise.ELEMENTWISE, sources, target)
 
 
 def reshaped(x: Node, shape: Shape) -> Node:

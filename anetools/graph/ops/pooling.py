@@ -7,14 +7,10 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.compiler.selection import pooling, windowed
-from anetools.compiler.selection.region import Region
-from anetools.compiler.selection.schedule import Schedule
-from anetools.compiler.selection.windowed import LARGEST_WINDOW
 from anetools.graph.node import Node, Op, Shape
 from anetools.graph.ops.keys import Padding
 from anetools.graph.ops.movement import Movement
-from anetools.graph.values import choice, image_shape, like, pair
+from anetools.graph.values import choice, image_shape, like, pair, sides, window_over
 from anetools.isa.operation import Window
 
 _GATHERS = {"max": (np.maximum, -np.inf), "min": (np.minimum, np.inf), "average": (np.add, 0), "sum": (np.add, 0)}
@@ -35,7 +31,7 @@ class Pool(Op, keyword="pool"):
         function = choice("function", "average" if self.function in ("avg", "mean") else self.function, list(_GATHERS))
         size, (_, _, *extent) = pair("size", self.size), image_shape(inputs[0].shape)
         stride = pair("stride", self.stride or size)
-        rows, columns = windowed.sides(self.padding, (extent[0], extent[1]), size, stride)
+        rows, columns = sides(self.padding, (extent[0], extent[1]), size, stride)
         if max(rows) >= size[0] or max(columns) >= size[1]:
             raise AneError(
                 f"padding: found {[*rows, *columns]}, expected less than the size, so that every window meets the input"
@@ -44,17 +40,11 @@ class Pool(Op, keyword="pool"):
 
     def window(self, shape: Shape) -> Window:
         size, stride = pair("size", self.size), pair("stride", self.stride or self.size)
-        return windowed.window_over((shape[2], shape[3]), size, stride, self.padding, pooling.FILLS[self.function])
+        return window_over((shape[2], shape[3]), size, stride, self.padding)
 
     def result_shape(self, *inputs: Node) -> Shape:
         shape = image_shape(inputs[0].shape)
         return like(inputs[0].shape, (*shape[:2], *self.window(shape).positions))
-
-    def beyond_the_engine(self, *inputs: Node) -> str | None:
-        is_global = self.size == image_shape(inputs[0].shape)[2:] and not any(self.padding)
-        if max(self.size) > LARGEST_WINDOW and not is_global:
-            return f"size: found {list(self.size)}, expected at most {LARGEST_WINDOW}, or the whole input unpadded"
-        return None
 
     def _gathered(self, x: Array) -> Array:
         (gather, outside), window = _GATHERS[self.function], self.window(x.shape)
@@ -72,9 +62,6 @@ class Pool(Op, keyword="pool"):
         counts = prod(self.size) if self.count_padding else self._gathered(np.ones_like(x[:1, :1]))
         return self._gathered(x) / counts
 
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        pooling.pool(schedule, sources[0], self.function, self.window(sources[0].shape), self.count_padding, target)
-
 
 class Upsample(Movement, keyword="upsample"):
     """Nearest-neighbour, by products of 2 and 3."""
@@ -88,16 +75,8 @@ class Upsample(Movement, keyword="upsample"):
         (batch, channels, rows, columns), (down, across) = image_shape(inputs[0].shape), self.factor
         return like(inputs[0].shape, (batch, channels, rows * down, columns * across))
 
-    def beyond_the_engine(self, *inputs: Node) -> str | None:
-        if all(map(is_upsampling_factor, self.factor)):
-            return None
-        return f"factor: found {list(self.factor)}, expected products of 2 and 3; `resize` takes any size"
-
     def evaluate(self, *arrays: Array) -> Array:
         return np.atleast_2d(arrays[0]).repeat(self.factor[0], -2).repeat(self.factor[1], -1)
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        windowed.upsample(schedule, sources[0], pair("factor", self.factor), target)
 
 
 def is_upsampling_factor(factor: int) -> bool:

@@ -8,15 +8,10 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.base.limits import enforce
-from anetools.compiler.selection import products
-from anetools.compiler.selection.axes import column_beside
-from anetools.compiler.selection.region import Region
-from anetools.compiler.selection.schedule import Schedule
 from anetools.graph.node import Node, Op, Shape
 from anetools.graph.ops.filters import Filtering, require_channels
 from anetools.graph.ops.keys import KeyKind
-from anetools.graph.values import broadcast, to_fp16
-from anetools.program.declared import four_axes
+from anetools.graph.values import broadcast
 
 
 class Linear(Filtering, keyword="linear"):
@@ -39,12 +34,6 @@ class Linear(Filtering, keyword="linear"):
         rows = self.operand(arrays[0]).reshape(-1, self.weights.shape[1])
         return self.finished(rows @ self.weights.astype(rows.dtype, copy=False).T, 0)
 
-    def operand_column(self, column: int, *inputs: Node) -> int:
-        return column_beside(four_axes(inputs[0].shape), -1, column)
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        products.linear(schedule, sources[0], self.filter(self.chip_weights()[:, None, None, :, None, None]), target)
-
 
 class MatMul(Op, keyword="matmul"):
     """[..., M, K] times [..., K, N]. Leading axes broadcast, and an operand of one axis is a row."""
@@ -59,7 +48,7 @@ class MatMul(Op, keyword="matmul"):
         left, right = (1, 1, *a.shape)[-2:], (1, 1, *b.shape)[-2:]
         if left[1] != right[0] or a.dtype in ("int8", "uint8"):
             raise AneError(
-                f"found {a.dtype} {list(a.shape)} and {list(b.shape)}, expected float16 [..., M, K] and [..., K, N]"
+                f"found {a.dtype} {list(a.shape)} and {list(b.shape)}, expected real [..., M, K] and [..., K, N]"
             )
         batch = broadcast(a.shape[:-2], b.shape[:-2])
         rows = left[:1] if batch or a.rank > 1 else ()
@@ -68,9 +57,3 @@ class MatMul(Op, keyword="matmul"):
     def evaluate(self, *arrays: Array) -> Array:
         product = np.asarray(np.atleast_2d(arrays[0]) @ np.atleast_2d(arrays[1]))
         return product if self.factor == 1 else product * self.factor
-
-    def operand_column(self, column: int, *inputs: Node) -> int:
-        return -1
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        products.matmul(schedule, sources[0], sources[1], target, float(to_fp16(self.factor)))

@@ -6,20 +6,9 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.compiler.selection import norms, reduction
-from anetools.compiler.selection.axes import column_beside
-from anetools.compiler.selection.planes import plane_axes
-from anetools.compiler.selection.region import Region
-from anetools.compiler.selection.schedule import Schedule
 from anetools.graph.node import Node, Op, Shape
 from anetools.graph.ops.keys import Axes, Axis, own_axes, own_axis
-from anetools.graph.values import choice, shaped, to_fp16
-from anetools.program.declared import four_axes
-
-
-def plane_column(shape: Shape, axes: tuple[int, ...]) -> int:
-    """The axis, from the end, that a reduction takes as its columns."""
-    return plane_axes(four_axes(shape), [axis - len(shape) for axis in axes])[-1]
+from anetools.graph.values import choice, shaped
 
 
 class Reduce(Op, keyword="reduce"):
@@ -38,13 +27,6 @@ class Reduce(Op, keyword="reduce"):
     def evaluate(self, *arrays: Array) -> Array:
         return np.asarray(getattr(np, self.function)(arrays[0], self.axes, keepdims=True))
 
-    def operand_column(self, column: int, *inputs: Node) -> int:
-        return plane_column(inputs[0].shape, self.axes)
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        axes = [axis + schedule.added_axes for axis in self.axes]
-        reduction.reduce(schedule, sources[0], self.function, axes, target)
-
 
 class Softmax(Op, keyword="softmax"):
     """Subtracts the maximum first, so that large inputs do not overflow."""
@@ -57,13 +39,6 @@ class Softmax(Op, keyword="softmax"):
     def evaluate(self, *arrays: Array) -> Array:
         powers = np.exp(arrays[0] - arrays[0].max(self.axis, keepdims=True))
         return np.asarray(powers / powers.sum(self.axis, keepdims=True))
-
-    def operand_column(self, column: int, *inputs: Node) -> int:
-        shape, axis = four_axes(inputs[0].shape), self.axis - inputs[0].rank
-        return column_beside(shape, axis, column) if norms.sums_in_neural_engine(shape, axis) else axis
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        norms.softmax(schedule, sources[0], self.axis + schedule.added_axes, target)
 
 
 class Norm(Op):
@@ -102,11 +77,3 @@ class LayerNorm(AxesNorm, keyword="layer_norm"):
     def evaluate(self, *arrays: Array) -> Array:
         centred = arrays[0] - arrays[0].mean(self.axes, keepdims=True)
         return self.affine(centred / np.sqrt(np.square(centred).mean(self.axes, keepdims=True) + self.epsilon))
-
-    def operand_column(self, column: int, *inputs: Node) -> int:
-        return plane_column(inputs[0].shape, self.axes)
-
-    def lower(self, schedule: Schedule, target: Region, *sources: Region) -> None:
-        gain, offset = (None if each is None else to_fp16(each) for each in (self.weights, self.bias))
-        axes, epsilon = [axis + schedule.added_axes for axis in self.axes], float(to_fp16(self.epsilon))
-        norms.layer_norm(schedule, sources[0], axes, epsilon, gain, offset, target)

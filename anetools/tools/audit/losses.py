@@ -39,7 +39,7 @@ def losses_of(stages: Iterable[AuditedProgram], truth: Truth) -> list[Loss]:
 
 def as_stored(node: Node, truth: Truth) -> Array:
     value = truth.values[node]
-    return as_fp16(value) if node.dtype == "float16" else value
+    return as_fp16(value) if node.is_real else value
 
 
 def as_operand(node: Node, stored: Array, truth: Truth) -> Array:
@@ -54,7 +54,7 @@ def _losses(stage: AuditedProgram, truth: Truth) -> Iterator[Loss]:
     correct = {node: as_stored(node, truth) for node in (*given, *stage.stored)}
     results = _results(stage, correct)
     for node in given:
-        if node.dtype == "float16":
+        if node.is_real:
             yield _loss(node, None, correct[node], truth.values[node], truth)
     values = {node: as_operand(node, correct[node], truth) for node in given}
     values |= {each: each.constant for node in stage.nodes for each in node.inputs if each.constant is not None}

@@ -13,7 +13,7 @@ from anetools.graph.graph_inputs import bound_inputs
 from anetools.graph.node import Node
 from anetools.graph.ops.activations import Activate
 from anetools.graph.ops.arithmetic import BinaryOp
-from anetools.graph.ops.boundary import Host
+from anetools.graph.ops.boundary import Foreign
 from anetools.graph.ops.convolution import ConvTranspose
 from anetools.graph.ops.filters import Filtering
 from anetools.graph.ops.logic import Select
@@ -50,7 +50,7 @@ def terms_of(node: Node) -> int:
 
 def accumulates(node: Node) -> bool:
     """Whether it is sure to sum there, in real numbers. A pool does so only for some windows."""
-    return isinstance(node.op, Filtering | MatMul) and node.inputs[0].dtype == "float16"
+    return isinstance(node.op, Filtering | MatMul) and node.inputs[0].is_real
 
 
 def bare_sum(node: Node) -> Node:
@@ -70,7 +70,7 @@ def _ahead_of_exponential(graph: Graph) -> set[Node]:
     for node in reversed(graph.nodes):
         users = graph.users[node]
         is_read = any(x in found or isinstance(x.op, Softmax | LogSoftmax) or function_name(x) == "exp" for x in users)
-        if is_read and (not node.inputs or isinstance(node.op, BinaryOp | Select | Movement | Host)):
+        if is_read and (not node.inputs or isinstance(node.op, BinaryOp | Select | Movement | Foreign)):
             found.add(node)
     return found
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.graph.node import Node
-from anetools.graph.ops.boundary import Host, Input
+from anetools.graph.ops.boundary import Foreign, Input
 from anetools.program.digest import digest_of
 from anetools.runtime.model import Model, Part
 from anetools.tools.diff.alignment import align
@@ -52,8 +52,8 @@ def _steps(model: Model) -> Iterator[_Step]:
         if isinstance(step, Part):
             tensors |= {node: f"the tensor {name}" for node, name in step.share.outputs.items()}
             continue
-        op = step.op.label if isinstance(step.op, Host) else step.op.keyword
-        settings = {name: value for name, value in vars(step.op).items() if name != "reason"}
+        op = step.op.name if isinstance(step.op, Foreign) else step.op.keyword
+        settings = vars(step.op)
         fields = {"op": op, "result": f"{step.dtype} {list(step.shape)}", "settings": _hashed(settings)}
         for at, operand in enumerate(step.inputs):
             if operand in numbers:

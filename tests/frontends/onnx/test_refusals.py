@@ -32,7 +32,7 @@ BRANCHES = "then_branch=a () => (r) { r = Relu(x) }, else_branch=b () => (t) { t
         ("y = Relu(x, x)", "found 2 inputs, expected at most 1"),
         ("y = Softmax<axes=1>(x)", "did you mean 'axis'"),
         ("y = Softmax<axis=1.0>(x)", "axis: found FLOAT, expected INT"),
-        ("y = MatMul(x, x)", r"y: MatMul: found float16 \[2, 3\] and \[2, 3\]"),
+        ("y = MatMul(x, x)", r"y: MatMul: found float32 \[2, 3\] and \[2, 3\]"),
         ("y = SplitToSequence(x)", "found a sequence"),
         ("y = ConstantOfShape(huge)", "over the array_size limit"),
         ("y = Expand(x, huge)", "y: Expand: "),

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.frontends.mil.call import INTEGERS, Call, converts
+from anetools.frontends.mil.call import Call, converts
 from anetools.frontends.mil.converters.constants import along
 from anetools.graph import own_tables
 from anetools.graph.activations import GELU_SIGMOID, GELU_TANH, NAMED, Activation
@@ -55,14 +55,14 @@ _GELUS = {"EXACT": NAMED["gelu"], "TANH_APPROXIMATION": GELU_TANH, "SIGMOID_APPR
 
 def _real(node: Node) -> Node:
     """A constant of whole numbers or of truth values, as an operand of the engine."""
-    return node if node.constant is None or node.dtype == "float16" else constant(node.constant.astype(np.float64))
+    return node if node.constant is None or node.is_real else constant(node.constant.astype(np.float64))
 
 
 def _either(call: Call, op: Op, function: Callable[..., Array], *operands: Node) -> Node:
     """Truth values that the engine made are real numbers here, and so stay on it."""
-    if any(each.dtype == "float16" for each in operands):
+    if any(each.is_real for each in operands):
         return op(*map(_real, operands))
-    return call.on_host(function, *operands, reason=INTEGERS, shape=broadcast(*(each.shape for each in operands)))
+    return call.on_host(function, *operands, shape=broadcast(*(each.shape for each in operands)))
 
 
 @converts(*_BINARY)
@@ -73,9 +73,9 @@ def _binary(call: Call) -> Node:
 @converts("select")
 def _select(call: Call) -> Node:
     operands = [call.node(key) for key in ("cond", "a", "b")]
-    if call.dtype == "float16":
+    if call.is_real:
         return logic.Select()(*map(_real, operands))
-    return call.on_host(np.where, *operands, reason=INTEGERS)
+    return call.on_host(np.where, *operands)
 
 
 @converts(*_OF_INTEGERS_TOO)
@@ -113,8 +113,8 @@ def _clamped_relu(call: Call) -> Node:
 @converts("clip", "threshold")
 def _clip(call: Call) -> Node:
     x, low, high = call.node(), call.number("alpha"), call.number("beta", np.inf)
-    if call.dtype != "float16":
-        return call.on_host(partial(np.clip, a_min=low, a_max=high), x, reason=INTEGERS)
+    if not call.is_real:
+        return call.on_host(partial(np.clip, a_min=low, a_max=high), x)
     # Bounds beyond fp16, such as float32's largest number, stand for none.
     low, high = (each if abs(each) <= np.finfo(np.float16).max else each * np.inf for each in (low, high))
     return Activate(Activation.clamp(low, high))(x) if low < high else Min()(Max()(x, low), high)
@@ -181,11 +181,11 @@ def _cast(call: Call) -> Node:
     x = call.node()
     if x.constant is not None:
         return constant(x.constant.astype(call.results[0].numpy))
-    if x.dtype == call.dtype:
+    if x.dtype == call.dtype or (x.is_real and call.is_real):
         return x
-    if call.dtype == "float16" and x.dtype in ("int8", "uint8"):
+    if call.is_real and x.dtype in ("int8", "uint8"):
         return Activate(None)(x)
-    if call.dtype == "bool" and x.dtype == "float16":
+    if call.dtype == "bool" and x.is_real:
         return Activate(Activation._steps(1, 0, 1))(x)
-    dtype = np.dtype(np.float64 if call.dtype == "float16" else call.dtype)
-    return call.on_host(partial(_converted, dtype=dtype), x, reason=INTEGERS, shape=x.shape)
+    dtype = np.dtype(np.float64 if call.is_real else call.dtype)
+    return call.on_host(partial(_converted, dtype=dtype), x, shape=x.shape)

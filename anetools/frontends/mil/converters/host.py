@@ -13,7 +13,6 @@ from anetools.graph.node import Node
 from anetools.graph.ops.keys import own_axis
 from anetools.graph.values import choice
 
-_LOOKUP = "a lookup by index"
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "acos": np.arccos,
     "asin": np.arcsin,
@@ -70,7 +69,7 @@ def _gather(call: Call) -> Node:
         "gather_along_axis": partial(np.take_along_axis, axis=axis),
         "gather_nd": _at_coordinates,
     }
-    return call.on_host(partial(_batched, functions[call.op], batch_axes), x, call.node("indices"), reason=_LOOKUP)
+    return call.on_host(partial(_batched, functions[call.op], batch_axes), x, call.node("indices"))
 
 
 def _scattered(data: Array, indices: Array, updates: Array, op: str, axis: int, mode: str) -> Array:
@@ -91,7 +90,7 @@ def _scattered(data: Array, indices: Array, updates: Array, op: str, axis: int, 
 def _scatter(call: Call) -> Node:
     mode = choice("mode", call.word("mode", "add"), ["update", *_SCATTERS])
     function = partial(_scattered, op=call.op, axis=call.whole("axis", 0), mode=mode)
-    return call.on_host(function, *map(call.node, ("data", "indices", "updates")), reason=_LOOKUP)
+    return call.on_host(function, *map(call.node, ("data", "indices", "updates")))
 
 
 @converts("reduce_argmax", "reduce_argmin")

@@ -118,7 +118,7 @@ def _sliced(call: Call, x: Node, indexes: list[slice]) -> Node:
         else:
             indices = np.arange(kept.start, kept.stop, kept.step)
             take = partial(np.take, indices=indices, axis=axis)
-            x = as_slices(x, axis, indices) or call.on_host(take, x, reason="the engine cannot reverse a long axis")
+            x = as_slices(x, axis, indices) or call.on_host(take, x)
     return x
 
 

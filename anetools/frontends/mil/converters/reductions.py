@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from anetools.frontends.mil.call import INTEGERS, NO_SUCH_OP, Call, converts
+from anetools.frontends.mil.call import Call, converts
 from anetools.graph.activations import NAMED
 from anetools.graph.node import Node
 from anetools.graph.ops.activations import Activate
@@ -41,9 +41,8 @@ def _reduce(call: Call) -> Node:
     x, function = call.node(), call.op.removeprefix("reduce_")
     x = x if x.rank else reshaped(x, (1,))
     axes = own_axes(x, call.wholes("axes", range(x.rank)))
-    if function == "prod" or (call.dtype != "float16" and function in _PLAIN):
-        reason = NO_SUCH_OP if call.dtype == "float16" else INTEGERS
-        y = call.on_host(partial(getattr(np, function), axis=axes, keepdims=True), x, reason=reason)
+    if function == "prod" or (not call.is_real and function in _PLAIN):
+        y = call.on_host(partial(getattr(np, function), axis=axes, keepdims=True), x)
     else:
         y = _reduced(function, x, axes)
     return y if call.flag("keep_dims") else reshaped(y, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))

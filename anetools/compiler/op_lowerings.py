@@ -1,0 +1,232 @@
+"""How each primitive op becomes tasks: the layout that it prefers, whether it can be a view, and its lowering."""
+
+from math import prod
+
+import numpy as np
+
+from anetools.base.arrays import Array
+from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT
+from anetools.compiler.passes.fused import Affine, Element, FusedReduce
+from anetools.compiler.selection import (
+    convolution,
+    filters,
+    movement,
+    norms,
+    pointwise,
+    pooling,
+    products,
+    reduction,
+    windowed,
+)
+from anetools.compiler.selection.axes import column_beside
+from anetools.compiler.selection.filters import Filter
+from anetools.compiler.selection.gains import affine, affine_with_table
+from anetools.compiler.selection.planes import plane_axes
+from anetools.compiler.selection.region import Region
+from anetools.compiler.selection.schedule import Schedule
+from anetools.graph.node import Elementwise, Node, Op
+from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Abs, BinaryOp
+from anetools.graph.ops.convolution import Conv, ConvTranspose
+from anetools.graph.ops.filters import Filtering, palette_of
+from anetools.graph.ops.movement import Broadcast, Concat, Reshape, Slice, Transpose
+from anetools.graph.ops.pooling import Pool, Upsample
+from anetools.graph.ops.products import Linear, MatMul
+from anetools.graph.ops.reductions import LayerNorm, Reduce, Softmax
+from anetools.graph.values import broadcast, image_shape, pair, to_fp16
+from anetools.isa.coefficients.layout import Pair
+from anetools.isa.modes import Fill, Finish, PlanarOp, Second
+from anetools.program.declared import four_axes
+
+
+def expansion(node: Node) -> Node | None:
+    """The same result from other ops, or None for a node that `lower` takes."""
+    if isinstance(node.op, ConvTranspose):
+        return _phases_as_channels(node.op, *node.inputs)
+    return node.op.expand(*node.inputs)
+
+
+def operand_column(op: Op, column: int, *inputs: Node) -> int | None:
+    """The preferred innermost axis of the operands, for a result whose innermost axis is `column`.
+
+    Both count from the end. An op that gives an axis takes regions of any rank and layout. With None, the last axis
+    is the innermost in all its regions.
+    """
+    if not inputs:
+        return None
+    x, shape = inputs[0], four_axes(inputs[0].shape)
+    match op:
+        case Linear():
+            return column_beside(shape, -1, column)
+        case MatMul():
+            return -1
+        case Reduce() | FusedReduce() | LayerNorm():
+            reduced = broadcast(*(each.shape for each in inputs))
+            return plane_axes(four_axes(reduced), [axis - len(reduced) for axis in op.axes])[-1]
+        case Softmax():
+            axis = op.axis - x.rank
+            return column_beside(shape, axis, column) if norms.sums_in_neural_engine(shape, axis) else axis
+        case Slice() if op.step > 1 or op.start * ELEMENT_SIZES.get(x.dtype, 1) % ROW_ALIGNMENT:
+            return column_beside(shape, op.axis - x.rank, column)
+        case Transpose() if -column <= x.rank:
+            return op.axes[column] - x.rank
+        case Reshape():
+            return movement.column_to_reshape(shape, four_axes(op.shape), x.dtype, column)
+        case Upsample():
+            return None
+    return column if isinstance(op, Elementwise) else None
+
+
+def view(op: Op, schedule: Schedule, source: Region) -> Region | None:
+    """The result as another view of its operand, where that needs no task."""
+    match op:
+        case Slice():
+            return movement.sliced(source, _ranges(op, schedule, source))
+        case Transpose():
+            return _transposed(op, schedule, source)
+        case Reshape():
+            return source.reshaped(four_axes(op.shape))
+    return None
+
+
+def lower(op: Op, schedule: Schedule, target: Region, *sources: Region) -> None:
+    """Add the tasks that write `target`. Regions have leading axes of extent 1, up to four axes."""
+    x, added = sources[0], schedule.added_axes
+    match op:
+        case Activate():
+            pointwise.activate(schedule, x, op.function, target, _half(op.epsilon))
+        case BinaryOp():
+            factors = _half(op.first_factor), _half(op.factor)
+            pointwise.arithmetic(schedule, op.keyword, x, sources[1], op.activation, op.input_relu, target, factors)
+        case Abs():
+            pointwise.combine(schedule, *pointwise.absolute(schedule, pointwise.ELEMENTWISE, x), target)
+        case Affine(activation=None):
+            affine(schedule, x, op.folded, target)
+        case Affine() if op.activation:
+            affine_with_table(schedule, x, op.folded, op.activation, target)
+        case Linear():
+            products.linear(schedule, x, _filter(op, op.chip_weights()[:, None, None, :, None, None]), target)
+        case MatMul():
+            products.matmul(schedule, x, sources[1], target, _half(op.factor))
+        case Conv():
+            f = _filter(op, filters.dilated(op.chip_weights(), pair("dilation", op.dilation))[:, None, None])
+            window = op.window(x.shape)._replace(fill=Fill(op.padding_mode))
+            convolution.convolve(schedule, x, f, window, op.groups, target, op.batch_as_depth)
+        case ConvTranspose():
+            phased, before = _phases(op, op.chip_weights())
+            convolution.convolve_phases(schedule, x, _filter(op, phased), before, op.groups, target)
+        case Pool():
+            window = op.window(x.shape)._replace(fill=pooling.FILLS[op.function])
+            pooling.pool(schedule, x, op.function, window, op.count_padding, target)
+        case Upsample():
+            windowed.upsample(schedule, x, pair("factor", op.factor), target)
+        case Reduce():
+            reduction.reduce(schedule, x, op.function, [axis + added for axis in op.axes], target)
+        case FusedReduce():
+            _fused_reduce(op, schedule, target, list(sources))
+        case Softmax():
+            norms.softmax(schedule, x, op.axis + added, target)
+        case LayerNorm():
+            gain, offset = (None if each is None else to_fp16(each) for each in (op.weights, op.bias))
+            norms.layer_norm(schedule, x, [axis + added for axis in op.axes], _half(op.epsilon), gain, offset, target)
+        case Concat():
+            movement.concatenate(schedule, sources, (op.axis or 0) + added, target)
+        case Slice():
+            movement.copy_slice(schedule, x, _ranges(op, schedule, x), target)
+        case Transpose():
+            movement.copy(schedule, _transposed(op, schedule, x), target)
+        case Reshape():
+            movement.reshape(schedule, x, target)
+        case Broadcast():
+            pointwise.combine(schedule, pointwise.ELEMENTWISE, sources, target)
+        case _:
+            raise NotImplementedError(type(op).__name__)
+
+
+def _half(number: float) -> float:
+    return float(to_fp16(number))
+
+
+def _ranges(op: Slice, schedule: Schedule, source: Region) -> list[range]:
+    ranges = [range(extent) for extent in source.shape]
+    ranges[op.axis + schedule.added_axes] = op.kept
+    return ranges
+
+
+def _transposed(op: Transpose, schedule: Schedule, source: Region) -> Region:
+    added = schedule.added_axes
+    return source.arranged([*range(added), *(axis + added for axis in op.axes)])
+
+
+def _filter(op: Filtering, weights: Array) -> Filter:
+    """`weights` are the op's `chip_weights`, with the axes of a Filter's."""
+    scale = np.asarray(1.0 if op.scale is None else op.scale)
+    if op.activation:
+        scale = scale * op.activation._before
+    f = Filter(
+        weights,
+        bias=None if op.bias is None else to_fp16(op.bias),
+        scale=to_fp16(scale) if scale.ndim else float(to_fp16(scale)),
+        activation=op.activation,
+        sparse=op.sparse,
+        bias_shift=op.bias_shift,
+        right_shift=op.right_shift,
+        input_relu=op.input_relu,
+    )
+    if op.quantised:
+        codes, unit, zero_point = op.quantised
+        return f._replace(zero_point=zero_point.astype(codes.dtype), unit=unit)
+    if op.palette_bits:
+        return f._replace(palette=palette_of(op.chip_weights(), op.palette_bits))
+    return f
+
+
+def _phases(op: ConvTranspose, weights: Array) -> tuple[Array, Pair]:
+    return filters.split_into_phases(weights, op.groups, pair("stride", op.stride), pair("padding", op.padding, 0))
+
+
+def _phases_as_channels(op: ConvTranspose, *inputs: Node) -> Node | None:
+    """More phases than a task has become channels, which are then shuffled into place."""
+    if max(op.stride) <= windowed.LARGEST_STRIDE:
+        return None
+    x = Reshape(image_shape(inputs[0].shape))(inputs[0])
+    (batch, outputs, rows, columns), (down, across) = op.image_result_shape(x.shape), op.stride
+    phased, (top, left) = _phases(op, op.weights)
+    high, wide = phased.shape[-2:]
+    below = max(-(-rows // down) + high - 1 - top - x.shape[2], 0)
+    right = max(-(-columns // across) + wide - 1 - left - x.shape[3], 0)
+    y = Conv(
+        phased.reshape(-1, *phased.shape[3:]),
+        None if op.bias is None else op.bias.repeat(down * across),
+        scale=op.scale if op.scale is None or not op.scale.ndim else op.scale.repeat(down * across),
+        groups=op.groups,
+        padding=(top, below, left, right),
+        activation=op.activation,
+        bias_shift=op.bias_shift,
+        right_shift=op.right_shift,
+        input_relu=op.input_relu,
+        weight_format=op.weight_format,
+        dtype=op.dtype,
+    )(x)
+    shuffled = Transpose((0, 1, 4, 2, 5, 3))(Reshape((batch, outputs, down, across, *y.shape[2:]))(y))
+    whole = Reshape((batch, outputs, y.shape[2] * down, -1))(shuffled)
+    return Reshape(op.result_shape(*inputs))(Slice(3, 0, columns)(Slice(2, 0, rows)(whole)))
+
+
+def _fused_reduce(op: FusedReduce, schedule: Schedule, target: Region, operands: list[Region]) -> None:
+    shape = np.broadcast_shapes(*(each.shape for each in operands))
+    axes = [axis + schedule.added_axes for axis in op.axes]
+    engine = reduction.reducer(op.function, prod(shape[axis] for axis in axes))
+    engine = engine._replace(
+        pre_scale=_half(op.first_factor),
+        final_scale=engine.final_scale * _half(op.factor),
+        epsilon=_half(op.epsilon),
+        finish=Finish(op.finish or "none"),
+    )
+    if op.element == Element.ABSOLUTE:
+        engine, operands = pointwise.absolute(schedule, engine, operands[0])
+    elif op.element == Element.SQUARE:
+        engine = engine._replace(op=PlanarOp.SUM_SQR)
+    elif op.element == Element.PRODUCT:
+        engine = engine._replace(op=PlanarOp.MUL, second=Second.SRC2)
+    reduction.gather(schedule, engine, operands, axes, target)

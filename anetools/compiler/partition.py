@@ -10,8 +10,9 @@ from itertools import count
 from typing import NamedTuple
 
 from anetools.base.tensors import ELEMENT_SIZES
-from anetools.compiler.support import unsupported_reason
+from anetools.compiler.support import constant_range, unsupported_reason
 from anetools.graph.graph import Graph
+from anetools.graph.masks import ClampMask
 from anetools.graph.node import Node, Origin, sourced
 from anetools.graph.ops.boundary import Input, Output
 from anetools.graph.ops.movement import Movement
@@ -33,20 +34,41 @@ class EngineShare(NamedTuple):
 
 def host_reason(node: Node) -> str:
     """Of a node that runs on the host."""
-    return unsupported_reason(node) or "it only rearranges what the host made"
+    if reason := unsupported_reason(node):
+        return reason
+    return (
+        "it only rearranges what the CPU has" if isinstance(node.op, Movement) else "its values may be beyond float16"
+    )
+
+
+def _beside_large_constants(graph: Graph) -> set[Node]:
+    """The pointwise nodes ahead of and after an op with a constant beyond fp16. Their values may need float32 too."""
+    ahead = {node for node in graph.nodes if node.inputs and constant_range(node)}
+    after = {node for node in ahead if not isinstance(node.op, ClampMask)}
+    for node in reversed(graph.nodes):
+        if node.op.is_pointwise and ahead.issuperset(graph.users[node]):
+            ahead.add(node)
+    for node in graph.nodes:
+        if node.op.is_pointwise and not after.isdisjoint(node.inputs):
+            after.add(node)
+    return ahead | after
 
 
 def _engine_nodes(graph: Graph) -> set[Node]:
     on_engine: set[Node] = set()
+    needs_float32 = _beside_large_constants(graph)
     for node in graph.nodes:
         operands = [each for each in node.inputs if each.constant is None]
         if isinstance(node.op, Output):
             belongs = node.inputs[0] in on_engine
         elif not operands or unsupported_reason(node):
             belongs = False
+        elif not on_engine.isdisjoint(operands):
+            belongs = True
+        elif node in needs_float32:
+            belongs = False
         else:
-            has_engine_operand = any(each in on_engine or isinstance(each.op, Input) for each in operands)
-            belongs = has_engine_operand or not isinstance(node.op, Movement)
+            belongs = not isinstance(node.op, Movement) or any(isinstance(each.op, Input) for each in operands)
         if belongs:
             on_engine.add(node)
     return on_engine

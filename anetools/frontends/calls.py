@@ -7,8 +7,8 @@ import numpy as np
 
 from anetools.base.arrays import Array, as_array, chip_array
 from anetools.base.errors import AneError, one_of
-from anetools.compiler.support import unsupported_reason
-from anetools.graph.activations import NAMED, Activation, resolve
+from anetools.compiler.support import LOWERABLE, unsupported_reason
+from anetools.graph.activations import NAMED, Activation
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import registry
 from anetools.graph.ops.functions import OneTable
@@ -59,7 +59,7 @@ def _results(op: type[Op], inputs: Sequence[Node], values: dict[str, Any]) -> li
             y = function(*(inputs if name == "function" else _results(op, inputs, values | {name: None})))
             return _results(registry()["activation"], [y], {"function": None, "dtype": dtype}) if dtype else [y]
     node = op(**values)(*inputs)
-    if reason := unsupported_reason(node):
+    if reason := unsupported_reason(node, LOWERABLE):
         raise AneError(reason)
     return [node]
 
@@ -119,14 +119,15 @@ def _axes_needed(key: Key, given: Any) -> int:
 
 
 def _activation(value: Any) -> Activation | Op | None:
-    name = value.lower().replace(" ", "_").replace("-", "_") if isinstance(value, str) else None
-    if name in function_ops():
-        value = function_ops()[name]()
-    elif name is not None and name not in (*NAMED, "none", "clamp"):
-        raise AneError(f"activation: {one_of(value, [*NAMED, *function_ops()])}")
-    if isinstance(value, OneTable):
-        return value.table()
-    return value if isinstance(value, Op) else resolve(value)
+    if isinstance(value, str):
+        if (name := value.lower()) == "clamp":
+            raise AneError("activation: found clamp without its bounds, expected Activation.clamp(low, high)")
+        choice("activation", name, [*NAMED, *function_ops(), "none"])
+        value = function_ops()[name]() if name in function_ops() else NAMED.get(name)
+    if value is None or isinstance(value, Activation | Op):
+        return value.table() if isinstance(value, OneTable) else value
+    found = type(value).__name__
+    raise AneError(f"activation: found a {found}, expected a name or an Activation, such as `fit_table` makes")
 
 
 def _argument(name: str, key: Key, value: Any) -> Any:

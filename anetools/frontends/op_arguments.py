@@ -52,7 +52,7 @@ def read_function(node: ValueNode, fields: Mapping[str, ValueNode], arrays: Arra
     """A name with its parameters, a table's entries, or a whole table."""
     name = "table"
     if "function" in fields:
-        name = fields["function"].text().strip().lower().replace(" ", "_").replace("-", "_")
+        name = fields["function"].text().strip().lower()
     takes: dict[str, tuple[str, ...]] = {
         **{keyword: tuple(keys_of(op)) for keyword, op in function_ops().items()},
         "leaky_relu": ("slope",),

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from anetools.base.arrays import Array, chip_array, note_underflow
-from anetools.base.errors import AneError, one_of
+from anetools.base.errors import AneError
 from anetools.isa.coefficients.known_tables import KNOWN_TABLES
 from anetools.isa.coefficients.packing import bits_of
 from anetools.isa.coefficients.table import ONLY_LINES, Table, half, half_bits
@@ -90,20 +90,6 @@ NAMED = {name: Activation(KNOWN_TABLES[name], _name=name) for name in _APPLES} |
     "exp": Activation(KNOWN_TABLES["exp2"], _before=half(half_bits(1 / log(2))), _name="exp"),
     "log": Activation(KNOWN_TABLES["log2"], _after=half(half_bits(log(2))), _name="log"),
 }
-
-
-def resolve(activation: "str | Activation | None") -> Activation | None:
-    if activation is None or isinstance(activation, Activation):
-        return activation
-    if not isinstance(activation, str):
-        found = type(activation).__name__
-        raise AneError(f"activation: found a {found}, expected a name or an Activation, such as `fit_table` makes")
-    name = activation.lower().replace(" ", "_").replace("-", "_")
-    if name == "clamp":
-        raise AneError("activation: found clamp without its bounds, expected Activation.clamp(low, high)")
-    if name != "none" and name not in NAMED:
-        raise AneError(f"activation: {one_of(activation, NAMED)}")
-    return NAMED.get(name)
 
 
 def _erf(x: Array) -> Array:

@@ -1,79 +1,125 @@
-"""Constants beyond fp16. A mask's number only has to be large, so it is clamped; any other is worth a warning."""
+"""Attention masks: numbers that only have to be negative enough for an exponential to make 0 of them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.base.errors import warn
 from anetools.graph.graph import Graph, rewrite
-from anetools.graph.node import Node, constant
-from anetools.graph.ops.arithmetic import BinaryOp
-from anetools.graph.ops.boundary import Foreign, Output
-from anetools.graph.ops.filters import Filtering
-from anetools.graph.ops.logic import Select
+from anetools.graph.node import Node, Op, constant, sourced
+from anetools.graph.ops.activations import function_name
+from anetools.graph.ops.arithmetic import Add, Mul, Sub
+from anetools.graph.ops.boundary import Foreign
+from anetools.graph.ops.logic import Comparison, Select
 from anetools.graph.ops.movement import Movement
 from anetools.graph.ops.norms import LogSoftmax
-from anetools.graph.ops.reductions import Norm, Softmax
+from anetools.graph.ops.reductions import Reduce, Softmax
+from anetools.graph.values import FP16_MAX, overflows_fp16
 
-_LARGEST = 65504.0
-_OVERFLOWS = 65520.0  # the least number that rounds to infinity
-_STANDS_FOR_INFINITY = 1e30  # wherever it is, as float32's -3.4e38
-_HIDES_A_SCORE = 1e9  # ahead of a softmax, where so does any negative number beyond fp16
-
-
-def within_fp16(graph: Graph) -> Graph:
-    """The graph for the chip. Its `successors` lead from the given one, which the reference keeps."""
-    scores = _ahead_of_softmax(graph)
-    in_order = iter(graph.nodes)
-
-    def rule(node: Node, uses: Mapping[Node, int]) -> Node | None:
-        is_score = next(in_order) in scores
-        if isinstance(node.op, Output) or (isinstance(node.op, Foreign) and not is_score):
-            return None
-        operands = tuple(_clamped(each, is_score) for each in node.inputs)
-        if not isinstance(node.op, Foreign):
-            _note_overflows(node, operands)
-        return None if operands == node.inputs else replace(node, inputs=operands)
-
-    return rewrite(graph, rule)
+MASK_THRESHOLD = -5000.0
+"""Ahead of an exponential, a number below this is a mask. Models write -10000, -65504, -1e9 or minus infinity."""
 
 
-def _ahead_of_softmax(graph: Graph) -> set[Node]:
-    """The nodes that make a softmax's scores, element by element, back to the last product of matrices."""
-    found: set[Node] = set()
+class ClampMask(Op, keyword="clamp_mask"):
+    """Brings a mask that the CPU computed into fp16's range.
+
+    A mask has one level. Several different numbers beyond fp16 are data, and are left to overflow.
+    """
+
+    sign: int  # 1 where the mask is added, and -1 where it is subtracted
+
+    def evaluate(self, *arrays: Array) -> Array:
+        clamped = _clamped(arrays[0], self.sign)
+        return clamped if len(np.unique(arrays[0][clamped != arrays[0]])) == 1 else arrays[0]
+
+
+class _Use(NamedTuple):
+    """How a value reaches an exponential."""
+
+    sign: int
+    is_term: bool  # whether it is added to scores or selected among them on the way
+
+
+def _is_exponential(node: Node) -> bool:
+    return isinstance(node.op, Softmax | LogSoftmax) or function_name(node) == "exp"
+
+
+def _uses(graph: Graph, node: Node, known: Mapping[Node, _Use]) -> Iterator[_Use | None]:
+    """One for each reading of the node, or None where its exact value matters."""
+    for user in graph.users[node]:
+        if _is_exponential(user):
+            yield _Use(1, False)
+        elif not (isinstance(user.op, Reduce) and user.op.function == "max"):  # which a softmax subtracts
+            sign = user.op.mask_signs(*user.inputs)[user.inputs.index(node)] if user in known else 0
+            is_term = isinstance(user.op, Add | Sub | Select)
+            yield _Use(sign * known[user].sign, is_term or known[user].is_term) if sign else None
+
+
+def _scores(graph: Graph, exclusively: bool) -> dict[Node, _Use]:
+    known: dict[Node, _Use] = {}
     for node in reversed(graph.nodes):
-        is_read = any(user in found or isinstance(user.op, Softmax | LogSoftmax) for user in graph.users[node])
-        if is_read and isinstance(node.op, BinaryOp | Select | Movement | Foreign):
+        uses = set(_uses(graph, node, known))
+        is_mixed = len({use and use.sign for use in uses}) > 1
+        if any(uses) and not (exclusively and is_mixed):
+            known[node] = min(filter(None, uses))
+    return known
+
+
+def ahead_of_softmax(graph: Graph) -> set[Node]:
+    """The nodes that may hold a mask: those from which one would reach a softmax or another exponential."""
+    return set(_scores(graph, exclusively=False))
+
+
+def _whole_valued(graph: Graph) -> set[Node]:
+    """The nodes that hold only whole numbers, such as 1 less a tensor of flags."""
+    found: set[Node] = set()
+    for node in graph.nodes:
+        is_cast = isinstance(node.op, Foreign) and node.op.name.lower() == "cast"
+        if not node.is_real or isinstance(node.op, Comparison):
             found.add(node)
+        elif is_cast or isinstance(node.op, Movement | Add | Sub | Mul):
+            variables = [each for each in node.inputs if each.constant is None]
+            numbers = (each.constant for each in node.inputs if each.constant is not None)
+            if found.issuperset(variables) and all(np.array_equal(each, np.rint(each)) for each in numbers):
+                found.add(node)
     return found
 
 
-def _may_overflow(array: Array | None) -> bool:
-    """Quick, and without an array of the weights' size."""
-    if array is None or array.dtype.kind != "f" or array.itemsize == 2 or not array.size:
-        return False
-    return not -_OVERFLOWS < array.min() <= array.max() < _OVERFLOWS
+def _clamped(values: Array, sign: int) -> Array:
+    return np.where(np.isfinite(values) & (values * sign < -FP16_MAX), -FP16_MAX * sign, values)
 
 
-def _clamped(node: Node, is_score: bool) -> Node:
-    values = node.constant
-    if values is None or not _may_overflow(values):
+def within_fp16(graph: Graph) -> Graph:
+    """The graph with its masks clamped for the chip. Its `successors` lead from the given one, the reference."""
+    scores, flags = _scores(graph, exclusively=True), _whole_valued(graph)
+    originals = iter(graph.nodes)
+    wide: set[Node] = set()  # results that a constant beyond fp16 may have put beyond it too
+    clamps: dict[tuple[Node, int], Node] = {}
+
+    def as_mask(x: Node, sign: int) -> Node:
+        if x.constant is not None and sign and overflows_fp16(x.constant):
+            return constant(_clamped(x.constant, sign))
+        if x not in wide or not sign:
+            return x
+        with sourced(x.source):
+            return clamps.setdefault((x, sign), ClampMask(sign)(x))
+
+    def rule(node: Node, uses: Mapping[Node, int]) -> Node:
+        original = next(originals)
+        if use := scores.get(original):
+            if isinstance(node.op, Mul) and use.is_term and original in flags:  # flags times the mask's level
+                operands = tuple(x if x.constant is None else as_mask(as_mask(x, 1), -1) for x in node.inputs)
+            else:
+                signs = node.op.mask_signs(*node.inputs)
+                operands = tuple(as_mask(x, use.sign * sign) for x, sign in zip(node.inputs, signs, strict=True))
+            node = node if operands == node.inputs else replace(node, inputs=operands)
+        elif _is_exponential(node):
+            node = replace(node, inputs=(as_mask(node.inputs[0], 1),))
+        is_pointwise = node.op.is_pointwise or isinstance(node.op, Foreign)
+        if node.is_real and is_pointwise and any(x in wide or overflows_fp16(x.constant) for x in node.inputs):
+            wide.add(node)
         return node
-    low, high = (-_LARGEST, _HIDES_A_SCORE) if is_score else (-_STANDS_FOR_INFINITY, _STANDS_FOR_INFINITY)
-    is_mask = np.isfinite(values) & ((values <= low) | (values >= high))
-    return constant(np.where(is_mask, values.clip(-_LARGEST, _LARGEST), values)) if is_mask.any() else node
 
-
-def _note_overflows(node: Node, operands: tuple[Node, ...]) -> None:
-    arrays = [each.constant for each in operands]
-    if isinstance(node.op, Filtering | Norm):
-        arrays += [node.op.weights, node.op.bias]
-    for array in arrays:
-        if array is not None and _may_overflow(array):
-            lost = array[np.isfinite(array) & (np.abs(array) >= _OVERFLOWS)]
-            if lost.size:
-                one = f"{lost[0]:g} overflows float16 and becomes infinite"
-                many = f"{lost.size} values, such as {lost[0]:g}, overflow float16 and become infinite"
-                warn(f"{node.source.layer}: {one if lost.size == 1 else many}")
+    return rewrite(graph, rule)

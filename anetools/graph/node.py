@@ -67,6 +67,11 @@ class Node:
         return self.dtype in REAL_TYPES
 
     @property
+    def is_wide_integer(self) -> bool:
+        """Bytes are the only integers that the engine has."""
+        return self.dtype.removeprefix("u") in ("int16", "int32", "int64")
+
+    @property
     def constant(self) -> Array | None:
         return self.op.value if isinstance(self.op, ConstantOp) else None
 
@@ -105,6 +110,8 @@ class Op:
     keyword: ClassVar[str] = ""
     operands: ClassVar[tuple[str, ...]] = ("x",)  # ("values",) stands for a list of any length
     takes_constants: ClassVar[bool] = False  # whether a user may give numbers for some operands
+    is_pointwise: ClassVar[bool] = False  # whether each result depends on one element of each operand
+    keeps_integers: ClassVar[bool] = False  # whether integers of over 8 bits give exact integers
     has_effect: ClassVar[bool] = False  # whether it stays although nothing reads it
 
     def __init_subclass__(cls, keyword: str = "") -> None:
@@ -127,7 +134,15 @@ class Op:
         return inputs[0].shape
 
     def result_dtype(self, *inputs: Node) -> str:
+        if self.keeps_integers and not any(each.is_real for each in inputs):
+            for each in inputs:
+                if each.is_wide_integer:
+                    return each.dtype
         return getattr(self, "dtype", None) or widest_real(*inputs)
+
+    def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
+        """For each operand, 1 if a mask in it is still one in the result, -1 if it is negated, and else 0."""
+        return (0,) * len(inputs)
 
     def evaluate(self, *arrays: Array) -> Array:
         """What the op means, in the precision of its operands, without tables or roundings."""
@@ -140,6 +155,8 @@ class Op:
 
 class Elementwise(Op):
     """An op that treats all axes alike."""
+
+    is_pointwise = True
 
 
 class ConstantOp(Op, keyword="constant"):

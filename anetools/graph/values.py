@@ -18,6 +18,9 @@ from anetools.program.declared import four_axes
 Shape = tuple[int, ...]
 Ints = int | Sequence[int]
 
+FP16_MAX = 65504.0
+_FP16_OVERFLOW = 65520.0  # the least number that rounds to infinity
+
 
 def whole(name: str, value: Any) -> int:
     try:
@@ -120,3 +123,18 @@ def window_over(extent: Pair, size: Pair, stride: Pair, padding: Ints | str) -> 
 def to_fp16(numbers: ArrayLike) -> Array:
     """In silence: a front end has said what does not fit."""
     return np.asarray(numbers).astype(np.float16, copy=False)
+
+
+def overflows_fp16(array: Array | None) -> bool:
+    """Whether a finite number becomes infinite. The usual answer needs no array of the weights' size."""
+    if array is None or array.dtype.kind != "f" or array.itemsize == 2 or not array.size:
+        return False
+    if -_FP16_OVERFLOW < array.min() <= array.max() < _FP16_OVERFLOW:
+        return False
+    return bool((np.isfinite(array) & (np.abs(array) >= _FP16_OVERFLOW)).any())
+
+
+def is_fp16_factor(array: Array) -> bool:
+    """Whether none of these factors overflows, and the largest is not lost among the subnormal numbers."""
+    largest = float(np.abs(array).max(initial=0))
+    return not overflows_fp16(array) and not abs(float(to_fp16(largest)) - largest) > largest / 256

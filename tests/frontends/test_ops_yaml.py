@@ -74,7 +74,7 @@ def test_the_manual_has_every_op_and_key():
         ("op: sub, inputs: [1, x]", [3, 2, 0.5, -2]),
         ("op: max, inputs: [x, -1.5]", [-1.5, -1, 0.5, 3]),
         ("op: mul, inputs: [x, [1, 2, 3, 4]]", [-2, -2, 1.5, 12]),
-        ("OP: Activation, Input: x, function: Leaky ReLU, slope: 0.25", [-0.5, -0.25, 0.5, 3]),
+        ("OP: Activation, Input: x, function: Leaky_ReLU, slope: 0.25", [-0.5, -0.25, 0.5, 3]),
         ("op: activation, inputs: x, function: clamp, min: -1, max: 1", [-1, -1, 0.5, 1]),
         (f"op: activation, input: x, entries: {list(range(33))}, range: [0, 4], odd: true", [-16, -8, 4, 24]),
         ("op: reduce, input: x, function: mean, axis: W", [0.125]),

@@ -15,6 +15,7 @@ from anetools.graph.ops.images import Pad
 from anetools.graph.ops.movement import Reshape, Slice, Transpose, reshaped
 from anetools.graph.ops.norms import BatchNorm
 from anetools.graph.ops.products import Linear
+from anetools.graph.values import is_fp16_factor, overflows_fp16
 
 _ONE, _ZERO = np.ones(()), np.zeros(())
 
@@ -79,7 +80,9 @@ def _with_affine(node: Node, uses: Mapping[Node, int]) -> Node | None:
         moves.append(layer)
         layer = layer.inputs[0]
     op = layer.op
-    if not isinstance(op, Filtering) or uses[layer] > 1:
+    if not isinstance(op, Filtering) or not layer.is_real or uses[layer] > 1:
+        return None
+    if not is_fp16_factor(gain) or overflows_fp16(offset):  # which stays an op of its own: a mask, or one in float32
         return None
     foreign = [type(move.op) for move in moves if move.source.layer != layer.source.layer]
     is_bias = isinstance(node.op, Add | Sub)

@@ -12,14 +12,17 @@ from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Add, Div, Mul, Pow, Square, Sub
 from anetools.graph.ops.movement import Reshape, reshaped
 from anetools.graph.ops.reductions import LayerNorm, Reduce
+from anetools.graph.values import overflows_fp16
 
 
 def product_for_division(node: Node, uses: Mapping[Node, int]) -> Node | None:
-    if not isinstance(node.op, Div) or node.inputs[1].constant is None:
+    if not isinstance(node.op, Div) or (divisor := node.inputs[1].constant) is None:
         return None
     with np.errstate(all="ignore"):
-        inverse = np.asarray(1 / node.inputs[1].constant.astype(np.float64))
-    return Mul()(node.inputs[0], inverse) if np.isfinite(inverse).all() else None
+        inverse = np.asarray(1 / divisor.astype(np.float64))
+    if not np.isfinite(inverse).all() or overflows_fp16(inverse) or (divisor.size > 1 and overflows_fp16(divisor)):
+        return None
+    return Mul()(node.inputs[0], inverse)
 
 
 def mean(node: Node, uses: Mapping[Node, int]) -> Node | None:

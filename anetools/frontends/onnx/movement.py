@@ -148,7 +148,7 @@ def _pad(call: Call) -> Node:
     mode = choice("mode", call.attributes["mode"], ("constant", "reflect", "edge", "wrap"))
     value = call.attributes.get("value", 0.0) if call.optional(2) is None else call.weights(2).item()
     if mode in ("constant", "edge"):
-        return padded(call.real(), sides, mode, value)
+        return padded(call.real(), sides, "replicate" if mode == "edge" else mode, value)
     x = padded(x, [(min(before, 0), min(after, 0)) for before, after in sides])
     for axis, (before, after) in enumerate(sides):
         added = max(before, 0), max(after, 0)

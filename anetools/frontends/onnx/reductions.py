@@ -1,6 +1,5 @@
 """Reductions, softmax and the norms."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -12,9 +11,10 @@ from anetools.base.errors import AneError
 from anetools.frontends.onnx.call import Call, converts
 from anetools.frontends.onnx.host import on_host
 from anetools.graph.activations import NAMED
+from anetools.graph.composites.reductions import REDUCTIONS, reduced, without_axes
 from anetools.graph.node import Node, constant
 from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Abs, Add, Mul, Square, Sub
+from anetools.graph.ops.arithmetic import Add, Mul, Square, Sub
 from anetools.graph.ops.keys import own_axes, own_axis
 from anetools.graph.ops.movement import reshaped
 from anetools.graph.ops.norms import BatchNorm, GroupNorm, LogSoftmax, RmsNorm
@@ -23,24 +23,7 @@ from anetools.graph.ops.reductions import LayerNorm, Norm, Reduce, Softmax
 _Axes = tuple[int, ...]
 
 
-def _reduced(function: str, x: Node, axes: _Axes) -> Node:
-    return Reduce(function, axes)(x) if axes else x
-
-
-def _log_sum_exp(x: Node, axes: _Axes) -> Node:
-    largest = _reduced("max", x, axes)
-    total = _reduced("sum", Activate(NAMED["exp"])(Sub()(x, largest)), axes)
-    return Add()(Activate(NAMED["log"])(total), largest)
-
-
-_REDUCTIONS: dict[str, Callable[[Node, _Axes], Node]] = {
-    **{f"Reduce{name}": partial(_reduced, name.lower()) for name in ("Sum", "Mean", "Max", "Min")},
-    "ReduceSumSquare": lambda x, axes: _reduced("sum", Square()(x), axes),
-    "ReduceL1": lambda x, axes: _reduced("sum", Abs()(x), axes),
-    "ReduceL2": lambda x, axes: Activate(NAMED["sqrt"])(_reduced("sum", Square()(x), axes)),
-    "ReduceLogSum": lambda x, axes: Activate(NAMED["log"])(_reduced("sum", x, axes)),
-    "ReduceLogSumExp": _log_sum_exp,
-}
+_REDUCTIONS = {"Reduce" + name.removesuffix("_norm").title().replace("_", ""): name for name in REDUCTIONS}
 
 
 @converts(*_REDUCTIONS)
@@ -48,15 +31,13 @@ def _reduce(call: Call) -> Node:
     named, x = call.wholes("axes", 1), call.real()
     every = () if call.attributes.get("noop_with_empty_axes") else tuple(range(x.rank))
     axes = own_axes(x, tuple(named)) if named else every
-    y = _REDUCTIONS[call.op_type](x, axes)
-    if call.attributes["keepdims"]:
-        return y
-    return reshaped(y, tuple(extent for axis, extent in enumerate(x.shape) if axis not in axes))
+    y = reduced(_REDUCTIONS[call.op_type], x, axes)
+    return y if call.attributes["keepdims"] else without_axes(y, axes)
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
 def _global_pool(call: Call) -> Node:
-    return _reduced("max" if call.op_type == "GlobalMaxPool" else "mean", call.real(), tuple(range(2, call.x.rank)))
+    return reduced("max" if call.op_type == "GlobalMaxPool" else "mean", call.real(), tuple(range(2, call.x.rank)))
 
 
 def _hardmax(x: Array, axis: int) -> Array:

@@ -42,10 +42,13 @@ def joined(parts: Sequence[Node], axis: int) -> Node:
 
 def padded(x: Node, sides: Sequence[tuple[int, int]], mode: str = "constant", value: float = 0.0) -> Node:
     """With the counts before and after every axis. A negative one cuts."""
+    added = tuple(max(count, 0) for both in sides for count in both)
+    pad = Pad(added, mode, value) if any(added) else None
+    if pad and any(-min(both) >= extent for both, extent in zip(sides, x.shape, strict=True)):
+        x, pad = pad(x), None  # the cut takes all of x, and goes on into the padding of the other end
     for axis, (before, after) in enumerate(sides):
         x = sliced(x, axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))
-    added = tuple(max(count, 0) for both in sides for count in both)
-    return Pad(added, mode, value)(x) if any(added) else x
+    return pad(x) if pad else x
 
 
 def padded_along(x: Node, axis: int, before: int, after: int) -> Node:

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY
 
 from anetools.base.arrays import Array
 from anetools.graph.activations import Activation, activated
-from anetools.graph.node import Elementwise
+from anetools.graph.node import Elementwise, Node
 
 
 class Activate(Elementwise, keyword="activation"):
@@ -17,3 +17,8 @@ class Activate(Elementwise, keyword="activation"):
 
     def evaluate(self, *arrays: Array) -> Array:
         return activated(self.function, arrays[0] + self.epsilon if self.epsilon else arrays[0])
+
+
+def function_name(node: Node) -> str:
+    """Of the named activation that the node applies, if any."""
+    return node.op.function._name if isinstance(node.op, Activate) and node.op.function else ""

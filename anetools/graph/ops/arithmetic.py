@@ -10,14 +10,23 @@ from anetools.graph.activations import NAMED, Activation, activated
 from anetools.graph.node import Elementwise, Node, Op, Shape
 from anetools.graph.ops.activations import Activate
 from anetools.graph.ops.keys import KeyKind
-from anetools.graph.values import broadcast
+from anetools.graph.values import FP16_MAX, broadcast
 
-_MOST_FACTORS = 8  # of a power that is multiplied out
+_MAX_FACTORS = 8  # of a power that is multiplied out
+_MAX_MASK_SCALE = 64
+_FIRST_FACTOR = 2.0**15  # of a reciprocal beyond fp16, which is applied in two steps
+MIN_DIVISOR = 1 / (_FIRST_FACTOR * FP16_MAX)
+
+
+def _keeps_mask(factors: Array | None) -> int:
+    """1 for the scale of attention's scores, by which a clamped mask may be multiplied or divided and still hide."""
+    return int(factors is not None and 1 / _MAX_MASK_SCALE <= factors.min() <= factors.max() <= _MAX_MASK_SCALE)
 
 
 class Binary(Op):
     operands = ("a", "b")
     takes_constants = True
+    is_pointwise = True
 
     def result_shape(self, *inputs: Node) -> Shape:
         return broadcast(*(each.shape for each in inputs))
@@ -25,6 +34,7 @@ class Binary(Op):
 
 class BinaryOp(Binary, Elementwise):
     function: ClassVar[np.ufunc]
+    keeps_integers = True
     _: KW_ONLY
     activation: Activation | None = None
     input_relu: bool = False  # on every operand that is no constant
@@ -47,11 +57,17 @@ class Add(BinaryOp, keyword="add"):
 
     function = np.add
 
+    def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
+        return 1, 1
+
 
 class Sub(BinaryOp, keyword="sub"):
     """a - b."""
 
     function = np.subtract
+
+    def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
+        return 1, -1
 
 
 class Mul(BinaryOp, keyword="mul"):
@@ -59,11 +75,17 @@ class Mul(BinaryOp, keyword="mul"):
 
     function = np.multiply
 
+    def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
+        return _keeps_mask(inputs[1].constant), _keeps_mask(inputs[0].constant)
+
 
 class Max(BinaryOp, keyword="max"):
     """The larger of a and b."""
 
     function = np.maximum
+
+    def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
+        return 1, 1
 
 
 class Min(BinaryOp, keyword="min"):
@@ -71,8 +93,11 @@ class Min(BinaryOp, keyword="min"):
 
     function = np.minimum
 
+    def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
+        return 1, 1
 
-class Neg(Op, keyword="neg"):
+
+class Neg(Elementwise, keyword="neg"):
     """-x."""
 
     def evaluate(self, *arrays: Array) -> Array:
@@ -85,12 +110,16 @@ class Neg(Op, keyword="neg"):
 class Abs(Elementwise, keyword="abs"):
     """The absolute value."""
 
+    keeps_integers = True
+
     def evaluate(self, *arrays: Array) -> Array:
         return np.abs(arrays[0])
 
 
-class Square(Op, keyword="square"):
+class Square(Elementwise, keyword="square"):
     """x times x."""
+
+    keeps_integers = True
 
     def evaluate(self, *arrays: Array) -> Array:
         return np.square(arrays[0])
@@ -105,37 +134,44 @@ class Div(Binary, keyword="div"):
     def evaluate(self, *arrays: Array) -> Array:
         return np.divide(*arrays)
 
+    def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
+        return _keeps_mask(inputs[1].constant), 0
+
     def expand(self, *inputs: Node) -> Node:
         a, b = inputs
         if b.constant is None:
             return Mul()(a, Activate(NAMED["reciprocal"])(b))
         with np.errstate(divide="ignore"):
             factors = 1 / b.constant.astype(np.float64)
-        is_beyond_fp16 = np.isfinite(factors) & (np.abs(factors) > np.finfo(np.float16).max)
+        is_beyond_fp16 = np.isfinite(factors) & (np.abs(factors) > FP16_MAX)
         if not is_beyond_fp16.any():
             return Mul()(a, factors)
-        first = np.where(is_beyond_fp16, 2.0**15, 1.0)
+        first = np.where(is_beyond_fp16, _FIRST_FACTOR, 1.0)
         return Mul()(Mul()(a, first), factors / first)
 
 
 class Pow(Binary, keyword="pow"):
-    """a to the power b, through log2 and 2^x. A negative a needs constant, whole exponents."""
+    """a to the power b, through log2 and 2^x. A negative a needs a constant, whole exponent."""
 
     def evaluate(self, *arrays: Array) -> Array:
         return np.power(*arrays)
 
     def expand(self, *inputs: Node) -> Node:
         a, b = inputs
+        if a.constant is not None and b.constant is None:
+            with np.errstate(divide="ignore"):
+                return Activate(NAMED["exp2"])(Mul()(b, np.log2(a.constant.astype(np.float64))))
         exponents = b.constant
-        if exponents is None or np.any(exponents % 1):
+        if exponents is None or not (is_whole := np.isfinite(exponents) & (exponents == np.rint(exponents))).any():
             return _through_logarithm(a, b)
-        if b.size == 1 and b.rank <= a.rank and 1 <= exponents.item() <= _MOST_FACTORS:
+        if b.size == 1 and b.rank <= a.rank and 1 <= exponents.item() <= _MAX_FACTORS:
             return _multiplied_out(a, int(exponents.item()))
-        magnitude = _through_logarithm(Abs()(a), b)
-        if not np.any(exponents % 2):
+        base = Abs()(a) if is_whole.all() else Max()(a, Mul()(a, np.where(is_whole, -1.0, 1.0)))
+        magnitude, is_odd = _through_logarithm(base, b), np.where(is_whole, exponents, 0) % 2
+        if not is_odd.any():
             return magnitude
         is_negative = Activate(Activation._steps(1, 0, 0))(a)
-        return Mul()(magnitude, Add()(Mul()(is_negative, exponents % 2 * -2.0), 1))
+        return Mul()(magnitude, Add()(Mul()(is_negative, is_odd * -2.0), 1))
 
 
 def _through_logarithm(a: Node, b: Node) -> Node:

@@ -15,8 +15,6 @@ from anetools.graph.ops.pooling import Upsample, is_upsampling_factor
 from anetools.graph.ops.products import Linear
 from anetools.graph.values import choice, image_shape, like, pair, with_extent
 
-_NUMPY_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"}
-
 
 class Pad(Movement, keyword="pad"):
     """`padding` is as for `conv`, or the elements before and after each of the last axes, in their order."""
@@ -34,7 +32,7 @@ class Pad(Movement, keyword="pad"):
                 f"padding: found {list(self.padding)}, expected a number, [rows, columns],"
                 f" or the counts before and after each of up to {x.rank} last axes"
             )
-        mode = choice("mode", {"zero": "constant", "edge": "replicate"}.get(self.mode, self.mode), list(_NUMPY_MODES))
+        mode = choice("mode", self.mode, ("constant", "reflect", "replicate"))
         op = replace(self, padding=(0,) * (2 * x.rank - len(given)) + given, mode=mode)
         if mode == "reflect" and any(max(sides) >= n for sides, n in zip(op.sides, x.shape, strict=True)):
             raise AneError(f"padding: found {list(given)}, expected less than the extents {list(x.shape)} to reflect")
@@ -134,7 +132,7 @@ class Resize(Op, keyword="resize"):
             if len(factors) > 2 or not all(map(isfinite, factors)):
                 raise AneError(f"factor: found {factors}, expected a number, or one for rows and one for columns")
             size = floor(extent[0] * factors[0]), floor(extent[1] * factors[-1])
-        mode = choice("mode", "bilinear" if self.mode == "linear" else self.mode, ("bilinear", "nearest"))
+        mode = choice("mode", self.mode, ("bilinear", "nearest"))
         return replace(self, size=pair("size", size or ()), factor=None, mode=mode)
 
     def result_shape(self, *inputs: Node) -> Shape:

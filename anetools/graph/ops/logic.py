@@ -69,12 +69,16 @@ class Select(Op, keyword="select"):
 
     operands = ("condition", "a", "b")
     takes_constants = True
+    is_pointwise = True
 
     def result_shape(self, *inputs: Node) -> Shape:
         return broadcast(*(each.shape for each in inputs))
 
     def evaluate(self, *arrays: Array) -> Array:
         return np.where(arrays[0] != 0, arrays[1], arrays[2])
+
+    def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
+        return 0, 1, 1
 
     def expand(self, *inputs: Node) -> Node:
         """Exact, infinities included, because 0 times infinity is 0 on the chip."""

@@ -19,6 +19,9 @@ class Movement(Elementwise):
         moved = next((each for each in inputs if each.constant is None), inputs[0])
         return widest_real(*inputs) if moved.is_real else moved.dtype
 
+    def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
+        return (1,) * len(inputs)
+
 
 class Concat(Movement, keyword="concat"):
     """By default along the channels, or the first axis of values that have no channels."""

@@ -28,7 +28,7 @@ class Pool(Op, keyword="pool"):
     dtype: str | None = None
 
     def checked(self, *inputs: Node) -> Op:
-        function = choice("function", "average" if self.function in ("avg", "mean") else self.function, list(_GATHERS))
+        function = choice("function", self.function, list(_GATHERS))
         size, (_, _, *extent) = pair("size", self.size), image_shape(inputs[0].shape)
         stride = pair("stride", self.stride or size)
         rows, columns = sides(self.padding, (extent[0], extent[1]), size, stride)

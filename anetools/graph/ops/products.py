@@ -17,6 +17,10 @@ from anetools.graph.values import broadcast
 class Linear(Filtering, keyword="linear"):
     """Weights are [out, in], and act on the last axis. One row, or one number for every term, gives one output."""
 
+    def result_dtype(self, *inputs: Node) -> str:
+        is_exact = inputs[0].is_wide_integer and self.weights.dtype.kind in "iu"
+        return inputs[0].dtype if is_exact else super().result_dtype(*inputs)
+
     def checked(self, *inputs: Node) -> Op:
         terms, matrix = (1, *inputs[0].shape)[-1], np.atleast_2d(self.weights)
         if not self.weights.ndim:
@@ -40,6 +44,7 @@ class MatMul(Op, keyword="matmul"):
 
     operands = ("a", "b")
     takes_constants = True
+    keeps_integers = True
     _: KW_ONLY
     factor: Annotated[float, KeyKind.INTERNAL] = 1.0  # on the result
 

@@ -14,6 +14,7 @@ from anetools.graph.values import choice, shaped
 class Reduce(Op, keyword="reduce"):
     """`function` is sum, mean, max or min. The reduced axes stay, with extent 1."""
 
+    keeps_integers = True
     function: str
     axes: Axes = (-1,)
 

@@ -150,11 +150,6 @@ def test_the_reference_keeps_the_guard_of_a_row_that_is_masked_whole(tmp_path):
     assert not anetools.run(loaded, inputs, arithmetic="reference")["y"].any()
 
 
-def test_another_constant_beyond_fp16_is_a_warning(tmp_path):
-    with pytest.warns(anetools.AneWarning, match="scaling: -1e\\+06 overflows float16"):
-        anetools.load(saved(one(ROW, "[scaling] y = Mul(x, k)", k=-1e6), tmp_path))
-
-
 @pytest.mark.parametrize(
     ("inputs", "layer", "shape"),
     [

@@ -6,46 +6,27 @@ import numpy as np
 
 from anetools.frontends.mil.call import Call, converts
 from anetools.graph.activations import NAMED
+from anetools.graph.composites.reductions import REDUCTIONS, reduced, without_axes
 from anetools.graph.node import Node
 from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Abs, Add, Mul, Pow, Square, Sub
+from anetools.graph.ops.arithmetic import Add, Mul, Pow, Square
 from anetools.graph.ops.keys import own_axes
 from anetools.graph.ops.movement import reshaped
 from anetools.graph.ops.norms import BatchNorm, GroupNorm
 from anetools.graph.ops.pooling import Pool
-from anetools.graph.ops.reductions import LayerNorm, Reduce, Softmax
-
-_PLAIN = ("sum", "mean", "max", "min")
-_OF_A_SUM = ("l1_norm", "l2_norm", "sum_square", "log_sum", "log_sum_exp")
+from anetools.graph.ops.reductions import LayerNorm, Softmax
 
 
-def _reduced(function: str, x: Node, axes: tuple[int, ...]) -> Node:
-    total, log = Reduce("sum", axes), Activate(NAMED["log"])
-    match function:
-        case "l1_norm":
-            return total(Abs()(x))
-        case "sum_square":
-            return total(Square()(x))
-        case "l2_norm":
-            return Activate(NAMED["sqrt"])(total(Square()(x)))
-        case "log_sum":
-            return log(total(x))
-        case "log_sum_exp":
-            largest = Reduce("max", axes)(x)
-            return Add()(log(total(Activate(NAMED["exp"])(Sub()(x, largest)))), largest)
-    return Reduce(function, axes)(x)
-
-
-@converts(*(f"reduce_{function}" for function in (*_PLAIN, *_OF_A_SUM, "prod")))
+@converts(*(f"reduce_{function}" for function in (*REDUCTIONS, "prod")))
 def _reduce(call: Call) -> Node:
     x, function = call.node(), call.op.removeprefix("reduce_")
     x = x if x.rank else reshaped(x, (1,))
     axes = own_axes(x, call.wholes("axes", range(x.rank)))
-    if function == "prod" or (not call.is_real and function in _PLAIN):
-        y = call.on_host(partial(getattr(np, function), axis=axes, keepdims=True), x)
+    if function == "prod":
+        y = call.on_host(partial(np.prod, axis=axes, keepdims=True), x)
     else:
-        y = _reduced(function, x, axes)
-    return y if call.flag("keep_dims") else reshaped(y, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
+        y = reduced(function, x, axes)
+    return y if call.flag("keep_dims") else without_axes(y, axes)
 
 
 @converts("softmax")
@@ -81,7 +62,7 @@ def _batch_norm(call: Call) -> Node:
 @converts("l2_norm")
 def _l2_norm(call: Call) -> Node:
     x = call.node()
-    squares = Add()(_reduced("sum_square", x, (-3, -2, -1)), call.number("epsilon", 1e-6))
+    squares = Add()(reduced("sum_square", x, (-3, -2, -1)), call.number("epsilon", 1e-6))
     return Mul()(x, Activate(NAMED["rsqrt"])(squares))
 
 

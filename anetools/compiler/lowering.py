@@ -1,4 +1,4 @@
-"""A graph to drafts of tasks: every node gets a region, and its op adds the tasks that write it."""
+"""A graph to drafts of tasks: every node gets a region, and the tasks that write it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -25,8 +25,7 @@ from anetools.compiler.selection.planes import plane_axes
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule
 from anetools.graph.node import Elementwise, Node, Op
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Abs, BinaryOp
+from anetools.graph.ops.arithmetic import Abs, Activate, BinaryOp
 from anetools.graph.ops.convolution import Conv, ConvTranspose
 from anetools.graph.ops.filters import Filtering, palette_of
 from anetools.graph.ops.movement import Broadcast, Concat, Reshape, Slice, Transpose

@@ -1,6 +1,6 @@
-"""Which nodes of a model run on the engine, and in which programs. The rest is the host's share.
+"""Which nodes of a model run on the engine, and in which programs. The others fall back to the CPU.
 
-Every node runs as early as it can, so the host interrupts the engine as seldom as possible.
+Every node runs as early as it can, so the CPU interrupts the engine as seldom as possible.
 """
 
 from collections import defaultdict
@@ -20,11 +20,11 @@ from anetools.program.declared import Declared
 from anetools.specs import driver
 from anetools.specs.generations import SCRATCH_BAR
 
-_MOST_TENSORS = driver.BARS - SCRATCH_BAR - 2  # from H17 on, the weights take a BAR too
+_MAX_TENSORS = driver.BARS - SCRATCH_BAR - 2  # from H17 on, the weights take a BAR too
 
 
-class EngineShare(NamedTuple):
-    """The graph of one program, and how it meets the model's."""
+class Subgraph(NamedTuple):
+    """The graph of one program, and its boundary in the model's graph."""
 
     graph: Graph
     inputs: Mapping[str, Node]  # the model's node that each tensor is to hold
@@ -33,7 +33,7 @@ class EngineShare(NamedTuple):
 
 
 def host_reason(node: Node) -> str:
-    """Of a node that runs on the host."""
+    """Of a node that runs on the CPU."""
     if reason := unsupported_reason(node):
         return reason
     return (
@@ -74,10 +74,10 @@ def _engine_nodes(graph: Graph) -> set[Node]:
     return on_engine
 
 
-def partition(graph: Graph) -> Iterator[Node | EngineShare]:
-    """The host's nodes and the engine's programs, in an order that they can run in."""
+def partition(graph: Graph) -> Iterator[Node | Subgraph]:
+    """The CPU's nodes and the engine's programs, in an order that they can run in."""
     on_engine = _engine_nodes(graph)
-    turns: dict[Node, int] = {}  # the host has the even ones
+    turns: dict[Node, int] = {}  # the CPU has the even ones
     by_turn: dict[int, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         turn = max((turns[each] for each in node.inputs), default=0)
@@ -86,19 +86,19 @@ def partition(graph: Graph) -> Iterator[Node | EngineShare]:
             by_turn[turns[node]].append(node)
     names = {node: name for name, node in (*graph.inputs.items(), *graph.outputs.items())}
     for turn, nodes in sorted(by_turn.items()):
-        yield from _shares(graph, nodes, names) if turn % 2 else nodes
+        yield from _subgraphs(graph, nodes, names) if turn % 2 else nodes
 
 
-def _shares(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Iterator[EngineShare]:
-    share = _share(graph, nodes, names)
-    if len(share.graph.inputs) + len(share.graph.outputs) <= _MOST_TENSORS or len(nodes) == 1:
-        yield share
+def _subgraphs(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Iterator[Subgraph]:
+    subgraph = _subgraph(graph, nodes, names)
+    if len(subgraph.graph.inputs) + len(subgraph.graph.outputs) <= _MAX_TENSORS or len(nodes) == 1:
+        yield subgraph
     else:
-        yield from _shares(graph, nodes[: len(nodes) // 2], names)
-        yield from _shares(graph, nodes[len(nodes) // 2 :], names)
+        yield from _subgraphs(graph, nodes[: len(nodes) // 2], names)
+        yield from _subgraphs(graph, nodes[len(nodes) // 2 :], names)
 
 
-def _share(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> EngineShare:
+def _subgraph(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Subgraph:
     inside = set(nodes)
     outputs = {node: names[node] for node in nodes if isinstance(node.op, Output)}
     written = dict(outputs)
@@ -131,7 +131,7 @@ def _share(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Engin
             if node in written:
                 with sourced(node.source):
                     roots.append(Output(Declared(written[node], True, None, _engine_dtype(node)))(value))
-    return EngineShare(Graph.of(roots), inputs, outputs, {node: copies[node] for node in nodes})
+    return Subgraph(Graph.of(roots), inputs, outputs, {node: copies[node] for node in nodes})
 
 
 def _same_type(a: Node, b: Node) -> bool:
@@ -144,7 +144,7 @@ def _engine_dtype(node: Node) -> str:
 
 
 def _name(node: Node, names: dict[Node, str]) -> str:
-    """A tensor between the host and the engine is named after its layer."""
+    """A tensor between the CPU and the engine is named after its layer."""
     if node not in names:
         stem, taken = node.source.layer or "tensor", set(names.values())
         candidates = (f"{stem}_{number}" if number else stem for number in count())

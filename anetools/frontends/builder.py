@@ -11,14 +11,14 @@ from anetools.compiler.pipeline import compile_graph
 from anetools.compiler.tensors import require_valid
 from anetools.frontends.calls import call, note_misfits
 from anetools.graph.activations import Activation
-from anetools.graph.fitting import fit
 from anetools.graph.graph import Graph, with_sources
 from anetools.graph.node import Node, Op, Origin, Setting, Value, sourced
 from anetools.graph.ops import registry
 from anetools.graph.ops.boundary import Input, Output
 from anetools.graph.ops.keys import keys_of
 from anetools.graph.ops.movement import Split
-from anetools.graph.values import whole, wholes
+from anetools.graph.own_tables import fit
+from anetools.graph.values import integer, integers
 from anetools.isa import targets
 from anetools.program.declared import Declared
 from anetools.program.model import Program
@@ -45,7 +45,7 @@ class Builder:
         bar: int | None = None,
     ) -> Value:
         """Declare an input. Strides are bytes for N, C, H and W; by default rows are padded to 64 bytes."""
-        tensor = Declared(name, False, wholes("shape", shape), dtype, *_layout(strides, interleave, bar))
+        tensor = Declared(name, False, integers("shape", shape), dtype, *_layout(strides, interleave, bar))
         with sourced(Origin(name)):
             return self._declare(name, Input(tensor)())
 
@@ -129,9 +129,9 @@ def _layout(
     strides: Sequence[int] | None, interleave: int, bar: int | None
 ) -> tuple[tuple[int, ...] | None, int, int | None]:
     return (
-        None if strides is None else wholes("strides", strides),
-        whole("interleave", interleave),
-        None if bar is None else whole("bar", bar),
+        None if strides is None else integers("strides", strides),
+        integer("interleave", interleave),
+        None if bar is None else integer("bar", bar),
     )
 
 

@@ -14,7 +14,7 @@ from anetools.graph.ops import registry
 from anetools.graph.ops.functions import OneTable
 from anetools.graph.ops.keys import Key, KeyKind, keys_of
 from anetools.graph.ops.movement import Split, reshaped, with_rank
-from anetools.graph.values import choice, known_dtype, like, whole, wholes
+from anetools.graph.values import choice, integer, integers, known_dtype, like
 
 _LETTERS = ("n", "c", "h", "w")
 
@@ -102,7 +102,7 @@ def note_misfits(op: type[Op], operands: Sequence[Any], arguments: Mapping[str, 
 def _axis(axis: Any) -> int:
     if isinstance(axis, str):
         return _LETTERS.index(choice("axis", axis.lower(), _LETTERS)) - len(_LETTERS)
-    return whole("axis", axis)
+    return integer("axis", axis)
 
 
 def _several(axes: Any) -> Sequence[Any]:
@@ -136,8 +136,8 @@ def _argument(name: str, key: Key, value: Any) -> Any:
             return bool(value)
         case KeyKind.FLAG:
             raise AneError(f"{name}: found {value!r}, expected true or false")
-        case KeyKind.WHOLE:
-            return whole(name, value)
+        case KeyKind.INTEGER:
+            return integer(name, value)
         case KeyKind.REAL if chip_array(name, value).size == 1:
             return float(np.asarray(value).item())
         case KeyKind.REAL:
@@ -154,4 +154,4 @@ def _argument(name: str, key: Key, value: Any) -> Any:
             return _array(name, value)
         case KeyKind.ACTIVATION:
             return _activation(value)
-    return wholes(name, value)
+    return integers(name, value)

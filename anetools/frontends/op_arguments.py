@@ -30,14 +30,14 @@ def read_argument(kind: KeyKind, node: ValueNode, arrays: ArrayReader) -> Any:
             return node.text().strip().lower()
         case KeyKind.REAL:
             return node.real()
-        case KeyKind.WHOLE:
+        case KeyKind.INTEGER:
             return node.integer(*_WIDE)
         case KeyKind.ACTIVATION:
             fields = {"function": node} if isinstance(node.value, str) else node.fields(FUNCTION_KEYS)
             return read_function(node, fields, arrays)
     if isinstance(node.value, list) and kind is not KeyKind.AXIS:
         return [_number_or_word(each, words=kind is KeyKind.AXES) for each in node.items()]
-    return _number_or_word(node, words=kind is not KeyKind.WHOLES)
+    return _number_or_word(node, words=kind is not KeyKind.INTEGERS)
 
 
 def read_numbers(node: ValueNode, arrays: ArrayReader) -> Array:

@@ -18,7 +18,7 @@ from anetools.graph.activations import NAMED
 from anetools.graph.graph import Graph
 from anetools.graph.node import NodeError, Op, Origin, Setting, sourced
 from anetools.graph.ops import registry
-from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Activate
 from anetools.graph.ops.boundary import Input, Output, RegisterTask
 from anetools.graph.ops.keys import keys_of
 from anetools.graph.ops.movement import Split
@@ -151,7 +151,9 @@ class _OpReader:
         settings = dict(_settings(fields["set"])) if "set" in fields else {}
         layer = fields["name"].text() if "name" in fields else names[0]
         place = f"line {line}" if line else f"tasks[{task.path[-1]}]"
-        source = Origin(layer, "", place, tuple(Setting(path, each.text()) for path, each in settings.items()))
+        source = Origin(
+            layer, "", place, tuple(Setting(path, each.text()) for path, each in settings.items()), op=op.keyword
+        )
         self.places |= {(source, path): each for path, each in {"": task, **settings}.items()}
         with task.blamed(), sourced(source):
             results = call(op, operands, arguments)

@@ -9,8 +9,7 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.graph.graph import Graph, rewrite
 from anetools.graph.node import Node, Op, constant, sourced
-from anetools.graph.ops.activations import function_name
-from anetools.graph.ops.arithmetic import Add, Mul, Sub
+from anetools.graph.ops.arithmetic import Add, Mul, Sub, function_name
 from anetools.graph.ops.boundary import Foreign
 from anetools.graph.ops.logic import Comparison, Select
 from anetools.graph.ops.movement import Movement

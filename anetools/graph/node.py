@@ -101,7 +101,7 @@ def current_origin() -> Origin:
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 class Op:
-    """The one definition of an op. A subclass is a frozen dataclass, whose fields are the op's keys.
+    """The one definition of an op. A subclass is a frozen dataclass, whose fields are the op's attributes.
 
     Calling an op on its operands makes a node. It converts real operands to its own type, so a cast between two
     real types needs no node.
@@ -127,7 +127,7 @@ class Op:
         return Node(op, inputs, shape, op.result_dtype(*inputs), current_origin())
 
     def checked(self, *inputs: Node) -> "Op":
-        """The op with its keys in their one canonical form, such as axes that count from 0. Raises AneError."""
+        """The op with its attributes in their one canonical form, such as axes that count from 0. Raises AneError."""
         return self
 
     def result_shape(self, *inputs: Node) -> Shape:

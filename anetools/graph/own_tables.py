@@ -1,14 +1,20 @@
-"""Tables for functions of which Apple's are not published. They are ours, and hold over all of fp16."""
+"""Our own LUTs: for functions of which Apple's are not published, and fitted to a user's function."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
-from math import inf
+from math import ceil, inf, log2, nan
 
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.base.errors import AneError, warn
 from anetools.graph.activations import Activation, exact, require_half
+from anetools.graph.values import FP16_MAX
 from anetools.isa.coefficients.table import ONLY_LINES, Table, half, half_bits
+from anetools.numerics.fp16 import every_fp16
+from anetools.numerics.precision import EXACT
+from anetools.numerics.table_unit import evaluate
 from anetools.specs.coefficients import ENTRIES, INDEX_MODE, SYMMETRY
 
 _FLAT = (0,) * ENTRIES
@@ -17,6 +23,9 @@ _INFINITY = half_bits(inf)
 
 FRACTION = Activation(Table(0, _INFINITY, 0, 0, _FLAT, 0, 0, 0, 0, 0, INDEX_MODE.put(_ODD, 3)))
 WHOLE_PART = Activation(Table(0, _INFINITY, 0, _INFINITY, _FLAT, 0, 0, 0, 0, 0, INDEX_MODE.put(_ODD, 4)))
+_ROUNDS, _POINTS = 30, 1025
+_WIDEST_FIT = 2**14
+_TAIL_POINTS = 32
 
 
 def _fitted(name: str, low: float, high: float, *parameters: float, odd: bool = False) -> Activation:
@@ -73,3 +82,98 @@ def thresholded_relu(alpha: float) -> Activation:
     last_zero = float(nearest if float(nearest) < alpha else np.nextafter(nearest, -np.inf, dtype=np.float16))
     table = _with(Activation.clamp(), x_low=last_zero, y_low=0)
     return replace(table, _name="thresholded_relu", _parameters=(alpha,))
+
+
+def fit(function: Callable[[float], float], low: float, high: float) -> tuple[Activation, float]:
+    """The table, and its worst error over every fp16 input from `low` to `high`."""
+    with np.errstate(invalid="ignore"):
+        x = np.unique(every_fp16().astype(np.float64))
+    x = x[(x >= low) & (x <= high)]
+    if len(x) < 2 or max(-low, high) > _WIDEST_FIT:
+        raise AneError(f"range: found {low:g} to {high:g}, expected several fp16 values within {_WIDEST_FIT} of 0")
+    y = np.array([function(each) for each in x.tolist()], np.float64)
+    unfit = np.flatnonzero(~(np.abs(y) <= FP16_MAX))
+    if unfit.size:
+        raise AneError(f"function: found {y[unfit[0]]:g} at {x[unfit[0]]:g}, expected a finite fp16 value")
+    best = min(candidates(x, y), key=lambda each: _errors(each, x, y).max())
+    best = _with_tails(best, function, _span(x), _errors(best, x, y).max())
+    return best, float(_errors(best, x, y).max())
+
+
+def _errors(activation: Activation, x: Array, y: Array) -> Array:
+    assert activation._table
+    return np.asarray(np.abs(EXACT.store(evaluate(activation._table, x, EXACT), "float16") - y))
+
+
+def _span(x: Array) -> tuple[float, float]:
+    """Of the entries, for the ascending points `x`."""
+    reach = 2.0 ** ceil(log2(max(-x[0], x[-1])))
+    return -reach if x[0] < 0 else 0.0, reach if x[-1] > 0 else 0.0
+
+
+def _tried(function: Callable[[float], float], x: float) -> float:
+    """Nobody promised that the function is defined out here."""
+    try:
+        with np.errstate(all="ignore"):
+            return float(function(x))
+    except (ArithmeticError, ValueError, TypeError):
+        return nan
+
+
+def _with_tails(
+    activation: Activation, function: Callable[[float], float], span: tuple[float, float], error: float
+) -> Activation:
+    """Each end of a table holds its value or goes on as a line. Where the function does neither, say so."""
+    misses = []
+    for end, direction in zip(span, (-1, 1), strict=True):
+        x = end + direction * np.geomspace(0.25, _WIDEST_FIT, _TAIL_POINTS)
+        x = x.astype(np.float16).astype(np.float64)
+        y = np.array([_tried(function, each) for each in x.tolist()])
+        x, y = x[np.abs(y) <= FP16_MAX], y[np.abs(y) <= FP16_MAX]
+        allowed = 2 * error + 2e-3 * np.abs(y)
+        if len(x) < 2 or (_errors(activation, x, y) <= allowed).all():
+            continue
+        slope = (y[-1] - y[0]) / (x[-1] - x[0])
+        lined = _with_line(activation, direction, slope, y[0] - slope * x[0])
+        if (_errors(lined, x, y) <= allowed).all():
+            activation = lined
+        else:
+            first = np.flatnonzero(_errors(activation, x, y) > allowed)[:4][-1]
+            misses.append(f"off by {_errors(activation, x, y)[first]:.3g} at {x[first]:g}")
+    if misses:
+        warn(f"fit_table: the table holds only from {span[0]:g} to {span[1]:g}; it is {' and '.join(misses)}")
+    return activation
+
+
+def _with_line(activation: Activation, direction: int, slope: float, intercept: float) -> Activation:
+    assert activation._table
+    line, bound, limit = (half_bits(slope), half_bits(intercept)), half_bits(direction * inf), direction * slope * inf
+    if direction < 0:
+        table = activation._table._replace(x_low=bound, y_low=half_bits(limit if slope else intercept))
+        return replace(activation, _table=table._replace(left_slope=line[0], left_intercept=line[1]))
+    table = activation._table._replace(x_high=bound, y_high=half_bits(limit if slope else intercept))
+    return replace(activation, _table=table._replace(right_slope=line[0], right_intercept=line[1]))
+
+
+def candidates(x: Array, y: Array) -> Iterator[Activation]:
+    """Tables for the values `y` at the ascending points `x`: plain samples, then ever better fits.
+
+    Rounding can spoil a better fit, so the caller tries each.
+    """
+    low, high = _span(x)
+    knots = np.linspace(low, high, ENTRIES)
+    samples = np.interp(knots, x, y)
+    yield Activation.from_entries(samples, low, high)
+
+    spread = np.unique(np.searchsorted(x, np.linspace(x[0], x[-1], _POINTS)))  # most fp16 values lie next to 0
+    x, y = x[spread], y[spread]
+    # Lawson's reweighting moves a least-squares fit toward the smallest worst error.
+    shares = np.maximum(1 - np.abs(x[:, None] - knots) / (knots[1] - knots[0]), 0)  # of each entry, at each x
+    residual, weights = y - shares @ samples, np.gradient(x)
+    for _ in range(_ROUNDS):
+        weighted = shares.T * weights
+        normal = np.einsum("ix,xj->ij", weighted, shares)  # too small to repay the threads of a matrix product
+        correction = np.linalg.lstsq(normal, weighted @ residual, rcond=None)[0]
+        yield Activation.from_entries(samples + correction, low, high)
+        weights = weights * (np.abs(shares @ correction - residual) + 1e-9)
+        weights /= weights.sum()

@@ -22,22 +22,22 @@ FP16_MAX = 65504.0
 _FP16_OVERFLOW = 65520.0  # the least number that rounds to infinity
 
 
-def whole(name: str, value: Any) -> int:
+def integer(name: str, value: Any) -> int:
     try:
         return index(value)
     except TypeError:
         raise AneError(f"{name}: found {value!r}, expected a whole number") from None
 
 
-def wholes(name: str, values: Any) -> tuple[int, ...]:
+def integers(name: str, values: Any) -> tuple[int, ...]:
     """One whole number, or several."""
     is_several = np.iterable(values) and not isinstance(values, str)
-    return tuple(whole(name, each) for each in (values if is_several else [values]))
+    return tuple(integer(name, each) for each in (values if is_several else [values]))
 
 
 def pair(name: str, value: Ints, least: int = 1) -> tuple[int, int]:
     """For the rows and for the columns."""
-    given = wholes(name, value)
+    given = integers(name, value)
     if len(given) not in (1, 2) or min(given) < least:
         found = given[0] if len(given) == 1 else list(given)
         raise AneError(
@@ -97,7 +97,7 @@ def shaped(name: str, array: Array, shape: Shape) -> Array:
 def sides(padding: Ints | str, extent: Pair, size: Pair, stride: Pair) -> tuple[Pair, Pair]:
     """The padding before and after, for rows and for columns. `same` puts an odd one after."""
     if not isinstance(padding, str):
-        given = wholes("padding", padding)
+        given = integers("padding", padding)
     elif padding == "same":
         rows, columns = (max((n - 1) // s * s + k - n, 0) for n, k, s in zip(extent, size, stride, strict=True))
         given = (rows // 2, rows - rows // 2, columns // 2, columns - columns // 2)

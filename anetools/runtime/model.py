@@ -9,14 +9,13 @@ from numpy.typing import ArrayLike
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError, warn
-from anetools.compiler.partition import EngineShare, host_reason, partition
+from anetools.compiler.partition import Subgraph, host_reason, partition
 from anetools.compiler.pipeline import Compiled, compile_with_places
 from anetools.graph.graph import Graph
-from anetools.graph.graph_inputs import bound_inputs
 from anetools.graph.masks import within_fp16
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Foreign, Output
-from anetools.graph.reference import value_of
+from anetools.graph.reference import bound_inputs, value_of
 from anetools.graph.values import Shape, to_fp16
 from anetools.program.model import Program
 from anetools.program.task_view import TaskView
@@ -47,7 +46,7 @@ class Part(NamedTuple):
     """A program, with the node of the model that each of its tensors holds."""
 
     program: Program
-    share: EngineShare
+    share: Subgraph
     first_task: int  # among the tasks of all parts
     compiled: Compiled  # where the values of its nodes lie
 
@@ -153,7 +152,7 @@ def compile_model(graph: Graph, chip: Generation) -> Model:
     steps: list[Node | Part] = []
     tasks, chip_graph = 0, within_fp16(graph)
     for step in partition(chip_graph):
-        if isinstance(step, EngineShare):
+        if isinstance(step, Subgraph):
             compiled = compile_with_places(step.graph, Program(chip, "hwx", (), (), {}))
             steps.append(Part(compiled.program, step, tasks, compiled))
             tasks += len(compiled.program.descriptors)

@@ -23,11 +23,11 @@ def is_model(path: Path) -> bool:
 
 
 def read_model(path: Path, shapes: ShapeOptions | None = None) -> "Graph":
-    from anetools.graph.values import wholes
+    from anetools.graph.values import integers
 
     if not isinstance(shapes, Mapping | None):
         raise AneError(f"shapes: found a {type(shapes).__name__}, expected a mapping from input names to extents")
-    extents = {name: wholes(f"shapes[{name!r}]", each) for name, each in (shapes or {}).items()}
+    extents = {name: integers(f"shapes[{name!r}]", each) for name, each in (shapes or {}).items()}
     report("reading")
     if path.suffix.lower() == ".onnx":
         from anetools.frontends import onnx

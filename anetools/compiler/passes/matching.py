@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from anetools.graph.graph import Rule
 from anetools.graph.node import Node, Op, constant, sourced
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add, BinaryOp, Mul, Sub
+from anetools.graph.ops.arithmetic import Activate, Add, BinaryOp, Mul, Sub
 from anetools.graph.ops.movement import Reshape
 
 Uses = Mapping[Node, int]

@@ -6,8 +6,7 @@ import numpy as np
 
 from anetools.compiler.passes.matching import Uses, can_absorb, remade, scaled, with_constant
 from anetools.graph.node import Node
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add
+from anetools.graph.ops.arithmetic import Activate, Add
 from anetools.graph.ops.filters import Filtering
 from anetools.graph.ops.products import Linear, MatMul
 

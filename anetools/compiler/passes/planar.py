@@ -7,8 +7,7 @@ from anetools.compiler.passes.matching import Uses, can_absorb, is_bare, number,
 from anetools.compiler.selection.gains import folded_gains
 from anetools.graph.activations import NAMED
 from anetools.graph.node import Node
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add, BinaryOp, Mul, Sub
+from anetools.graph.ops.arithmetic import Activate, Add, BinaryOp, Mul, Sub
 from anetools.graph.values import to_fp16
 
 

@@ -6,8 +6,7 @@ from anetools.compiler.passes.fused import FINISHES, Element, FusedReduce
 from anetools.compiler.passes.matching import Uses, can_absorb, number, remade, scaled, with_number
 from anetools.graph.activations import NAMED
 from anetools.graph.node import Node
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Abs, Add, Mul
+from anetools.graph.ops.arithmetic import Abs, Activate, Add, Mul
 from anetools.graph.ops.reductions import Reduce
 from anetools.graph.values import to_fp16
 

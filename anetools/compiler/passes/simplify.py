@@ -6,7 +6,7 @@ from anetools.base.arrays import Array
 from anetools.compiler.passes.matching import Uses, can_absorb, remade
 from anetools.compiler.selection.windowed import LARGEST_STRIDE
 from anetools.graph.node import Node, constant
-from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Activate
 from anetools.graph.ops.convolution import Conv
 from anetools.graph.ops.movement import Broadcast, Reshape, Slice, Transpose, reshaped
 from anetools.graph.ops.products import Linear, MatMul

@@ -15,8 +15,7 @@ from anetools.frontends.fusions.patterns import (
 )
 from anetools.graph.activations import GELU_TANH, NAMED, Activation
 from anetools.graph.node import Node
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add, Max, Mul, Neg, Pow
+from anetools.graph.ops.arithmetic import Activate, Add, Max, Mul, Neg, Pow
 from anetools.graph.ops.functions import Erf, Prelu
 
 

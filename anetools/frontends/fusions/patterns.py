@@ -6,7 +6,7 @@ from math import isclose
 
 from anetools.base.arrays import Array
 from anetools.graph.node import Node, Op
-from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Activate
 
 _CLOSE = 1e-3  # models write 1.414 for the root of 2
 

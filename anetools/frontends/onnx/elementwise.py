@@ -22,16 +22,14 @@ from anetools.frontends.onnx.host import (
 )
 from anetools.frontends.onnx.movement import expanded
 from anetools.graph.activations import GELU_TANH, NAMED, Activation
+from anetools.graph.composites.arithmetic import clipped
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import arithmetic, functions, logic
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add, Max, Min, Mul
+from anetools.graph.ops.arithmetic import Activate, Add, Max, Min, Mul
 from anetools.graph.ops.boundary import Foreign
 from anetools.graph.ops.movement import with_rank
 from anetools.graph.ops.reductions import Softmax
 from anetools.graph.values import broadcast, choice
-
-_LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -63,10 +61,10 @@ _ELEMENTWISE: dict[str, tuple[Op | None, Callable[..., Array]]] = {
     "LessOrEqual": (logic.LessEqual(), np.less_equal),
     "Greater": (logic.Greater(), np.greater),
     "GreaterOrEqual": (logic.GreaterEqual(), np.greater_equal),
-    "Not": (None, np.logical_not),
-    "And": (None, np.logical_and),
-    "Or": (None, np.logical_or),
-    "Xor": (None, np.logical_xor),
+    "Not": (Activate(Activation._steps(0, 1, 0)), np.logical_not),
+    "And": (Min(), np.logical_and),
+    "Or": (Max(), np.logical_or),
+    "Xor": (logic.NotEqual(), np.logical_xor),
     "IsNaN": (None, np.isnan),
     "Floor": (None, np.floor),
     "Ceil": (None, np.ceil),
@@ -97,10 +95,11 @@ def _in_numpy(call: Call, function: Callable[..., Array], *operands: Node) -> No
 
 def _applied(call: Call, *operands: Node) -> Node:
     op, function = _ELEMENTWISE[call.op_type]
-    if op is None or not operands[0].is_real or all(each.constant is not None for each in operands):
+    is_logic = any(map(is_from_engine, operands))
+    if op is None or not (operands[0].is_real or is_logic) or all(each.constant is not None for each in operands):
         return _in_numpy(call, function, *operands)
     result = op(*(as_real(call, each) for each in operands))
-    return as_truth(call, result) if isinstance(op, logic.Comparison) else result
+    return as_truth(call, result) if is_logic or isinstance(op, logic.Comparison) else result
 
 
 @converts(*_ELEMENTWISE)
@@ -147,15 +146,7 @@ def _clip(call: Call) -> Node:
         call.optional(position) or constant(call.attributes.get(name, default))
         for name, position, default in (("min", 1, -inf), ("max", 2, inf))
     )
-    if x.constant is None and low.constant is not None and high.constant is not None:
-        least, most = low.constant.item(), high.constant.item()
-        if (least, most) == (-inf, inf):
-            return x
-        if (least, most) == (0, inf):
-            return Activate(NAMED["relu"])(x)
-        if least < most and all(abs(bound) <= _LARGEST_HALF or abs(bound) == inf for bound in (least, most)):
-            return Activate(Activation.clamp(least, most))(x)
-    return Min()(Max()(x, low), high)
+    return clipped(x, low, high)
 
 
 class _GuardedSoftmax(Softmax):

@@ -11,8 +11,8 @@ from anetools.frontends.onnx.host import by_reference
 from anetools.frontends.onnx.quantised import as_codes, as_values
 from anetools.frontends.onnx.schemas import signature
 from anetools.frontends.onnx.windows import windows_of
+from anetools.graph.composites.arithmetic import product
 from anetools.graph.composites.compressed import dequantised
-from anetools.graph.composites.products import product
 from anetools.graph.composites.windows import AxisWindow, convolved
 from anetools.graph.node import Node, sourced
 from anetools.graph.ops.arithmetic import Add, Mul, Sub

@@ -11,8 +11,7 @@ from anetools.base.errors import AneError
 from anetools.frontends.onnx.call import Call, NoGraphOp, converts
 from anetools.frontends.onnx.file import check_shape
 from anetools.frontends.onnx.host import host_type, on_host
-from anetools.graph.composites.lookups import as_slices
-from anetools.graph.composites.movement import joined, padded, sliced, transposed
+from anetools.graph.composites.movement import as_slices, joined, padded, sliced, transposed
 from anetools.graph.node import Node, Shape, constant
 from anetools.graph.ops.images import PixelShuffle, PixelUnshuffle
 from anetools.graph.ops.keys import own_axes, own_axis

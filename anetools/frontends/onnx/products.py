@@ -5,8 +5,8 @@ from math import prod
 
 from anetools.base.errors import AneError
 from anetools.frontends.onnx.call import Call, NoGraphOp, converts
+from anetools.graph.composites.arithmetic import product
 from anetools.graph.composites.movement import transposed
-from anetools.graph.composites.products import product
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Add, Mul
 from anetools.graph.ops.movement import Reshape, Transpose, reshaped

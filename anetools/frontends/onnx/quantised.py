@@ -12,8 +12,7 @@ from anetools.frontends.onnx.host import as_real, host_type, on_host
 from anetools.graph.activations import Activation
 from anetools.graph.composites.compressed import dequantised
 from anetools.graph.node import Node
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add, Mul, Sub
+from anetools.graph.ops.arithmetic import Activate, Add, Mul, Sub
 from anetools.graph.ops.boundary import Foreign
 from anetools.graph.ops.functions import Round
 from anetools.graph.ops.keys import own_axis

@@ -11,10 +11,9 @@ from anetools.base.errors import AneError
 from anetools.frontends.onnx.call import Call, converts
 from anetools.frontends.onnx.host import on_host
 from anetools.graph.activations import NAMED
-from anetools.graph.composites.reductions import REDUCTIONS, reduced, without_axes
+from anetools.graph.composites.arithmetic import REDUCTIONS, reduced, without_axes
 from anetools.graph.node import Node, constant
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add, Mul, Square, Sub
+from anetools.graph.ops.arithmetic import Activate, Add, Mul, Square, Sub
 from anetools.graph.ops.keys import own_axes, own_axis
 from anetools.graph.ops.movement import reshaped
 from anetools.graph.ops.norms import BatchNorm, GroupNorm, LogSoftmax, RmsNorm

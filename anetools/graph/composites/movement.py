@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.base.limits import enforce
 from anetools.graph.node import Node, constant
 from anetools.graph.ops.images import Pad
-from anetools.graph.ops.movement import Concat, Slice, Transpose
+from anetools.graph.ops.movement import Concat, Slice, Transpose, reshaped
 from anetools.graph.values import with_extent
+
+_MAX_SLICES = 64
 
 
 def transposed(x: Node, order: Sequence[int]) -> Node:
@@ -53,3 +56,21 @@ def padded(x: Node, sides: Sequence[tuple[int, int]], mode: str = "constant", va
 
 def padded_along(x: Node, axis: int, before: int, after: int) -> Node:
     return padded(x, [(before, after) if each == axis else (0, 0) for each in range(x.rank)])
+
+
+def as_slices(x: Node, axis: int, indices: Array) -> Node | None:
+    """NumPy's `take`, for indices within the axis. None where that needs too many slices.
+
+    A lookup on the CPU would interrupt the engine.
+    """
+    runs: list[range] = []
+    for index in (int(each) % x.shape[axis] for each in indices.flat):
+        last = runs[-1] if runs else range(0)
+        if last and index > last[-1] and (len(last) == 1 or index == last[-1] + last.step):
+            runs[-1] = range(last.start, index + 1, index - last[-1])
+        else:
+            runs.append(range(index, index + 1))
+        if len(runs) > _MAX_SLICES:
+            return None
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    return reshaped(joined([sliced(x, axis, run) for run in runs], axis), shape)

@@ -1,4 +1,4 @@
-"""Elementwise arithmetic. Shapes broadcast as in NumPy."""
+"""Activations and elementwise arithmetic. Shapes broadcast as in NumPy."""
 
 from dataclasses import KW_ONLY, replace
 from typing import Annotated, ClassVar
@@ -8,7 +8,6 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.graph.activations import NAMED, Activation, activated
 from anetools.graph.node import Elementwise, Node, Op, Shape
-from anetools.graph.ops.activations import Activate
 from anetools.graph.ops.keys import KeyKind
 from anetools.graph.values import FP16_MAX, broadcast
 
@@ -16,6 +15,23 @@ _MAX_FACTORS = 8  # of a power that is multiplied out
 _MAX_MASK_SCALE = 64
 _FIRST_FACTOR = 2.0**15  # of a reciprocal beyond fp16, which is applied in two steps
 MIN_DIVISOR = 1 / (_FIRST_FACTOR * FP16_MAX)
+
+
+class Activate(Elementwise, keyword="activation"):
+    """A function of each element. `none` with a `dtype` only converts."""
+
+    function: Activation | None
+    _: KW_ONLY
+    epsilon: float = 0.0  # added first, in the accumulator, whose step is 2^-16
+    dtype: str | None = None
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return activated(self.function, arrays[0] + self.epsilon if self.epsilon else arrays[0])
+
+
+def function_name(node: Node) -> str:
+    """Of the named activation that the node applies, if any."""
+    return node.op.function._name if isinstance(node.op, Activate) and node.op.function else ""
 
 
 def _keeps_mask(factors: Array | None) -> int:

@@ -11,8 +11,7 @@ from anetools.base.errors import AneError
 from anetools.graph import own_tables
 from anetools.graph.activations import NAMED, Activation, activated
 from anetools.graph.node import Node, Op
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Abs, Add, Min, Mul
+from anetools.graph.ops.arithmetic import Abs, Activate, Add, Min, Mul
 from anetools.graph.ops.convolution import Conv
 from anetools.graph.ops.keys import channel_axis
 from anetools.graph.ops.movement import Concat, reshaped

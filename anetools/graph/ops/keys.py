@@ -1,4 +1,4 @@
-"""The types that an op's keys may have. YAML and the Builder both read a key by its type."""
+"""The types of an op's attributes, which YAML and the Builder take as keys and read by type."""
 
 from collections.abc import Mapping
 from dataclasses import MISSING, fields
@@ -14,13 +14,13 @@ from anetools.graph.node import Node, Op
 
 class KeyKind(Enum):
     FLAG = auto()
-    WHOLE = auto()
+    INTEGER = auto()
     REAL = auto()
     WORD = auto()
-    WHOLES = auto()  # one whole number, or several
+    INTEGERS = auto()  # one or several
     AXIS = auto()  # a number, or a letter of N, C, H, W
     AXES = auto()
-    PADDING = auto()  # whole numbers, or a word
+    PADDING = auto()  # integers, or a word
     ARRAY = auto()
     ACTIVATION = auto()
     INTERNAL = auto()  # only a front end or a pass gives it
@@ -32,10 +32,10 @@ Padding = Annotated[tuple[int, ...] | str, KeyKind.PADDING]
 
 _KINDS: Mapping[Any, KeyKind] = {
     bool: KeyKind.FLAG,
-    int: KeyKind.WHOLE,
+    int: KeyKind.INTEGER,
     float: KeyKind.REAL,
     str: KeyKind.WORD,
-    tuple[int, ...]: KeyKind.WHOLES,
+    tuple[int, ...]: KeyKind.INTEGERS,
     Array: KeyKind.ARRAY,
     Activation: KeyKind.ACTIVATION,
 }

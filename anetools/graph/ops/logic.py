@@ -9,8 +9,7 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.graph.activations import Activation
 from anetools.graph.node import Node, Op, Shape, constant
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add, Binary, Mul, Sub
+from anetools.graph.ops.arithmetic import Activate, Add, Binary, Mul, Sub
 from anetools.graph.values import broadcast
 
 

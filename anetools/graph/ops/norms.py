@@ -8,8 +8,7 @@ from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.graph.activations import NAMED
 from anetools.graph.node import Node, Op
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add, Mul, Square, Sub
+from anetools.graph.ops.arithmetic import Activate, Add, Mul, Square, Sub
 from anetools.graph.ops.keys import Axis, channel_axis, own_axis
 from anetools.graph.ops.movement import reshaped
 from anetools.graph.ops.reductions import AxesNorm, LayerNorm, Norm, Reduce

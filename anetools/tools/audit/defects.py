@@ -11,8 +11,7 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.graph.activations import Activation, activated
 from anetools.graph.node import Node
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add
+from anetools.graph.ops.arithmetic import Activate, Add
 from anetools.graph.ops.filters import Filtering
 from anetools.graph.ops.products import MatMul
 from anetools.graph.reference import value_of

@@ -8,8 +8,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.graph.node import Node
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add, Div, Mul
+from anetools.graph.ops.arithmetic import Activate, Add, Div, Mul
 from anetools.graph.ops.functions import OneTable
 from anetools.graph.ops.movement import Movement
 from anetools.graph.reference import value_of

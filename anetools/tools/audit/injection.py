@@ -7,7 +7,7 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.graph.activations import Activation
 from anetools.graph.node import Node
-from anetools.graph.ops.activations import Activate
+from anetools.graph.ops.arithmetic import Activate
 from anetools.graph.reference import walk
 from anetools.numerics import table_unit
 from anetools.numerics.fp16 import INFINITY

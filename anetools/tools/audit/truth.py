@@ -9,10 +9,8 @@ from numpy.typing import ArrayLike
 
 from anetools.base.arrays import Array
 from anetools.graph.graph import Graph
-from anetools.graph.graph_inputs import bound_inputs
 from anetools.graph.node import Node
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import BinaryOp
+from anetools.graph.ops.arithmetic import Activate, BinaryOp
 from anetools.graph.ops.boundary import Foreign
 from anetools.graph.ops.convolution import ConvTranspose
 from anetools.graph.ops.filters import Filtering
@@ -22,7 +20,7 @@ from anetools.graph.ops.norms import LogSoftmax
 from anetools.graph.ops.pooling import Pool
 from anetools.graph.ops.products import MatMul
 from anetools.graph.ops.reductions import Softmax
-from anetools.graph.reference import value_of, walk
+from anetools.graph.reference import bound_inputs, value_of, walk
 from anetools.tools.audit.measures import Span, span_of
 
 MASK_BELOW = -5000.0

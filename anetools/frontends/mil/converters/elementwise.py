@@ -10,10 +10,10 @@ from anetools.frontends.mil.call import Call, converts
 from anetools.frontends.mil.converters.constants import along
 from anetools.graph import own_tables
 from anetools.graph.activations import GELU_SIGMOID, GELU_TANH, NAMED, Activation
+from anetools.graph.composites.arithmetic import clipped
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import functions, logic
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Abs, Add, Div, Max, Min, Mul, Pow, Square, Sub
+from anetools.graph.ops.arithmetic import Abs, Activate, Add, Div, Max, Min, Mul, Pow, Square, Sub
 from anetools.graph.values import broadcast, choice
 
 # Each op on the engine, and for integers and masks on the host.
@@ -115,9 +115,7 @@ def _clip(call: Call) -> Node:
     x, low, high = call.node(), call.number("alpha"), call.number("beta", np.inf)
     if not call.is_real:
         return call.on_host(partial(np.clip, a_min=low, a_max=high), x)
-    # Bounds beyond fp16, such as float32's largest number, stand for none.
-    low, high = (each if abs(each) <= np.finfo(np.float16).max else each * np.inf for each in (low, high))
-    return Activate(Activation.clamp(low, high))(x) if low < high else Min()(Max()(x, low), high)
+    return clipped(x, constant(low), constant(high))
 
 
 @converts("thresholded_relu")

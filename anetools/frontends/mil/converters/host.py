@@ -8,7 +8,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.frontends.mil.call import Call, converts
-from anetools.graph.composites.lookups import as_slices
+from anetools.graph.composites.movement import as_slices
 from anetools.graph.node import Node
 from anetools.graph.ops.keys import own_axis
 from anetools.graph.values import choice

@@ -9,12 +9,11 @@ from anetools.base.errors import AneError
 from anetools.frontends.fusions.filters import into_filter
 from anetools.frontends.mil.call import Call, converts
 from anetools.graph.activations import NAMED
+from anetools.graph.composites.arithmetic import product
 from anetools.graph.composites.compressed import filter_keys
-from anetools.graph.composites.products import product
 from anetools.graph.composites.windows import AxisWindow, convolved, convolved_transposed, pooled
 from anetools.graph.node import Node
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add, Mul, Square
+from anetools.graph.ops.arithmetic import Activate, Add, Mul, Square
 from anetools.graph.ops.logic import Select
 from anetools.graph.ops.movement import Transpose, reshaped
 from anetools.graph.ops.products import Linear

@@ -8,8 +8,7 @@ import numpy as np
 
 from anetools.base.errors import AneError
 from anetools.frontends.mil.call import Call, converts
-from anetools.graph.composites.lookups import as_slices
-from anetools.graph.composites.movement import joined, padded, sliced
+from anetools.graph.composites.movement import as_slices, joined, padded, sliced
 from anetools.graph.node import Node
 from anetools.graph.ops.images import Pad
 from anetools.graph.ops.keys import own_axes, own_axis

@@ -6,10 +6,9 @@ import numpy as np
 
 from anetools.frontends.mil.call import Call, converts
 from anetools.graph.activations import NAMED
-from anetools.graph.composites.reductions import REDUCTIONS, reduced, without_axes
+from anetools.graph.composites.arithmetic import REDUCTIONS, reduced, without_axes
 from anetools.graph.node import Node
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add, Mul, Pow, Square
+from anetools.graph.ops.arithmetic import Activate, Add, Mul, Pow, Square
 from anetools.graph.ops.keys import own_axes
 from anetools.graph.ops.movement import reshaped
 from anetools.graph.ops.norms import BatchNorm, GroupNorm

@@ -8,8 +8,7 @@ from math import pi, sqrt
 from typing import NamedTuple
 
 from anetools.graph.node import Node
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add, Div
+from anetools.graph.ops.arithmetic import Activate, Add, Div
 from anetools.graph.ops.functions import OneTable
 from anetools.graph.ops.movement import Reshape
 from anetools.graph.ops.reductions import Reduce, Softmax

@@ -9,8 +9,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.graph.node import Node
-from anetools.graph.ops.activations import Activate
-from anetools.graph.ops.arithmetic import Add, Div, Max, Mul, Sub
+from anetools.graph.ops.arithmetic import Activate, Add, Div, Max, Mul, Sub
 from anetools.graph.ops.filters import Filtering
 from anetools.graph.ops.functions import Prelu
 from anetools.graph.ops.norms import BatchNorm

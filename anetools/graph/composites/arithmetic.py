@@ -1,0 +1,69 @@
+"""A model's matrix products, reductions and clips, from the graph's ops."""
+
+from math import inf, prod
+
+import numpy as np
+
+from anetools.base.errors import AneError
+from anetools.graph.activations import NAMED, Activation
+from anetools.graph.composites.compressed import filter_keys
+from anetools.graph.folding import folded
+from anetools.graph.node import Node
+from anetools.graph.ops.arithmetic import Abs, Activate, Add, Max, Min, Square, Sub
+from anetools.graph.ops.movement import Reshape, reshaped, with_rank
+from anetools.graph.ops.products import Linear, MatMul
+from anetools.graph.ops.reductions import Reduce
+from anetools.graph.values import overflows_fp16
+
+REDUCTIONS = ("sum", "mean", "max", "min", "l1_norm", "l2_norm", "sum_square", "log_sum", "log_sum_exp")
+_STANDS_FOR_INFINITY = 1e38  # as in coremltools
+
+
+def product(a: Node, b: Node) -> Node:
+    """As NumPy's matmul. One constant matrix on the right becomes the weights of a linear layer."""
+    if not a.rank or not b.rank:
+        raise AneError(f"found the shapes {list(a.shape)} and {list(b.shape)}, expected an axis or more in each")
+    if b.rank == 1:
+        return reshaped(product(a, Reshape((-1, 1))(b)), a.shape[:-1])
+    if a.rank == 1:
+        return reshaped(product(with_rank(a, 2), b), (*b.shape[:-2], b.shape[-1]))
+    b = folded(b)
+    if b.constant is None or prod(b.shape[:-2]) > 1:
+        return MatMul()(a, b)
+    return with_rank(Linear(**filter_keys(reshaped(b, b.shape[-2:]), transposed=True))(a), b.rank)
+
+
+def reduced(function: str, x: Node, axes: tuple[int, ...]) -> Node:
+    """By one of the REDUCTIONS. The axes stay, with extent 1, and there may be none."""
+    match function:
+        case "l1_norm":
+            return reduced("sum", Abs()(x), axes)
+        case "sum_square":
+            return reduced("sum", Square()(x), axes)
+        case "l2_norm":
+            return Activate(NAMED["sqrt"])(reduced("sum_square", x, axes))
+        case "log_sum":
+            return Activate(NAMED["log"])(reduced("sum", x, axes))
+        case "log_sum_exp":
+            largest = reduced("max", x, axes)
+            return Add()(reduced("log_sum", Activate(NAMED["exp"])(Sub()(x, largest)), axes), largest)
+    return Reduce(function, axes)(x) if axes else x
+
+
+def without_axes(x: Node, axes: tuple[int, ...]) -> Node:
+    """Those that were reduced, counted from the first."""
+    return reshaped(x, tuple(extent for axis, extent in enumerate(x.shape) if axis not in axes))
+
+
+def clipped(x: Node, low: Node, high: Node) -> Node:
+    """One task where the bounds are numbers that a table can hold."""
+    if x.is_real and x.constant is None and low.constant is not None and high.constant is not None:
+        bounds = low.constant.item(), high.constant.item()
+        least, most = (bound * inf if abs(bound) >= _STANDS_FOR_INFINITY else bound for bound in bounds)
+        if (least, most) == (-inf, inf):
+            return x
+        if (least, most) == (0, inf):
+            return Activate(NAMED["relu"])(x)
+        if least < most and not overflows_fp16(np.array([least, most])):
+            return Activate(Activation.clamp(least, most))(x)
+    return Min()(Max()(x, low), high)

@@ -14,7 +14,7 @@ from anetools.compiler.support import constant_range, unsupported_reason
 from anetools.graph.graph import Graph
 from anetools.graph.masks import ClampMask
 from anetools.graph.node import Node, Origin, sourced
-from anetools.graph.ops.boundary import Input, Output
+from anetools.graph.ops.boundary import Foreign, Input, Output
 from anetools.graph.ops.movement import Movement
 from anetools.program.declared import Declared
 from anetools.specs import driver
@@ -49,7 +49,7 @@ def _beside_large_constants(graph: Graph) -> set[Node]:
         if node.op.is_pointwise and ahead.issuperset(graph.users[node]):
             ahead.add(node)
     for node in graph.nodes:
-        if node.op.is_pointwise and not after.isdisjoint(node.inputs):
+        if (node.op.is_pointwise or isinstance(node.op, Foreign)) and not after.isdisjoint(node.inputs):
             after.add(node)
     return ahead | after
 

@@ -64,6 +64,7 @@ def test_a_bound_that_fp16_never_reaches_stays_on_the_engine(tmp_path):
         "a = Add(s, row) m = Mul(a, half)",
         "c = Cast<to=9>(keep) m = Where(c, s, lowest)",
         "h = Sub(one, keep) b = Mul(h, lowest) m = Add(s, b)",
+        "h = Sub(one, keep) b = Mul(h, lowest) e = Equal(b, one) k = Where(e, one, b) m = Add(s, k)",
         "h = Sub(keep, one) b = Mul(h, lowest) m = Sub(s, b)",
     ],
 )
@@ -128,3 +129,8 @@ def test_a_transposed_convolution_may_be_cut_past_its_input(dilation, taps, tmp_
     for before, after in product((0, 1, 3), (0, 1)):
         keys = f"dilations=[{dilation},1], strides=[5,1], output_padding=[4,0], pads=[{before},0,{after},0]"
         run(f"y = ConvTranspose<{keys}>(x, w)", x, tmp_path, w=w)
+
+
+def test_same_padding_does_not_extend_a_transposed_convolution(tmp_path):
+    text = 'y = ConvTranspose<auto_pad="SAME_UPPER", strides=[4], dilations=[2]>(x, w)'
+    run(text, [[[1, 2]]], tmp_path, w=[[[1.0, 3.0]]])

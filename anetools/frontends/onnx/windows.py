@@ -51,7 +51,8 @@ def _cuts(call: Call, kernel: Shape) -> list[AxisWindow]:
         if wanted:
             spare = (extent - 1) * window.stride + window.size + extra - wanted[axis]
             window = window.sharing(max(spare, 0), given["auto_pad"] == "SAME_UPPER")
-            extra -= min(spare, 0)
+            if given.get("output_shape"):  # SAME never extends the result, in onnxruntime and in shape inference
+                extra -= min(spare, 0)
         cuts.append(window._replace(after=window.after - extra))
     return cuts
 

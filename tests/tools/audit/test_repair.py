@@ -107,9 +107,11 @@ def test_a_factor_after_a_convolution_stays_out_of_its_weights(tmp_path):
 
 
 @pytest.mark.parametrize("first", ["MatMul(x, w)", "Add(x, x)"])
-def test_factors_beyond_fp16(first, tmp_path):
+def test_factors_near_the_end_of_fp16(first, tmp_path):
     body = f"a = {first} big = Mul(a, k) act = Relu(big) y = Div(act, k)"
-    audit = check_repair(tmp_path, model(f"(float[8, 64] x) => (y) {{ {body} }}", w=(64, 64), k=1e6), noise(1))
+    audit = check_repair(
+        tmp_path, model(f"(float[8, 64] x) => (y) {{ {body} }}", w=(64, 64), k=np.linspace(5e4, 6e4, 64)), noise(1)
+    )
     assert (audit.findings[0].layer, audit.findings[0].cause) == ("big", "fp16 range")
 
 

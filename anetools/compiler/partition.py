@@ -15,6 +15,7 @@ from anetools.graph.graph import Graph
 from anetools.graph.masks import ClampMask
 from anetools.graph.node import Node, Origin, sourced
 from anetools.graph.ops.boundary import Foreign, Input, Output
+from anetools.graph.ops.logic import Select
 from anetools.graph.ops.movement import Movement
 from anetools.program.declared import Declared
 from anetools.specs import driver
@@ -37,7 +38,9 @@ def host_reason(node: Node) -> str:
     if reason := unsupported_reason(node):
         return reason
     return (
-        "it only rearranges what the CPU has" if isinstance(node.op, Movement) else "its values may be beyond float16"
+        "it only rearranges what the CPU has"
+        if isinstance(node.op, Movement) or _is_lookup(node)
+        else "its values may be beyond float16"
     )
 
 
@@ -54,6 +57,14 @@ def _beside_large_constants(graph: Graph) -> set[Node]:
     return ahead | after
 
 
+def _is_lookup(node: Node) -> bool:
+    """A choice between two constants, as when truth values become a mask."""
+    if not isinstance(node.op, Select):
+        return False
+    condition, a, b = node.inputs
+    return not condition.is_real and a.constant is not None and b.constant is not None
+
+
 def _engine_nodes(graph: Graph) -> set[Node]:
     on_engine: set[Node] = set()
     needs_float32 = _beside_large_constants(graph)
@@ -65,7 +76,7 @@ def _engine_nodes(graph: Graph) -> set[Node]:
             belongs = False
         elif not on_engine.isdisjoint(operands):
             belongs = True
-        elif node in needs_float32:
+        elif node in needs_float32 or _is_lookup(node):
             belongs = False
         else:
             belongs = not isinstance(node.op, Movement) or any(isinstance(each.op, Input) for each in operands)

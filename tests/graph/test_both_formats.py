@@ -63,3 +63,16 @@ def test_a_layer_has_the_type_that_it_states(tmp_path):
     text = mil_text(f"{ROWS} x", f'{half} h = cast(x = x, dtype = "fp16")', f"{half} y = softsign(x = h)")
     nodes = from_mil(text, tmp_path).graph.nodes
     assert {node.dtype for node in nodes if node.source.layer == "y" and node.constant is None} == {"float16"}
+
+
+def test_both_formats_make_a_mask_of_truth_values_on_the_cpu(tmp_path):
+    text = "(bool[2,3] keep, float[2,3] x) => (y) { m = Where(keep, zero, low) s = Add(x, m) y = Softmax(s) }"
+    in_mil = mil_text(
+        f"tensor<bool, [2, 3]> keep, {ROWS} x",
+        f"{ROWS} m = select(cond = keep, a = fp32(0), b = fp32(-10000))",
+        f"{ROWS} s = add(x = x, y = m)",
+        f"{ROWS} y = softmax(x = s)",
+    )
+    for loaded in anetools.load(saved(model(text, zero=0.0, low=-1e4), tmp_path)), from_mil(in_mil, tmp_path):
+        assert [each.layer for each in loaded.host_nodes] == ["m"]
+        assert [tensor.name for tensor in loaded.programs[0].inputs] in (["m", "x"], ["x", "m"])

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
+from anetools.base.limits import DEFAULTS
 from anetools.base.tensors import ELEMENT_SIZES
 from anetools.compiler.support import constant_range, unsupported_reason
 from anetools.graph.graph import Graph
@@ -17,11 +18,13 @@ from anetools.graph.node import Node, Origin, sourced
 from anetools.graph.ops.boundary import Foreign, Input, Output
 from anetools.graph.ops.logic import Select
 from anetools.graph.ops.movement import Movement
+from anetools.graph.workload import weight_bytes
 from anetools.program.declared import Declared
 from anetools.specs import driver
 from anetools.specs.generations import SCRATCH_BAR
 
 _MAX_TENSORS = driver.BARS - SCRATCH_BAR - 2  # from H17 on, the weights take a BAR too
+_MAX_WEIGHT_BYTES = DEFAULTS["file_size"] * 15 // 16  # with room for padding; a program's offsets have 32 bits
 
 
 class Subgraph(NamedTuple):
@@ -102,7 +105,8 @@ def partition(graph: Graph) -> Iterator[Node | Subgraph]:
 
 def _subgraphs(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Iterator[Subgraph]:
     subgraph = _subgraph(graph, nodes, names)
-    if len(subgraph.graph.inputs) + len(subgraph.graph.outputs) <= _MAX_TENSORS or len(nodes) == 1:
+    tensors = len(subgraph.graph.inputs) + len(subgraph.graph.outputs)
+    if (tensors <= _MAX_TENSORS and weight_bytes(subgraph.graph.nodes, 2) <= _MAX_WEIGHT_BYTES) or len(nodes) == 1:
         yield subgraph
     else:
         yield from _subgraphs(graph, nodes[: len(nodes) // 2], names)

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from anetools.base.limits import enforce
 from anetools.graph.composites.compressed import Dequantised, Palettised
 from anetools.graph.graph import Graph, rewrite
 from anetools.graph.node import REAL_TYPES, Node, constant, current_origin
-from anetools.graph.ops.filters import Filtering
-from anetools.graph.ops.movement import Movement, Transpose
-from anetools.graph.ops.products import MatMul
+from anetools.graph.ops.boundary import Random
+from anetools.graph.ops.movement import Movement, Reshape, Slice, Transpose
 from anetools.graph.reference import value_of
+from anetools.graph.workload import spend_on_constant
 
 
 def fold(graph: Graph) -> Graph:
@@ -42,10 +41,11 @@ def folded(result: Node, dtype: str | None = None) -> Node:
 def _computed(node: Node) -> Node:
     """A constant for a node whose inputs are all constants, and else the node."""
     arrays = [each.constant for each in node.inputs if each.constant is not None]
-    if not arrays or len(arrays) < len(node.inputs) or node.op.has_effect:
+    if not arrays or len(arrays) < len(node.inputs) or node.op.has_effect or isinstance(node.op, Random):
         return node
-    enforce("array_size", node.size * 4, "bytes of a constant")
-    enforce("work", node.size * _terms(node), "multiply-adds on constants")
+    is_view = isinstance(node.op, Transpose | Slice) or (isinstance(node.op, Reshape) and arrays[0].flags.c_contiguous)
+    if not is_view:
+        spend_on_constant(node, arrays[0].itemsize if isinstance(node.op, Movement) else 8)
     stored = node.inputs[0].op
     if isinstance(node.op, Transpose) and isinstance(stored, Dequantised):  # as exporters put before a product
         parts = stored.value, stored.codes, stored.scale, stored.zero_point
@@ -55,9 +55,3 @@ def _computed(node: Node) -> Node:
     if isinstance(node.op, Movement):  # which keeps the type, and often the memory
         return constant(np.asarray(node.op.evaluate(*arrays)).reshape(node.shape))
     return constant(value_of(node, arrays, np.float64))
-
-
-def _terms(node: Node) -> int:
-    if isinstance(node.op, Filtering):
-        return int(node.op.weights[0].size)
-    return node.inputs[0].shape[-1] if isinstance(node.op, MatMul) else 1

@@ -95,6 +95,20 @@ def sourced(source: Origin) -> Iterator[None]:
         _source.reset(token)
 
 
+@contextmanager
+def translating(source: Origin, prefix: str = "") -> Iterator[None]:
+    """As `sourced`, and errors name the layer. Converters leave it to NumPy to find most operands that do not fit."""
+    try:
+        with sourced(source), np.errstate(all="ignore"):
+            yield
+    except NodeError:
+        raise
+    except AneError as error:
+        raise NodeError(source, f"{prefix}{error}") from None
+    except (ValueError, LookupError, TypeError, ArithmeticError) as error:
+        raise NodeError(source, f"found arguments that {source.op or 'it'} cannot take: {error}") from error
+
+
 def current_origin() -> Origin:
     return _source.get() or Origin()
 

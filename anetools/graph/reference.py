@@ -13,6 +13,7 @@ from anetools.graph.graph import Graph
 from anetools.graph.node import Node, NodeError
 from anetools.graph.ops.boundary import Foreign, Input, Output, RegisterTask
 from anetools.graph.values import in_four_axes
+from anetools.graph.workload import enforce_limits, peak_bytes
 from anetools.numerics.precision import IDEAL
 
 _LARGEST_WIDENED = 1 << 16  # elements: an embedding table is not converted for the few rows that are read
@@ -26,7 +27,7 @@ def value_of(node: Node, operands: Sequence[Array], real: type[np.floating] = np
     arrays = [_operand(node, each, array, real) for each, array in zip(node.inputs, operands, strict=True)]
     try:
         result = np.asarray(node.op.evaluate(*arrays)).reshape(node.shape)
-    except (ValueError, IndexError) as error:
+    except (AneError, ValueError, IndexError) as error:
         raise NodeError(node.source, str(error)) from None
     if node.is_real:
         return result.astype(real, copy=False)
@@ -65,6 +66,7 @@ def evaluate(graph: Graph, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
     for node in graph.nodes:
         if isinstance(node.op, RegisterTask) or (isinstance(node.op, Input) and node.op.tensor.is_output):
             raise AneError("found a task at register level, expected only ops for the reference; try ideal arithmetic")
+    enforce_limits(graph.nodes, peak_bytes(graph.nodes, 8))
     values = bound_inputs(graph, inputs)
     for _ in walk(graph.nodes, values):
         pass

@@ -17,6 +17,7 @@ from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Foreign, Output
 from anetools.graph.reference import bound_inputs, value_of
 from anetools.graph.values import Shape, to_fp16
+from anetools.graph.workload import enforce_limits, kept_bytes
 from anetools.program.model import Program
 from anetools.program.task_view import TaskView
 from anetools.specs.generations import Generation
@@ -183,6 +184,8 @@ class HostRun:
         self.model, self.ideal = model, ideal
         self.values = bound_inputs(model.chip_graph, inputs)
         self.real = np.float64 if ideal or any(map(_needs_float64, self.values.values())) else np.float32
+        on_cpu = [step for step in model.steps if isinstance(step, Node)]
+        enforce_limits(model.chip_graph.nodes, kept_bytes(on_cpu, np.dtype(self.real).itemsize))
 
     def parts(self) -> Iterator[tuple[Part, dict[str, Array]]]:
         """Each part with its inputs, once the host has computed them."""

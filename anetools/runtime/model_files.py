@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from anetools.base.errors import AneError
+from anetools.base.errors import AneError, warning_handler
+from anetools.base.files.mapped import mapping
+from anetools.base.limits import budget
 from anetools.base.progress import report
 from anetools.isa import targets
 
@@ -22,7 +24,9 @@ def is_model(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES or any((path / mark).is_file() for mark in _FOLDER_MARKS)
 
 
+@budget()
 def read_model(path: Path, shapes: ShapeOptions | None = None) -> "Graph":
+    """Under `mapping()` this reads no large weights, unless constants are computed from them."""
     from anetools.graph.values import integers
 
     if not isinstance(shapes, Mapping | None):
@@ -39,10 +43,22 @@ def read_model(path: Path, shapes: ShapeOptions | None = None) -> "Graph":
 
 
 def load_model(path: Path, generation: str | None = None, shapes: ShapeOptions | None = None) -> "Model":
+    from anetools.graph.workload import enforce_limits, peak_bytes
     from anetools.runtime.model import compile_model
 
     chip = targets.target(generation or targets.DEFAULT)
-    return compile_model(read_model(path, shapes), chip)
+    with mapping() as mapped:
+        graph = read_model(path, shapes)
+    enforce_limits(graph.nodes, peak_bytes(graph.nodes, 2))
+    if mapped:  # a loaded model must outlive changes to its files
+        del graph
+        mapped.clear()
+        token = warning_handler.set(lambda repeated: None)
+        try:
+            graph = read_model(path, shapes)
+        finally:
+            warning_handler.reset(token)
+    return compile_model(graph, chip)
 
 
 def as_model(given: object) -> "Model":

@@ -2,9 +2,9 @@
 
 from math import prod
 
+from anetools.base.limits import ELEMENT_WORK
 from anetools.isa.operation import ROW, Neural, Operation
 
-_ELEMENT_WORK = 32  # an element outside the MAC costs about as much as this many multiply-adds
 BLOCK_WORK = 1 << 20  # and a block of runtime weights, which Python handles, as this many
 _MULTIPLY_ADD_SECONDS, _ELEMENT_SECONDS = 15e-9, 12e-9
 
@@ -25,7 +25,7 @@ def work_of(operation: Operation) -> int:
     reads = 1  # for each result, outside the MAC
     if engine.window and not operation.multiply_adds:
         reads = prod(engine.window.size) * (engine.fan_in if isinstance(engine, Neural) else 1)
-    return operation.multiply_adds + _ELEMENT_WORK * (prod(operation.shape) + results * reads)
+    return operation.multiply_adds + ELEMENT_WORK * (prod(operation.shape) + results * reads)
 
 
 def working_memory(operation: Operation) -> int:

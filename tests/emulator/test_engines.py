@@ -142,7 +142,8 @@ UNITY_SUM = {"op_mode": "conv", "kernel_mode": 1, "unicast_en": 0}
 )
 def test_limits_refuse_before_anything_large_is_allocated(limit, shape, fields):
     made = program(plain(shape) | fields, shape)
-    with peak_under(4 << 20), pytest.raises(anetools.AneError, match=f"over the {limit} limit"):
+    limits = anetools.limits(memory=4 << 30, work=10**12)
+    with limits, peak_under(4 << 20), pytest.raises(anetools.AneError, match=f"over the {limit} limit"):
         Session(made)
 
 

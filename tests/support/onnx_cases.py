@@ -13,6 +13,7 @@ from onnx.backend.test.case import node
 from onnx.backend.test.loader import load_model_tests
 
 import anetools
+from anetools.graph.ops.boundary import Random
 from support.onnx_models import saved
 
 # Past the first, the float inputs of these ops are weights or settings. So is any input that is not a float.
@@ -21,7 +22,7 @@ WEIGHTED = {
     *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization", "RMSNormalization"),
     *("QuantizeLinear", "DequantizeLinear", "QLinearConv", "QLinearMatMul", "Range", "OneHot"),
 }
-ALARMS = "infinit|overflow|fixed seed|float16 cannot hold"  # a warning of a rule's grade excuses nothing
+ALARMS = "infinit|overflow|float16 cannot hold"  # a warning of a rule's grade excuses nothing
 TOLERANCE = 1e-2  # of the largest expected value, or of 1
 
 
@@ -29,6 +30,7 @@ class Outcome(StrEnum):
     ENGINE = "right, all on the engine"
     MIXED = "right, on the engine and the host"
     HOST = "right, on the host"
+    RANDOM = "random, so not comparable"
     REFUSED = "refused"
     WARNED = "wrong, with a warning"
     WRONG = "wrong in silence"
@@ -96,6 +98,8 @@ def outcome(case, folder, arithmetic="exact"):
         except anetools.AneError:
             return Outcome.REFUSED
     steps = int(any(each.op_type in ("QuantizeLinear", "QLinearConv", "QLinearMatMul") for each in model.graph.node))
+    if any(isinstance(each.op, Random) for each in loaded.graph.nodes):
+        return Outcome.RANDOM
     if not all(agrees(found[name], value, steps) for name, value in expected.items()):
         is_warned = any(re.search(ALARMS, str(each.message)) for each in caught)
         return Outcome.WARNED if is_warned else Outcome.WRONG

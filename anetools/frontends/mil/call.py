@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
+from anetools.base.limits import ELEMENT_WORK, enforce, spend
 from anetools.frontends.mil.syntax import Statement, Type
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Foreign
@@ -105,15 +106,19 @@ class Call:
         *operands: Node,
         shape: Shape | None = None,
         result: int = 0,
+        multiply_adds: int = 0,
     ) -> Node:
-        """Without a shape, the function is tried on zeros to find it."""
+        """Without a shape, the function is tried on zeros to find it: its result is no larger than its operands."""
         if shape is None:
+            elements = sum(each.size for each in operands)
+            enforce("memory", 8 * elements, "bytes of operands and results")
+            spend("work", ELEMENT_WORK * elements, "work to find shapes")
             with np.errstate(all="ignore"):
                 shape = np.shape(function(*map(_stand_in, operands)))
         dtype = self.results[result].numpy.name
         given = {key: each[0] for key, each in self._arguments.items() if each and key != "name"}
         attributes = {key: x.constant for key, x in given.items() if x.constant is not None and x not in operands}
-        return Foreign("mil", self.op, attributes, shape, dtype, function)(*operands)
+        return Foreign("mil", self.op, attributes, shape, dtype, function, multiply_adds)(*operands)
 
 
 def _stand_in(node: Node) -> Array:

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from anetools.base.errors import AneError, one_of, warn
 from anetools.base.limits import enforce
 from anetools.frontends.mil import converters  # noqa: F401  (they register themselves)
@@ -12,7 +10,7 @@ from anetools.frontends.mil.syntax import Argument, Function, Statement, Type
 from anetools.frontends.shapes import Shapes, by_name, fixed
 from anetools.graph.folding import folded
 from anetools.graph.graph import Graph
-from anetools.graph.node import Node, NodeError, Origin, constant, sourced
+from anetools.graph.node import Node, Origin, constant, sourced, translating
 from anetools.graph.ops.boundary import Input, Output
 from anetools.graph.ops.movement import reshaped
 from anetools.program.declared import Declared
@@ -29,19 +27,12 @@ def translate(function: Function, shapes: Shapes) -> Graph:
     types, outputs = dict(function.inputs), list(function.outputs)
     for statement in function.statements:
         source = Origin(statement.layer, place=statement.place, op=statement.op)
-        try:
-            with sourced(source), np.errstate(all="ignore"):
-                if statement.op == "classify":
-                    outputs = _without_labels(statement, outputs)
-                else:
-                    values |= _results(statement, values, types)
-                    types |= statement.results
-        except NodeError:
-            raise
-        except AneError as error:
-            raise NodeError(source, str(error)) from None
-        except (ValueError, IndexError, TypeError, ArithmeticError) as error:  # NumPy's verdict on the arguments
-            raise NodeError(source, f"found arguments that {statement.op} cannot take: {error}") from None
+        with translating(source):
+            if statement.op == "classify":
+                outputs = _without_labels(statement, outputs)
+            else:
+                values |= _results(statement, values, types)
+                types |= statement.results
     if not outputs:
         raise AneError("outputs: found none, expected at least one")
     roots = [_output(name, _variable(name, values), types[name]) for name in dict.fromkeys(outputs)]

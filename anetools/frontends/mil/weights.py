@@ -7,7 +7,8 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.base.limits import enforce
+from anetools.base.files.mapped import file_bytes
+from anetools.base.limits import MODEL_FILE_SIZE, enforce
 from anetools.base.tensors import Bytes
 from anetools.frontends.mil.syntax import BITS, Type
 from anetools.isa.coefficients import bit_strings
@@ -60,8 +61,8 @@ class WeightFiles:
         if path not in self._contents:
             if not path.is_file():
                 raise AneError(f"found no weight file {relative!r}, expected it in the model's folder")
-            enforce("file_size", path.stat().st_size, f"bytes of {relative}")
-            self._contents[path] = memoryview(path.read_bytes())
+            enforce("file_size", path.stat().st_size, f"bytes of {relative}", MODEL_FILE_SIZE)
+            self._contents[path] = file_bytes(path, 0, path.stat().st_size).data.toreadonly()
         return self._contents[path]
 
     def read(self, name: str, offset: int, kind: Type) -> Array:
@@ -70,7 +71,7 @@ class WeightFiles:
         try:
             stored = _blob(data, offset, kind)
             self._total += len(stored)  # many references to one array must not add up without bound
-            enforce("file_size", self._total, "bytes of constants")
+            enforce("file_size", self._total, "bytes of constants", MODEL_FILE_SIZE)
             return from_bytes(stored, kind)
         except AneError as error:
             raise AneError(f"{name.removeprefix('@model_path/')}: offset {offset:#x}: {error}") from None

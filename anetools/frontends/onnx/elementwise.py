@@ -1,4 +1,4 @@
-"""Elementwise ops: on the engine for real numbers, and in NumPy for integers and truth values."""
+"""Elementwise ops: the graph's own for real numbers, and NumPy's for integers and truth values."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,25 +10,18 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.frontends.onnx.call import Call, NoGraphOp, converts
-from anetools.frontends.onnx.file import element_type
-from anetools.frontends.onnx.host import (
-    REAL_TYPES,
-    as_real,
-    as_truth,
-    converted,
-    host_type,
-    is_from_engine,
-    on_host,
-)
+from anetools.frontends.onnx.cpu import as_real, as_truth, converted, foreign, is_comparison
+from anetools.frontends.onnx.file import REAL_TYPES, cpu_type, element_type
 from anetools.frontends.onnx.movement import expanded
 from anetools.graph.activations import GELU_TANH, NAMED, Activation
-from anetools.graph.composites.arithmetic import clipped
+from anetools.graph.composites.arithmetic import clipped, softsign
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import arithmetic, functions, logic
 from anetools.graph.ops.arithmetic import Activate, Add, Max, Min, Mul
 from anetools.graph.ops.boundary import Foreign
 from anetools.graph.ops.movement import with_rank
 from anetools.graph.ops.reductions import Softmax
+from anetools.graph.own_tables import thresholded_relu
 from anetools.graph.values import broadcast, choice
 
 
@@ -43,7 +36,7 @@ def _power(a: Array, b: Array) -> Array:
     return np.asarray(np.power(a, exponents)).astype(a.dtype)
 
 
-# The engine's op, where it has one, and NumPy's.
+# The graph's op, where it has one, and NumPy's.
 _ELEMENTWISE: dict[str, tuple[Op | None, Callable[..., Array]]] = {
     "Add": (Add(), np.add),
     "Sum": (Add(), np.add),
@@ -68,6 +61,8 @@ _ELEMENTWISE: dict[str, tuple[Op | None, Callable[..., Array]]] = {
     "IsNaN": (None, np.isnan),
     "Floor": (None, np.floor),
     "Ceil": (None, np.ceil),
+    "Log1p": (None, np.log1p),
+    "Expm1": (None, np.expm1),
 }
 
 _FUNCTIONS: dict[str, Callable[..., Op]] = {
@@ -82,6 +77,7 @@ _FUNCTIONS: dict[str, Callable[..., Op]] = {
     "Elu": functions.Elu,
     "HardSigmoid": functions.HardSigmoid,
     "HardSwish": functions.Hardswish,
+    "ThresholdedRelu": lambda alpha: Activate(thresholded_relu(float(np.nextafter(alpha, inf)))),
     "Round": functions.Round,
     "Sin": functions.Sin,
     "Cos": functions.Cos,
@@ -89,13 +85,13 @@ _FUNCTIONS: dict[str, Callable[..., Op]] = {
 
 
 def _in_numpy(call: Call, function: Callable[..., Array], *operands: Node) -> Node:
-    dtype = function(*(np.ones(1, host_type(each)) for each in operands)).dtype
-    return on_host(call, function, operands, broadcast(*(each.shape for each in operands)), dtype)
+    dtype = function(*(np.ones(1, cpu_type(each)) for each in operands)).dtype
+    return foreign(call, function, operands, broadcast(*(each.shape for each in operands)), dtype)
 
 
 def _applied(call: Call, *operands: Node) -> Node:
     op, function = _ELEMENTWISE[call.op_type]
-    is_logic = any(map(is_from_engine, operands))
+    is_logic = any(map(is_comparison, operands))
     if op is None or not (operands[0].is_real or is_logic) or all(each.constant is not None for each in operands):
         return _in_numpy(call, function, *operands)
     result = op(*(as_real(call, each) for each in operands))
@@ -124,6 +120,11 @@ def _mod(call: Call) -> Node:
     return _in_numpy(call, np.fmod if call.attributes["fmod"] else np.mod, *call.operands)
 
 
+@converts("Softsign")
+def _softsign(call: Call) -> Node:
+    return softsign(call.real())
+
+
 @converts("Swish")
 def _swish(call: Call) -> Node:
     x, alpha = call.real(), call.attributes["alpha"]
@@ -149,7 +150,7 @@ def _clip(call: Call) -> Node:
     return clipped(x, low, high)
 
 
-class _GuardedSoftmax(Softmax):
+class GuardedSoftmax(Softmax):
     """Where(IsNaN(softmax), fill, softmax), which exporters write for a row that is masked whole.
 
     The chip has no NaN, so only the reference heeds the guard.
@@ -165,7 +166,7 @@ def _guarded(condition: Node, fill: Node, x: Node) -> Node | None:
     is_nan_test = isinstance(condition.op, Foreign) and condition.op.evaluator is np.isnan and condition.inputs == (x,)
     if not is_nan_test or not isinstance(x.op, Softmax) or fill.constant is None or np.ptp(fill.constant):
         return None
-    return replace(x, op=_GuardedSoftmax(x.op.axis, float(fill.constant.flat[0])))
+    return replace(x, op=GuardedSoftmax(x.op.axis, float(fill.constant.flat[0])))
 
 
 @converts("Where")
@@ -176,7 +177,7 @@ def _where(call: Call) -> Node:
         return softmax
     if condition.constant is not None and (condition.constant.all() or not condition.constant.any()):
         return expanded(a if condition.constant.all() else b, shape)
-    if a.is_real and (a.constant is None or b.constant is None or is_from_engine(condition)):
+    if a.is_real and (a.constant is None or b.constant is None or is_comparison(condition)):
         return logic.Select()(as_real(call, condition), a, b)
     return _in_numpy(call, np.where, condition, a, b)
 
@@ -184,16 +185,16 @@ def _where(call: Call) -> Node:
 @converts("Cast", "CastLike")
 def _cast(call: Call) -> Node:
     x = call.x
-    dtype = element_type(call.attributes["to"]) if call.op_type == "Cast" else host_type(call.input(1))
+    dtype = element_type(call.attributes["to"]) if call.op_type == "Cast" else cpu_type(call.input(1))
     if dtype.name in REAL_TYPES:
-        if x.constant is not None and not x.is_real and dtype.itemsize == 8:
-            return constant(converted(x.constant, dtype))  # float32 would round large integers
+        if x.constant is not None and not x.is_real and dtype.itemsize == 8:  # float32 would round large integers
+            return foreign(call, partial(converted, dtype=dtype), [x], x.shape, dtype)
         return as_real(call, x)
     if dtype.kind not in "biu" or dtype.isbuiltin != 1:
         raise NoGraphOp
     if x.dtype == dtype.name:
         return x
-    return on_host(call, partial(converted, dtype=dtype), [x], x.shape, dtype)
+    return foreign(call, partial(converted, dtype=dtype), [x], x.shape, dtype)
 
 
 @converts("Identity")

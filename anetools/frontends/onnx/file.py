@@ -1,10 +1,9 @@
-"""An .onnx file and its external data. Each weight goes from the disk to its array with no copy between."""
+"""An .onnx file, its external data and its types. A weight goes from the disk to its array with no copy between."""
 
 import os
-from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import onnx
@@ -13,29 +12,30 @@ from onnx import TensorProto, helper, numpy_helper
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.base.limits import enforce
+from anetools.base.files.mapped import file_bytes
+from anetools.base.limits import MODEL_FILE_SIZE, enforce, spend
+from anetools.graph.node import Node
 
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5  # protobuf's wire types
 _TO_WEIGHTS = (7, 5, 9)  # the field numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data
-_MOST_AXES = 32
+_MAX_AXES = 32
+REAL_TYPES = "float16", "float32", "float64", "bfloat16"
 
 
-@dataclass(frozen=True)
-class _Span:
+class _Span(NamedTuple):
     path: Path
     offset: int
     length: int
 
 
 class ModelFile:
-    """`model` is the file's protobuf without the bytes of its initializers, which `initializer` reads on demand."""
+    """`model` is the file's protobuf without the bytes of its initializers, which `initializers` reads."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._spans: list[_Span | None] = []  # one for each initializer
-        self._external_bytes = 0
-        size = path.stat().st_size
-        enforce("file_size", size, "bytes of the model")
+        self._size = size = path.stat().st_size
+        enforce("file_size", size, "bytes of the model", MODEL_FILE_SIZE)
         with path.open("rb") as stream:
             skeleton = self._without_weights(stream, size, _TO_WEIGHTS)
         try:
@@ -45,23 +45,26 @@ class ModelFile:
         if not self.model.HasField("graph"):
             raise AneError("found no graph, expected an ONNX model")
 
-    def initializer(self, index: int) -> Array:
-        return self.array(self.model.graph.initializer[index], self._spans[index])
+    def initializers(self) -> list[Array]:
+        """All are held to the limits before the first is read."""
+        tensors = self.model.graph.initializer
+        spans = [self._external(tensor) or span for tensor, span in zip(tensors, self._spans, strict=True)]
+        enforce("memory", sum(span.length for span in spans if span), "bytes of weights")
+        return list(map(self.array, tensors, spans))
 
     def array(self, tensor: TensorProto, span: _Span | None = None) -> Array:
         what = f"tensor {tensor.name!r}"
         dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
         check_shape(shape, dtype, what)
-        if tensor.data_location == TensorProto.EXTERNAL:
-            span = self._external(tensor, what)
+        span = span or self._external(tensor)
         if span is not None and dtype.isbuiltin == 1:
             size = prod(shape) * dtype.itemsize
             if span.length != size:
                 raise AneError(f"{what}: found {span.length} bytes, expected {size} for {dtype} {list(shape)}")
-            return np.fromfile(span.path, dtype, prod(shape), offset=span.offset).reshape(shape)
+            return file_bytes(*span).view(dtype).reshape(shape)
         if span is not None:  # a packed type, which the library unpacks
-            packed = np.fromfile(span.path, np.uint8, span.length, offset=span.offset).tobytes()
-            tensor = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=packed)
+            spend("memory", prod(shape) * (4 if dtype.name == "bfloat16" else 1), "bytes of computed constants")
+            tensor = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=file_bytes(*span).tobytes())
         try:
             array = numpy_helper.to_array(tensor)
         except (ValueError, TypeError) as error:
@@ -71,6 +74,7 @@ class ModelFile:
     def sparse_array(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self.array(tensor.values), self.array(tensor.indices)
         check_shape(tuple(tensor.dims), values.dtype, f"tensor {tensor.values.name!r}")
+        spend("memory", prod(tensor.dims) * values.itemsize, "bytes of computed constants")
         dense = np.zeros(tuple(tensor.dims), values.dtype)
         if indices.ndim == 1:
             dense.flat[indices] = values
@@ -78,7 +82,10 @@ class ModelFile:
             dense[tuple(indices.T)] = values
         return dense
 
-    def _external(self, tensor: TensorProto, what: str) -> _Span:
+    def _external(self, tensor: TensorProto) -> _Span | None:
+        if tensor.data_location != TensorProto.EXTERNAL:
+            return None
+        what = f"tensor {tensor.name!r}"
         entries = {entry.key: entry.value for entry in tensor.external_data}
         path = self._beside(entries.get("location", ""), what)
         size = path.stat().st_size
@@ -86,8 +93,8 @@ class ModelFile:
         length = _count(entries["length"], f"{what}: length") if "length" in entries else max(size - offset, 0)
         if offset + length > size:
             raise AneError(f"{what}: found {size} bytes in {path.name}, expected at least {offset + length}")
-        self._external_bytes += length
-        enforce("file_size", self._external_bytes, "bytes of external data")
+        self._size += length
+        enforce("file_size", self._size, "bytes of the model and its external data", MODEL_FILE_SIZE)
         return _Span(path, offset, length)
 
     def _beside(self, location: str, what: str) -> Path:
@@ -131,9 +138,29 @@ def element_type(code: int) -> np.dtype[Any]:
         raise AneError(f"found the element type {code}, expected one that onnx {onnx.__version__} knows") from None
 
 
+def graph_type(dtype: np.dtype[Any]) -> str:
+    """The type of a tensor that exists at run time."""
+    if dtype.name in REAL_TYPES:
+        return "float32" if dtype.name == "bfloat16" else dtype.name
+    if dtype.isbuiltin != 1 or dtype.kind not in "biu":
+        found = "text" if dtype.kind in "OUS" else dtype.name
+        raise AneError(f"found a tensor of {found}, expected real numbers of 16 bits or more, integers or truth values")
+    return dtype.name
+
+
+def cpu_type(node: Node) -> np.dtype[Any]:
+    """What a node is computed in."""
+    dtype = np.dtype(node.dtype) if node.constant is None else node.constant.dtype
+    return np.dtype(np.float32) if dtype.name in REAL_TYPES else dtype
+
+
+def type_proto(node: Node) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(cpu_type(node)), node.shape)
+
+
 def check_shape(shape: tuple[int, ...], dtype: np.dtype[Any], what: str) -> None:
-    if len(shape) > _MOST_AXES or any(extent < 0 for extent in shape):
-        raise AneError(f"{what}: found shape {list(shape[:40])}, expected up to {_MOST_AXES} extents of 0 or more")
+    if len(shape) > _MAX_AXES or any(extent < 0 for extent in shape):
+        raise AneError(f"{what}: found shape {list(shape[:40])}, expected up to {_MAX_AXES} extents of 0 or more")
     enforce("array_size", prod(max(extent, 1) for extent in shape) * dtype.itemsize, f"{what}: bytes")
 
 
@@ -147,6 +174,8 @@ def _field_header(stream: BinaryIO, end: int) -> tuple[int, int, int]:
     """A field's number and wire type, and how many of its bytes are still to come."""
     start = stream.tell()
     number, wire_type = divmod(_decode_varint(stream), 8)
+    if not number:
+        raise AneError(f"offset {start:#x}: found field number 0, expected a field of an ONNX model")
     if wire_type == _VARINT:
         _decode_varint(stream)
         length = 0

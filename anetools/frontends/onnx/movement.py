@@ -9,8 +9,9 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.frontends.onnx.call import Call, NoGraphOp, converts
-from anetools.frontends.onnx.file import check_shape
-from anetools.frontends.onnx.host import host_type, on_host
+from anetools.frontends.onnx.cpu import foreign
+from anetools.frontends.onnx.file import check_shape, cpu_type
+from anetools.graph.composites.arithmetic import without_axes
 from anetools.graph.composites.movement import as_slices, joined, padded, sliced, transposed
 from anetools.graph.node import Node, Shape, constant
 from anetools.graph.ops.images import PixelShuffle, PixelUnshuffle
@@ -20,13 +21,13 @@ from anetools.graph.values import broadcast, choice
 
 
 def expanded(x: Node, shape: Shape) -> Node:
-    check_shape(shape, host_type(x), "result")
+    check_shape(shape, cpu_type(x), "result")
     if x.shape == shape:
         return x
     if x.constant is not None:
         return constant(np.broadcast_to(x.constant, shape))
     if 0 in shape:
-        return constant(np.empty(shape, host_type(x)))
+        return constant(np.empty(shape, cpu_type(x)))
     x = with_rank(x, len(shape))
     return x if x.shape == shape else Tile(tuple(new // old for new, old in zip(shape, x.shape, strict=True)))(x)
 
@@ -38,20 +39,19 @@ def _within(indices: Array, extent: int, what: str) -> Array:
     return indices
 
 
-def _take(x: Array, indices: Array, axis: int, layer: str) -> Array:
-    return np.asarray(np.take(x, _within(np.asarray(indices), x.shape[axis], f"an index of {layer!r}"), axis))
+def _take(x: Array, indices: Array, axis: int) -> Array:
+    return np.asarray(np.take(x, _within(np.asarray(indices), x.shape[axis], "indices"), axis))
 
 
 def _gathered(call: Call, x: Node, indices: Node, axis: int) -> Node:
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    if host_type(indices).kind != "i":
-        raise AneError(f"indices: found {host_type(indices)}, expected int32 or int64")
+    if cpu_type(indices).kind != "i":
+        raise AneError(f"indices: found {cpu_type(indices)}, expected int32 or int64")
     if x.constant is None and indices.constant is not None and 0 not in shape:
-        check_shape(shape, host_type(x), "result")
+        check_shape(shape, cpu_type(x), "result")
         if slices := as_slices(x, axis, _within(indices.constant, x.shape[axis], "indices")):
             return slices
-    take = partial(_take, axis=axis, layer=call.layer)
-    return on_host(call, take, [x, indices], shape, host_type(x))
+    return foreign(call, partial(_take, axis=axis), [x, indices], shape, cpu_type(x))
 
 
 @converts("Gather")
@@ -61,8 +61,8 @@ def _gather(call: Call) -> Node:
 
 @converts("Slice")
 def _slice(call: Call) -> Node:
-    x, starts, ends = call.x, call.wholes("starts", 1) or [], call.wholes("ends", 2) or []
-    axes, steps = call.wholes("axes", 3) or range(len(starts)), call.wholes("steps", 4) or [1] * len(starts)
+    x, starts, ends = call.x, call.integers("starts", 1) or [], call.integers("ends", 2) or []
+    axes, steps = call.integers("axes", 3) or range(len(starts)), call.integers("steps", 4) or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         axis = own_axis(x, axis)
         kept = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
@@ -77,7 +77,9 @@ def _slice(call: Call) -> Node:
 def _split(call: Call) -> list[Node]:
     x, count = call.x, len(call.proto.output)
     axis = own_axis(x, call.attributes["axis"])
-    extent, sizes = x.shape[axis], call.wholes("split", 1)
+    extent, sizes = x.shape[axis], call.integers("split", 1)
+    if call.attributes.get("num_outputs", count) != count:
+        raise AneError(f"num_outputs: found {call.attributes['num_outputs']}, expected {count}, one for each output")
     if not sizes:
         usual = -(-extent // count)
         sizes = [usual] * (count - 1) + [extent - usual * (count - 1)]
@@ -98,7 +100,7 @@ def _transpose(call: Call) -> Node:
 
 @converts("Reshape")
 def _reshape(call: Call) -> Node:
-    shape = call.wholes("shape", 1) or []
+    shape = call.integers("shape", 1) or []
     if not call.attributes.get("allowzero"):
         shape = [extent or call.x.shape[axis] for axis, extent in enumerate(shape)]
     return reshaped(call.x, tuple(shape))
@@ -107,30 +109,32 @@ def _reshape(call: Call) -> Node:
 @converts("Flatten")
 def _flatten(call: Call) -> Node:
     x, axis = call.x, call.attributes["axis"]
+    if abs(axis) > x.rank:
+        raise AneError(f"axis: found {axis}, expected {-x.rank} to {x.rank}")
     return reshaped(x, (prod(x.shape[:axis]), prod(x.shape[axis:])))
 
 
 @converts("Squeeze")
 def _squeeze(call: Call) -> Node:
-    x, named = call.x, call.wholes("axes", 1)
+    x, named = call.x, call.integers("axes", 1)
     axes = own_axes(x, tuple(named)) if named else [axis for axis, extent in enumerate(x.shape) if extent == 1]
-    return reshaped(x, tuple(extent for axis, extent in enumerate(x.shape) if axis not in axes))
+    return without_axes(x, tuple(axes))
 
 
 @converts("Unsqueeze")
 def _unsqueeze(call: Call) -> Node:
     outline = np.broadcast_to(0, call.x.shape)
-    return reshaped(call.x, np.expand_dims(outline, call.wholes("axes", 1) or []).shape)
+    return reshaped(call.x, np.expand_dims(outline, call.integers("axes", 1) or []).shape)
 
 
 @converts("Expand")
 def _expand(call: Call) -> Node:
-    return expanded(call.x, broadcast(call.x.shape, tuple(call.wholes("shape", 1) or ())))
+    return expanded(call.x, broadcast(call.x.shape, tuple(call.integers("shape", 1) or ())))
 
 
 @converts("Tile")
 def _tile(call: Call) -> Node:
-    repeats = tuple(call.wholes("repeats", 1) or ())
+    repeats = tuple(call.integers("repeats", 1) or ())
     if len(repeats) != call.x.rank:
         raise AneError(f"repeats: found {list(repeats)}, expected one for each of {call.x.rank} axes")
     if 0 in repeats:
@@ -140,8 +144,8 @@ def _tile(call: Call) -> Node:
 
 @converts("Pad")
 def _pad(call: Call) -> Node:
-    x, pads = call.x, call.wholes("pads", 1) or []
-    axes = [own_axis(x, axis) for axis in call.wholes("axes", 3) or range(x.rank)]
+    x, pads = call.x, call.integers("pads", 1) or []
+    axes = [own_axis(x, axis) for axis in call.integers("axes", 3) or range(x.rank)]
     named = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     sides = [named.get(axis, (0, 0)) for axis in range(x.rank)]
     mode = choice("mode", call.attributes["mode"], ("constant", "reflect", "edge", "wrap"))

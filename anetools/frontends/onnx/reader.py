@@ -2,14 +2,15 @@
 
 import re
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
@@ -17,7 +18,6 @@ from anetools.base.limits import enforce
 from anetools.frontends.onnx import (  # noqa: F401  (each module registers its converters)
     constants,
     elementwise,
-    integer_products,
     movement,
     products,
     quantised,
@@ -25,26 +25,32 @@ from anetools.frontends.onnx import (  # noqa: F401  (each module registers its 
     resize,
     windows,
 )
-from anetools.frontends.onnx.call import CONVERTERS, Call, NoGraphOp, domain_of
-from anetools.frontends.onnx.file import ModelFile
-from anetools.frontends.onnx.host import by_reference, graph_type, host_type
-from anetools.frontends.onnx.inputs import input_nodes
-from anetools.frontends.onnx.runtime_ops import as_function
-from anetools.frontends.onnx.schemas import Signature, body, checked_attributes, signature
-from anetools.frontends.shapes import Shapes
+from anetools.frontends.onnx.call import (
+    CONVERTERS,
+    Call,
+    NoGraphOp,
+    checked_attributes,
+    definition,
+    domain_of,
+    signature,
+)
+from anetools.frontends.onnx.cpu import by_onnxruntime
+from anetools.frontends.onnx.file import REAL_TYPES, ModelFile, check_shape, cpu_type, element_type, graph_type
+from anetools.frontends.shapes import Shapes, by_name, fixed
 from anetools.graph.folding import folded
 from anetools.graph.graph import Graph, rewrite
-from anetools.graph.node import Node, NodeError, Origin, constant, sourced
-from anetools.graph.ops.boundary import Output
+from anetools.graph.node import Node, Origin, constant, translating
+from anetools.graph.ops.boundary import Input, Output
+from anetools.graph.values import choice
 from anetools.program.declared import Declared
 
 _FIRST_OPSET = 9
 _LAST_KNOWN_OPSET = 29  # a later version of an op may mean something that its converter does not know
-_DEEPEST = 32  # functions and branches inside each other
+_MAX_DEPTH = 32  # functions and branches inside each other
 
 BY_DEFINITION = frozenset(
-    {"Attention", "RotaryEmbedding", "CausalConvWithState", "GroupedMatMul", "GeGLU", "SwiGLU", "CenterCropPad"}
-    | {"Mish", "Selu", "Celu", "Softsign", "ThresholdedRelu", "Shrink", "MeanVarianceNormalization", "Bernoulli"}
+    {"RotaryEmbedding", "CausalConvWithState", "GroupedMatMul", "GeGLU", "SwiGLU", "CenterCropPad"}
+    | {"Mish", "Selu", "Celu", "Shrink", "MeanVarianceNormalization", "Pack", "Unpack"}
 )
 """Ops that are read as the functions that the standard defines them by."""
 
@@ -71,32 +77,27 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(each.domain): each.version for each in imports}
 
 
+class _Value(NamedTuple):
+    node: Node
+    dtype: str  # as the model states it: a cast between two real types leaves the node as it is
+
+
+def _values(nodes: Mapping[str, Node]) -> dict[str, _Value]:
+    return {name: _Value(node, node.dtype) for name, node in nodes.items()}
+
+
 @dataclass(frozen=True)
 class _Scope:
-    values: MutableMapping[str, Node]
+    values: MutableMapping[str, _Value]
     opsets: Mapping[str, int]
     attributes: Mapping[str, AttributeProto]  # of the call, inside a function
     absent: frozenset[str] = frozenset()  # the inputs that the call leaves out
     depth: int = 0
 
-    def value(self, name: str) -> Node:
+    def value(self, name: str) -> _Value:
         if name not in self.values:
             raise AneError(f"found the tensor {name!r}, expected one that an input, a weight or an earlier node gives")
         return self.values[name]
-
-
-@contextmanager
-def _blamed(source: Origin, op_type: str) -> Iterator[None]:
-    """Errors name the node. Converters leave it to NumPy and Python to find most operands that do not fit."""
-    try:
-        with sourced(source), np.errstate(all="ignore"):
-            yield
-    except NodeError:
-        raise
-    except AneError as error:
-        raise NodeError(source, f"{op_type}: {error}") from None
-    except (ValueError, LookupError, TypeError, ArithmeticError) as error:
-        raise NodeError(source, f"{op_type}: found inputs or attributes that do not fit the op ({error})") from error
 
 
 class Reader:
@@ -105,7 +106,6 @@ class Reader:
         functions = self._file.model.functions
         self._functions = {(each.domain, each.name, each.overload): each for each in functions}
         self._inner_nodes = 0
-        self._folded_bytes = 0
 
     def graph(self, shapes: Shapes) -> Graph:
         model, opsets = self._file.model, _opsets(self._file.model.opset_import)
@@ -113,77 +113,73 @@ class Reader:
         if not _FIRST_OPSET <= opsets.get("", last) <= last:
             remedy = "onnx.version_converter raises it" if opsets[""] < last else "a later onnx package may know it"
             raise AneError(f"found opset {opsets['']}, expected {_FIRST_OPSET} to {last}; {remedy}")
-        weights = self._weights(model.graph, map(self._file.initializer, range(len(model.graph.initializer))))
-        inputs = input_nodes([each for each in model.graph.input if each.name not in weights], shapes)
-        empty = {name: constant(np.empty(x.shape, host_type(x))) for name, x in inputs.items() if not x.size}
-        scope = _Scope({**weights, **inputs, **empty}, opsets, {})
+        weights = self._weights(model.graph, self._file.initializers())
+        inputs = _input_nodes([each for each in model.graph.input if each.name not in weights], shapes)
+        empty = {name: constant(np.empty(x.shape, cpu_type(x))) for name, x in inputs.items() if not x.size}
+        scope = _Scope(_values({**weights, **inputs, **empty}), opsets, {})
         made = list(inputs.values())
         for node, layer in zip(model.graph.node, layer_names(model.graph.node), strict=True):
             made += self._read(node, scope, Origin(layer, _module(node), op=node.op_type))
         if not model.graph.output:
             raise AneError("found a model without outputs, expected one or more")
         for name in dict.fromkeys(each.name for each in model.graph.output):
-            with _blamed(Origin(name), "output"):
-                result = scope.value(name)
-                dtype = result.dtype if result.is_real else graph_type(host_type(result))
+            with translating(Origin(name), "output: "):
+                result, stated = scope.value(name)
+                dtype = stated if result.is_real else graph_type(cpu_type(result))
                 made.append(Node(Output(Declared(name, True)), (result,), result.shape, dtype, result.source))
-        return rewrite(Graph.of(made), integer_products.scaled_product)
+        return rewrite(Graph.of(made), quantised.scaled_product)
 
     def _weights(self, graph: GraphProto, arrays: Iterable[Array]) -> dict[str, Node]:
         named = dict(zip((each.name for each in graph.initializer), arrays, strict=True))
         for sparse in graph.sparse_initializer:
-            with _blamed(Origin(sparse.values.name), "sparse initializer"):
-                named[sparse.values.name] = self._counted(self._file.sparse_array(sparse))
+            with translating(Origin(sparse.values.name), "sparse initializer: "):
+                named[sparse.values.name] = self._file.sparse_array(sparse)
         return {name: replace(constant(array), source=Origin(name)) for name, array in named.items()}
 
-    def _counted(self, array: Array) -> Array:
-        self._folded_bytes += 0 if 0 in array.strides else array.nbytes
-        enforce("memory", self._folded_bytes, "bytes of computed constants")
-        return array
-
     def _read(self, node: NodeProto, scope: _Scope, source: Origin) -> list[Node]:
-        """Each node gets a Source object of its own, by which `folded` tells the new from the old."""
-        made = []
-        with _blamed(source, node.op_type):
-            for name, result in zip(node.output, self._results(_bound(node, scope), scope, source), strict=False):
-                if name and result is not None:
-                    if result.source is source:
-                        result = folded(result)
-                        made.append(result)
-                    scope.values[name] = result
-            for result in made:
-                if result.constant is not None:
-                    self._counted(result.constant)
-        return made
+        """Each node gets an Origin object of its own, by which `folded` tells the new from the old."""
+        with translating(source, f"{node.op_type}: "):
+            results = zip(node.output, self._results(_bound(node, scope), scope, source), strict=False)
+            named = {name: value for name, value in results if name and value}
+        scope.values.update(named)
+        return [value.node for value in named.values() if value.node.source is source]
 
-    def _results(self, node: NodeProto, scope: _Scope, source: Origin) -> Sequence[Node | None]:
+    def _results(self, node: NodeProto, scope: _Scope, source: Origin) -> Sequence[_Value | None]:
         inputs = [scope.value(name) if name else None for name in node.input]
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             defaults = {each.name: each for each in function.attribute_proto}
+            for each in node.attribute:
+                choice("attribute", each.name, [*function.attribute, *defaults])
             return self._called(function, node, inputs, defaults, scope, source)
-        if function := as_function(node):
+        if function := quantised.as_function(node):
             return self._called(function, node, inputs, {}, scope, source)
-        domain = domain_of(node.domain)
-        expected = signature(node.op_type, domain, scope.opsets.get(domain, 0))
-        call = Call(node, source.layer, scope.opsets, inputs, checked_attributes(node, expected, self._file))
+        opset = scope.opsets.get(domain_of(node.domain), 0)
+        expected = signature(node.op_type, domain_of(node.domain), opset)
+        operands = [each.node if each else None for each in inputs]
+        call = Call(node, expected.schema, opset, operands, checked_attributes(node, expected, self._file))
         if node.op_type == "If" and call.x.constant is not None:
             taken = "then_branch" if call.x.constant.item() else "else_branch"
             return self._branch(call.attributes[taken], scope, source)
         if any(each.type == AttributeProto.GRAPH for each in node.attribute):
             raise AneError("found control flow, expected a graph without branches and loops on run-time values")
         if node.op_type in BY_DEFINITION:
-            return self._called(body(call, expected.schema), node, inputs, expected.defaults, scope, source)
-        return _converted(call, expected)
+            return self._called(definition(call), node, inputs, expected.defaults, scope, source)
+        real, values = _real_type(call, inputs), list[_Value | None]()
+        for name, result in zip(node.output, _converted(call), strict=False):
+            if name and result and result.source is source:
+                result = folded(result, real)
+            values.append(_Value(result, real if real and result.is_real else result.dtype) if result else None)
+        return values
 
     def _called(
         self,
         function: FunctionProto,
         node: NodeProto,
-        inputs: Sequence[Node | None],
+        inputs: Sequence[_Value | None],
         defaults: Mapping[str, AttributeProto],
         outer: _Scope,
         source: Origin,
-    ) -> list[Node | None]:
+    ) -> list[_Value | None]:
         values = {name: value for name, value in zip(function.input, inputs, strict=False) if value is not None}
         attributes = {**defaults, **{each.name: each for each in node.attribute}}
         opsets = {**outer.opsets, **_opsets(function.opset_import)}
@@ -192,9 +188,9 @@ class Reader:
         self._inside(function.node, scope, source, is_own)
         return [values.get(name) for name in function.output]
 
-    def _branch(self, graph: GraphProto, outer: _Scope, source: Origin) -> list[Node]:
+    def _branch(self, graph: GraphProto, outer: _Scope, source: Origin) -> list[_Value]:
         weights = self._weights(graph, map(self._file.array, graph.initializer))
-        scope = replace(outer, values=ChainMap(weights, outer.values), depth=outer.depth + 1)
+        scope = replace(outer, values=ChainMap(_values(weights), outer.values), depth=outer.depth + 1)
         self._inside(graph.node, scope, source, True)
         return [scope.value(each.name) for each in graph.output]
 
@@ -202,8 +198,8 @@ class Reader:
         """The nodes of a model's own function are layers, named under the node that calls it."""
         self._inner_nodes += len(nodes) + 1
         enforce("tasks", self._inner_nodes, "nodes inside functions")
-        if scope.depth > _DEEPEST:
-            raise AneError(f"found functions or branches inside each other, expected at most {_DEEPEST} deep")
+        if scope.depth > _MAX_DEPTH:
+            raise AneError(f"found functions or branches inside each other, expected at most {_MAX_DEPTH} deep")
         for node, name in zip(nodes, layer_names(nodes), strict=True):
             inner = Origin(f"{source.layer}/{name}", _module(node) or source.module, op=node.op_type)
             self._read(node, scope, inner if are_layers else Origin(*source))
@@ -225,16 +221,63 @@ def _bound(node: NodeProto, scope: _Scope) -> NodeProto:
     return bound
 
 
-def _converted(call: Call, expected: Signature) -> Sequence[Node | None]:
+def _real_type(call: Call, inputs: Sequence[_Value | None]) -> str | None:
+    """Of the op's real results: the one that it is told, or else that of its first real operand."""
+    if code := next(filter(None, map(call.attributes.get, ("to", "dtype", "output_dtype"))), None):
+        dtype = element_type(code)
+        return graph_type(dtype) if dtype.name in REAL_TYPES else None
+    operands = inputs[1:] if call.op_type == "CastLike" else inputs[:1] if call.op_type == "Pow" else inputs
+    return next((each.dtype for each in operands if each and each.node.is_real), None)
+
+
+def _converted(call: Call) -> Sequence[Node | None]:
     if call.op_type == "BitCast":
-        raise AneError("found an op on the bits of numbers, whose formats the engine does not keep")
-    try:
-        if call.op_type not in CONVERTERS or expected.schema.since_version > _LAST_KNOWN_OPSET:
-            raise NoGraphOp
-        if call.operands and not call.operands[0].size and call.op_type not in _TAKE_EMPTY:
-            raise NoGraphOp
-        results = CONVERTERS[call.op_type](call)
-    except NoGraphOp:
-        computed = iter(by_reference(call, expected.schema))
-        return [next(computed) if name else None for name in call.proto.output]
-    return [results] if isinstance(results, Node) else results
+        raise AneError("found an op on the bits of numbers, expected one on their values")
+    is_known = call.op_type in CONVERTERS and call.schema.since_version <= _LAST_KNOWN_OPSET
+    if is_known and (not call.operands or call.operands[0].size or call.op_type in _TAKE_EMPTY):
+        with suppress(NoGraphOp):
+            results = CONVERTERS[call.op_type](call)
+            return [results] if isinstance(results, Node) else results
+    return by_onnxruntime(call)
+
+
+def _input_nodes(declared: Sequence[ValueInfoProto], shapes: Shapes) -> dict[str, Node]:
+    """A shape that is given for one input fixes the extents of the same name in the others."""
+    shapes = by_name(shapes, [each.name for each in declared])
+    outlines = {each.name: _outline(each, shapes) for each in declared}
+    named: dict[int | str, int] = {
+        extent: given
+        for name in shapes
+        for extent, given in zip(outlines[name], fixed(name, outlines[name], shapes), strict=True)
+        if isinstance(extent, str) and extent != "?"
+    }
+    nodes = {}
+    for each in declared:
+        name = each.name
+        outline = outlines[name] if name in shapes else [named.get(extent, extent) for extent in outlines[name]]
+        shape = fixed(name, outline, shapes)
+        try:
+            dtype = element_type(each.type.tensor_type.elem_type)
+            check_shape(shape, dtype, "shape")
+            tensor = Declared(name, False, shape, graph_type(dtype))
+        except AneError as error:
+            raise AneError(f"input {name!r}: {error}") from None
+        # Not through the op, which refuses an empty tensor such as a cache of no tokens.
+        nodes[name] = Node(Input(tensor), (), shape, graph_type(dtype), Origin(name))
+    return nodes
+
+
+def _outline(declared: ValueInfoProto, shapes: Shapes) -> list[int | str]:
+    """An open extent is its name, or "?" without one."""
+    if not declared.type.HasField("tensor_type"):
+        found = (declared.type.WhichOneof("value") or "no_type").replace("_", " ")
+        raise AneError(f"input {declared.name!r}: found {found}, expected a tensor")
+    tensor = declared.type.tensor_type
+    if not tensor.HasField("shape"):
+        if declared.name not in shapes:
+            raise AneError(f"input {declared.name!r}: found no shape; give --shape {declared.name}=N,N,...")
+        return list(shapes[declared.name])
+    return [
+        each.dim_value if each.HasField("dim_value") and each.dim_value >= 0 else each.dim_param or "?"
+        for each in tensor.shape.dim
+    ]

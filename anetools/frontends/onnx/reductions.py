@@ -1,7 +1,6 @@
 """Reductions, softmax and the norms."""
 
 from dataclasses import replace
-from functools import partial
 from math import prod
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.frontends.onnx.call import Call, converts
-from anetools.frontends.onnx.host import on_host
 from anetools.graph.activations import NAMED
 from anetools.graph.composites.arithmetic import REDUCTIONS, reduced, without_axes
 from anetools.graph.node import Node, constant
@@ -27,7 +25,7 @@ _REDUCTIONS = {"Reduce" + name.removesuffix("_norm").title().replace("_", ""): n
 
 @converts(*_REDUCTIONS)
 def _reduce(call: Call) -> Node:
-    named, x = call.wholes("axes", 1), call.real()
+    named, x = call.integers("axes", 1), call.real()
     every = () if call.attributes.get("noop_with_empty_axes") else tuple(range(x.rank))
     axes = own_axes(x, tuple(named)) if named else every
     y = reduced(_REDUCTIONS[call.op_type], x, axes)
@@ -39,23 +37,13 @@ def _global_pool(call: Call) -> Node:
     return reduced("max" if call.op_type == "GlobalMaxPool" else "mean", call.real(), tuple(range(2, call.x.rank)))
 
 
-def _hardmax(x: Array, axis: int) -> Array:
-    marks = np.zeros_like(x)
-    np.put_along_axis(marks, x.argmax(axis, keepdims=True), 1, axis)
-    return marks
-
-
-@converts("Softmax", "LogSoftmax", "Hardmax")
+@converts("Softmax", "LogSoftmax")
 def _softmax(call: Call) -> Node:
     x = call.real()
     axis = own_axis(x, call.attributes["axis"])
     if call.opset < 13 and prod(x.shape[axis + 1 :]) > 1:  # these take all axes from `axis` on as one
         x = reshaped(x, (*x.shape[:axis], -1))
-    if call.op_type == "Hardmax":
-        y = on_host(call, partial(_hardmax, axis=axis), [x], x.shape, np.dtype(np.float32))
-    else:
-        y = (Softmax if call.op_type == "Softmax" else LogSoftmax)(axis)(x)
-    return reshaped(y, call.x.shape)
+    return reshaped((Softmax if call.op_type == "Softmax" else LogSoftmax)(axis)(x), call.x.shape)
 
 
 def _normalised(norm: Norm, x: Node, axes: _Axes, gain: Node | None, offset: Node | None) -> Node:

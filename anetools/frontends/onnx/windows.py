@@ -1,24 +1,24 @@
 """Convolutions and pools."""
 
+from dataclasses import replace
+
 from anetools.base.errors import AneError
-from anetools.frontends.onnx.call import Call, NoGraphOp, converts
-from anetools.graph.composites.windows import AxisWindow, convolved, convolved_transposed, pooled
+from anetools.frontends.onnx.call import Call, converts
+from anetools.frontends.onnx.cpu import by_onnxruntime
+from anetools.graph.composites.arithmetic import biased
+from anetools.graph.composites.windows import AxisWindow, axis_windows, convolved, convolved_transposed, pooled
 from anetools.graph.node import Node, Shape
-from anetools.graph.ops.arithmetic import Add
-from anetools.graph.ops.movement import reshaped
 from anetools.graph.values import choice
 
 
 def _stated(call: Call, kernel: Shape) -> list[AxisWindow]:
     axes, given = call.x.rank - 2, call.attributes
-    strides, dilations = given.get("strides") or [1] * axes, given.get("dilations") or [1] * axes
+    if tuple(given.get("kernel_shape", kernel)) != kernel:
+        raise AneError(f"kernel_shape: found {given['kernel_shape']}, expected {list(kernel)}, as the weights have")
+    strides, dilations = given.get("strides") or (1,) * axes, given.get("dilations") or (1,) * axes
     is_explicit = choice("auto_pad", given["auto_pad"], ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")) == "NOTSET"
-    pads = given["pads"] if is_explicit and given.get("pads") else [0] * 2 * axes
-    counts = {len(kernel), len(strides), len(dilations), len(pads) / 2}
-    if counts != {axes} or min((*kernel, *strides, *dilations), default=0) < 1 or min(pads) < 0:
-        found = f"the kernel {list(kernel)}, strides {strides}, dilations {dilations} and pads {pads}"
-        raise AneError(f"found {found}, expected positive ones for each axis after N and C of {list(call.x.shape)}")
-    return [AxisWindow(*each) for each in zip(kernel, strides, dilations, pads[:axes], pads[axes:], strict=True)]
+    pads = given["pads"] if is_explicit and given.get("pads") else (0,) * 2 * axes
+    return axis_windows(call.x, kernel, strides, dilations, pads[:axes], pads[axes:])
 
 
 def windows_of(call: Call, kernel: Shape) -> list[AxisWindow]:
@@ -31,7 +31,7 @@ def windows_of(call: Call, kernel: Shape) -> list[AxisWindow]:
 def _with_bias(call: Call, y: Node) -> Node:
     """A constant one is fused into the convolution afterwards, like any other."""
     bias = call.optional(2)
-    return y if bias is None else Add()(y, reshaped(bias, (y.shape[1], *[1] * (y.rank - 2))))
+    return y if bias is None else biased(y, bias, 1)
 
 
 @converts("Conv")
@@ -63,13 +63,17 @@ def _conv_transpose(call: Call) -> Node:
     return _with_bias(call, convolved_transposed(x, weights, _cuts(call, weights.shape[2:]), call.attributes["group"]))
 
 
-@converts("MaxPool", "AveragePool")
-def _pool(call: Call) -> Node:
-    x, given = call.real(), call.attributes
-    windows = windows_of(call, tuple(given["kernel_shape"]))
-    if call.wants(1):
-        raise NoGraphOp
-    if any(window.dilation > 1 or max(window.before, window.after) >= window.taps for window in windows):
-        raise NoGraphOp
-    function = "max" if call.op_type == "MaxPool" else "average"
-    return pooled(x, function, windows, bool(given.get("count_include_pad")), bool(given.get("ceil_mode")))
+@converts("MaxPool", "AveragePool", "LpPool")
+def _pool(call: Call) -> Node | list[Node | None]:
+    x, given = call.x, call.attributes
+    windows, ceil_mode = windows_of(call, tuple(given["kernel_shape"])), bool(given.get("ceil_mode"))
+    is_plain = all(each.dilation == 1 and max(each.before, each.after) < each.taps for each in windows)
+    if is_plain and x.is_real and not call.wants(1) and call.op_type != "LpPool":
+        function = "max" if call.op_type == "MaxPool" else "average"
+        return pooled(x, function, windows, bool(given.get("count_include_pad")), ceil_mode)
+    # The onnx package's inference keeps a last window that starts in the padding, and onnxruntime's SAME ignores
+    # dilations. So both the shape and the pads are ours.
+    longer = map(AxisWindow.to_the_end, windows, x.shape[2:]) if ceil_mode else windows
+    shape = (*x.shape[:2], *map(AxisWindow.positions, longer, x.shape[2:]))
+    pads = [each.before for each in windows] + [each.after for each in windows]
+    return by_onnxruntime(replace(call, attributes={**given, "auto_pad": "NOTSET", "pads": pads}), shape)

@@ -1,6 +1,6 @@
-"""A model's matrix products, reductions and clips, from the graph's ops."""
+"""A model's matrix products, attention, reductions and clips, from the graph's ops."""
 
-from math import inf, prod
+from math import inf, prod, sqrt
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from anetools.graph.activations import NAMED, Activation
 from anetools.graph.composites.compressed import filter_keys
 from anetools.graph.folding import folded
 from anetools.graph.node import Node
-from anetools.graph.ops.arithmetic import Abs, Activate, Add, Max, Min, Square, Sub
-from anetools.graph.ops.movement import Reshape, reshaped, with_rank
+from anetools.graph.ops.arithmetic import Abs, Activate, Add, Div, Max, Min, Mul, Square, Sub
+from anetools.graph.ops.logic import Select
+from anetools.graph.ops.movement import Reshape, Transpose, reshaped, with_rank
 from anetools.graph.ops.products import Linear, MatMul
 from anetools.graph.ops.reductions import Reduce
 from anetools.graph.values import overflows_fp16
@@ -31,6 +32,23 @@ def product(a: Node, b: Node) -> Node:
     if b.constant is None or prod(b.shape[:-2]) > 1:
         return MatMul()(a, b)
     return with_rank(Linear(**filter_keys(reshaped(b, b.shape[-2:]), transposed=True))(a), b.rank)
+
+
+def biased(y: Node, bias: Node, axis: int) -> Node:
+    """With one number added for each element of an axis."""
+    return Add()(y, reshaped(bias, (y.shape[axis], *[1] * (y.rank - 1 - axis))))
+
+
+def attention_scores(query: Node, key: Node, scale: float | None = None) -> Node:
+    return product(Mul()(query, 1 / sqrt(query.shape[-1]) if scale is None else scale), Transpose()(key))
+
+
+def masked(scores: Node, mask: Node, is_boolean: bool) -> Node:
+    return Select()(mask, scores, -inf) if is_boolean else Add()(scores, mask)
+
+
+def softsign(x: Node) -> Node:
+    return Div()(x, Add()(Abs()(x), 1))
 
 
 def reduced(function: str, x: Node, axes: tuple[int, ...]) -> Node:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.base.limits import spend
 from anetools.graph.node import ConstantOp, Node
 from anetools.graph.ops.filters import Quantised
 
@@ -25,6 +26,7 @@ class Palettised(ConstantOp):
 
 def dequantised(codes: Array, scale: Array, zero_point: Array) -> Node:
     """The values take the type of the scale."""
+    spend("memory", codes.size * scale.itemsize, "bytes of computed constants")
     value = ((codes.astype(np.float32) - zero_point) * scale).astype(scale.dtype)
     return Dequantised(value, codes, scale, zero_point)()
 

@@ -3,6 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
+from anetools.base.errors import AneError
 from anetools.base.limits import enforce
 from anetools.graph.composites.compressed import filter_keys
 from anetools.graph.composites.movement import joined, moved, padded, padded_along, sliced
@@ -12,7 +13,7 @@ from anetools.graph.ops.convolution import Conv, ConvTranspose
 from anetools.graph.ops.movement import reshaped
 from anetools.graph.ops.pooling import Pool
 from anetools.graph.ops.products import MatMul
-from anetools.graph.values import with_extent
+from anetools.graph.values import Shape, with_extent
 
 
 class AxisWindow(NamedTuple):
@@ -45,6 +46,18 @@ class AxisWindow(NamedTuple):
         start = self.positions(extent) * self.stride - self.before
         is_short = (extent + self.before + self.after - self.size) % self.stride
         return self._replace(after=start + self.size - extent) if is_short and start < extent else self
+
+
+def axis_windows(
+    x: Node, kernel: Shape, strides: Shape, dilations: Shape, before: Shape, after: Shape
+) -> list[AxisWindow]:
+    """From what a model states: one number of each kind for each axis after N and C."""
+    stated = kernel, strides, dilations, before, after
+    is_complete = set(map(len, stated)) == {x.rank - 2}
+    if not is_complete or min((*kernel, *strides, *dilations), default=0) < 1 or min((*before, *after)) < 0:
+        found = "the kernel {}, strides {}, dilations {} and pads {} and {}".format(*map(list, stated))
+        raise AneError(f"found {found}, expected positive ones for each axis after N and C of {list(x.shape)}")
+    return [AxisWindow(*each) for each in zip(*stated, strict=True)]
 
 
 def _unfolded(x: Node, axis: int, window: AxisWindow) -> Node:

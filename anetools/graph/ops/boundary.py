@@ -1,7 +1,12 @@
 """Where a graph meets what is outside it. Front ends make these nodes; they are no ops of YAML or the Builder."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.graph.node import Node, Op, Shape
@@ -51,12 +56,39 @@ class Foreign(Op, keyword="foreign"):
     shape: Shape
     dtype: str
     evaluator: Callable[..., Array]
+    multiply_adds: int = 0  # for the work limit, where they outnumber its elements
 
     def result_shape(self, *inputs: Node) -> Shape:
         return self.shape
 
     def evaluate(self, *arrays: Array) -> Array:
         return self.evaluator(*arrays)
+
+
+_repeats_draws: ContextVar[bool] = ContextVar("repeats_draws", default=False)
+_generators: WeakKeyDictionary["Random", "np.random.Generator"] = WeakKeyDictionary()
+
+
+class Random(Foreign):
+    """Draws anew in each run, and is never folded. The evaluator gets a NumPy generator ahead of its operands."""
+
+    seed: int | None = None  # the model's own: its runs then draw the same sequence each time that it is loaded
+    stream: str = ""  # tells a model's random ops apart under `same_draws`
+
+    def evaluate(self, *arrays: Array) -> Array:
+        if _repeats_draws.get():
+            return self.evaluator(np.random.default_rng(list(self.stream.encode())), *arrays)
+        return self.evaluator(_generators.setdefault(self, np.random.default_rng(self.seed)), *arrays)
+
+
+@contextmanager
+def same_draws() -> Iterator[None]:
+    """Inside the block each random op always draws the same numbers, so that two runs can be compared."""
+    token = _repeats_draws.set(True)
+    try:
+        yield
+    finally:
+        _repeats_draws.reset(token)
 
 
 class RegisterTask(Op, keyword="task"):

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
 from anetools.base.errors import AneError, AneWarning
+from anetools.graph.ops.boundary import same_draws
 from anetools.runtime import Execution, Options, session_for, storage
 from anetools.runtime.progress import Basis
 from anetools.runtime.stages import Inputs, Runnable, programs_of
@@ -32,7 +33,8 @@ class Auditor:
 
     def audit(self, cases: Bound, witness: Callable[[GraphAudit], None] | None = None) -> Audit:
         """`witness` sees each case's values, which are then dropped."""
-        return merged(self._each(cases, witness), self.rtol)
+        with same_draws():
+            return merged(self._each(cases, witness), self.rtol)
 
     def _each(
         self, cases: Bound, witness: Callable[[GraphAudit], None] | None

@@ -7,6 +7,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError, warn
+from anetools.graph.ops.boundary import same_draws
 from anetools.program.model import Program
 from anetools.runtime import Execution, Options, session_for
 from anetools.tools.comparison import ArrayComparison, compare
@@ -104,6 +105,7 @@ class RunComparer:
                 arrays[name] = generator.integers(low, high + 1, shape).astype(dtype)
         return arrays
 
+    @same_draws()
     def compare(self, cases: Iterable[Arrays]) -> Runs:
         """It stops at the first input that tells the two apart, and runs that one again to find the task."""
         old, new, runs = self._old, self._new, Runs({}, 0)

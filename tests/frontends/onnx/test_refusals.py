@@ -64,7 +64,7 @@ def test_a_missing_package_gives_the_command(tmp_path, monkeypatch):
 
 def test_a_lookup_beyond_its_table_names_the_layer(tmp_path):
     path = saved(model("(int64[2] i) => (y) { [embedding] y = Gather(w, i) }", w=(5, 3)), tmp_path)
-    with pytest.raises(AneError, match="'embedding': found 5, expected -5 to 4"):
+    with pytest.raises(AneError, match="embedding: indices: found 5, expected -5 to 4"):
         anetools.run(anetools.load(path), {"i": [1, 5]})
 
 

@@ -10,7 +10,7 @@ from anetools.frontends.mil.call import Call, converts
 from anetools.frontends.mil.converters.constants import along
 from anetools.graph import own_tables
 from anetools.graph.activations import GELU_SIGMOID, GELU_TANH, NAMED, Activation
-from anetools.graph.composites.arithmetic import clipped
+from anetools.graph.composites.arithmetic import clipped, softsign
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import functions, logic
 from anetools.graph.ops.arithmetic import Abs, Activate, Add, Div, Max, Min, Mul, Pow, Square, Sub
@@ -75,7 +75,7 @@ def _select(call: Call) -> Node:
     operands = [call.node(key) for key in ("cond", "a", "b")]
     if call.is_real:
         return logic.Select()(*map(_real, operands))
-    return call.on_host(np.where, *operands)
+    return call.on_host(np.where, *operands, shape=broadcast(*(each.shape for each in operands)))
 
 
 @converts(*_OF_INTEGERS_TOO)
@@ -158,7 +158,7 @@ def _softplus_parametric(call: Call) -> Node:
 
 @converts("softsign")
 def _softsign(call: Call) -> Node:
-    return Div()(call.node(), Add()(Abs()(call.node()), 1))
+    return softsign(call.node())
 
 
 @converts("quantize")

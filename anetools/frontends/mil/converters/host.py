@@ -11,7 +11,7 @@ from anetools.frontends.mil.call import Call, converts
 from anetools.graph.composites.movement import as_slices
 from anetools.graph.node import Node
 from anetools.graph.ops.keys import own_axis
-from anetools.graph.values import choice
+from anetools.graph.values import broadcast, choice, with_extent
 
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "acos": np.arccos,
@@ -41,7 +41,8 @@ def _function(call: Call) -> Node:
 
 @converts("floor_div", "mod")
 def _division(call: Call) -> Node:
-    return call.on_host(np.floor_divide if call.op == "floor_div" else np.mod, call.node("x"), call.node("y"))
+    x, y = call.node("x"), call.node("y")
+    return call.on_host(np.floor_divide if call.op == "floor_div" else np.mod, x, y, shape=broadcast(x.shape, y.shape))
 
 
 def _batched(function: Callable[..., Array], batch_axes: int, x: Array, indices: Array) -> Array:
@@ -69,7 +70,14 @@ def _gather(call: Call) -> Node:
         "gather_along_axis": partial(np.take_along_axis, axis=axis),
         "gather_nd": _at_coordinates,
     }
-    return call.on_host(partial(_batched, functions[call.op], batch_axes), x, call.node("indices"))
+    given, at = call.node("indices").shape, axis + batch_axes
+    if call.op == "gather":
+        shape = (*x.shape[:at], *given[batch_axes:], *x.shape[at + 1 :])
+    elif call.op == "gather_nd":
+        shape = (*given[:-1], *x.shape[batch_axes + given[-1] :])
+    else:
+        shape = broadcast(with_extent(x.shape, at, 1), given)
+    return call.on_host(partial(_batched, functions[call.op], batch_axes), x, call.node("indices"), shape=shape)
 
 
 def _scattered(data: Array, indices: Array, updates: Array, op: str, axis: int, mode: str) -> Array:

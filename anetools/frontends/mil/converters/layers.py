@@ -1,21 +1,17 @@
 """Convolutions, pools and matrix products."""
 
 from collections import defaultdict
-from math import prod, sqrt
+from math import prod
 
-import numpy as np
-
-from anetools.base.errors import AneError
 from anetools.frontends.fusions.filters import into_filter
 from anetools.frontends.mil.call import Call, converts
 from anetools.graph.activations import NAMED
-from anetools.graph.composites.arithmetic import product
+from anetools.graph.composites.arithmetic import attention_scores, biased, masked, product
 from anetools.graph.composites.compressed import filter_keys
-from anetools.graph.composites.windows import AxisWindow, convolved, convolved_transposed, pooled
+from anetools.graph.composites.windows import AxisWindow, axis_windows, convolved, convolved_transposed, pooled
 from anetools.graph.node import Node
-from anetools.graph.ops.arithmetic import Activate, Add, Mul, Square
-from anetools.graph.ops.logic import Select
-from anetools.graph.ops.movement import Transpose, reshaped
+from anetools.graph.ops.arithmetic import Activate, Mul, Square
+from anetools.graph.ops.movement import Transpose
 from anetools.graph.ops.products import Linear
 from anetools.graph.ops.reductions import Softmax
 from anetools.graph.values import Shape, choice
@@ -29,11 +25,7 @@ def _stated(call: Call, kernel: Shape) -> list[AxisWindow]:
     axes = call.node().rank - 2
     strides, dilations = call.wholes("strides", [1] * axes), call.wholes("dilations", [1] * axes)
     pad = call.wholes("pad", [0] * 2 * axes) if _pad_type(call) == "custom" else (0,) * 2 * axes
-    counts = {len(kernel), len(strides), len(dilations), len(pad) / 2}
-    if counts != {axes} or min((*kernel, *strides, *dilations), default=0) < 1 or min(pad) < 0:
-        found = f"the kernel {list(kernel)}, strides {list(strides)}, dilations {list(dilations)} and pad {list(pad)}"
-        raise AneError(f"found {found}, expected positive ones for each axis of x after N and C")
-    return [AxisWindow(*each) for each in zip(kernel, strides, dilations, pad[::2], pad[1::2], strict=True)]
+    return axis_windows(call.node(), kernel, strides, dilations, pad[::2], pad[1::2])
 
 
 def _windows(call: Call, kernel: Shape) -> list[AxisWindow]:
@@ -48,8 +40,8 @@ def _with_bias(call: Call, y: Node, axis: int) -> Node:
     """A constant one goes into the accumulator, also where the layer is wrapped in reshapes."""
     if not call.has("bias"):
         return y
-    biased = Add()(y, reshaped(call.node("bias"), (-1, *[1] * (y.rank - 1 - axis))))
-    return into_filter(biased, defaultdict(lambda: 1)) or biased
+    y = biased(y, call.node("bias"), axis)
+    return into_filter(y, defaultdict(lambda: 1)) or y
 
 
 @converts("conv")
@@ -109,8 +101,7 @@ def _einsum(call: Call) -> Node:
 @converts("scaled_dot_product_attention")
 def _attention(call: Call) -> Node:
     query, key, value = map(call.node, ("query", "key", "value"))
-    scores = product(Mul()(query, 1 / sqrt(query.shape[-1])), Transpose()(key))
+    scores = attention_scores(query, key)
     if call.has("attn_mask"):
-        mask = call.node("attn_mask")
-        scores = Select()(mask, scores, -np.inf) if call.is_boolean("attn_mask") else Add()(scores, mask)
+        scores = masked(scores, call.node("attn_mask"), call.is_boolean("attn_mask"))
     return product(Softmax()(scores), value)

@@ -13,6 +13,7 @@ from anetools.frontends.onnx.file import ModelFile
 from anetools.frontends.onnx.reader import BY_DEFINITION, layer_names
 from anetools.tools.audit.repair.steps import ModelEditor, Scaling, ScalingRule, SourceLayer
 
+_COMPOSITE = BY_DEFINITION | {"Attention", "Softsign"}
 _REAL = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 _LARGEST_INLINE = 1_900_000_000  # a protobuf ends at 2 GiB
 _AXES_AS_INPUT = {"max": 18, "sum": 13}  # from these opsets on
@@ -90,7 +91,7 @@ class OnnxEditor(ModelEditor):
             epsilon = attributes["epsilon"].f if "epsilon" in attributes else _DEFAULT_EPSILON
             operands["epsilon"] = self.fresh(layer, "epsilon")
             self._literals[operands["epsilon"]] = numpy_helper.from_array(np.array(epsilon, np.float32))
-        is_plain = is_standard and node.op_type not in BY_DEFINITION and not node.op_type.startswith("ReduceLog")
+        is_plain = is_standard and node.op_type not in _COMPOSITE and not node.op_type.startswith("ReduceLog")
         return SourceLayer(
             layer, operands, list(node.output), rule, node, is_plain, node.op_type in ("Conv", "ConvTranspose")
         )

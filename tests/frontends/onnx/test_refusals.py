@@ -32,6 +32,8 @@ BRANCHES = "then_branch=a () => (r) { r = Relu(x) }, else_branch=b () => (t) { t
         ("y = Relu(x, x)", "found 2 inputs, expected at most 1"),
         ("y = Softmax<axes=1>(x)", "did you mean 'axis'"),
         ("y = Softmax<axis=1.0>(x)", "axis: found FLOAT, expected INT"),
+        ("y = Flatten<axis=3>(x)", "axis: found 3, expected -2 to 2"),
+        ("y, z = Split<num_outputs=3>(x)", "num_outputs: found 3, expected 2"),
         ("y = MatMul(x, x)", r"y: MatMul: found float32 \[2, 3\] and \[2, 3\]"),
         ("y = SplitToSequence(x)", "found a sequence"),
         ("y = ConstantOfShape(huge)", "over the array_size limit"),

@@ -253,9 +253,9 @@ def _session(
     try:
         return start(model.SerializeToString())
     except Exception:
-        # onnxruntime lags behind the standard. The converter refuses unless an older version means the same.
-        for older in range(opset - 1, 0, -1) if not node.domain else ():
+        # onnxruntime lags behind the standard. The converter refuses unless the version before means the same.
+        if not node.domain and onnx.defs.has(node.op_type, opset - 1):
             with suppress(Exception):
-                if onnx.defs.get_schema(node.op_type, older).since_version == older:
-                    return start(onnx.version_converter.convert_version(model, older).SerializeToString())
+                typed = onnx.shape_inference.infer_shapes(model)
+                return start(onnx.version_converter.convert_version(typed, opset - 1).SerializeToString())
         raise

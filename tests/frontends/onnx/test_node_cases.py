@@ -13,6 +13,8 @@ from support.onnx_cases import Outcome, all_cases, cases_of, outcome
 SAMPLE = "conv", "convtranspose", "gemm", "matmul", "einsum", "pad", "slice", "split", "reduce_log_sum_exp", "gelu"
 # Their cases have only integers, or lack the nodes around them that they need on the engine.
 UNSHOWN = {"Equal", "QuantizeLinear", "ConvInteger", "MatMulInteger"}
+# Its mean counts what `ceil_mode` adds past the padding. onnxruntime's does not.
+MISTAKEN = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 def documented(where):
@@ -24,7 +26,7 @@ def by_outcome(cases, folder):
     grouped = defaultdict(list)
     for case in cases:
         grouped[outcome(case, folder)].append(case)
-    assert not [case.name for case in grouped[Outcome.WRONG]]
+    assert {case.name for case in grouped[Outcome.WRONG]} <= {MISTAKEN}
     return grouped
 
 

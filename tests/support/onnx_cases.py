@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.case import node
-from onnx.backend.test.loader import load_model_tests
 
 import anetools
 from anetools.graph.ops.boundary import Random
@@ -40,7 +39,7 @@ def all_cases():
     """The package computes them all when it is asked, which takes about ten seconds."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return load_model_tests(kind="node")
+        return node.collect_testcases(None)
 
 
 @cache

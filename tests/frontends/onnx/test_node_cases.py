@@ -12,7 +12,7 @@ from support.onnx_cases import Outcome, all_cases, cases_of, outcome
 
 SAMPLE = "conv", "convtranspose", "gemm", "matmul", "einsum", "pad", "slice", "split", "reduce_log_sum_exp", "gelu"
 # Their cases have only integers, or lack the nodes around them that they need on the engine.
-UNSHOWN = {"Equal", "QuantizeLinear", "ConvInteger", "MatMulInteger"}
+UNSHOWN = {"Equal", "Not", "And", "Or", "Xor", "QuantizeLinear", "ConvInteger", "MatMulInteger"}
 # Its mean counts what `ceil_mode` adds past the padding. onnxruntime's does not.
 MISTAKEN = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
@@ -51,5 +51,5 @@ def test_all_of_them(tmp_path):
     grouped = by_outcome(cases, tmp_path)
     print({str(each): len(grouped[each]) for each in Outcome})
     assert len(grouped[Outcome.ENGINE]) >= 300
-    with_tasks = single_ops(grouped[Outcome.ENGINE] + grouped[Outcome.MIXED]) - documented("No task")
+    with_tasks = single_ops(grouped[Outcome.ENGINE] + grouped[Outcome.MIXED]) - documented("No task|Host")
     assert with_tasks == (single_ops(cases) & documented("Engine")) - UNSHOWN

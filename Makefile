@@ -28,7 +28,7 @@ lint: $(VENV)/.with-dev
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.installed
-	$(BIN)/python docs/registers/generate.py
+	$(BIN)/python docs/generate.py
 
 # The OPENBLAS_* overrides would hold the NumPy baseline back.
 bench: $(VENV)/.with-bench

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from anetools.tools.cost.estimate import cost as cost
     from anetools.tools.diff.differ import diff as diff
     from anetools.tools.diff.difference import Difference as Difference
+    from anetools.tools.plan import Plan as Plan
+    from anetools.tools.plan import plan as plan
     from anetools.tools.tracing import trace as trace
     from anetools.verify.checker import Finding as Finding
 
@@ -47,6 +49,7 @@ _MODULES = {
     "Difference": "tools.diff.difference",
     "Finding": "verify.checker",
     "Model": "runtime.model",
+    "Plan": "tools.plan",
     "Program": "program.model",
     "Tensor": "base.tensors",
     "Value": "graph.node",
@@ -56,6 +59,7 @@ _MODULES = {
     "diff": "tools.diff.differ",
     "limits": "base.limits",
     "load": "runtime.storage",
+    "plan": "tools.plan",
     "run": "runtime",
     "save": "runtime.storage",
     "trace": "tools.tracing",

@@ -21,6 +21,7 @@ _COMMANDS = (
     "disasm",
     "asm",
     "run",
+    "plan",
     "audit",
     "diff",
     "check",

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import wraps
 from pathlib import Path
@@ -111,6 +111,10 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
         raise click.BadParameter(f"{printable(str(error))}, as in NAME=1,128", param_hint="--shape") from None
 
 
+def parse_shapes(options: Sequence[str]) -> ShapeOptions:
+    return dict(map(_shape, options))
+
+
 def reads_programs(function: Callable[..., None]) -> Callable[..., None]:
     """Add the options of every command that takes a program."""
 
@@ -125,7 +129,7 @@ def reads_programs(function: Callable[..., None]) -> Callable[..., None]:
     @wraps(function)
     def command(allow_dir: Sequence[Path], generation: str | None, shape: Sequence[str], **arguments: Any) -> None:
         meta = click.get_current_context().meta
-        meta.update(allowed=allow_dir, generation=generation, shapes=dict(map(_shape, shape)))
+        meta.update(allowed=allow_dir, generation=generation, shapes=parse_shapes(shape))
         function(**arguments)
 
     return command
@@ -183,16 +187,21 @@ def say(text: str = "", colour: str | None = None, bold: bool = False) -> None:
     _echo(text if os.environ.get("NO_COLOR") or not (colour or bold) else click.style(text, colour, bold=bold))
 
 
-def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> None:
-    """Plain aligned columns, which never wrap. Those numbered in `right` align to the right."""
+def aligned(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> Iterator[str]:
+    """Plain columns, which never wrap. Those numbered in `right` align to the right."""
     table = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for at, row in enumerate(table):
+    for row in table:
         cells = (
             cell.rjust(width) if n in right else cell.ljust(width)
             for n, (cell, width) in enumerate(zip(row, widths, strict=True))
         )
-        say("  ".join(cells).rstrip(), bold=at == 0)
+        yield "  ".join(cells).rstrip()
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> None:
+    for at, line in enumerate(aligned(header, rows, right)):
+        say(line, bold=at == 0)
 
 
 def _plain(value: Any) -> Any:

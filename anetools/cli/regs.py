@@ -5,8 +5,7 @@ import click
 from anetools.cli.common import json_option, say, say_json, say_table
 from anetools.formats.yaml.schema.nodes import ValueNode
 from anetools.isa import targets
-from anetools.tools.register_docs import describe
-from anetools.tools.register_lookup import find_registers, other_reading
+from anetools.tools.register_lookup import describe, find_registers, other_reading
 
 
 @click.command("regs")

@@ -13,6 +13,7 @@ from anetools.base.errors import AneError, warn, warning_handler
 from anetools.base.files import ArchiveWriter, Outputs, is_foreign_archive, is_replaceable, read_bounded
 from anetools.base.files.encoding import decode, encoding_of
 from anetools.base.files.names import StrPath, as_path
+from anetools.base.files.wrappers import refuse_wrapper
 from anetools.base.tensors import Bytes
 from anetools.formats.convert import in_form
 from anetools.isa.targets import target
@@ -46,6 +47,7 @@ def naming(source: object) -> Iterator[None]:
 
 
 def read_file(path: StrPath) -> bytes:
+    refuse_wrapper(Path(path))
     with Path(path).open("rb") as stream:
         return read_bounded(stream)
 

@@ -1,14 +1,16 @@
-"""Finding registers by address, by offset in a descriptor, or by any of their names."""
+"""Finding registers by address, by offset in a descriptor or by any of their names, and explaining them."""
 
 import re
 from functools import cache
+from typing import Any
 
 from anetools.base.errors import AneError, one_of
+from anetools.formats.yaml.scalars import field_text
 from anetools.formats.yaml.schema.nodes import to_integer
-from anetools.specs import framing
+from anetools.specs import framing, ignored
 from anetools.specs.community_names import COMMUNITY_NAMES
-from anetools.specs.fields import HEADER, Register
-from anetools.specs.format_1 import former_register
+from anetools.specs.descriptions import description
+from anetools.specs.fields import HEADER, Field, Register
 from anetools.specs.generations import Generation
 
 
@@ -95,8 +97,7 @@ def _named(chip: Generation, query: str) -> list[Register]:
     ending, registers = f".{_spelling(query)}", chip.registers.values()
 
     def has_field(register: Register) -> bool:
-        names = [*register.fields, *former_register(chip, register).fields]
-        return any(_spelling(f".{register.path}.{name}").endswith(ending) for name in names)
+        return any(_spelling(f".{register.path}.{name}").endswith(ending) for name in register.fields)
 
     return (
         [register for register in registers if _spelling(f".{register.path}").endswith(ending)]
@@ -114,3 +115,44 @@ def _named_by_others(chip: Generation, query: str) -> list[Register]:
             fields = (each for each in chip.fields if f"{each}.".startswith(f"{path}."))
             return [chip.fields[each][0] for each in fields][:1]
     return []
+
+
+def describe(chip: Generation, register: Register, word: int | None = None) -> dict[str, Any]:
+    """With a word, each field has its value there too."""
+    described = {
+        "path": register.path,
+        "address": register.address % HEADER,
+        "offset": descriptor_offsets(chip).get(register.address),
+        "fields": [_describe_field(chip, register, field, word) for field in register.fields.values()],
+    }
+    if word is not None:
+        described |= {"value": word, "unknown_bits": word & register.unclaimed}
+    return described
+
+
+def _describe_field(chip: Generation, register: Register, field: Field, word: int | None) -> dict[str, Any]:
+    skipped = ignored.why_skipped(register, field)
+    described = {
+        "name": field.name,
+        "bits": f"{field.lsb + field.width - 1}:{field.lsb}" if field.width > 1 else str(field.lsb),
+        "kind": field.kind.name,
+        "role": str(field.role),
+        "evidence": str(field.evidence),
+        "default": field_text(field, field.get(chip.defaults[register.address])),
+        "values": _values(field),
+        "description": description(register, field.name),
+        "ignored": skipped and {"when": skipped.when or "always", "basis": skipped.basis, "why": skipped.evidence},
+    }
+    if word is not None:
+        described["value"] = field_text(field, field.get(word))
+    return described
+
+
+def _values(field: Field) -> str:
+    kind = field.kind
+    if kind.codes:
+        return ", ".join(f"{code} {name}" for code, name in kind.codes.items())
+    words = [f"counts {kind.unit} bytes"] if kind.unit > 1 else []
+    if kind.bias:
+        words.append("less one")
+    return " ".join(words)

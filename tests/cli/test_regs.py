@@ -1,12 +1,12 @@
 """`ane regs`, and the manual that is made from the same tables."""
 
 import json
+import runpy
 
 import pytest
 
 from anetools.specs.community_names import COMMUNITY_NAMES
 from anetools.specs.generations import by_name
-from anetools.tools.register_docs import manual_pages
 from anetools.tools.register_lookup import find_registers
 from support.common import ROOT
 
@@ -84,7 +84,7 @@ def test_a_register_is_explained(ane):
 
 
 def test_the_register_manual_is_current():
-    for name, text in manual_pages().items():
+    for name, text in runpy.run_path(str(ROOT / "docs/generate.py"))["register_pages"]().items():
         assert (ROOT / "docs/registers" / name).read_text() == text, "run `make docs`"
 
 

@@ -6,17 +6,14 @@ A shipped model reaches the engine by way of coremltools, so these decide where 
 from anetools.frontends.fusions import activations, filters, norms
 from anetools.graph.graph import Graph, rewrite
 
-# A spelled-out function comes first: its first product would otherwise vanish into the convolution before it.
-_RULES = (
-    norms.product_for_division,
-    norms.mean,
-    norms.layer_norm,
-    activations.activation,
-    filters.into_filter,
-)
+
+def fused_functions(graph: Graph) -> Graph:
+    """Spelled-out norms and activations as single ops."""
+    for rule in (norms.product_for_division, norms.mean, norms.layer_norm, activations.activation):
+        graph = rewrite(graph, rule)
+    return graph
 
 
 def fused(graph: Graph) -> Graph:
-    for rule in _RULES:
-        graph = rewrite(graph, rule)
-    return Graph(graph.nodes)
+    """Functions come first: their first product would otherwise vanish into the convolution before them."""
+    return Graph(rewrite(fused_functions(graph), filters.into_filter).nodes)

@@ -14,10 +14,6 @@ from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Foreign
 from anetools.graph.values import Shape
 
-# Keys that change nothing here, or only under another key's value.
-_IDLE_KEYS = {"name", "dtype", "output_dtype", "output_indices_dtype", "validate_indices", "sort", "return_indices"}
-_IDLE_KEYS |= {"pad", "num_splits", "equation", "half_pixel_centers", "sampling_mode", "exclude_padding_from_average"}
-
 
 class Call:
     """Each getter takes a key, and a default where the key is optional."""
@@ -27,12 +23,6 @@ class Call:
     ) -> None:
         self.op, self.results = statement.op, list(statement.results.values())
         self._statement, self._arguments, self._types = statement, arguments, types
-        self._asked: set[str] = set()
-
-    @property
-    def unread(self) -> list[str]:
-        """The keys that the converter has not asked for, such as misspelt ones."""
-        return sorted(self._arguments.keys() - self._asked - _IDLE_KEYS)
 
     def is_boolean(self, key: str) -> bool:
         """As MIL has it: on the engine, truth values are numbers like any other."""
@@ -40,7 +30,6 @@ class Call:
         return bool((self._types[given].numpy if isinstance(given, str) else given.dtype) == np.bool_)
 
     def has(self, key: str) -> bool:
-        self._asked.add(key)
         return bool(self._arguments.get(key))
 
     def argument(self, key: str) -> Node:
@@ -62,15 +51,20 @@ class Call:
     def array(self, key: str, default: ArrayLike | None = None) -> Array:
         if default is not None and not self.has(key):
             return np.asarray(default)
-        value = self.node(key).constant
-        if value is None:
+        return self._constant(key, self.node(key))
+
+    def _constant(self, key: str, node: Node) -> Array:
+        if node.constant is None:
             raise AneError(f"{key}: found a value that depends on the data, expected a constant for {self.op}")
-        return value
+        return node.constant
 
     def optional(self, key: str) -> Array | None:
         return self.array(key) if self.has(key) else None
 
     def wholes(self, key: str, default: ArrayLike | None = None) -> tuple[int, ...]:
+        """Those of a tensor, or of a tuple of scalars."""
+        if len(self._arguments.get(key, ())) > 1:
+            return tuple(int(self._constant(key, each).item()) for each in self.nodes(key))
         return tuple(map(int, self.array(key, default).ravel().tolist()))
 
     def number(self, key: str, default: float | None = None) -> float:

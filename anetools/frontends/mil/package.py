@@ -14,7 +14,8 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError, missing_extra
-from anetools.frontends.mil.syntax import Argument, Function, Statement, Type
+from anetools.frontends.mil.keys import require_known_keys
+from anetools.frontends.mil.syntax import Argument, Block, Feature, Function, Statement, Type
 from anetools.frontends.mil.weights import WeightFiles, fixed_shape, from_bytes
 
 OLDER_FORMAT = (
@@ -23,7 +24,7 @@ OLDER_FORMAT = (
 )
 _SCHEMAS = "_anetools_coreml_schemas"
 _ELEMENTS = {"FLOAT16": "fp16", "FLOAT32": "fp32", "FLOAT64": "fp64", "BFLOAT16": "bf16"}
-_COLOURS = {20: "rgb", 30: "bgr"}
+_COLOURS = {10: "gray", 20: "rgb", 30: "bgr", 40: "gray16"}
 
 
 @cache
@@ -56,34 +57,61 @@ def parse_specification(data: bytes) -> Any:
 def parse(data: bytes, weights: WeightFiles) -> dict[str, Function]:
     """The program's functions, by name. The default one comes first."""
     model = parse_specification(data)
-    default = getattr(model.description, "defaultFunctionName", "") or "main"
-    names = sorted(model.mlProgram.functions, key=lambda name: (name != default, name))
-    images = {each.name: each.type.imageType.colorSpace for each in model.description.input}
-    colours = {name: _COLOURS[space] for name, space in images.items() if space in _COLOURS}
-    return {name: _function(model.mlProgram.functions[name], weights)._replace(colours=colours) for name in names[:1]}
+    default = model.description.defaultFunctionName or "main"
+    descriptions = {each.name: each for each in model.description.functions}
+    return {
+        name: _function(model.mlProgram.functions[name], descriptions.get(name, model.description), weights)
+        for name in sorted(model.mlProgram.functions, key=lambda name: (name != default, name))
+    }
 
 
-def _function(function: Any, weights: WeightFiles) -> Function:
+def _function(function: Any, description: Any, weights: WeightFiles) -> Function:
     if function.opset not in function.block_specializations:
         raise AneError(f"found no block for the opset {function.opset!r}, expected one")
-    block = function.block_specializations[function.opset]
+    block = _block(function.block_specializations[function.opset], weights)
+    features = {each.name: _feature(each.type) for each in (*description.output, *description.input)}
+    return Function(_variables(function.inputs), block.statements, block.outputs, features)
+
+
+def _feature(kind: Any) -> Feature:
+    if kind.HasField("imageType"):
+        image = kind.imageType
+        colours = _COLOURS.get(image.colorSpace, "gray")
+        planes = (1, 1 if "gray" in colours else 3)
+        shapes = tuple((*planes, each.height, each.width) for each in image.enumeratedSizes.sizes)
+        sides = image.imageSizeRange.heightRange, image.imageSizeRange.widthRange
+        ranges = (*((n, n) for n in planes), *map(_range, sides)) if image.HasField("imageSizeRange") else ()
+        return Feature(colours, (*planes, image.height, image.width), shapes, ranges)
+    array = kind.multiArrayType
+    shapes = tuple(tuple(each.shape) for each in array.enumeratedShapes.shapes)
+    fill = getattr(array, array.WhichOneof("defaultOptionalValue") or "floatDefaultValue") if kind.isOptional else None
+    return Feature("", tuple(array.shape) or None, shapes, tuple(map(_range, array.shapeRange.sizeRanges)), fill)
+
+
+def _range(bounds: Any) -> tuple[int, int]:
+    return bounds.lowerBound, bounds.upperBound
+
+
+def _block(block: Any, weights: WeightFiles) -> Block:
     statements = tuple(_statement(operation, weights) for operation in block.operations)
-    return Function(_variables(function.inputs), statements, tuple(block.outputs))
+    return Block(_variables(block.inputs), statements, tuple(block.outputs))
 
 
 def _statement(operation: Any, weights: WeightFiles) -> Statement:
     results = _variables(operation.outputs)
     try:
-        if operation.blocks:
-            raise AneError(f"found {operation.type}, expected a model without control flow")
         arguments: dict[str, tuple[Argument, ...]] = {
             key: (_value(value, weights),) for key, value in operation.attributes.items()
         }
         for key, bound in operation.inputs.items():
             arguments[key] = tuple(each.name or _value(each.value, weights) for each in bound.arguments)
+        statement = Statement(
+            operation.type, results, arguments, "", tuple(_block(x, weights) for x in operation.blocks)
+        )
+        require_known_keys(statement)
     except AneError as error:
         raise AneError(f"{next(iter(results), operation.type)}: {error}") from None
-    return Statement(operation.type, results, arguments)
+    return statement
 
 
 def _variables(named: Iterable[Any]) -> dict[str, Type]:
@@ -92,6 +120,9 @@ def _variables(named: Iterable[Any]) -> dict[str, Type]:
 
 def _type(message: Any) -> Type:
     kind = message.WhichOneof("type") or "none"
+    if kind == "stateType":
+        held = _type(message.stateType.wrappedType)
+        return Type("state", held.shape, held)
     if kind != "tensorType":
         return Type({"dictionaryType": "dict"}.get(kind, kind.removesuffix("Type")))
     tensor, codes = message.tensorType, schema("MIL").DataType
@@ -106,7 +137,9 @@ def _value(message: Any, weights: WeightFiles) -> Array:
         return weights.read(message.blobFileValue.fileName, message.blobFileValue.offset, kind)
     tensor = message.immediateValue.tensor
     field = tensor.WhichOneof("value")
-    if field is None and not message.immediateValue.HasField("tensor"):  # such as a classifier's labels
+    if message.immediateValue.HasField("list"):  # a classifier's labels
+        return np.array([_value(each, weights).tolist() for each in message.immediateValue.list.values]).ravel()
+    if not message.immediateValue.HasField("tensor"):
         return np.array(kind.element)
     values = getattr(tensor, field).values if field else []
     if field == "bytes":

@@ -19,6 +19,7 @@ _NUMPY |= {name: name for name in _WHOLE_TYPES} | {name: f"{name[:-1]}8" for nam
 class Type(NamedTuple):
     element: str  # fp16, int32 and so on; or state, list, tuple or dict for what is no tensor
     shape: tuple[int | None, ...] = ()  # None is an open extent
+    held: "Type | None" = None  # the tensor inside a state
 
     @property
     def numpy(self) -> np.dtype:
@@ -36,6 +37,7 @@ class Statement(NamedTuple):
     results: Mapping[str, Type]
     arguments: Mapping[str, tuple[Argument, ...]]  # with its attributes; a list of operands has several
     place: str = ""
+    blocks: tuple["Block", ...] = ()  # the branches of a cond; the condition and the body of a while_loop
 
     @property
     def layer(self) -> str:
@@ -45,8 +47,44 @@ class Statement(NamedTuple):
         return next(iter(self.results), self.op)
 
 
+class Block(NamedTuple):
+    inputs: Mapping[str, Type]
+    statements: tuple[Statement, ...]
+    outputs: tuple[str, ...]
+
+
+class Feature(NamedTuple):
+    """What a model declares of an input or an output, beyond its type."""
+
+    colours: str = ""  # of an image: rgb, bgr, gray or gray16
+    default_shape: tuple[int, ...] | None = None
+    shapes: tuple[tuple[int, ...], ...] = ()  # the enumerated ones
+    ranges: tuple[tuple[int, int], ...] = ()  # the lowest and the highest of each extent; -1 for no highest
+    fill: float | None = None  # of an optional input: the value of every element where it is left out
+
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        if self.shapes:
+            return shape in self.shapes
+        bounds = zip(shape, self.ranges, strict=False)
+        return all(low <= extent and (high < 0 or extent <= high) for extent, (low, high) in bounds)
+
+    @property
+    def declared(self) -> str:
+        if self.shapes:
+            return " or ".join(str(list(each)) for each in self.shapes)
+        extents = (str(low) if low == high else f"{low}..{high if high >= 0 else ''}" for low, high in self.ranges)
+        return f"[{', '.join(extents)}]"
+
+
 class Function(NamedTuple):
     inputs: Mapping[str, Type]
     statements: tuple[Statement, ...]
     outputs: tuple[str, ...]
-    colours: Mapping[str, str] = {}  # of each input that is an image
+    features: Mapping[str, Feature] = {}
+
+    @property
+    def flexibility(self) -> str:
+        features = self.features.values()
+        if any(low != high for each in features for low, high in each.ranges):
+            return "ranged"
+        return "enumerated" if any(len(each.shapes) > 1 for each in features) else ""

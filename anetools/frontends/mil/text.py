@@ -1,6 +1,7 @@
 """A reader of MIL text, in the dialects of versions 1.0 and 1.3."""
 
 import re
+from collections.abc import Iterator
 from math import prod
 from typing import Any
 
@@ -8,18 +9,21 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.frontends.mil.syntax import Argument, Function, Statement, Type
+from anetools.base.files.encoding import decode
+from anetools.frontends.mil.keys import require_known_keys
+from anetools.frontends.mil.syntax import Argument, Block, Feature, Function, Statement, Type
 from anetools.frontends.mil.tokens import Tokens
 from anetools.frontends.mil.weights import WeightFiles, fixed_shape
 
 _CONTAINERS = ("state", "list", "tuple", "dict")
 _TRUTHS = {"true": True, "false": False}
-_CONTROL_FLOW = ("cond", "while_loop")
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_MAX_DEPTH = 32
 
 
-def parse(source: str, weights: WeightFiles) -> dict[str, Function]:
-    """The program's functions, by name."""
-    tokens = Tokens(source)
+def parse(data: bytes, weights: WeightFiles) -> dict[str, Function]:
+    """The program's functions, by name. `main` comes first."""
+    tokens = Tokens(decode(data))
     try:
         return _Parser(tokens, weights).program()
     except AneError as error:
@@ -42,27 +46,43 @@ class _Parser:
             functions[name] = self._function()
         if tokens.kind != "end":
             tokens.fail("the end of the file")
-        return functions
+        return dict(sorted(functions.items(), key=lambda item: item[0] != "main"))
 
     def _function(self) -> Function:
-        tokens, inputs, statements = self.tokens, {}, []
+        tokens, features = self.tokens, {}
         tokens.skip_group("<", ">")  # the opset
+        inputs = self._parameters()
+        for _ in tokens.items("]") if tokens.skips("[") else ():
+            key = tokens.take("name")
+            tokens.expect("=")
+            value = self._nested()
+            if key == "FlexibleShapeInformation":
+                features = _features(value)
+        block = self._block(inputs, 0)
+        tokens.skips(";")
+        return Function(*block, features)
+
+    def _parameters(self) -> dict[str, Type]:
+        tokens, inputs = self.tokens, {}
         tokens.expect("(")
         for _ in tokens.items(")"):
             kind = self._type()
             inputs[tokens.take("name")] = kind
-        tokens.skip_group("[", "]")
+        return inputs
+
+    def _block(self, inputs: dict[str, Type], depth: int) -> Block:
+        tokens, statements = self.tokens, []
+        if depth > _MAX_DEPTH:
+            tokens.fail(f"blocks at most {_MAX_DEPTH} deep")
         tokens.expect("{")
         while not tokens.skips("}"):
-            statements.append(self._statement())
+            statements.append(self._statement(depth))
         tokens.expect("->")
         tokens.expect("(")
-        outputs = tuple(tokens.take("name") for _ in tokens.items(")"))
-        tokens.skips(";")
-        return Function(inputs, tuple(statements), outputs)
+        return Block(inputs, tuple(statements), tuple(tokens.take("name") for _ in tokens.items(")")))
 
-    def _statement(self) -> Statement:
-        tokens, place, results = self.tokens, f"line {self.tokens.line}", {}
+    def _statement(self, depth: int) -> Statement:
+        tokens, place, results, blocks = self.tokens, f"line {self.tokens.line}", {}, []
         first = tokens.take("name")
         op = first  # one without results, such as write_state
         if tokens.text != "(":
@@ -73,14 +93,33 @@ class _Parser:
                 results[tokens.take("name")] = kind
             tokens.expect("=")
             op = tokens.take("name")
-        if op in _CONTROL_FLOW:
-            raise AneError(f"{next(iter(results), op)}: found {op}, expected a model without control flow")
         tokens.expect("(")
         arguments = self._arguments(")")
         if tokens.skips("["):
             arguments |= self._arguments("]")
+        while op in ("cond", "while_loop") and tokens.text != ";":
+            if tokens.kind == "name":  # the block's own
+                tokens.take()
+            blocks.append(self._block(self._parameters() if tokens.text == "(" else {}, depth + 1))
+            tokens.skips(",")
+        statement = Statement(op, results, arguments, place, tuple(blocks))
+        require_known_keys(statement)
         tokens.expect(";")
-        return Statement(op, results, arguments, place)
+        return statement
+
+    def _nested(self, depth: int = 0) -> Any:
+        """A value of any type, with a list for each pair of brackets."""
+        tokens = self.tokens
+        if depth > _MAX_DEPTH:
+            tokens.fail(f"a value at most {_MAX_DEPTH} deep")
+        if tokens.kind == "name" and tokens.text not in _TRUTHS:
+            self._type()
+            tokens.expect("(")
+            values = [self._nested(depth + 1) for _ in tokens.items(")")]
+            return values[0] if len(values) == 1 else values
+        if tokens.text in _CLOSERS:
+            return [self._nested(depth + 1) for _ in tokens.items(_CLOSERS[tokens.take()])]
+        return self._element()
 
     def _arguments(self, closer: str) -> dict[str, tuple[Argument, ...]]:
         tokens, arguments = self.tokens, {}
@@ -101,6 +140,11 @@ class _Parser:
     def _type(self, name: str | None = None) -> Type:
         tokens = self.tokens
         name = name or tokens.take("name")
+        if name == "state" and tokens.skips("<"):
+            tokens.expect("tensor")
+            held = self._type("tensor")
+            tokens.expect(">")
+            return Type(name, held.shape, held)
         if name in _CONTAINERS:
             tokens.skip_group("<", ">")
         if name != "tensor":
@@ -124,9 +168,8 @@ class _Parser:
 
     def _literal(self, kind: Type) -> Array:
         tokens = self.tokens
-        if kind.element in _CONTAINERS:  # such as a classifier's labels, which no op here reads
-            tokens.skip_group("(", ")")
-            return np.array(kind.element)
+        if kind.element in _CONTAINERS:  # a classifier's labels
+            return np.array(list(_flat(self._nested())))
         tokens.expect("(")
         array = self._blob(kind) if tokens.skips("BLOBFILE") else _array(self._elements(), kind)
         tokens.expect(")")
@@ -181,6 +224,31 @@ class _Parser:
             tokens.fail("a number")
         tokens.take()
         return number
+
+
+def _flat(value: Any) -> Iterator[Any]:
+    yield from (leaf for each in value for leaf in _flat(each)) if isinstance(value, list) else [value]
+
+
+def _features(information: Any) -> dict[str, Feature]:
+    """From FlexibleShapeInformation: pairs of a title and a dictionary, which is itself a list of pairs."""
+
+    def integers(values: Any) -> tuple[int, ...]:
+        return tuple(map(int, _flat(values)))
+
+    try:
+        sections = {title: dict(entries) for title, entries in information}
+        alternatives = [dict(each) for each in sections.get("EnumeratedShapes", {}).values()]
+        return {
+            name: Feature(
+                default_shape=integers(shape),
+                shapes=tuple(dict.fromkeys(integers(each[name]) for each in alternatives if name in each)),
+                ranges=tuple((int(low), int(high)) for low, high in sections.get("RangeDims", {}).get(name, ())),
+            )
+            for name, shape in sections.get("DefaultShapes", {}).items()
+        }
+    except (TypeError, ValueError, OverflowError):
+        raise AneError("found other FlexibleShapeInformation, expected shapes or ranges by input") from None
 
 
 @np.errstate(all="ignore")

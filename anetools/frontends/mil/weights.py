@@ -1,5 +1,6 @@
 """Core ML's weight files, and the packing of their elements."""
 
+import os
 from math import prod
 from pathlib import Path
 
@@ -8,20 +9,21 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.base.files.mapped import file_bytes
+from anetools.base.files.wrappers import refuse_wrapper
 from anetools.base.limits import MODEL_FILE_SIZE, enforce
 from anetools.base.tensors import Bytes
 from anetools.frontends.mil.syntax import BITS, Type
 from anetools.isa.coefficients import bit_strings
 from anetools.specs.mil import BLOB_MARK, BLOB_TYPES, BlobRecord
 
-_MOST_AXES = 32
+_MAX_AXES = 32
 
 
 def fixed_shape(kind: Type) -> tuple[int, ...]:
     """Of a constant, within the limits."""
     shape = tuple(extent for extent in kind.shape if extent is not None)
-    if shape != kind.shape or len(shape) > _MOST_AXES:
-        raise AneError(f"found a constant of shape {list(kind.shape)}, expected at most {_MOST_AXES} fixed extents")
+    if shape != kind.shape or len(shape) > _MAX_AXES:
+        raise AneError(f"found a constant of shape {list(kind.shape)}, expected at most {_MAX_AXES} fixed extents")
     enforce("array_size", prod(max(extent, 1) for extent in shape) * kind.numpy.itemsize, "bytes of a constant")
     return shape
 
@@ -45,36 +47,54 @@ def from_bytes(data: Bytes, kind: Type) -> Array:
     return np.asarray(values.astype(np.uint32) << 16).view(np.float32) if kind.element == "bf16" else values
 
 
-class WeightFiles:
-    """Those that a model names. They must lie inside its folder."""
+def member(folder: Path, name: str) -> Path:
+    """A file inside a model's folder. Hugging Face's cache makes each a link into `blobs`, beside `snapshots`."""
+    path = Path(os.path.abspath(folder / name.replace("\0", "")))
+    if not path.is_relative_to(os.path.abspath(folder)) or "\0" in name:
+        raise AneError(f"found the path {name!r}, expected one inside the model's folder")
+    target = path.resolve()
+    caches = (each.parent / "blobs" for each in folder.resolve().parents if each.name == "snapshots")
+    if not target.is_relative_to(folder.resolve()) and target.parent not in caches:
+        raise AneError(f"found {name!r} to be a link, expected a file inside the model's folder")
+    return path
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.resolve()
+
+class WeightFiles:
+    """Those that a model names. Its functions share each array."""
+
+    def __init__(self, folder: Path, unpack: bool = True) -> None:
+        self._folder, self._unpack = folder, unpack
         self._contents: dict[Path, memoryview] = {}
+        self._arrays: dict[tuple[str, int, Type], Array] = {}
         self._total = 0
 
     def _open(self, name: str) -> memoryview:
-        relative = name.removeprefix("@model_path/")
-        path = self.folder if "\0" in name else (self.folder / relative).resolve()
-        if not path.is_relative_to(self.folder):
-            raise AneError(f"found the weight path {name!r}, expected one inside the model's folder")
+        path = member(self._folder, name)
         if path not in self._contents:
             if not path.is_file():
-                raise AneError(f"found no weight file {relative!r}, expected it in the model's folder")
-            enforce("file_size", path.stat().st_size, f"bytes of {relative}", MODEL_FILE_SIZE)
+                raise AneError(f"found no weight file {name!r}, expected it in the model's folder")
+            refuse_wrapper(path, name)
+            enforce("file_size", path.stat().st_size, f"bytes of {name}", MODEL_FILE_SIZE)
             self._contents[path] = file_bytes(path, 0, path.stat().st_size).data.toreadonly()
         return self._contents[path]
 
     def read(self, name: str, offset: int, kind: Type) -> Array:
         """`offset` is that of the array's record."""
-        data = self._open(name)
-        try:
-            stored = _blob(data, offset, kind)
-            self._total += len(stored)  # many references to one array must not add up without bound
-            enforce("file_size", self._total, "bytes of constants", MODEL_FILE_SIZE)
-            return from_bytes(stored, kind)
-        except AneError as error:
-            raise AneError(f"{name.removeprefix('@model_path/')}: offset {offset:#x}: {error}") from None
+        name = name.removeprefix("@model_path/")
+        if (name, offset, kind) not in self._arrays:
+            data = self._open(name)
+            try:
+                self._arrays[name, offset, kind] = self._array(_blob(data, offset, kind), kind)
+            except AneError as error:
+                raise AneError(f"{name}: offset {offset:#x}: {error}") from None
+        return self._arrays[name, offset, kind]
+
+    def _array(self, stored: memoryview, kind: Type) -> Array:
+        self._total += len(stored)  # records that overlap must not add up without bound
+        enforce("file_size", self._total, "bytes of constants", MODEL_FILE_SIZE)
+        if kind.element in BITS and not self._unpack:
+            return np.broadcast_to(kind.numpy.type(0), fixed_shape(kind))
+        return from_bytes(stored, kind)
 
 
 def _blob(data: memoryview, offset: int, kind: Type) -> memoryview:

@@ -13,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.base.files.mapped import file_bytes
+from anetools.base.files.wrappers import refuse_wrapper
 from anetools.base.limits import MODEL_FILE_SIZE, enforce, spend
 from anetools.graph.node import Node
 
@@ -33,6 +34,7 @@ class ModelFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        refuse_wrapper(path)
         self._spans: list[_Span | None] = []  # one for each initializer
         self._size = size = path.stat().st_size
         enforce("file_size", size, "bytes of the model", MODEL_FILE_SIZE)
@@ -88,6 +90,7 @@ class ModelFile:
         what = f"tensor {tensor.name!r}"
         entries = {entry.key: entry.value for entry in tensor.external_data}
         path = self._beside(entries.get("location", ""), what)
+        refuse_wrapper(path, entries["location"])
         size = path.stat().st_size
         offset = _count(entries.get("offset", "0"), f"{what}: offset")
         length = _count(entries["length"], f"{what}: length") if "length" in entries else max(size - offset, 0)

@@ -77,24 +77,24 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(each.domain): each.version for each in imports}
 
 
-class _Value(NamedTuple):
+class Value(NamedTuple):
     node: Node
     dtype: str  # as the model states it: a cast between two real types leaves the node as it is
 
 
-def _values(nodes: Mapping[str, Node]) -> dict[str, _Value]:
-    return {name: _Value(node, node.dtype) for name, node in nodes.items()}
+def _values(nodes: Mapping[str, Node]) -> dict[str, Value]:
+    return {name: Value(node, node.dtype) for name, node in nodes.items()}
 
 
 @dataclass(frozen=True)
-class _Scope:
-    values: MutableMapping[str, _Value]
+class Scope:
+    values: MutableMapping[str, Value]
     opsets: Mapping[str, int]
     attributes: Mapping[str, AttributeProto]  # of the call, inside a function
     absent: frozenset[str] = frozenset()  # the inputs that the call leaves out
     depth: int = 0
 
-    def value(self, name: str) -> _Value:
+    def value(self, name: str) -> Value:
         if name not in self.values:
             raise AneError(f"found the tensor {name!r}, expected one that an input, a weight or an earlier node gives")
         return self.values[name]
@@ -102,24 +102,33 @@ class _Scope:
 
 class Reader:
     def __init__(self, path: Path) -> None:
-        self._file = ModelFile(path)
-        functions = self._file.model.functions
+        self.file = ModelFile(path)
+        functions = self.file.model.functions
         self._functions = {(each.domain, each.name, each.overload): each for each in functions}
         self._inner_nodes = 0
 
-    def graph(self, shapes: Shapes) -> Graph:
-        model, opsets = self._file.model, _opsets(self._file.model.opset_import)
+    def begin(self, shapes: Shapes) -> tuple[Scope, dict[str, Node]]:
+        """The scope before the first node, and the inputs."""
+        model, opsets = self.file.model, _opsets(self.file.model.opset_import)
         last = onnx.defs.onnx_opset_version()
         if not _FIRST_OPSET <= opsets.get("", last) <= last:
             remedy = "onnx.version_converter raises it" if opsets[""] < last else "a later onnx package may know it"
             raise AneError(f"found opset {opsets['']}, expected {_FIRST_OPSET} to {last}; {remedy}")
-        weights = self._weights(model.graph, self._file.initializers())
+        weights = self._weights(model.graph, self.file.initializers())
         inputs = _input_nodes([each for each in model.graph.input if each.name not in weights], shapes)
         empty = {name: constant(np.empty(x.shape, cpu_type(x))) for name, x in inputs.items() if not x.size}
-        scope = _Scope(_values({**weights, **inputs, **empty}), opsets, {})
-        made = list(inputs.values())
-        for node, layer in zip(model.graph.node, layer_names(model.graph.node), strict=True):
-            made += self._read(node, scope, Origin(layer, _module(node), op=node.op_type))
+        return Scope(_values({**weights, **inputs, **empty}), opsets, {}), inputs
+
+    def read_graph(self, scope: Scope) -> list[Node]:
+        nodes, made = self.file.model.graph.node, []
+        for node, layer in zip(nodes, layer_names(nodes), strict=True):
+            made += self.read_node(node, scope, Origin(layer, _module(node), op=node.op_type))
+        return made
+
+    def graph(self, shapes: Shapes) -> Graph:
+        model = self.file.model
+        scope, inputs = self.begin(shapes)
+        made = [*inputs.values(), *self.read_graph(scope)]
         if not model.graph.output:
             raise AneError("found a model without outputs, expected one or more")
         for name in dict.fromkeys(each.name for each in model.graph.output):
@@ -133,10 +142,10 @@ class Reader:
         named = dict(zip((each.name for each in graph.initializer), arrays, strict=True))
         for sparse in graph.sparse_initializer:
             with translating(Origin(sparse.values.name), "sparse initializer: "):
-                named[sparse.values.name] = self._file.sparse_array(sparse)
+                named[sparse.values.name] = self.file.sparse_array(sparse)
         return {name: replace(constant(array), source=Origin(name)) for name, array in named.items()}
 
-    def _read(self, node: NodeProto, scope: _Scope, source: Origin) -> list[Node]:
+    def read_node(self, node: NodeProto, scope: Scope, source: Origin) -> list[Node]:
         """Each node gets an Origin object of its own, by which `folded` tells the new from the old."""
         with translating(source, f"{node.op_type}: "):
             results = zip(node.output, self._results(_bound(node, scope), scope, source), strict=False)
@@ -144,7 +153,7 @@ class Reader:
         scope.values.update(named)
         return [value.node for value in named.values() if value.node.source is source]
 
-    def _results(self, node: NodeProto, scope: _Scope, source: Origin) -> Sequence[_Value | None]:
+    def _results(self, node: NodeProto, scope: Scope, source: Origin) -> Sequence[Value | None]:
         inputs = [scope.value(name) if name else None for name in node.input]
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             defaults = {each.name: each for each in function.attribute_proto}
@@ -156,7 +165,7 @@ class Reader:
         opset = scope.opsets.get(domain_of(node.domain), 0)
         expected = signature(node.op_type, domain_of(node.domain), opset)
         operands = [each.node if each else None for each in inputs]
-        call = Call(node, expected.schema, opset, operands, checked_attributes(node, expected, self._file))
+        call = Call(node, expected.schema, opset, operands, checked_attributes(node, expected, self.file))
         if node.op_type == "If" and call.x.constant is not None:
             taken = "then_branch" if call.x.constant.item() else "else_branch"
             return self._branch(call.attributes[taken], scope, source)
@@ -164,37 +173,37 @@ class Reader:
             raise AneError("found control flow, expected a graph without branches and loops on run-time values")
         if node.op_type in BY_DEFINITION:
             return self._called(definition(call), node, inputs, expected.defaults, scope, source)
-        real, values = _real_type(call, inputs), list[_Value | None]()
+        real, values = _real_type(call, inputs), list[Value | None]()
         for name, result in zip(node.output, _converted(call), strict=False):
             if name and result and result.source is source:
                 result = folded(result, real)
-            values.append(_Value(result, real if real and result.is_real else result.dtype) if result else None)
+            values.append(Value(result, real if real and result.is_real else result.dtype) if result else None)
         return values
 
     def _called(
         self,
         function: FunctionProto,
         node: NodeProto,
-        inputs: Sequence[_Value | None],
+        inputs: Sequence[Value | None],
         defaults: Mapping[str, AttributeProto],
-        outer: _Scope,
+        outer: Scope,
         source: Origin,
-    ) -> list[_Value | None]:
+    ) -> list[Value | None]:
         values = {name: value for name, value in zip(function.input, inputs, strict=False) if value is not None}
         attributes = {**defaults, **{each.name: each for each in node.attribute}}
         opsets = {**outer.opsets, **_opsets(function.opset_import)}
-        scope = _Scope(values, opsets, attributes, frozenset(function.input) - values.keys(), outer.depth + 1)
+        scope = Scope(values, opsets, attributes, frozenset(function.input) - values.keys(), outer.depth + 1)
         is_own = (function.domain, function.name, function.overload) in self._functions
         self._inside(function.node, scope, source, is_own)
         return [values.get(name) for name in function.output]
 
-    def _branch(self, graph: GraphProto, outer: _Scope, source: Origin) -> list[_Value]:
-        weights = self._weights(graph, map(self._file.array, graph.initializer))
+    def _branch(self, graph: GraphProto, outer: Scope, source: Origin) -> list[Value]:
+        weights = self._weights(graph, map(self.file.array, graph.initializer))
         scope = replace(outer, values=ChainMap(_values(weights), outer.values), depth=outer.depth + 1)
         self._inside(graph.node, scope, source, True)
         return [scope.value(each.name) for each in graph.output]
 
-    def _inside(self, nodes: Sequence[NodeProto], scope: _Scope, source: Origin, are_layers: bool) -> None:
+    def _inside(self, nodes: Sequence[NodeProto], scope: Scope, source: Origin, are_layers: bool) -> None:
         """The nodes of a model's own function are layers, named under the node that calls it."""
         self._inner_nodes += len(nodes) + 1
         enforce("tasks", self._inner_nodes, "nodes inside functions")
@@ -202,10 +211,10 @@ class Reader:
             raise AneError(f"found functions or branches inside each other, expected at most {_MAX_DEPTH} deep")
         for node, name in zip(nodes, layer_names(nodes), strict=True):
             inner = Origin(f"{source.layer}/{name}", _module(node) or source.module, op=node.op_type)
-            self._read(node, scope, inner if are_layers else Origin(*source))
+            self.read_node(node, scope, inner if are_layers else Origin(*source))
 
 
-def _bound(node: NodeProto, scope: _Scope) -> NodeProto:
+def _bound(node: NodeProto, scope: Scope) -> NodeProto:
     """A function's node, with the attributes of the call and without the inputs that the call leaves out."""
     if not scope.depth:
         return node
@@ -221,7 +230,7 @@ def _bound(node: NodeProto, scope: _Scope) -> NodeProto:
     return bound
 
 
-def _real_type(call: Call, inputs: Sequence[_Value | None]) -> str | None:
+def _real_type(call: Call, inputs: Sequence[Value | None]) -> str | None:
     """Of the op's real results: the one that it is told, or else that of its first real operand."""
     if code := next(filter(None, map(call.attributes.get, ("to", "dtype", "output_dtype"))), None):
         dtype = element_type(code)
@@ -244,7 +253,7 @@ def _converted(call: Call) -> Sequence[Node | None]:
 def _input_nodes(declared: Sequence[ValueInfoProto], shapes: Shapes) -> dict[str, Node]:
     """A shape that is given for one input fixes the extents of the same name in the others."""
     shapes = by_name(shapes, [each.name for each in declared])
-    outlines = {each.name: _outline(each, shapes) for each in declared}
+    outlines = {each.name: input_extents(each, shapes) for each in declared}
     named: dict[int | str, int] = {
         extent: given
         for name in shapes
@@ -267,7 +276,7 @@ def _input_nodes(declared: Sequence[ValueInfoProto], shapes: Shapes) -> dict[str
     return nodes
 
 
-def _outline(declared: ValueInfoProto, shapes: Shapes) -> list[int | str]:
+def input_extents(declared: ValueInfoProto, shapes: Shapes) -> list[int | str]:
     """An open extent is its name, or "?" without one."""
     if not declared.type.HasField("tensor_type"):
         found = (declared.type.WhichOneof("value") or "no_type").replace("_", " ")

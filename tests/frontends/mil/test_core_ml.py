@@ -230,8 +230,8 @@ def test_recurrent_layers_are_those_of_onnxruntime(op, gates, direction, tmp_pat
         "lengths": None,
         **dict(zip("hc", state, strict=False)),
     }
-    attributes = {"hidden_size": 3, "direction": direction} | ({"linear_before_reset": 1} if op == "gru" else {})
-    y, *final = by_onnxruntime(op.upper(), 2 + is_lstm, attributes, **inputs)
+    y, *final = by_onnxruntime(op.upper(), 2 + is_lstm, {"hidden_size": 3, "direction": direction}, **inputs)
+    y = y[::-1] if direction == "reverse" else y  # coremltools' tests have it in the order of processing
     check(tmp_path, build, list(map(side_by_side, (y.swapaxes(0, 1), *final))), x=x)
 
 

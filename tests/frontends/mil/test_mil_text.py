@@ -54,13 +54,13 @@ def test_a_compiled_model_is_its_folder(ane, tmp_path):
     np.save("x.npy", np.eye(3))
     ane("run", "m.mlmodelc", "--input", "x.npy", "-o", "y.npy")
     assert np.array_equal(np.load("y.npy"), MATRIX.T + [3, -0.25])
-    assert "give --shape wave=N,3" in ane("asm", "m.mlmodelc", status=2).stderr
+    assert anetools.load("m.mlmodelc").inputs[0].shape == (1, 3)  # the model's default
     ane("asm", "m.mlmodelc", "--shape", "wave=5,3")
     assert anetools.load("m.hwx").outputs[0].shape == (1, 1, 5, 2)
 
 
-def test_a_misspelt_key_does_not_leave_the_default_in_silence(tmp_path):
-    with pytest.warns(anetools.AneWarning, match="y: softmax takes no axes"):
+def test_a_key_that_the_op_does_not_have_is_refused(tmp_path):
+    with pytest.raises(AneError, match="line 5: key of softmax: found 'axes', .*did you mean 'axis'"):
         load(tmp_path, mil_text("tensor<fp16, [2, 4]> x", "tensor<fp16, [2, 4]> y = softmax(x = x, axes = [0])"))
 
 
@@ -118,7 +118,7 @@ def test_a_state_is_refused(tmp_path):
     ("old", "new", "message"),
     [
         ("@model_path/weights", "@model_path/../outside", "expected one inside the model's folder"),
-        ("@model_path/weights/weight.bin", "@model_path/link.bin", "expected one inside the model's folder"),
+        ("@model_path/weights/weight.bin", "@model_path/link.bin", "a link, expected a file inside the model's folder"),
         ("weight.bin", "other.bin", "found no weight file 'weights/other.bin'"),
         ("(64)", "(0)", "offset 0x0: mark: found 0x1, expected 0xdeadbeef"),
         ("(64)", "(640)", "found the end of the file"),

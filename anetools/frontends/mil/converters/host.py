@@ -9,7 +9,8 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.frontends.mil.call import Call, converts
 from anetools.graph.composites.movement import as_slices
-from anetools.graph.node import Node
+from anetools.graph.node import Node, current_origin
+from anetools.graph.ops.boundary import Random
 from anetools.graph.ops.keys import own_axis
 from anetools.graph.values import broadcast, choice, with_extent
 
@@ -128,14 +129,44 @@ def _sort(call: Call) -> list[Node]:
 
 
 def _running_sum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
-    sums = np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
-    return np.asarray(sums - x) if exclusive else sums
+    if reverse:
+        return np.flip(_running_sum(np.flip(x, axis), axis, exclusive, False), axis)
+    return np.insert(x, 0, 0, axis).cumsum(axis).take(np.arange(x.shape[axis]) + (not exclusive), axis)
 
 
 @converts("cumsum")
 def _cumsum(call: Call) -> Node:
     axis, exclusive, reverse = call.whole("axis", 0), call.flag("exclusive"), call.flag("reverse")
     return call.on_host(partial(_running_sum, axis=axis, exclusive=exclusive, reverse=reverse), call.node())
+
+
+def _drawn(distribution: str, first: float, second: float, generator: np.random.Generator, shape: Array) -> Array:
+    return np.asarray(getattr(generator, distribution)(first, second, shape.tolist()))
+
+
+def _categories(generator: np.random.Generator, x: Array, are_logits: bool, size: int) -> Array:
+    """The largest of the logits plus Gumbel noise is a draw from their softmax."""
+    logits = x if are_logits else np.log(x)
+    return np.asarray((logits[..., None, :] + generator.gumbel(size=(*x.shape[:-1], size, x.shape[-1]))).argmax(-1))
+
+
+@converts("random_bernoulli", "random_normal", "random_uniform", "random_categorical")
+def _random(call: Call) -> Node:
+    draw: Callable[..., Array]
+    x = call.node("x" if call.op == "random_categorical" else "shape")
+    shape = call.wholes("shape") if call.has("shape") else (*x.shape[:-1], call.whole("size", 1))
+    if call.op == "random_categorical":
+        mode = choice("mode", call.word("mode", "logits"), ("logits", "probs"))
+        draw = partial(_categories, are_logits=mode == "logits", size=shape[-1])
+    elif call.op == "random_normal":
+        draw = partial(_drawn, "normal", call.number("mean", 0.0), call.number("stddev", 1.0))
+    elif call.op == "random_uniform":
+        draw = partial(_drawn, "uniform", call.number("low", 0.0), call.number("high", 1.0))
+    else:
+        draw = partial(_drawn, "binomial", 1, call.number("prob", 0.5))
+    seed = call.whole("seed", -1)
+    op = Random("mil", call.op, {}, shape, call.dtype, draw, 0, seed if seed >= 0 else None, current_origin().layer)
+    return op(x)
 
 
 def _reversed_sequences(x: Array, lengths: Array, axes: tuple[int, int]) -> Array:

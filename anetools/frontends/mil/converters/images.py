@@ -34,11 +34,14 @@ def _size(call: Call) -> Shape:
     if call.op.startswith("resize"):
         return call.whole("target_size_height", 1), call.whole("target_size_width", 1)
     (rows, columns), sides = call.node().shape[-2:], ("scale_factor_height", "scale_factor_width")
-    return floor(rows * call.number(sides[0], 1)), floor(columns * call.number(sides[1], 1))
+    # In float32, as coremltools works it out: 5 x 1.4 is 7 there.
+    return floor(rows * np.float32(call.number(sides[0], 1))), floor(columns * np.float32(call.number(sides[1], 1)))
 
 
 def _positions(sampling: str, old: int, new: int) -> Array:
     enforce("array_size", new * 8, "bytes of interpolation weights")
+    if sampling == "NEAREST":  # by the pixels' centres
+        return np.floor((np.arange(new) + 0.5) * old / new)
     if sampling == "DEFAULT":
         return np.arange(new) * old / new
     if sampling == "OFFSET_CORNERS":
@@ -49,6 +52,8 @@ def _positions(sampling: str, old: int, new: int) -> Array:
 
 
 def _sampling(call: Call) -> str:
+    if "nearest" in call.op or call.word("interpolation_mode") == "NEAREST_NEIGHBOR":
+        return "NEAREST"
     if call.op != "upsample_bilinear":
         return choice("sampling_mode", call.word("sampling_mode", "DEFAULT"), _SAMPLINGS)
     if call.flag("align_corners", True):
@@ -60,7 +65,8 @@ def _sampling(call: Call) -> str:
 def _resize(call: Call) -> Node:
     x, size = call.node(), _size(call)
     planes = reshaped(x, (-1, *x.shape[-3:]))
-    if "nearest" in call.op or call.word("interpolation_mode") == "NEAREST_NEIGHBOR":
+    is_repeated = not any(new % old for new, old in zip(size, x.shape[-2:], strict=True))
+    if call.op == "upsample_nearest_neighbor" or (_sampling(call) == "NEAREST" and is_repeated):
         y = Resize(size, mode="nearest")(planes)
     elif _sampling(call) == "UNALIGN_CORNERS":
         y = Resize(size)(planes)

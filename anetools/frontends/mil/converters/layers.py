@@ -8,6 +8,7 @@ from anetools.frontends.mil.call import Call, converts
 from anetools.graph.activations import NAMED
 from anetools.graph.composites.arithmetic import attention_scores, biased, masked, product
 from anetools.graph.composites.compressed import filter_keys
+from anetools.graph.composites.movement import padded
 from anetools.graph.composites.windows import AxisWindow, axis_windows, convolved, convolved_transposed, pooled
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Activate, Mul, Square
@@ -66,15 +67,27 @@ def _conv_transpose(call: Call) -> Node:
     return _with_bias(call, convolved_transposed(x, weights, cuts, call.whole("groups", 1)), 1)
 
 
+def _count_in_ceil_mode(window: AxisWindow, extent: int) -> int:
+    """As coremltools states it: without padding, it keeps a last window that starts beyond the input."""
+    padding = window.before + window.after
+    count = -(-(extent + padding - window.size) // window.stride) + 1
+    return count - (padding > 0 and (count - 1) * window.stride >= extent + padding / 2)
+
+
 @converts("max_pool", "avg_pool", "l2_pool")
 def _pool(call: Call) -> Node:
     x, kernel, ceil_mode = call.node(), call.wholes("kernel_sizes"), call.flag("ceil_mode")
     windows = _windows(call, kernel)
     if call.op == "max_pool":
-        return pooled(x, "max", windows, False, ceil_mode)
-    if call.op == "avg_pool":
-        return pooled(x, "average", windows, not call.flag("exclude_padding_from_average"), ceil_mode)
-    return Activate(NAMED["sqrt"])(Mul()(pooled(Square()(x), "average", windows, True, ceil_mode), prod(kernel)))
+        y = pooled(x, "max", windows, False, ceil_mode)
+    elif call.op == "avg_pool":
+        y = pooled(x, "average", windows, not call.flag("exclude_padding_from_average"), ceil_mode)
+    else:
+        y = Activate(NAMED["sqrt"])(Mul()(pooled(Square()(x), "average", windows, True, ceil_mode), prod(kernel)))
+    if not ceil_mode:
+        return y
+    counts = zip(map(_count_in_ceil_mode, windows, x.shape[2:]), y.shape[2:], strict=True)
+    return padded(y, [(0, 0), (0, 0), *((0, stated - computed) for stated, computed in counts)])
 
 
 @converts("linear")

@@ -1,4 +1,4 @@
-"""Recurrent layers, on the host. x is [step, batch, feature]."""
+"""Recurrent layers, on the CPU. x is [step, batch, feature]."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,16 @@ from anetools.graph.ops.movement import reshaped
 from anetools.graph.values import choice
 
 Function = Callable[[Array], Array]
+
+
+def _hard_sigmoid(x: Array) -> Array:
+    return np.asarray(np.clip(0.2 * x + 0.5, 0, 1))
+
+
+# A recurrent layer has no way to give an activation's parameters, so they keep their defaults.
 _FUNCTIONS: dict[str, Function] = {
+    **dict.fromkeys(("hard_sigmoid", "sigmoid_hard"), _hard_sigmoid),
+    "scaled_tanh": np.tanh,
     "sigmoid": sigmoid,
     "tanh": np.tanh,
     "relu": partial(np.maximum, 0),
@@ -31,7 +40,8 @@ class _Direction:
     is_backwards: bool
     of_input: Array
     of_state: Array
-    bias: Array
+    bias: Array  # of the inputs
+    state_bias: Array | None  # of a GRU that resets after its weights
     peephole: Array
     clip: float
     gate: Function
@@ -45,16 +55,19 @@ class _Direction:
         for inputs in x[::order] @ self.of_input.T + self.bias:
             state = steps[self.op](inputs, *state)
             outputs.append(state[0])
-        return np.stack([*outputs[::order], *state])
+        # Only an LSTM puts a backward pass in the order of its input again.
+        return np.stack([*outputs[:: order if self.op == "lstm" else 1], *state])
 
     def _rnn(self, inputs: Array, h: Array) -> tuple[Array]:
         return (self.activation(inputs + h @ self.of_state.T),)
 
     def _gru(self, inputs: Array, h: Array) -> tuple[Array]:
         reset_x, new_x, update_x = np.split(inputs, 3, -1)
-        reset_h, new_h, update_h = np.split(h @ self.of_state.T, 3, -1)
-        new = self.activation(new_x + self.gate(reset_x + reset_h) * new_h)
-        update = self.gate(update_x + update_h)
+        sums = h @ self.of_state.T + (0 if self.state_bias is None else self.state_bias)
+        reset_h, new_h, update_h = np.split(sums, 3, -1)
+        reset, update = self.gate(reset_x + reset_h), self.gate(update_x + update_h)
+        recalled = (reset * h) @ np.split(self.of_state, 3)[1].T if self.state_bias is None else reset * new_h
+        new = self.activation(new_x + recalled)
         return ((1 - update) * new + update * h,)
 
     def _lstm(self, inputs: Array, h: Array, c: Array) -> tuple[Array, Array]:
@@ -69,12 +82,15 @@ def _direction(call: Call, suffix: str, is_backwards: bool) -> _Direction:
     def function(key: str, default: str) -> Function:
         return _FUNCTIONS[choice(key, call.word(key, default).lower(), list(_FUNCTIONS))]
 
+    bias, input_bias = (call.array(key, 0.0).astype(np.float32) for key in (f"bias{suffix}", "input_bias"))
+    resets_after = call.flag("reset_after")
     return _Direction(
         op=call.op,
         is_backwards=is_backwards,
         of_input=call.array(f"weight_ih{suffix}"),
         of_state=call.array(f"weight_hh{suffix}"),
-        bias=call.array(f"bias{suffix}", np.float32(0)),
+        bias=input_bias if resets_after else input_bias + bias,
+        state_bias=bias if resets_after else None,
         peephole=call.array(f"peephole{suffix}", np.zeros(3, np.float32)),
         clip=call.number("clip", np.inf),
         gate=function("recurrent_activation", "sigmoid"),

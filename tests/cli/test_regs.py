@@ -57,7 +57,6 @@ def test_regs_on_other_generations_and_with_wrong_names(ane):
         ("Common.ChCfg.InFmt", "common.channel_cfg"),
         ("NE.MACCfg.OpMode", "ne.mac_cfg"),
         ("OCGSize", "common.conv_cfg"),
-        ("dual_source", "l2.src_cfg"),
     ],
 )
 def test_offsets_and_other_peoples_names(ane, query, path):
@@ -90,3 +89,7 @@ def test_the_register_manual_is_current():
 
 def test_a_chip_stands_for_its_generation(ane):
     assert ane("regs", "mac_cfg", "-g", "M4").stdout == ane("regs", "mac_cfg", "-g", "h16").stdout
+
+
+def test_a_name_of_format_1_is_no_register(ane):
+    assert "dual_source" in ane("regs", "dual_source", status=2).output

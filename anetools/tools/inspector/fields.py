@@ -9,7 +9,7 @@ from anetools.program.model import Program
 from anetools.program.task_places import linked_words
 from anetools.specs.generations import Generation
 from anetools.tools.inspector.records import Record, SharedRecords
-from anetools.tools.register_docs import describe
+from anetools.tools.register_lookup import describe
 
 _PER_CORE = re.compile(r"(coeff_\w+)_\d+")
 

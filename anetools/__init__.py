@@ -15,11 +15,10 @@ if TYPE_CHECKING:
     from anetools.base.limits import limits as limits
     from anetools.base.tensors import Tensor as Tensor
     from anetools.emulator.device import Device as Device
-    from anetools.frontends.builder import Builder as Builder
     from anetools.graph.activations import Activation as Activation
     from anetools.graph.node import Value as Value
-    from anetools.program.model import Program as Program
-    from anetools.runtime import run as run
+    from anetools.runtime.builder import Builder as Builder
+    from anetools.runtime.executable import Program as Program
     from anetools.runtime.model import Model as Model
     from anetools.runtime.storage import load as load
     from anetools.runtime.storage import save as save
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
     from anetools.tools.diff.difference import Difference as Difference
     from anetools.tools.plan import Plan as Plan
     from anetools.tools.plan import plan as plan
+    from anetools.tools.tracing import run as run
     from anetools.tools.tracing import trace as trace
     from anetools.verify.checker import Finding as Finding
 
@@ -43,14 +43,14 @@ _MODULES = {
     "AneError": "base.errors",
     "AneWarning": "base.errors",
     "Audit": "tools.audit.report",
-    "Builder": "frontends.builder",
+    "Builder": "runtime.builder",
     "Cost": "tools.cost.estimate",
     "Device": "emulator.device",
     "Difference": "tools.diff.difference",
     "Finding": "verify.checker",
     "Model": "runtime.model",
     "Plan": "tools.plan",
-    "Program": "program.model",
+    "Program": "runtime.executable",
     "Tensor": "base.tensors",
     "Value": "graph.node",
     "audit": "tools.audit",
@@ -60,7 +60,7 @@ _MODULES = {
     "limits": "base.limits",
     "load": "runtime.storage",
     "plan": "tools.plan",
-    "run": "runtime",
+    "run": "tools.tracing",
     "save": "runtime.storage",
     "trace": "tools.tracing",
 }

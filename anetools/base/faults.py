@@ -13,6 +13,16 @@ class Fault(NamedTuple):
     found: str
     expected: str
     task: int | None = None
+    cited: tuple[int, ...] = ()  # other tasks, one for each {} in `expected`
+
+    def numbered_from(self, first_task: int) -> "Fault":
+        """In a model, task indices run through all its programs."""
+        task = None if self.task is None else first_task + self.task
+        return self._replace(task=task, cited=tuple(first_task + each for each in self.cited))
+
+    @property
+    def expectation(self) -> str:
+        return self.expected.format(*(f"tasks[{each}]" for each in self.cited)) if self.cited else self.expected
 
     @property
     def path(self) -> str:
@@ -25,7 +35,7 @@ class Fault(NamedTuple):
 
     def describe(self, origin: str = "") -> str:
         where = f"{self.path} ({origin})" if origin else self.path
-        return f"{where}: found {self.found}, expected {self.expected} [{self.rule}]"
+        return f"{where}: found {self.found}, expected {self.expectation} [{self.rule}]"
 
 
 class Refused(AneError):

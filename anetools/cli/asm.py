@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import click
 
@@ -55,11 +55,11 @@ def command(
       ane asm model.hwx --set 'tasks[0].ne.mac_cfg.nonlinear_mode=none' -o plain.hwx
     """
     source = load_any(program)
-    if not isinstance(source, Program) and len(source.parts) > 1 and not edits and not payload_offset:
-        _write_folder(source, program, output, form or "hwx")
+    if len(source.segments) > 1 and not edits and not payload_offset:
+        _write_folder(cast("Model", source), program, output, form or "hwx")
         return
     with naming(program):
-        loaded = source if isinstance(source, Program) else source.program
+        loaded: Program = source.program
         loaded = _edited(loaded, edits, form) if edits else loaded
         loaded = in_form(loaded, form or loaded.form)
         loaded = with_payload_offset(loaded, int(payload_offset, 16)) if payload_offset else loaded
@@ -77,23 +77,25 @@ def command(
     storage.save_chunks(chunks, output)
     if loaded.form == "ane":
         _note(readers(loaded))
-    if not isinstance(source, Program):
-        _note_the_hosts_share(source)
+    if source.cpu_layers:
+        _note_the_hosts_share(cast("Model", source))
 
 
 def _write_folder(model: "Model", source: Path, output: Path | None, form: str) -> None:
     folder = output or source.with_suffix(".parts")
     if folder == STANDARD_OUTPUT or (folder.exists() and not folder.is_dir()):
-        raise AneError(f"{source}: found a model of {len(model.parts)} programs, expected -o to name a folder for them")
+        raise AneError(
+            f"{source}: found a model of {len(model.segments)} programs, expected -o to name a folder for them"
+        )
     with naming(source):
         storage.save_folder(model, folder, form)
-    _note(f"the host works between {len(model.parts)} programs, so {folder} is a folder; its model.json joins them")
+    _note(f"the host works between {len(model.segments)} programs, so {folder} is a folder; its model.json joins them")
 
 
 def _note_the_hosts_share(model: "Model") -> None:
     from anetools.runtime.manifest import supplied_by_host
 
-    if supplied := supplied_by_host(model, model.parts[0]):
+    if supplied := supplied_by_host(model, model.segments[0]):
         _note(f"the host must supply {', '.join(supplied)}; `ane info` of the model says how")
     written = {tensor.name for tensor in model.program.outputs}
     if missing := [port.name for port in model.outputs if port.name not in written]:
@@ -106,8 +108,7 @@ def _note(text: str) -> None:
 
 def _edited(program: Program, edits: tuple[str, ...], form: str | None) -> Program:
     from anetools.formats.losses import require_edits_kept
-    from anetools.formats.yaml.edits import read_change
-    from anetools.program.edits import edited
+    from anetools.formats.yaml.edits import edited, read_change
 
     result = edited(program, list(map(read_change, edits)), allowed_folders())
     if program.form == result.form == (form or result.form):  # a conversion leaves things behind on purpose

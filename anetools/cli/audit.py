@@ -9,8 +9,8 @@ from anetools.base.files import Outputs
 from anetools.cli.array_arguments import Cases
 from anetools.cli.audit_report import as_plain, say_markdown, say_text
 from anetools.cli.common import FILE, FINDING, json_option, reads_programs, say_json
-from anetools.cli.run_subject import Subject
-from anetools.runtime import Options
+from anetools.cli.run_loader import Loader
+from anetools.runtime.execution import Options
 from anetools.tools.audit.cases import AuditCase, Auditor, Bound
 from anetools.tools.audit.report import Audit
 from anetools.tools.plots import FORMATS
@@ -36,9 +36,9 @@ def _plotter() -> Callable[[Audit, str], bytes]:
 
 
 def _bound(inputs: Sequence[str], stack: bool, assume_idle: bool, path: Path) -> Bound:
-    subject = Subject(path, (), Options(assume_idle=assume_idle), raw=False)
-    for case in Cases(subject.ports, inputs, (), stack):
-        source, named = subject.bind(case)
+    loader = Loader(path, (), Options(assume_idle=assume_idle), raw=False)
+    for case in Cases(loader.ports, inputs, (), stack):
+        source, named = loader.bind(case)
         yield AuditCase(named.name, named.inputs), source
 
 

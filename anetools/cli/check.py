@@ -20,7 +20,6 @@ from anetools.cli.common import (
     say_json,
 )
 from anetools.emulator.messages import label
-from anetools.program.model import Program
 from anetools.runtime.model_files import is_model
 from anetools.tools.checking import check, programs_in
 from anetools.verify.checker import explaining_broken_links
@@ -87,8 +86,7 @@ def _report(path: Path, ignore: Sequence[str], prefix: str | None) -> Report:
         every = check(loaded)
     findings = [each for each in every if each.rule not in ignore]
     if prefix is not None:
-        programs = [loaded] if isinstance(loaded, Program) else loaded.programs
-        modules = {task.layer: task.module for program in programs for task in program.descriptors}
+        modules = {task.layer: task.module for program in loaded.programs for task in program.descriptors}
         for each in findings:
             source = label(each.layer, modules.get(each.layer, ""), each.origin)
             line = Fault(each.rule, each.path, each.found, each.expected).describe(source)

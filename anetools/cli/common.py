@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -19,12 +19,9 @@ from anetools.base.files.outputs import STANDARD_OUTPUT, is_standard_output
 from anetools.base.limits import DEFAULTS, limits
 from anetools.cli.progress import compile_progress
 from anetools.formats.yaml.schema.nodes import to_integer
-from anetools.program.model import Program
 from anetools.runtime import storage
+from anetools.runtime.executable import Executable, Program
 from anetools.runtime.model_files import ShapeOptions, is_model, load_model
-
-if TYPE_CHECKING:
-    from anetools.runtime.model import Model
 
 FILE = click.Path(path_type=Path, allow_dash=True)
 FINDING = 1
@@ -72,7 +69,7 @@ tasks_option = click.option(
 )
 
 
-def chosen_tasks(program: "Program | Model", task_slice: slice | None) -> range:
+def chosen_tasks(program: Executable, task_slice: slice | None) -> range:
     """The indexes that --tasks chooses: all of them without it."""
     every = range(len(program.tasks))
     if task_slice is None:
@@ -160,7 +157,7 @@ def parse(data: bytes, path: Path, may_be_digest: bool = False) -> Program:
         return storage.parse(data, path.parent, allowed_folders(), may_be_digest, meta["generation"])
 
 
-def load_any(path: Path, may_be_digest: bool = False, shapes: ShapeOptions | None = None) -> "Program | Model":
+def load_any(path: Path, may_be_digest: bool = False, shapes: ShapeOptions | None = None) -> Executable:
     """A program, or a model compiled as the options say. `shapes` are those of the input arrays, if there are any."""
     if not is_model(path):
         return parse(read(path), path, may_be_digest)
@@ -173,7 +170,7 @@ def load(path: Path, may_be_digest: bool = False) -> Program:
     """For a command that works on one program: of a model, the engine's share."""
     loaded = load_any(path, may_be_digest)
     with naming(path):
-        return loaded if isinstance(loaded, Program) else loaded.program
+        return loaded.program
 
 
 def _echo(text: str) -> None:

@@ -16,7 +16,6 @@ from anetools.cli.common import (
     say_table,
     tasks_option,
 )
-from anetools.program.model import Program
 from anetools.tools.cost.counts import Counts
 from anetools.tools.cost.estimate import Cost, total_cost
 from anetools.tools.cost.patterns import task_list
@@ -54,7 +53,7 @@ def _notes(total: Cost, surveyed: Survey) -> list[str]:
         notes.append(f"The counts are this {subject.generation} program's, but the rates are the M1's.")
     if len(chosen) < len(surveyed.tasks):
         notes.append(f"The totals are those of {task_list(chosen)}, of {len(surveyed.tasks)}.")
-    if not isinstance(subject, Program) and (on_host := len(subject.host_nodes)):
+    if on_host := len(subject.cpu_layers):
         shares = f"{counted(len(surveyed.parts), 'program')} on the engine"
         notes.append(f"This covers the model's {shares}, and not its {counted(on_host, 'layer')} on the host.")
     return notes

@@ -21,11 +21,11 @@ from anetools.cli.common import (
 from anetools.cli.diff_markdown import markdown_lines
 from anetools.cli.diff_report import DiffReport, say_text, tally, worth_showing
 from anetools.runtime import storage
+from anetools.runtime.executable import Executable
 from anetools.runtime.model_files import is_model
 from anetools.tools.cost.rates import PLATFORMS
 from anetools.tools.diff.differ import differences, is_digest, scope_notes
 from anetools.tools.diff.difference import KINDS, Difference, Filters
-from anetools.tools.subjects import Subject
 
 
 class _Request(NamedTuple):
@@ -72,7 +72,7 @@ def _compare_files(old: Path, new: Path, request: _Request) -> DiffReport:
     return _compare(None, new, request) if _is_absent(old) else _compare(old, None, request)
 
 
-def _measure(report: DiffReport, old: Subject, new: Subject, request: _Request) -> None:
+def _measure(report: DiffReport, old: Executable, new: Executable, request: _Request) -> None:
     if is_digest(old) or is_digest(new):
         raise AneError("--run and --cost: found a digest, expected programs with their arrays")
     if request.run:

@@ -1,18 +1,14 @@
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from anetools.base.errors import DamagedFile
 from anetools.base.files.outputs import STANDARD_OUTPUT
 from anetools.cli.common import FILE, OUTPUT, chosen_tasks, load_any, naming, parse, read, reads_programs, tasks_option
-from anetools.program.model import Program
 from anetools.runtime import storage
+from anetools.runtime.executable import Executable, Program
 from anetools.runtime.model_files import is_model
-
-if TYPE_CHECKING:
-    from anetools.runtime.model import Model
 
 
 @click.command("disasm")
@@ -56,14 +52,12 @@ def command(
             storage.save_yaml(each, target, everything, digest, own)
 
 
-def _listings(loaded: "Program | Model", chosen: range) -> dict[str, tuple[Program, range]]:
+def _listings(loaded: Executable, chosen: range) -> dict[str, tuple[Program, range]]:
     """Each program that has some of the chosen tasks, with their numbers in it."""
-    if isinstance(loaded, Program):
-        return {"": (loaded, chosen)}
-    if len(loaded.parts) <= 1:
+    if len(loaded.segments) <= 1:
         return {"": (loaded.program, chosen)}
     listings = {}
-    for number, part in enumerate(loaded.parts):
+    for number, part in enumerate(loaded.segments):
         start, stop = chosen.start - part.first_task, chosen.stop - part.first_task
         if own := range(max(start, 0), min(stop, len(part.program.tasks))):
             listings[f"part{number}"] = part.program, own

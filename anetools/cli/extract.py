@@ -17,7 +17,6 @@ from anetools.cli.common import (
     say_table,
 )
 from anetools.tools.extraction import extract_all
-from anetools.tools.subjects import numbered_programs
 from anetools.verify.links import require_described
 
 _MARK = b"anetools extract"
@@ -35,7 +34,7 @@ def command(program: Path, output: Path | None, as_json: bool) -> None:
     Example:
       ane extract model.hwx -o weights.npz
     """
-    programs = numbered_programs(load_any(program))
+    programs = [(each.first_task, each.program) for each in load_any(program).segments]
     if output is None and is_standard(program):
         raise AneError("found no name for the .npz, expected one after -o")
     with naming(program):

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -20,8 +20,9 @@ from anetools.cli.common import (
 )
 from anetools.formats.driver import payload_offset
 from anetools.program.ident import MAKER, compiler_version, ident_of
-from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.runtime.executable import Executable, Program
+from anetools.runtime.task_view import TaskView
 from anetools.specs.generations import Generation
 
 if TYPE_CHECKING:
@@ -52,9 +53,8 @@ def _tensor(tensor: Tensor) -> dict[str, object]:
     }
 
 
-def _task(program: Program, index: int) -> dict[str, object]:
-    task, origin = program.tasks[index], program.descriptors[index].origin
-    return {"index": index, "summary": task.summary, "origin": origin, "layer": task.layer, "module": task.module}
+def _task(task: TaskView) -> dict[str, object]:
+    return {name: getattr(task, name) for name in ("index", "summary", "origin", "layer", "module")}
 
 
 def _head(chip: Generation, programs: Sequence[Program]) -> Report:
@@ -69,21 +69,16 @@ def _head(chip: Generation, programs: Sequence[Program]) -> Report:
     }
 
 
-def _program(program: Program, task_slice: slice | None) -> Report:
-    program = with_inferred_tensors(program)
-    return _head(program.chip, [program]) | {
-        "inputs": list(map(_tensor, program.inputs)),
-        "outputs": list(map(_tensor, program.outputs)),
-        "tasks": [_task(program, index) for index in chosen_tasks(program, task_slice)],
-    }
+def _report(loaded: Executable, task_slice: slice | None) -> Report:
+    if isinstance(loaded, Program):
+        loaded = Program.of(with_inferred_tensors(loaded))
+        report = {"inputs": list(map(_tensor, loaded.inputs)), "outputs": list(map(_tensor, loaded.outputs))}
+    else:
+        from anetools.runtime.manifest import manifest
 
-
-def _model(model: "Model", task_slice: slice | None) -> Report:
-    from anetools.runtime.manifest import manifest
-
-    places = [(program, index) for program in model.programs for index in range(len(program.descriptors))]
-    tasks = [_task(*places[number]) | {"index": number} for number in chosen_tasks(model, task_slice)]
-    return _head(model.chip, model.programs) | manifest(model) | {"tasks": tasks}
+        report = manifest(cast("Model", loaded))
+    tasks = [_task(loaded.tasks[index]) for index in chosen_tasks(loaded, task_slice)]
+    return _head(loaded.chip, loaded.programs) | report | {"tasks": tasks}
 
 
 @click.command("info")
@@ -102,7 +97,7 @@ def command(program: Path, task_slice: slice | None, as_json: bool) -> None:
     """
     loaded = load_any(program)
     with naming(program):
-        report = _program(loaded, task_slice) if isinstance(loaded, Program) else _model(loaded, task_slice)
+        report = _report(loaded, task_slice)
     if as_json:
         say_json(report)
         return

@@ -10,10 +10,10 @@ from anetools.base.files import Outputs
 from anetools.cli.array_arguments import Case, Cases
 from anetools.cli.common import FILE, FINDING, OUTPUT, json_option, reads_programs
 from anetools.cli.run_cases import CaseRunner, Destination
+from anetools.cli.run_loader import Loader
 from anetools.cli.run_report import Report, is_finding, say_reports
-from anetools.cli.run_subject import Subject
-from anetools.runtime import Options, storage
-from anetools.runtime.progress import ARITHMETICS
+from anetools.runtime import storage
+from anetools.runtime.execution import ARITHMETICS, Options
 from anetools.tools.comparison import Tolerance
 
 _AT_LEAST_0 = click.FloatRange(min=0)
@@ -32,13 +32,13 @@ def _with_progress(cases: Cases) -> Iterable[Case]:
     return track(cases, "running", len(cases), console=Console(stderr=True), transient=True)
 
 
-def _run_cases(subject: Subject, runner: CaseRunner, cases: Cases, destination: Destination | None) -> list[Report]:
+def _run_cases(loader: Loader, runner: CaseRunner, cases: Cases, destination: Destination | None) -> list[Report]:
     reports = []
     for case in _with_progress(cases):
         with nullcontext() if case.name is None else storage.naming(f"case {case.name}"):
-            source, named = subject.bind(case)
+            source, named = loader.bind(case)
             if destination:
-                destination.require_room_for(subject.output_names(source))
+                destination.require_room_for(loader.output_names(source))
             report, outputs = runner(source, named)
         reports.append(report)
         if "stopped" in report:
@@ -127,8 +127,8 @@ def command(
     if raw and (stack or until is not None):
         raise click.UsageError("--raw goes by the program's own tensors, so it takes neither --stack nor --until")
     options = Options(arithmetic, strict, assume_idle, until)
-    subject = Subject(program, layouts, options, raw)
-    ports = subject.ports
+    loader = Loader(program, layouts, options, raw)
+    ports = loader.ports
     cases = Cases(ports, inputs, expect, stack)
 
     with Outputs() as files:
@@ -142,6 +142,6 @@ def command(
             dump=dump,
             tolerance=tolerance,
         )
-        reports = _run_cases(subject, runner, cases, destination)
+        reports = _run_cases(loader, runner, cases, destination)
     say_reports(runner.basis, reports, arithmetic, runner.host_nodes, as_json)
     click.get_current_context().exit(FINDING if any(map(is_finding, reports)) else 0)

@@ -15,10 +15,8 @@ from anetools.cli.array_arguments import Arrays, Case
 from anetools.cli.common import refuse_terminal
 from anetools.cli.run_report import Report, step_report
 from anetools.emulator.raw_buffers import to_buffer
-from anetools.program.model import Program
-from anetools.runtime import Execution, Options
-from anetools.runtime.progress import Basis, task_name
-from anetools.runtime.stages import Runnable
+from anetools.runtime.executable import Executable
+from anetools.runtime.execution import Basis, Execution, Options, task_name
 from anetools.runtime.storage import naming
 from anetools.tools.comparison import Tolerance, compare, statistics
 from anetools.tools.tracing import follow
@@ -93,10 +91,10 @@ class CaseRunner:
     basis: Basis = field(default_factory=Basis)  # of every case so far
     host_nodes: int = 0
 
-    def __call__(self, source: Runnable, case: Case) -> tuple[Report, Arrays]:
+    def __call__(self, source: Executable, case: Case) -> tuple[Report, Arrays]:
         """The report, and the outputs unless the run was stopped."""
         execution = Execution(source, case.inputs, self.options, self.basis)
-        self.host_nodes = 0 if isinstance(source, Program) else len(source.host_nodes)
+        self.host_nodes = len(source.cpu_layers)
         report: Report = {"outputs": {}} if case.name is None else {"case": case.name, "outputs": {}}
         if self.show_trace or self.stop_on or self.dump:
             report |= self._follow(execution, case)

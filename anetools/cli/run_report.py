@@ -5,7 +5,7 @@ from typing import Any
 from anetools.base.errors import warn
 from anetools.cli.common import counted, say, say_json, say_table
 from anetools.emulator.messages import label, layer_text
-from anetools.runtime.progress import REFERENCE, Basis
+from anetools.runtime.execution import REFERENCE, Basis
 from anetools.tools.comparison import ArrayComparison, Statistics
 from anetools.tools.tracing import Step
 

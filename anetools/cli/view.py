@@ -8,8 +8,8 @@ from anetools.base.files import Outputs
 from anetools.cli.array_arguments import Arrays, Cases, Ports, with_names
 from anetools.cli.common import FILE, OUTPUT, load, load_any, naming, reads_programs
 from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.runtime.executable import Executable
 from anetools.runtime.model_files import is_model
-from anetools.runtime.stages import Runnable
 from anetools.tools.inspector.content import content
 from anetools.tools.inspector.page import page
 
@@ -21,7 +21,7 @@ def _one_case(inputs: Sequence[str], names: Sequence[str] | None) -> Arrays:
     return next(iter(cases)).inputs
 
 
-def _load_with_arrays(path: Path, inputs: Sequence[str]) -> tuple[Runnable, Arrays]:
+def _load_with_arrays(path: Path, inputs: Sequence[str]) -> tuple[Executable, Arrays]:
     """A model is compiled for the shapes of its arrays."""
     if is_model(path):
         arrays = _one_case(inputs, None)

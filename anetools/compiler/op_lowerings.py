@@ -34,7 +34,8 @@ from anetools.graph.ops.products import Linear, MatMul
 from anetools.graph.ops.reductions import LayerNorm, Reduce, Softmax
 from anetools.graph.values import broadcast, image_shape, pair, to_fp16
 from anetools.isa.coefficients.layout import Pair
-from anetools.isa.modes import Fill, Finish, PlanarOp, Second
+from anetools.isa.modes import Fill, PlanarOp, Second
+from anetools.numerics.reduction import Finish
 from anetools.program.declared import four_axes
 
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from anetools.base.errors import AneError
 from anetools.compiler.selection.schedule import Draft
+from anetools.formats.yaml.edits import with_fields
 from anetools.graph.node import NodeError, Origin, Setting
 from anetools.program.blocks import Entry
 from anetools.specs.generations import Generation
@@ -43,8 +44,6 @@ def _task_of(source: Origin, path: str, count: int) -> tuple[int, str]:
 
 
 def _edited(chip: Generation, source: Origin, settings: Mapping[str, Setting], entry: Entry) -> Entry:
-    from anetools.program.edits import with_fields
-
     try:
         return with_fields(chip, entry, {field: setting.value for field, setting in settings.items()})
     except AneError as error:

@@ -8,10 +8,10 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.isa import strided
-from anetools.isa.coefficients.table import Table
 from anetools.numerics import table_unit
 from anetools.numerics.fp16 import INFINITY_WORD, SIGN_BIT, every_fp16
 from anetools.numerics.precision import EXACT
+from anetools.numerics.table import Table
 
 WORTH_A_LOOKUP = 1 << 13
 """Elements from which a lookup is made. It is kept, and most serve several tasks and runs."""

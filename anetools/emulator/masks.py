@@ -6,9 +6,9 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.emulator.plan import Plan
-from anetools.isa.coefficients.table_modes import IndexMode
 from anetools.isa.modes import Gather, NeuralMode, PlanarKind, PlanarOp
 from anetools.isa.operation import Neural, Operation, Planar, View
+from anetools.numerics.table import IndexMode
 
 _LOWEST = np.finfo(np.float16).min
 _FURTHEST = 4096  # tasks that a result is followed through

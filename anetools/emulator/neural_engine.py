@@ -14,12 +14,12 @@ from anetools.emulator.context import TILE, Context, Probe
 from anetools.emulator.lanes import Lanes
 from anetools.isa import strided
 from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.coefficients.table import Table
 from anetools.isa.modes import Fill, NeuralMode, Nonlinear
 from anetools.isa.operation import CHANNEL, DEPTH, GROUP, Neural, Operation
 from anetools.numerics import table_unit, winograd
 from anetools.numerics.fp16 import INFINITY_WORD
 from anetools.numerics.precision import EXACT, Precision
+from anetools.numerics.table import Table
 
 # The modes that do not pass through the accumulator.
 _WITHOUT_ACCUMULATOR = {

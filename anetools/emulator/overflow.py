@@ -16,14 +16,15 @@ from anetools.emulator.executor import Executed
 from anetools.emulator.messages import layer_text
 from anetools.emulator.plan import Plan, make_engine
 from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.coefficients.table import Table, half_bits
-from anetools.isa.modes import Finish, NeuralMode, Nonlinear
+from anetools.isa.modes import NeuralMode, Nonlinear
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, Neural, Operation, Planar
 from anetools.isa.planar import CONSTANTS
 from anetools.isa.task import Task
 from anetools.numerics import mac, table_unit
 from anetools.numerics.fp16 import INFINITY, INFINITY_WORD
 from anetools.numerics.precision import EXACT, IDEAL
+from anetools.numerics.reduction import Finish
+from anetools.numerics.table import Table, half_bits
 
 _RANGE = "beyond fp16's range, which ends at 65504"
 _ACCUMULATOR = "the sum leaves the accumulator's range, which ends at 32768"

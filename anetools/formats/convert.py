@@ -12,8 +12,9 @@ from anetools.formats.driver_order import with_inputs_in_order
 from anetools.formats.losses import warn_of_losses
 from anetools.isa.kernel_dma import KERNEL_BAR, KERNEL_BAR_ENABLE
 from anetools.isa.task import Task
+from anetools.program.container import Container
 from anetools.program.link import EMPTY_CONSTANTS
-from anetools.program.model import FORMS, Container, Program
+from anetools.program.model import FORMS, Program
 from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.program.stream_fields import with_values
 from anetools.specs import driver

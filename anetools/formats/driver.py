@@ -12,7 +12,8 @@ from anetools.formats.hwx import macho
 from anetools.formats.image import Image
 from anetools.formats.rules import Fields, Learner, Observed, Rules, build
 from anetools.formats.stream import Stream, read_stream, stored_stream, walk
-from anetools.program.model import Patch, Program
+from anetools.program.container import Patch
+from anetools.program.model import Program
 from anetools.specs import driver
 from anetools.specs.framing import STREAM_PREFIX
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR, TEXT_BAR, Generation, by_name

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from anetools.base.errors import DamagedFile
 from anetools.base.limits import enforce
 from anetools.base.tensors import Bytes
-from anetools.program.model import Container, Patch
+from anetools.program.container import Container, Patch
 
 _NON_ZERO = re.compile(rb"[^\0](?:\0{0,15}+[^\0])*+")
 _ZEROS = bytes(1 << 20)

@@ -8,7 +8,8 @@ from anetools import formats as containers
 from anetools.base.errors import AneError, DamagedFile, warn
 from anetools.base.tensors import Tensor, tensor_path
 from anetools.isa.kernel_dma import core_streams
-from anetools.program.model import Container, Program
+from anetools.program.container import Container
+from anetools.program.model import Program
 
 _ONLY_IN_HWX = ("ident", "procedure", "sections", "commands", "symbols", "relocations", "order", "omitted")
 _FRAMING = ("header.next_pointer.offset", "header.size.next_size", "header.id.task_size")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from construct import ConstructError, Struct
 
 from anetools.base.errors import AneError, one_of
-from anetools.program.model import Container, ForeignSymbol
+from anetools.program.container import Container, ForeignSymbol
 
 Fields = dict[str, Any]
 Relocations = tuple[tuple[int, int], ...]

@@ -12,7 +12,8 @@ from anetools.base.tensors import align
 from anetools.formats.image import Image, stray_bytes
 from anetools.isa.task import Task
 from anetools.program import records
-from anetools.program.model import Patch, Program
+from anetools.program.container import Patch
+from anetools.program.model import Program
 from anetools.program.task_places import Place, following_offset, linked_words, place_tasks, stated_offsets, unlinked
 from anetools.specs import framing
 from anetools.specs.fields import HEADER

@@ -11,8 +11,8 @@ from anetools.base.arrays import Array, chip_array, note_underflow
 from anetools.base.errors import AneError
 from anetools.isa.coefficients.known_tables import KNOWN_TABLES
 from anetools.isa.coefficients.packing import bits_of
-from anetools.isa.coefficients.table import ONLY_LINES, Table, half, half_bits
 from anetools.numerics.precision import IDEAL
+from anetools.numerics.table import ONLY_LINES, Table, half, half_bits
 from anetools.numerics.table_unit import evaluate
 from anetools.specs.coefficients import ENTRIES, INDEX_MODE, SYMMETRY
 

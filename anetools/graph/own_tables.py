@@ -11,9 +11,9 @@ from anetools.base.arrays import Array
 from anetools.base.errors import AneError, warn
 from anetools.graph.activations import Activation, exact, require_half
 from anetools.graph.values import FP16_MAX
-from anetools.isa.coefficients.table import ONLY_LINES, Table, half, half_bits
 from anetools.numerics.fp16 import every_fp16
 from anetools.numerics.precision import EXACT
+from anetools.numerics.table import ONLY_LINES, Table, half, half_bits
 from anetools.numerics.table_unit import evaluate
 from anetools.specs.coefficients import ENTRIES, INDEX_MODE, SYMMETRY
 

@@ -62,12 +62,3 @@ class Gather(StrEnum):
     PADDED_AVG = "padded_avg"  # only in a pool: the sum over the window's whole size, so padding counts
     MAX = "max"
     MIN = "min"
-
-
-class Finish(StrEnum):
-    """A reduction's last step."""
-
-    NONE = "none"
-    RECIPROCAL = "reciprocal"
-    RSQRT = "rsqrt"
-    SQRT = "sqrt"

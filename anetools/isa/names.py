@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from anetools.base.tensors import Bytes, Tensor
-from anetools.isa.coefficients.table import Table, parse_table
 from anetools.isa.operation import CHAIN, L2, Kernel
+from anetools.numerics.table import Table, parse_table
 from anetools.specs.coefficients import TABLE_SIZE
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from anetools.base.faults import Fault
 from anetools.base.tensors import ELEMENT_SIZES
 from anetools.isa.coefficients.layout import Layout, Pair
-from anetools.isa.modes import Fill, Finish, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
+from anetools.isa.modes import Fill, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
+from anetools.numerics.reduction import Finish
 from anetools.specs.generations import L2_SIZE
 
 L2, CHAIN = -1, -2

@@ -1,10 +1,11 @@
 """The PE's registers to its part of an Operation."""
 
 from anetools.base.faults import UNKNOWN_BITS
-from anetools.isa.modes import Finish, Gather, PlanarKind, PlanarOp, Second
+from anetools.isa.modes import Gather, PlanarKind, PlanarOp, Second
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Planar, Shape
 from anetools.isa.registers import Registers
 from anetools.isa.window import PHASES, POSITIONS, decode_window, require_fill_for_sum, require_windows_meet_input
+from anetools.numerics.reduction import Finish
 
 TASK_TYPES = {
     "pe_pool": (PlanarKind.POOL, False),

@@ -7,8 +7,8 @@ from math import isfinite
 from typing import NamedTuple, NoReturn
 
 from anetools.base.faults import Fault, Refused
-from anetools.isa.coefficients.table import half
 from anetools.isa.task import Task
+from anetools.numerics.table import half
 from anetools.specs.fields import Field
 from anetools.specs.generations import Generation
 

@@ -6,10 +6,11 @@ from math import log
 from anetools.base.faults import Fault
 from anetools.isa.coefficients.known_tables import table_name
 from anetools.isa.coefficients.layout import Layout
-from anetools.isa.coefficients.table import Table, half, half_bits
-from anetools.isa.modes import Finish, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
+from anetools.isa.modes import Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
 from anetools.isa.names import Names
 from anetools.isa.operation import CHANNEL, DEPTH, GROUP, L2, Neural, Operation, Planar, View, Window
+from anetools.numerics.reduction import Finish
+from anetools.numerics.table import Table, half, half_bits
 
 _COMBINE = {
     PlanarOp.ADD: "add",

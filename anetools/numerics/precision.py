@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.isa.modes import Finish
 from anetools.numerics import arithmetic, fp16, mac, reduction
+from anetools.numerics.reduction import Finish
 
 
 class Precision(NamedTuple):

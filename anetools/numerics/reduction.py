@@ -3,14 +3,23 @@
 The plane is cut into units. Each goes through a tree of 11-bit adders, and the units' results are added exactly.
 """
 
+from enum import StrEnum
 from functools import cache
 
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.isa.modes import Finish
 from anetools.numerics.arithmetic import round_11_bits, round_half_away
 from anetools.specs.arithmetic import WHOLE_PATCH, WIDE_PATCH, Arithmetic, Unit
+
+
+class Finish(StrEnum):
+    """A reduction's last step."""
+
+    NONE = "none"
+    RECIPROCAL = "reciprocal"
+    RSQRT = "rsqrt"
+    SQRT = "sqrt"
 
 
 def regions(arithmetic: Arithmetic, rows: int, columns: int, patch_width: int) -> list[tuple[slice, Unit]]:

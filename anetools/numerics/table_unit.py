@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.isa.coefficients.table import HALVES, Table
-from anetools.isa.coefficients.table_modes import IndexMode, Symmetry
 from anetools.numerics.precision import EXACT, Precision
+from anetools.numerics.table import HALVES, IndexMode, Symmetry, Table
 
 _ANCHORS = {IndexMode.FROM_ZERO: 0, IndexMode.CENTRED: 16, IndexMode.UP_TO_ZERO: 32}  # the entry that zero falls on
 _LAST = 32

@@ -14,9 +14,9 @@ from anetools.base.tensors import Bytes
 from anetools.isa.coefficients import packing
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.coefficients.table import Table
 from anetools.isa.task import Task
-from anetools.program.model import Patch
+from anetools.numerics.table import Table
+from anetools.program.container import Patch
 from anetools.specs.coefficients import STREAM_ALIGNMENT
 
 ONE_TABLE = Layout(1, 1, 1, 1, 1, table=True, aligned=True)

@@ -8,8 +8,9 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.isa.strided import tiles
 from anetools.program.blocks import Constant, Digest, Parts, Reference
+from anetools.program.container import Patch
 from anetools.program.link import task_at_origin
-from anetools.program.model import Patch, Program
+from anetools.program.model import Program
 
 
 def digest_of(array: Array) -> Digest:

@@ -2,7 +2,7 @@
 
 import re
 
-from anetools.program.model import Container
+from anetools.program.container import Container
 from anetools.specs import hwx
 from anetools.specs.generations import Generation
 

@@ -2,17 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from anetools.base.errors import AneError
 from anetools.base.limits import enforce
-from anetools.base.tensors import Bytes, align
+from anetools.base.tensors import Bytes, Tensor, align
 from anetools.isa.task import Task
 from anetools.program.blocks import Constant, Entry, Parts
-from anetools.program.model import Patch, Program
+from anetools.program.container import Patch
 from anetools.program.stream_fields import base_path, bits, stream_bits
 from anetools.specs.coefficients import STREAM_ALIGNMENT
 from anetools.specs.fields import HEADER
@@ -118,21 +117,24 @@ def link_pins(chip: Generation, task: Task) -> dict[int, int]:
     return {address: mask for address, mask in task.pinned.items() if address >= HEADER and address != kernel_bases}
 
 
-def linked(frame: Program, parts: Parts) -> Program:
+def link(
+    chip: Generation, form: str, tensors: Sequence[Tensor], parts: Parts
+) -> tuple[tuple[Task, ...], dict[int, Bytes]]:
+    """The tasks with their addresses filled in, and the constant sections by BAR."""
     offsets = place(parts)
     by_bar: dict[int, list[tuple[Constant, int]]] = {}
     for constant, offset in offsets.items():
         by_bar.setdefault(constant.bar, []).append((constant, offset))
-    for tensor in frame.tensors:
+    for tensor in tensors:
         if tensor.bar in by_bar:
             raise AneError(f"constants: found a block on BAR {tensor.bar}, expected a BAR that no tensor has")
-    sections = {CONSTANTS_BAR: b"" if frame.form == "raw" else EMPTY_CONSTANTS} | {
+    sections = {CONSTANTS_BAR: b"" if form == "raw" else EMPTY_CONSTANTS} | {
         bar: _section(constants) for bar, constants in by_bar.items()
     }
     tasks = []
     for index, entry in enumerate(parts.entries):
         try:
-            tasks.append(linked_task(frame.chip, entry, offsets))
+            tasks.append(linked_task(chip, entry, offsets))
         except AneError as error:
             raise AneError(f"tasks[{index}].{error}") from None
-    return replace(frame, descriptors=tuple(tasks), constants=sections)
+    return tuple(tasks), sections

@@ -2,7 +2,6 @@
 
 from bisect import bisect, insort
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -10,7 +9,6 @@ from anetools.base.errors import AneError
 from anetools.base.tensors import align
 from anetools.isa.task import Task
 from anetools.program import records
-from anetools.program.model import Program
 from anetools.specs import framing
 from anetools.specs.fields import LINK, Field
 from anetools.specs.generations import Generation
@@ -76,18 +74,6 @@ def stated_offsets(chip: Generation, tasks: Sequence[Task], places: Sequence[Pla
         result.append(task._replace(offset=offset) if is_stated else task)
         end = max(end, offset + size)
     return tuple(result)
-
-
-def with_version_1_places(program: Program) -> Program:
-    """Format version 1 lays tasks across page boundaries, so those that the rule would move state their offsets."""
-    chip = program.chip
-    places, _ = place_tasks(chip, program.descriptors, across_pages=True)
-    tasks = stated_offsets(chip, program.descriptors, places)
-    if not program.digest:
-        return replace(program, descriptors=tasks)
-    pairs = zip(program.digest.entries, tasks, strict=True)
-    entries = tuple(entry._replace(task=entry.task._replace(offset=task.offset)) for entry, task in pairs)
-    return replace(program, descriptors=tasks, digest=program.digest._replace(entries=entries))
 
 
 @cache

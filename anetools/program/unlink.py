@@ -1,7 +1,8 @@
 """Cut the constant sections into blocks, by what the tasks read."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,8 @@ from anetools.isa.registers import Registers
 from anetools.isa.strided import matrix_blocks
 from anetools.isa.task import Task
 from anetools.program.blocks import Constant, Entry, Parts, Reference, are_apart, stored_layout
+from anetools.program.container import Patch
 from anetools.program.link import EMPTY_CONSTANTS, Cursor
-from anetools.program.model import Patch, Program
 from anetools.program.stream_fields import derivable, stream_bits
 from anetools.specs.coefficients import STREAM_ALIGNMENT, TABLE_SIZE
 from anetools.specs.generations import CONSTANTS_BAR, Generation
@@ -37,8 +38,17 @@ class _Span:
     dtype: str = "uint8"
 
 
-def unlink(program: Program, chosen: Container[int] | None = None) -> Parts:
-    """With `chosen`, only those tasks' coefficients are read, and the others' are taken to be well formed."""
+class Linked(NamedTuple):
+    """A program's tasks, and the sections that they point into."""
+
+    chip: Generation
+    form: str
+    descriptors: Sequence[Task]
+    decoded: Sequence[Operation | Fault]
+    constants: Mapping[int, Bytes]
+
+
+def unlink(program: Linked, chosen: Container[int] | None) -> Parts:
     chip, decoded = program.chip, program.decoded
     spans: dict[int, dict[object, _Span]] = {bar: {} for bar in program.constants}
     for index, operation in enumerate(decoded):
@@ -91,7 +101,7 @@ def _kernel(chip: Generation, task: Task, operation: Operation | Fault) -> Kerne
 
 
 def _note_reads(
-    program: Program, index: int, operation: Operation | Fault, spans: dict[int, dict[object, _Span]]
+    program: Linked, index: int, operation: Operation | Fault, spans: dict[int, dict[object, _Span]]
 ) -> None:
     def note(bar: int, start: int, end: int, paths: Sequence[str], key: object = None) -> _Span | None:
         size = len(program.constants.get(bar, b""))
@@ -180,7 +190,7 @@ def _plain(bar: int, data: Bytes, name: str, dtype: str = "uint8") -> Constant:
     return Constant(bar, pieces, len(data), dtype=dtype, name=name)
 
 
-def _leftovers(program: Program, bar: int, placed: list[tuple[int, Constant]]) -> Iterator[tuple[int, Constant]]:
+def _leftovers(program: Linked, bar: int, placed: list[tuple[int, Constant]]) -> Iterator[tuple[int, Constant]]:
     """The bytes that nothing refers to. Zeros between blocks need no block of their own."""
     section, end = memoryview(program.constants[bar]), 0
     if not placed and bar == CONSTANTS_BAR and section == (b"" if program.form == "raw" else EMPTY_CONSTANTS):

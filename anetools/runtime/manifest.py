@@ -3,15 +3,15 @@
 from typing import Any
 
 from anetools.graph.ops.boundary import Input
-from anetools.runtime.model import Model, Part
+from anetools.runtime.model import Model, ModelSegment
 
 
-def supplied_by_host(model: Model, part: Part) -> list[str]:
+def supplied_by_host(model: Model, part: ModelSegment) -> list[str]:
     """The inputs of a program that neither the user nor an earlier program gives."""
-    from_engine = {node for each in model.parts for node in each.share.outputs}
+    from_engine = {node for each in model.segments for node in each.subgraph.outputs}
     return [
         name
-        for name, node in part.share.inputs.items()
+        for name, node in part.subgraph.inputs.items()
         if node not in from_engine
         and not (isinstance(node.op, Input) and (node.is_real or node.dtype in ("int8", "uint8")))
     ]
@@ -26,12 +26,12 @@ def manifest(model: Model) -> dict[str, Any]:
             "outputs": [tensor.name for tensor in part.program.outputs],
             "from_host": supplied_by_host(model, part),
         }
-        for part in model.parts
+        for part in model.segments
     ]
     return {
         "generation": model.generation,
         "inputs": [port._asdict() for port in model.inputs],
         "outputs": [port._asdict() for port in model.outputs],
         "programs": programs,
-        "host": [node._asdict() for node in model.host_nodes],
+        "host": [node._asdict() for node in model.cpu_layers],
     }

@@ -79,13 +79,3 @@ def load_model(path: Path, generation: str | None = None, shapes: ShapeOptions |
         finally:
             warning_handler.reset(token)
     return compile_model(graph, chip)
-
-
-def as_model(given: object) -> "Model":
-    """For an argument that is no Program."""
-    from anetools.runtime.model import Model
-
-    if not isinstance(given, Model):
-        found = type(given).__name__
-        raise AneError(f"program: found {found}, expected a Program or a Model, as `load` or a Builder gives")
-    return given

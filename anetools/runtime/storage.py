@@ -1,10 +1,13 @@
 """Programs to and from files, in any form."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import accumulate
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
 
 from anetools import formats as containers
 from anetools.base.arrays import Array
@@ -17,9 +20,10 @@ from anetools.base.files.wrappers import refuse_wrapper
 from anetools.base.tensors import Bytes
 from anetools.formats.convert import in_form
 from anetools.isa.targets import target
+from anetools.program import model as data_model
 from anetools.program.ident import MAKER
-from anetools.program.model import Program
-from anetools.runtime.model_files import ShapeOptions, as_model, is_model, load_model
+from anetools.runtime.executable import Executable, Inputs, Program
+from anetools.runtime.model_files import ShapeOptions, is_model, load_model
 
 if TYPE_CHECKING:
     from anetools.runtime.model import Model
@@ -56,13 +60,15 @@ def parse(
     data: bytes, folder: Path, allowed: Sequence[Path] = (), may_be_digest: bool = False, generation: str | None = None
 ) -> Program:
     """A binary or YAML. Array paths count from `folder`, and ops are compiled for `generation`."""
-    program = _parsed(data, folder, allowed, may_be_digest, generation)
+    program = Program.of(_parsed(data, folder, allowed, may_be_digest, generation))
     if generation is not None and (wanted := target(generation).name) != program.generation:
         warn(f"the program stays {program.generation}, since only a model or ops can be compiled for {wanted}")
     return program
 
 
-def _parsed(data: bytes, folder: Path, allowed: Sequence[Path], may_be_digest: bool, generation: str | None) -> Program:
+def _parsed(
+    data: bytes, folder: Path, allowed: Sequence[Path], may_be_digest: bool, generation: str | None
+) -> data_model.Program:
     if encoding_of(data) is None:
         return containers.read(data)
     # Only YAML needs these, and they take a tenth of a short command's time.
@@ -70,8 +76,14 @@ def _parsed(data: bytes, folder: Path, allowed: Sequence[Path], may_be_digest: b
     from anetools.formats.yaml.reader import read_program
     from anetools.formats.yaml.schema.arrays import ArrayReader
 
+    def compiled(fields: Any) -> data_model.Program:
+        from anetools.frontends.ops_yaml import compile_ops
+
+        return compile_ops(fields, arrays, document.item_lines, generation)
+
     with without_collector():
-        program = read_program(parser.parse(decode(data)), ArrayReader(folder, allowed), generation)
+        document, arrays = parser.parse(decode(data)), ArrayReader(folder, allowed)
+        program = read_program(document, arrays, compiled)
     if not may_be_digest:
         program.require_arrays()
     if program.container.patches and not program.digest:
@@ -103,6 +115,26 @@ def load(
         return parse(read_file(source), path.parent, allowed, generation=generation)
 
 
+def executable_of(given: object, argument: str = "program", may_be_digest: bool = False) -> Executable:
+    """A program, a model, or the path of either. `argument` is the name that the caller knows it by."""
+    if isinstance(given, Executable):
+        return given
+    if isinstance(given, data_model.Program):
+        return Program.of(given)
+    if not isinstance(given, str | PathLike):
+        raise AneError(f"{argument}: found a {type(given).__name__}, expected a Program, a Model or a path")
+    path = as_path(given, argument)
+    with naming(path):
+        return load_model(path) if is_model(path) else parse(read_file(path), path.parent, may_be_digest=may_be_digest)
+
+
+def executable_for(given: object, inputs: Inputs) -> Executable:
+    """The path of a model is compiled for the shapes of these arrays."""
+    if isinstance(given, str | PathLike) and is_model(Path(given)) and isinstance(inputs, Mapping):
+        given = load(given, shapes={name: np.shape(array) for name, array in inputs.items()})
+    return executable_of(given)
+
+
 def _folders(given: object) -> list[Path]:
     if given is None:
         return []
@@ -110,24 +142,22 @@ def _folders(given: object) -> list[Path]:
     return [as_path(each, "allow_dirs") for each in several]
 
 
-def save(program: "Program | Model", path: StrPath, *, format: str | None = None) -> None:
+def save(program: Executable, path: StrPath, *, format: str | None = None) -> None:
     """Write a program in its own form, or as `format`: hwx, ane, raw or yaml. A .yaml name implies yaml.
 
     YAML's large arrays go to an .npz beside it. Nothing is replaced until all is written.
     A model is written as its engine's share: one program, or a folder of several.
     """
     path = as_path(path, "path", "a file's name")
-    if not isinstance(program, Program):
-        model = as_model(program)
-        if len(model.parts) > 1:
-            return save_folder(model, path, format or "hwx")
-        program = model.program
+    whole = executable_of(program)
+    if len(whole.segments) > 1:
+        return save_folder(cast("Model", whole), path, format or "hwx")
     if format == "yaml" or (format is None and path.suffix.lower() in (".yaml", ".yml")):
-        save_yaml(program, path)
+        save_yaml(whole.program, path)
     else:
-        program = in_form(program, format or program.form)
-        note_misleading_name(path, program.form)
-        save_chunks(containers.write(program).chunks(), path)
+        converted = in_form(whole.program, format or whole.form)
+        note_misleading_name(path, converted.form)
+        save_chunks(containers.write(converted).chunks(), path)
 
 
 def save_folder(model: "Model", folder: Path, form: str) -> None:
@@ -161,7 +191,7 @@ def save_chunks(chunks: Iterable[Bytes], path: Path) -> None:
 
 
 def save_yaml(
-    program: Program, path: Path, everything: bool = False, digest: bool = False, chosen: range | None = None
+    program: data_model.Program, path: Path, everything: bool = False, digest: bool = False, chosen: range | None = None
 ) -> None:
     from anetools.formats.yaml.writer import yaml_lines
 

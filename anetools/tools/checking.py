@@ -1,28 +1,26 @@
 """`check` for whatever a user has: a program, a model, or the path of either."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from anetools.base.errors import AneError, one_of
 from anetools.base.files.names import StrPath
-from anetools.program.model import Program
 from anetools.runtime import storage
+from anetools.runtime.executable import Executable
 from anetools.runtime.model_files import is_model
 from anetools.specs.compiler import HABITS
 from anetools.verify.checker import Finding, explaining_broken_links, findings_of
 from anetools.verify.rules import RULES
 
 if TYPE_CHECKING:
-    from anetools.runtime.model import Model, Part
+    from anetools.runtime.model import ModelSegment
 
 _PROGRAM_SUFFIXES = (".hwx", ".ane", ".anec", ".bin", ".yaml", ".yml")
 
 
-def check(program: "Program | Model | StrPath", *, ignore: Iterable[str] = ()) -> list[Finding]:
+def check(program: Executable | StrPath, *, ignore: Iterable[str] = ()) -> list[Finding]:
     """Every finding, in task order, other than those of the rules to ignore. An empty list means clean.
 
     Of a model it covers the engine's share, and numbers the tasks through all its programs.
@@ -30,10 +28,8 @@ def check(program: "Program | Model | StrPath", *, ignore: Iterable[str] = ()) -
     ignored = {ignore} if isinstance(ignore, str) or not isinstance(ignore, Iterable) else set(ignore)
     if unknown := ignored.difference(RULES):
         raise AneError(f"rule: {one_of(min(map(str, unknown)), RULES)}")
-    if isinstance(program, str | PathLike):
-        with explaining_broken_links():
-            program = storage.load(program)
-    findings = findings_of(program) if isinstance(program, Program) else _model_findings(program)
+    with explaining_broken_links():
+        findings = list(_findings(storage.executable_of(program)))
     return [finding for finding in findings if finding.rule not in ignored]
 
 
@@ -54,38 +50,28 @@ def _is_weight_file(path: Path) -> bool:
     return path.suffix.lower() == ".bin" and path.parent.name == "weights"
 
 
-def _model_findings(model: object) -> Iterator[Finding]:
-    from anetools.runtime.model import Model  # a program alone does not need the compiler
-
-    if not isinstance(model, Model):
-        raise AneError(f"program: found {type(model).__name__}, expected a Program, a model or a path")
-    for number, part in enumerate(model.parts):
-        findings = [*findings_of(part.program), *_column_slices(part)]
-        for finding in sorted(findings, key=lambda each: -1 if each.task is None else each.task):
-            if finding.task is not None:
-                yield _renumbered(finding, finding.task, part.first_task)
-            else:
-                yield replace(finding, path=f"programs[{number}].{finding.path}") if len(model.parts) > 1 else finding
+def _findings(executable: Executable) -> Iterator[Finding]:
+    for number, segment in enumerate(executable.segments):
+        for finding in findings_of(segment.program, segment.first_task):
+            is_ambiguous = finding.task is None and len(executable.segments) > 1
+            yield replace(finding, path=f"programs[{number}].{finding.path}") if is_ambiguous else finding
+        if hasattr(segment, "subgraph"):
+            yield from _column_slices(segment)  # type: ignore[arg-type]
 
 
-def _renumbered(finding: Finding, task: int, first_task: int) -> Finding:
-    def moved(text: str) -> str:
-        return re.sub(r"tasks\[(\d+)\]", lambda match: f"tasks[{int(match[1]) + first_task}]", text)
-
-    return replace(finding, task=task + first_task, path=moved(finding.path), expected=moved(finding.expected))
-
-
-def _column_slices(part: "Part") -> Iterator[Finding]:
+def _column_slices(part: "ModelSegment") -> Iterator[Finding]:
     """Our tasks cut such a slice exactly, but a model's user will run it through Apple's compiler."""
     from anetools.graph.ops.movement import Slice
 
     if not HABITS[part.program.generation].slices_with_gain:
         return
     starts: dict[str, int] = {}
-    for node in part.share.graph.nodes:
+    for node in part.subgraph.graph.nodes:
         if isinstance(node.op, Slice) and node.op.axis == node.rank - 1 and node.op.start:
             starts.setdefault(node.source.layer, node.op.start)
-    first_tasks = {task.layer: number for number, task in reversed(list(enumerate(part.program.descriptors)))}
+    first_tasks = {
+        task.layer: part.first_task + number for number, task in reversed(list(enumerate(part.program.descriptors)))
+    }
     for layer, start in starts.items():
         task = first_tasks.get(layer)  # a slice that is only a view has none
         yield Finding(

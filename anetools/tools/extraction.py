@@ -7,8 +7,8 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.faults import Refused
-from anetools.isa.coefficients.table import Table, table_bytes
 from anetools.isa.operation import Operation
+from anetools.numerics.table import Table, table_bytes
 from anetools.program.blocks import Contents
 from anetools.program.model import Program
 from anetools.verify.links import require_described

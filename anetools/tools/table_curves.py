@@ -3,9 +3,8 @@
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.isa.coefficients.table import Table, half
-from anetools.isa.coefficients.table_modes import IndexMode, Symmetry
 from anetools.numerics.precision import EXACT
+from anetools.numerics.table import IndexMode, Symmetry, Table, half
 from anetools.numerics.table_unit import evaluate
 from anetools.specs.coefficients import ENTRIES
 

@@ -1,4 +1,4 @@
-"""A run, task by task: what each made, what it lost, and how far it is from float64."""
+"""A run, whole or task by task: what each made, what it lost, and how far it is from float64."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.base.files.names import StrPath
 from anetools.emulator.context import Infinity
 from anetools.emulator.overflow import Overflow
 from anetools.isa.operation import DEPTH
 from anetools.isa.summary import summarise
 from anetools.program.buffers import names_of
-from anetools.runtime import Execution, Options, issue_warnings
-from anetools.runtime.progress import Position, as_dumped
-from anetools.runtime.stages import Inputs, Runnable
+from anetools.runtime.executable import Executable, Inputs, Outputs
+from anetools.runtime.execution import Execution, Options, Position, as_dumped
+from anetools.runtime.storage import executable_for
 from anetools.tools.comparison import distance, statistics
 
 
@@ -45,8 +46,28 @@ class Step(NamedTuple):
     drift: Drift | None
 
 
+def run(
+    program: Executable | StrPath,
+    inputs: Inputs,
+    *,
+    arithmetic: str = "exact",
+    strict: bool = False,
+    assume_idle: bool = False,
+) -> Outputs:
+    """Execute a program, and return each output as an [N, C, H, W] array; or a model, in its own shapes.
+
+    `arithmetic="ideal"` runs the tasks in float64, and "reference" the graph of a model or of ops. An inferred rule
+    gives an AneWarning, or with `strict` an AneError. So does an unknown bit, with `assume_idle`; without, it is
+    refused. Finite values that become infinite on the way give an AneWarning.
+    """
+    execution = Execution(executable_for(program, inputs), inputs, Options(arithmetic, strict, assume_idle))
+    outputs = execution.finish()
+    execution.issue_warnings()
+    return outputs
+
+
 def trace(
-    program: Runnable,
+    program: Executable | StrPath,
     inputs: Inputs,
     *,
     arithmetic: str = "exact",
@@ -58,13 +79,13 @@ def trace(
 
     With `drift`, each step has its distance from the same task in the other arithmetic.
     """
-    execution = Execution(program, inputs, Options(arithmetic, strict, assume_idle))
+    execution = Execution(executable_for(program, inputs), inputs, Options(arithmetic, strict, assume_idle))
     return _then_warn(follow(execution, drift), execution)
 
 
 def _then_warn(steps: Iterator[Step], execution: Execution) -> Iterator[Step]:
     yield from steps
-    issue_warnings(execution)
+    execution.issue_warnings()
 
 
 def follow(execution: Execution, drift: bool = False) -> Iterator[Step]:

@@ -11,6 +11,7 @@ from anetools.formats.yaml.flow import texts
 from anetools.formats.yaml.schema.shown_registers import register_values
 from anetools.program.model import Program
 from anetools.program.task_places import Place
+from anetools.runtime.task_view import TaskView
 from anetools.specs import framing
 from anetools.specs.fields import HEADER
 from anetools.specs.generations import Generation
@@ -28,7 +29,7 @@ def program_lines(program: Program, chosen: range, everything: bool = False) -> 
     if not program.chip.described:
         yield from _unknown_lines(program.chip, stream.data)
     for index in chosen:
-        task = program.tasks[index]
+        task = TaskView(program, index)
         layer = f" ({task.layer})" if task.layer else ""
         yield _title(index, stream.places[index]) + printable(f": {task.summary}{layer}")
         yield from map(_line, _task_words(program.chip, stream.data, stream.places[index], everything))

@@ -57,25 +57,26 @@ def _faults(program: Program) -> Iterator[Fault]:
                 yield fault._replace(task=index)
 
 
-def _finding(program: Program, fault: Fault) -> Finding:
+def _finding(program: Program, fault: Fault, first_task: int) -> Finding:
     task = None if fault.task is None else program.descriptors[fault.task]
+    fault = fault.numbered_from(first_task)
     return Finding(
         rule=fault.rule,
         severity=RULES[fault.rule].severity.value,
         task=fault.task,
         path=fault.path,
         found=fault.found,
-        expected=fault.expected,
+        expected=fault.expectation,
         origin=task.origin if task else "",
         layer=task.layer if task else "",
     )
 
 
-def findings_of(program: Program) -> list[Finding]:
+def findings_of(program: Program, first_task: int = 0) -> list[Finding]:
     """In task order."""
     require_described(program)
     faults = sorted(dict.fromkeys(_faults(program)), key=lambda fault: -1 if fault.task is None else fault.task)
-    return [_finding(program, fault) for fault in faults]
+    return [_finding(program, fault, first_task) for fault in faults]
 
 
 @contextmanager

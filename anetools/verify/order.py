@@ -56,8 +56,8 @@ def _scratch_faults(task: Placed, written: dict[int, deque[Placed]]) -> Iterator
         writers = written.get(source.view.space)
         if writers and writers[-1].number == task.number - 1 and writers[-1].operation.result.meets(source.view):
             if not task.registers[DEPENDENCY_MODE]:
-                expected = f"1, since it reads what tasks[{task.number - 1}] writes to DRAM"
-                yield task.fault("dram-dependency", DEPENDENCY_MODE, expected)
+                expected = "1, since it reads what {} writes to DRAM"
+                yield task.fault("dram-dependency", DEPENDENCY_MODE, expected)._replace(cited=(task.number - 1,))
             return
 
 
@@ -65,11 +65,13 @@ def _weights_faults(task: Placed, weights: View, writers: Sequence[Placed]) -> I
     writer = next((each.number for each in reversed(writers) if each.operation.result.meets(weights)), None)
     if writer is None:
         return
-    reason = f"since tasks[{writer}] writes its coefficients"
+    reason = "since {} writes its coefficients"
     if not task.registers[HAS_WEIGHTS_WRITER]:
-        yield task.fault("weights-dependency", HAS_WEIGHTS_WRITER, f"1, {reason}")
+        yield task.fault("weights-dependency", HAS_WEIGHTS_WRITER, f"1, {reason}")._replace(cited=(writer,))
     elif (task.registers[WEIGHTS_WRITER] - writer) % TASK_IDS >= task.number - writer:  # a later task serves too
-        yield task.fault("weights-dependency", WEIGHTS_WRITER, f"{writer % TASK_IDS}, {reason}")
+        yield task.fault("weights-dependency", WEIGHTS_WRITER, f"{writer % TASK_IDS}, {reason}")._replace(
+            cited=(writer,)
+        )
 
 
 def first_task_faults(task: Placed) -> Iterator[Fault]:

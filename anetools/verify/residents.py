@@ -95,8 +95,8 @@ class _Residents:
             engine = _engine(self.tasks[number])
             if number >= self.finished[engine]:
                 path = task.registers.chip.beside(SOURCE_TYPE, _WAITS[engine][0])
-                expected = f"1, or another wait for the {engine}: it reads the result of tasks[{number}] in L2"
-                yield task.fault("l2-dependency", path, expected)
+                expected = f"1, or another wait for the {engine}: it reads the result of {{}} in L2"
+                yield task.fault("l2-dependency", path, expected)._replace(cited=(number,))
                 return
 
     def _clobber_faults(self, reader: Placed, cells: Array) -> Iterator[Fault]:
@@ -107,9 +107,10 @@ class _Residents:
         task, address = self.tasks[stagers[lost[0]]], int(cells[lost[0]]) * L2_ALIGNMENT
         for port, (start, end) in footprints(task.operation, task.tiling).items():
             if start <= address < end:
-                tensor = f"what tasks[{writers[lost[0]]}] leaves in L2 for tasks[{reader.number}]"
+                tensor = "what {} leaves in L2 for {}"
+                cited = int(writers[lost[0]]), reader.number
                 expected = f"{area_name(task, port)}, which ends at {end:#x}, to be clear of {tensor}"
-                yield task.fault("staging-clobber", PORTS[port].l2_base, expected)
+                yield task.fault("staging-clobber", PORTS[port].l2_base, expected)._replace(cited=cited)
 
     def _note_live(self, reader: Placed, cells: Array) -> None:
         if LIVE_OUTS not in reader.registers.chip.fields:

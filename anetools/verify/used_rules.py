@@ -7,10 +7,10 @@ import numpy as np
 
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.coefficients.table import ONLY_LINES, Table, half
-from anetools.isa.coefficients.table_modes import IndexMode, Symmetry
-from anetools.isa.modes import Fill, Finish, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
+from anetools.isa.modes import Fill, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
 from anetools.isa.operation import CHAIN, CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, Planar
+from anetools.numerics.reduction import Finish
+from anetools.numerics.table import ONLY_LINES, IndexMode, Symmetry, Table, half
 from anetools.specs.arithmetic import WHOLE_PATCH, WIDE_PATCH
 from anetools.specs.generations import SCRATCH_BAR, Generation
 

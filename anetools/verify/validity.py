@@ -9,8 +9,8 @@ from anetools.base.tensors import Bytes, tensor_path
 from anetools.isa.causes import further_faults
 from anetools.isa.coefficients import packing
 from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.coefficients.table import table_fault
 from anetools.isa.operation import Kernel, Operation
+from anetools.numerics.table import table_fault
 from anetools.program.buffers import buffers_of, is_addressable
 from anetools.program.model import Program
 from anetools.specs.coefficients import TABLE_SIZE

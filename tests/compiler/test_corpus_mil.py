@@ -41,7 +41,7 @@ def differing_share(name, ours, theirs):
 @pytest.mark.parametrize("name", [path.stem for path in SOURCES])
 def test_the_bits_are_those_of_apples_program_in_about_as_many_tasks(name):
     model, theirs = pair(name)
-    assert not model.host_nodes
+    assert not model.cpu_layers
     assert not anetools.check(model.program)
     assert len(model.tasks) <= 1.25 * len(theirs.tasks) + 1
     assert (differing_share(name, model.program, theirs) > 0) == (name in FOLDED)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.runtime import Execution, Options
+from anetools.runtime.execution import Execution, Options
 from support.handmade import CONV, pack, plain, program
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from anetools.isa.modes import Finish
 from anetools.numerics import mac, reduction
+from anetools.numerics.reduction import Finish
 from support.probes import Chip
 from support.scalars import r11, store
 

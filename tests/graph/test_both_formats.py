@@ -42,7 +42,7 @@ def twins(tmp_path):
 def test_one_network_has_one_partition(twins):
     inputs = {"ids": [3, 1], "x": np.linspace(-1, 1, 6).reshape(2, 3)}
     for loaded in twins:
-        assert [each.layer for each in loaded.host_nodes] == ["rows", "sums"]
+        assert [each.layer for each in loaded.cpu_layers] == ["rows", "sums"]
         layers = [{task.layer for task in program.tasks} for program in loaded.programs]
         assert layers == [{"a", "above", "below", "both", "outside", "chosen"}, {"y"}]
     np.testing.assert_array_equal(*(anetools.run(loaded, inputs)["y"] for loaded in twins))
@@ -74,5 +74,5 @@ def test_both_formats_make_a_mask_of_truth_values_on_the_cpu(tmp_path):
         f"{ROWS} y = softmax(x = s)",
     )
     for loaded in anetools.load(saved(model(text, zero=0.0, low=-1e4), tmp_path)), from_mil(in_mil, tmp_path):
-        assert [each.layer for each in loaded.host_nodes] == ["m"]
+        assert [each.layer for each in loaded.cpu_layers] == ["m"]
         assert [tensor.name for tensor in loaded.programs[0].inputs] in (["m", "x"], ["x", "m"])

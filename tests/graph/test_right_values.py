@@ -53,7 +53,7 @@ def test_a_factor_beyond_fp16_stays_out_of_the_weights(tmp_path):
 
 
 def test_a_bound_that_fp16_never_reaches_stays_on_the_engine(tmp_path):
-    assert not run("y = Max(x, k)", [1, -2], tmp_path, k=LOWEST).host_nodes
+    assert not run("y = Max(x, k)", [1, -2], tmp_path, k=LOWEST).cpu_layers
 
 
 @pytest.mark.parametrize(

@@ -104,4 +104,4 @@ def outcome(case, folder, arithmetic="exact"):
         return Outcome.WARNED if is_warned else Outcome.WRONG
     if not loaded.programs:
         return Outcome.HOST
-    return Outcome.MIXED if loaded.host_nodes else Outcome.ENGINE
+    return Outcome.MIXED if loaded.cpu_layers else Outcome.ENGINE

@@ -23,7 +23,8 @@ from anetools.isa.kernel_dma import KERNEL_BASE
 from anetools.isa.operation import L2, Operation
 from anetools.isa.task import Task
 from anetools.program.blocks import Constant, Entry, Reference
-from anetools.program.model import Patch, Program
+from anetools.program.container import Patch
+from anetools.program.model import Program
 from anetools.specs.generations import CONSTANTS_BAR, L2_SIZE, Generation
 from anetools.specs.ports import PORTS
 

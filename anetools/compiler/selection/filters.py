@@ -11,8 +11,8 @@ from anetools.graph.activations import Activation
 from anetools.graph.values import to_fp16
 from anetools.isa.coefficients.layout import Pair
 from anetools.isa.coefficients.packing import bits_of
-from anetools.isa.coefficients.table import half
 from anetools.isa.neural import ZERO_POINT
+from anetools.numerics.table import half
 from anetools.specs.formats import MOST_RIGHT_SHIFT
 from anetools.specs.generations import Generation
 

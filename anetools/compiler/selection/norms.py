@@ -13,8 +13,9 @@ from anetools.compiler.selection.reduction import SUM, reduce_planes
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule, constant_region
 from anetools.graph.activations import NAMED, Activation
-from anetools.isa.modes import Finish, Gather, NeuralMode, PlanarOp, Second
+from anetools.isa.modes import Gather, NeuralMode, PlanarOp, Second
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Window
+from anetools.numerics.reduction import Finish
 
 _MOST_NEURAL_TERMS = 2048  # Apple's form is known at 256. Far beyond, the accumulator drops too many small terms
 _EXP = NAMED["exp"]

@@ -10,8 +10,9 @@ from anetools.compiler.selection.movement import for_broadcast, written
 from anetools.compiler.selection.planes import plane_for, planes_of
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, pieces
-from anetools.isa.modes import Finish, Gather, PlanarKind, PlanarOp
+from anetools.isa.modes import Gather, PlanarKind, PlanarOp
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, ROW, Planar
+from anetools.numerics.reduction import Finish
 from anetools.specs.compiler import HABITS, MOST_PIXELS, WIDEST_PATCH
 
 SUM = Planar(PlanarKind.REDUCE)

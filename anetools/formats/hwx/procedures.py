@@ -8,7 +8,7 @@ from typing import NamedTuple
 from anetools.base.errors import AneError
 from anetools.formats.hwx.segments import PlannedSection
 from anetools.formats.rules import Fields, Rules
-from anetools.program.model import ForeignCommand
+from anetools.program.container import ForeignCommand
 from anetools.specs import hwx
 
 _U32, _U64 = struct.Struct("<I"), struct.Struct("<Q")

@@ -21,8 +21,9 @@ from anetools.formats.rules import Fields, Learner, Observed, Relocations, Symbo
 from anetools.formats.stream import Stream, read_stream, stored_stream, walk
 from anetools.isa.kernel_dma import core_streams
 from anetools.isa.task import Task
+from anetools.program.container import Container, ForeignCommand, ForeignSection, Patch
 from anetools.program.ident import own_ident
-from anetools.program.model import Container, ForeignCommand, ForeignSection, Patch, Program
+from anetools.program.model import Program
 from anetools.specs import hwx
 from anetools.specs.framing import STREAM_PREFIX
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR, by_cpusubtype

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.formats.yaml.paths import shown_shape
 from anetools.formats.yaml.scalars import quote, scalar_text, yaml_scalar
 from anetools.formats.yaml.schema.scalars import float_value
 from anetools.program.blocks import Digest
-from anetools.program.paths import shown_shape
 
 Sidecar = Callable[[str, Array], str]
 """Stores an array under a name, and returns how YAML refers to it."""

@@ -1,6 +1,6 @@
 """A parsed document to a Program, with a line number for each error and warning."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from anetools.base.errors import AneError, warn
 from anetools.formats.yaml.parser import Document
@@ -12,11 +12,15 @@ from anetools.formats.yaml.schema.whole import ProgramReader, top_level
 from anetools.program.model import Program
 
 
-def read_program(document: Document, arrays: ArrayReader, generation: str | None = None) -> Program:
-    """Ops are compiled for `generation`, where it is given, whatever the text says."""
+def read_program(
+    document: Document, arrays: ArrayReader, compile_ops: Callable[[dict[str, ValueNode]], Program]
+) -> Program:
+    """`compile_ops` takes the top-level fields of a document that has any op."""
     try:
         with collected_warnings() as notes:
-            program = _read(document, arrays, generation)
+            fields = top_level(ValueNode(document.root))
+            has_ops = any(map(is_op, fields["tasks"].items()))
+            program = compile_ops(fields) if has_ops else ProgramReader(fields, arrays).program()
     except SourceError as error:
         raise AneError(f"{_line_prefixes(document, [error.path])[0]}{error}") from None
     finally:
@@ -28,12 +32,3 @@ def read_program(document: Document, arrays: ArrayReader, generation: str | None
 
 def _line_prefixes(document: Document, paths: Sequence[Path]) -> list[str]:
     return [f"line {n}: " for n in lines_of(document.text, paths)] if document.text and paths else [""] * len(paths)
-
-
-def _read(document: Document, arrays: ArrayReader, generation: str | None) -> Program:
-    fields = top_level(ValueNode(document.root))
-    if not any(map(is_op, fields["tasks"].items())):
-        return ProgramReader(fields, arrays).program()
-    from anetools.frontends.ops_yaml import compile_ops
-
-    return compile_ops(fields, arrays, document.item_lines, generation)

@@ -9,12 +9,13 @@ from anetools.formats.yaml.scalars import key
 from anetools.formats.yaml.schema.nodes import Folded
 from anetools.formats.yaml.schema.shown_registers import UNKNOWN_BITS, RegisterLister, register_values
 from anetools.formats.yaml.schema.whole import frame_values, part_values
+from anetools.isa.summary import summarise
 from anetools.program.blocks import Entry, Parts
+from anetools.program.buffers import names_of
 from anetools.program.digest import digested
 from anetools.program.model import Program
 from anetools.program.stream_fields import derived_mask
 from anetools.program.task_places import linked_words
-from anetools.program.unlink import unlink
 
 _ENTRIES_A_ROW, _WORDS_A_ROW = 11, 8
 _INLINE_IN_CONTAINER = ("ident", "order", "trailer")
@@ -33,7 +34,8 @@ def yaml_lines(
     """
     every = range(len(program.descriptors))
     chosen = every if chosen is None else chosen
-    parts = program.parts if chosen == every else Parts(unlink(program, chosen).entries[chosen.start : chosen.stop])
+    names = names_of(program)
+    parts = program.parts if chosen == every else Parts(program.unlinked(chosen).entries[chosen.start : chosen.stop])
     shown = digested(program, parts) if digest else program
     parts = shown.digest or parts
     values = frame_values(shown)
@@ -51,7 +53,7 @@ def yaml_lines(
     yield "tasks:"
     if program.chip.described:
         for index, task in zip(chosen, values["tasks"], strict=True):
-            yield f"  # {index}: {printable(program.tasks[index].summary)}"
+            yield f"  # {index}: {printable(summarise(program.decoded[index], names))}"
             yield from _task_lines(task.unfold(), index, sidecar)
             if everything:
                 yield from _derived_comments(program, task.item, index)

@@ -2,8 +2,7 @@
 
 from math import inf
 
-from anetools.isa.coefficients.table import ONLY_LINES, Table, half
-from anetools.isa.coefficients.table_modes import IndexMode, Symmetry
+from anetools.numerics.table import ONLY_LINES, IndexMode, Symmetry, Table, half
 from anetools.specs.coefficients import ENTRIES
 from anetools.specs.tables import TABLE_WORDS
 

@@ -16,7 +16,7 @@ from anetools.base.tensors import Bytes, align
 from anetools.isa.coefficients import bit_strings, sparse
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.palette import Palette
-from anetools.isa.coefficients.table import Table, parse_table, table_bytes
+from anetools.numerics.table import Table, parse_table, table_bytes
 from anetools.specs.coefficients import LANE_ARRAYS, STREAM_ALIGNMENT, TABLE_SIZE, SparseLength
 
 ARRAYS = ("palette", *LANE_ARRAYS, "weights")

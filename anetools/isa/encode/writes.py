@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from functools import cache, lru_cache
 
 from anetools.base.errors import AneError
-from anetools.isa.coefficients.table import half_bits
 from anetools.isa.task import Task
+from anetools.numerics.table import half_bits
 from anetools.specs import framing
 from anetools.specs.fields import HEADER, Field
 from anetools.specs.generations import Generation

@@ -9,14 +9,14 @@ import numpy as np
 from anetools.base.errors import AneError
 from anetools.base.files.names import StrPath, as_path
 from anetools.runtime import storage
+from anetools.runtime.executable import Executable, Inputs
 from anetools.runtime.model_files import is_model
-from anetools.runtime.stages import Inputs, Runnable
 from anetools.tools.audit.cases import AuditCase, Auditor, Bound
 from anetools.tools.audit.report import Audit
 
 
 def audit(
-    model: "Runnable | StrPath",
+    model: Executable | StrPath,
     inputs: Inputs | Iterable[Inputs],
     *,
     rtol: float = 0.01,

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 from anetools.base.errors import AneError, AneWarning
 from anetools.graph.ops.boundary import same_draws
-from anetools.runtime import Execution, Options, session_for, storage
-from anetools.runtime.progress import Basis
-from anetools.runtime.stages import Inputs, Runnable, programs_of
+from anetools.runtime import storage
+from anetools.runtime.executable import Executable, Inputs
+from anetools.runtime.execution import Basis, Execution, Options, session_for
 from anetools.tools.audit.graphs import GraphAudit, audit_graph
 from anetools.tools.audit.report import Audit, CaseAudit, merged
 from anetools.tools.audit.stages import graph_of
@@ -21,7 +21,7 @@ class AuditCase(NamedTuple):
     inputs: Inputs
 
 
-Bound: TypeAlias = Iterable[tuple[AuditCase, Runnable]]
+Bound: TypeAlias = Iterable[tuple[AuditCase, Executable]]
 """Each case with what runs it. A model is compiled for the shapes of a case's arrays."""
 
 
@@ -49,7 +49,7 @@ class Auditor:
                     found = evidence.audit
                     del evidence
                 else:
-                    session = session_for(programs_of(source)[0], self._options.assume_idle)
+                    session = session_for(source.program, self._options.assume_idle)
                     found = audit_tasks(session, inputs, results, self.rtol)
             yield name, found
 

@@ -15,10 +15,9 @@ from anetools.graph.ops.arithmetic import Activate, Add
 from anetools.graph.ops.filters import Filtering
 from anetools.graph.ops.products import MatMul
 from anetools.graph.reference import value_of
-from anetools.isa.coefficients.table import ONLY_LINES, Table, half
-from anetools.isa.coefficients.table_modes import IndexMode, Symmetry
 from anetools.numerics import mac, table_unit
 from anetools.numerics.precision import IDEAL
+from anetools.numerics.table import ONLY_LINES, IndexMode, Symmetry, Table, half
 from anetools.tools.audit import wording
 from anetools.tools.audit.measures import (
     ACCUMULATOR_LIMIT,

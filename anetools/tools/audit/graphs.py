@@ -4,12 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from anetools.base.arrays import Array
-from anetools.emulator.inputs import shaped_inputs
-from anetools.graph.graph import Graph
 from anetools.graph.node import Node
-from anetools.program.model import Program
-from anetools.runtime.model import Model
-from anetools.runtime.stages import Inputs
+from anetools.runtime.executable import Executable, Inputs
 from anetools.tools.audit.attribution import attribute
 from anetools.tools.audit.diagnosis import Diagnosis, diagnose
 from anetools.tools.audit.injection import Injection
@@ -31,11 +27,11 @@ class GraphAudit(NamedTuple):
     diagnoses: Sequence[Diagnosis]
 
 
-def audit_graph(source: Program | Model, inputs: Inputs, results: Mapping[str, Array], rtol: float) -> GraphAudit:
+def audit_graph(source: Executable, inputs: Inputs, results: Mapping[str, Array], rtol: float) -> GraphAudit:
     """`results` are the chip's outputs."""
     graph = graph_of(source)
     assert graph
-    truth = Truth(graph, _by_node_shape(source, graph, inputs))
+    truth = Truth(graph, source.graph_inputs(graph, inputs))
     outputs = {name: output_error(results[name], true) for name, true in truth.outputs.items()}
     error = max(each.relative_l2 for each in outputs.values())
 
@@ -72,13 +68,6 @@ def audit_graph(source: Program | Model, inputs: Inputs, results: Mapping[str, A
     layers = [node.source.layer for node in graph.nodes if node.source.layer in listed]
     audit = CaseAudit("reference", outputs, findings, layers, ranges, errors, notes)
     return GraphAudit(audit, truth, frozenset(each.node for each in losses), list(diagnoses.values()))
-
-
-def _by_node_shape(source: Program | Model, graph: Graph, inputs: Inputs) -> Inputs:
-    if isinstance(source, Model):
-        return inputs
-    given = {tensor.name: array for tensor, array in shaped_inputs(source, inputs).items()}
-    return {name: given[name].reshape(node.shape) for name, node in graph.inputs.items()}
 
 
 def _ranges(losses: Sequence[Loss], truth: Truth) -> Iterator[LayerRange]:

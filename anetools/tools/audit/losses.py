@@ -14,7 +14,7 @@ from anetools.base.arrays import Array
 from anetools.emulator.session import Run
 from anetools.graph.node import Node
 from anetools.graph.reference import walk
-from anetools.runtime import session_for
+from anetools.runtime.execution import session_for
 from anetools.tools.audit.measures import FP16_LIMIT, as_fp16, difference, finite_norm, norm
 from anetools.tools.audit.stages import AuditedProgram
 from anetools.tools.audit.truth import MASK_BELOW, Truth

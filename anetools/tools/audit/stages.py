@@ -10,6 +10,7 @@ from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Input, Output, RegisterTask
 from anetools.graph.ops.movement import Movement, Reshape
 from anetools.program.model import Program
+from anetools.runtime.executable import Executable
 from anetools.runtime.model import Model
 
 
@@ -23,7 +24,7 @@ class AuditedProgram(NamedTuple):
     stored: Mapping[Node, Node]  # those whose values tasks compute and store, each with its compiled node
 
 
-def graph_of(source: Program | Model) -> Graph | None:
+def graph_of(source: Executable) -> Graph | None:
     """None where some task has no op to say what it means."""
     graph = source.graph
     if not isinstance(graph, Graph):
@@ -37,7 +38,7 @@ def graph_of(source: Program | Model) -> Graph | None:
 _compiled_ops: WeakKeyDictionary[Program, Compiled] = WeakKeyDictionary()
 
 
-def stages_of(source: Program | Model, graph: Graph) -> Iterator[AuditedProgram]:
+def stages_of(source: Executable, graph: Graph) -> Iterator[AuditedProgram]:
     if isinstance(source, Program):
         if source not in _compiled_ops:  # a Program does not keep the places of its values
             _compiled_ops[source] = compile_with_places(graph, Program(source.chip, "hwx", (), (), {}))
@@ -45,10 +46,11 @@ def stages_of(source: Program | Model, graph: Graph) -> Iterator[AuditedProgram]
         copies = {node: node for node in graph.nodes if node.inputs}
         yield _stage(compiled.program, compiled, graph.inputs, copies)
         return
+    assert isinstance(source, Model)
     originals = {copy: node for node, copy in source.chip_graph.successors.items()}
-    for part in source.parts:
-        inputs = {name: originals[node] for name, node in part.share.inputs.items()}
-        copies = {originals[node]: copy for node, copy in part.share.copies.items()}
+    for part in source.segments:
+        inputs = {name: originals[node] for name, node in part.subgraph.inputs.items()}
+        copies = {originals[node]: copy for node, copy in part.subgraph.copies.items()}
         yield _stage(part.program, part.compiled, inputs, copies)
 
 

@@ -11,7 +11,7 @@ from anetools.emulator.context import Probe
 from anetools.emulator.overflow import Overflow
 from anetools.emulator.session import Progress, Run, Session
 from anetools.isa.operation import Neural
-from anetools.runtime.stages import Inputs
+from anetools.runtime.executable import Inputs
 from anetools.tools.audit import wording
 from anetools.tools.audit.attribution import Effect, attribute, with_error
 from anetools.tools.audit.measures import (

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from anetools.base.tensors import Tensor
 from anetools.isa.operation import CHAIN, L2
-from anetools.program.model import Program
 from anetools.tools.cost.survey import Survey
 from anetools.tools.cost.traffic import Handover, moved_bytes
 
@@ -52,13 +51,12 @@ def _route(transfer: Handover) -> Route:
 
 def _captions(survey: Survey) -> dict[int, dict[int, str]]:
     """By each program's first task, then by BAR. A tensor that one program hands to another has one caption."""
-    known: dict[str, str] = {}
-    if not isinstance(survey.subject, Program):
-        known |= {port.name: f"input {port.name}" for port in survey.subject.inputs}
-        known |= {port.name: f"output {port.name}" for port in survey.subject.outputs}
+    subject = survey.subject
+    known = {port.name: f"input {port.name}" for port in subject.inputs}
+    known |= {port.name: f"output {port.name}" for port in subject.outputs}
 
     def caption(tensor: Tensor) -> str:
-        if isinstance(survey.subject, Program):
+        if len(subject.segments) == 1 and not subject.cpu_layers:
             return f"{'output' if tensor.is_output else 'input'} {tensor.name}"
         return known.setdefault(tensor.name, f"{'to' if tensor.is_output else 'from'} the host: {tensor.name}")
 

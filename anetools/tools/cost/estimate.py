@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from anetools.base.errors import AneError, one_of
 from anetools.base.files.names import StrPath
 from anetools.base.tensors import ELEMENT_SIZES
+from anetools.runtime.executable import Executable
+from anetools.runtime.storage import executable_of
 from anetools.tools.cost.counts import SUMMED, Counts, TaskCost
 from anetools.tools.cost.patterns import Pattern, find_patterns
 from anetools.tools.cost.rates import PLATFORMS
 from anetools.tools.cost.survey import Survey, survey
-from anetools.tools.subjects import Subject, subject_of
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,14 @@ class Cost(Counts):
     patterns: tuple[Pattern, ...]
 
 
-def cost(program: "Subject | StrPath", *, platform: str = "engine") -> Cost:
+def cost(program: Executable | StrPath, *, platform: str = "engine") -> Cost:
     """Count the work and traffic of a program, or of a model's share on the engine, and estimate its time.
 
     `platform` is engine, for the tasks alone, or linux, macos-m1 or macos-m1-max, for whole calls.
     """
     if not isinstance(platform, str) or platform not in PLATFORMS:
         raise AneError(f"platform: {one_of(str(platform), PLATFORMS)}")
-    return total_cost(survey(subject_of(program, "program")), platform)
+    return total_cost(survey(executable_of(program, "program")), platform)
 
 
 def total_cost(surveyed: Survey, platform: str) -> Cost:

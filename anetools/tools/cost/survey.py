@@ -11,9 +11,9 @@ from anetools.isa.operation import Operation
 from anetools.program.buffers import names_of
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.runtime.executable import Executable
 from anetools.tools.cost.counts import TaskCost, task_cost
 from anetools.tools.cost.traffic import Handover, transfers
-from anetools.tools.subjects import Subject, numbered_programs
 from anetools.verify.links import require_described
 
 
@@ -28,7 +28,7 @@ class SurveyedProgram(NamedTuple):
 class Survey(NamedTuple):
     """The lists cover every task. A report shows the `chosen` ones."""
 
-    subject: Subject
+    subject: Executable
     parts: list[SurveyedProgram]
     operations: list[Operation]
     tasks: list[TaskCost]
@@ -43,15 +43,15 @@ class Survey(NamedTuple):
         return self.parts[bisect_right(self.parts, task, key=lambda part: part.first_task) - 1]
 
 
-def survey(subject: Subject, chosen: range | None = None) -> Survey:
+def survey(subject: Executable, chosen: range | None = None) -> Survey:
     """Refuses a program with any task that is not understood: a total without it would mislead."""
     parts: list[SurveyedProgram] = []
     operations: list[Operation] = []
     tasks: list[TaskCost] = []
     moved: list[Handover] = []
-    for first, program in numbered_programs(subject):
-        own = _operations(program, first)
-        program = with_inferred_tensors(program)
+    for segment in subject.segments:
+        first = segment.first_task
+        own, program = _operations(segment.program, first), with_inferred_tensors(segment.program)
         names = names_of(program)
         parts.append(SurveyedProgram(program, names, first))
         operations += own

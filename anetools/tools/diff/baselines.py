@@ -12,8 +12,9 @@ from anetools.base.errors import AneError
 from anetools.base.limits import enforce
 from anetools.isa.coefficients.packing import ARRAYS, Coefficients
 from anetools.program.blocks import Constant, Digest, Parts, Reference, packed
+from anetools.program.container import Patch
 from anetools.program.link import Cursor
-from anetools.program.model import Patch, Program
+from anetools.program.model import Program
 from anetools.tools.diff.constant_diff import fingerprint
 
 

@@ -13,8 +13,8 @@ from anetools.formats.yaml.flow import texts
 from anetools.formats.yaml.scalars import float_text
 from anetools.formats.yaml.schema.coefficients import table_values
 from anetools.isa.coefficients.packing import OPTIONAL_ARRAYS, bits_of
-from anetools.isa.coefficients.table import Table
 from anetools.isa.strided import tiles
+from anetools.numerics.table import Table
 from anetools.program.blocks import Constant, Contents, Digest
 from anetools.specs.coefficients import LANE_ARRAYS
 from anetools.tools.comparison import distance

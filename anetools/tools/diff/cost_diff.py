@@ -4,9 +4,9 @@ from math import inf
 from typing import NamedTuple
 
 from anetools.base.errors import AneError
+from anetools.runtime.executable import Executable
 from anetools.tools.cost.counts import SUMMED
 from anetools.tools.cost.estimate import cost
-from anetools.tools.subjects import Subject
 
 
 class CostChange(NamedTuple):
@@ -16,7 +16,7 @@ class CostChange(NamedTuple):
     percent: float  # infinite where it grows from 0
 
 
-def _totals(program: Subject, platform: str, which: str) -> dict[str, float]:
+def _totals(program: Executable, platform: str, which: str) -> dict[str, float]:
     try:
         total = cost(program, platform=platform)
     except AneError as error:
@@ -30,6 +30,6 @@ def _percent(old: float, new: float) -> float:
     return 100 * (new - old) / old
 
 
-def compare_costs(old: Subject, new: Subject, platform: str) -> list[CostChange]:
+def compare_costs(old: Executable, new: Executable, platform: str) -> list[CostChange]:
     before, after = _totals(old, platform, "old"), _totals(new, platform, "new")
     return [CostChange(name, before[name], after[name], _percent(before[name], after[name])) for name in before]

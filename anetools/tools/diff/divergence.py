@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.runtime import Execution
-from anetools.runtime.progress import Position, as_dumped
+from anetools.runtime.executable import Executable
+from anetools.runtime.execution import Execution, Position, as_dumped
 from anetools.tools.comparison import ArrayComparison, compare
 from anetools.tools.diff.alignment import matched_tensors
 from anetools.tools.diff.side import Side, task_pairs
-from anetools.tools.subjects import Subject, numbered_programs
 
 
 class Divergence(NamedTuple):
@@ -42,14 +41,15 @@ def _result_of(task: int, steps: Iterator[Position]) -> Array | None:
     return next((as_dumped(each.progress.result) for each in steps if each.task == task), None)
 
 
-def _comparable_pairs(old: Subject, new: Subject) -> Iterator[tuple[int, int]]:
+def _comparable_pairs(old: Executable, new: Executable) -> Iterator[tuple[int, int]]:
     """The tasks that correspond and have results of one shape, numbered through."""
-    for (old_first, a), (new_first, b) in zip(numbered_programs(old), numbered_programs(new), strict=False):
+    for first, second in zip(old.segments, new.segments, strict=False):
+        a, b = first.program, second.program
         old_tensors, new_tensors = matched_tensors(a, b)
         before, after = Side(a, old_tensors), Side(b, new_tensors)
         for i, j in task_pairs(before, after):
             if i is not None and j is not None and _result_shape(before, i) == _result_shape(after, j):
-                yield old_first + i, new_first + j
+                yield first.first_task + i, second.first_task + j
 
 
 def _result_shape(side: Side, index: int) -> object:

@@ -10,7 +10,7 @@ import numpy as np
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Foreign, Input
 from anetools.program.digest import digest_of
-from anetools.runtime.model import Model, Part
+from anetools.runtime.model import Model, ModelSegment
 from anetools.tools.diff.alignment import align
 from anetools.tools.diff.difference import Difference, changed
 
@@ -49,8 +49,8 @@ def _steps(model: Model) -> Iterator[_Step]:
     tensors: dict[Node, str] = {}
     numbers: dict[Node, int] = {}
     for step in model.steps:
-        if isinstance(step, Part):
-            tensors |= {node: f"the tensor {name}" for node, name in step.share.outputs.items()}
+        if isinstance(step, ModelSegment):
+            tensors |= {node: f"the tensor {name}" for node, name in step.subgraph.outputs.items()}
             continue
         op = step.op.name if isinstance(step.op, Foreign) else step.op.keyword
         settings = vars(step.op)

@@ -8,7 +8,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.isa.coefficients.packing import bits_of
-from anetools.program.model import Patch
+from anetools.program.container import Patch
 
 _OUTPUTS, _INPUTS = 0, -3  # the axes of the weights' channels
 

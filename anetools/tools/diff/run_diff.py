@@ -9,11 +9,11 @@ from anetools.base.arrays import Array
 from anetools.base.errors import AneError, warn
 from anetools.graph.ops.boundary import same_draws
 from anetools.program.model import Program
-from anetools.runtime import Execution, Options, session_for
+from anetools.runtime.executable import Executable
+from anetools.runtime.execution import Execution, Options, session_for
 from anetools.tools.comparison import ArrayComparison, compare
 from anetools.tools.diff.alignment import matched_tensors
 from anetools.tools.diff.divergence import Divergence, first_divergence
-from anetools.tools.subjects import Subject, numbered_programs
 
 Arrays = Mapping[str, Array]
 _SIDES = ("old", "new")
@@ -41,7 +41,7 @@ class _Runner(NamedTuple):
     """One side, with its tensors by the names that the two sides share."""
 
     side: str  # old or new
-    subject: Subject
+    subject: Executable
     inputs: dict[str, _Port]
     outputs: dict[str, _Port]
 
@@ -61,7 +61,7 @@ class _Runner(NamedTuple):
         return ", ".join(f"{name} {list(port.shape)}" for name, port in (*self.inputs.items(), *self.outputs.items()))
 
 
-def _runners(old: Subject, new: Subject) -> list[_Runner]:
+def _runners(old: Executable, new: Executable) -> list[_Runner]:
     """Two models run whole. Against a program, a model stands for its share on the engine."""
     runners = []
     if not isinstance(old, Program) and not isinstance(new, Program):
@@ -80,11 +80,11 @@ def _runners(old: Subject, new: Subject) -> list[_Runner]:
 
 
 class RunComparer:
-    def __init__(self, old: Subject, new: Subject) -> None:
+    def __init__(self, old: Executable, new: Executable) -> None:
         self._old, self._new = _runners(old, new)
         if self._old.signature() != self._new.signature():
             raise AneError(f"--run: found the tensors {self._new}, expected the first program's: {self._old}")
-        for _, program in (*numbered_programs(old), *numbered_programs(new)):
+        for program in (*old.programs, *new.programs):
             session_for(program)  # which refuses what is too large, before inputs are drawn
 
     @property

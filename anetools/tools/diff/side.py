@@ -6,15 +6,16 @@ from functools import cache
 from anetools.base.faults import Fault, Refused
 from anetools.base.tensors import Tensor
 from anetools.isa.canonical import Canonical, canonical
-from anetools.isa.coefficients.table import Table, parse_table
 from anetools.isa.decode import decode
 from anetools.isa.names import Names
 from anetools.isa.operation import Operation
 from anetools.isa.summary import action, summarise
 from anetools.isa.task import Task
+from anetools.numerics.table import Table, parse_table
 from anetools.program.blocks import Constant
+from anetools.program.container import Patch
 from anetools.program.link import task_at_origin
-from anetools.program.model import Patch, Program
+from anetools.program.model import Program
 from anetools.specs.coefficients import TABLE_SIZE
 from anetools.tools.diff.alignment import Pair, align
 from anetools.tools.diff.constant_diff import fingerprint

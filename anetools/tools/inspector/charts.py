@@ -6,8 +6,8 @@ from anetools.base.arrays import Array
 from anetools.base.faults import Refused
 from anetools.isa.coefficients.known_tables import table_name
 from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.coefficients.table import Table
 from anetools.isa.operation import Kernel
+from anetools.numerics.table import Table
 from anetools.program.buffers import buffers_of
 from anetools.program.model import Program
 from anetools.tools.inspector.records import Record, SharedRecords, by, rounded

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, cast
 
 from anetools.base.errors import AneError, warn
 from anetools.base.faults import Refused
@@ -10,8 +11,8 @@ from anetools.isa.summary import action, summarise
 from anetools.program.buffers import names_of
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
-from anetools.runtime import Execution, Options
-from anetools.runtime.stages import Inputs, Runnable, programs_of
+from anetools.runtime.executable import Executable, Inputs
+from anetools.runtime.execution import Execution, Options
 from anetools.tools.cost.counts import task_cost
 from anetools.tools.cost.traffic import Handover
 from anetools.tools.inspector.charts import KernelCharts, table_chart
@@ -24,11 +25,14 @@ from anetools.verify.checker import findings_of
 from anetools.verify.links import require_described
 from anetools.verify.rules import RULES
 
+if TYPE_CHECKING:
+    from anetools.runtime.model import Model
 
-def content(source: Runnable, name: str, inputs: Inputs | None = None, assume_idle: bool = False) -> Record:
-    shown = _with_tensors(source) if isinstance(source, Program) else source
+
+def content(source: Executable, name: str, inputs: Inputs | None = None, assume_idle: bool = False) -> Record:
+    shown = source.with_program(_with_tensors(source)) if isinstance(source, Program) else source
     survey = _Survey(shown)
-    for original, program in zip(programs_of(source), programs_of(shown), strict=True):
+    for original, program in zip(source.programs, shown.programs, strict=True):
         survey.add(original, program)
     run = None
     if inputs is not None:
@@ -38,12 +42,12 @@ def content(source: Runnable, name: str, inputs: Inputs | None = None, assume_id
     if isinstance(shown, Program):
         flow.add_program(shown)
     else:
-        flow.add_model(shown)
+        flow.add_model(cast("Model", shown))
     return {
         "name": name,
         "generation": source.generation,
         "chips": source.chip.traits.chips,
-        "programs": len(programs_of(source)),
+        "programs": len(source.segments),
         "rows": flow.rows,
         "arcs": list(dict.fromkeys(flow.arcs)),
         "findings": survey.findings,
@@ -63,7 +67,7 @@ def _with_tensors(program: Program) -> Program:
 class _Survey:
     """The tasks of one program or of several, numbered through."""
 
-    def __init__(self, source: Runnable) -> None:
+    def __init__(self, source: Executable) -> None:
         self.tasks: list[Record] = []
         self.findings: list[Record] = []  # those of no one task
         self.notes: list[str] = []

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from anetools.isa.coefficients.known_tables import table_name
-from anetools.isa.modes import Fill, Finish, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
+from anetools.isa.modes import Fill, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
 from anetools.isa.names import Names
 from anetools.isa.operation import CHAIN, CHANNEL, Kernel, Neural, Operation, Planar, Source, View, Window
 from anetools.isa.summary import place
+from anetools.numerics.reduction import Finish
 from anetools.tools.inspector.records import Record, by
 
 Stages = dict[str, str]

@@ -14,7 +14,8 @@ from anetools.tools.inspector.records import Record, by
 if TYPE_CHECKING:
     from anetools.base.tensors import Tensor
     from anetools.graph.node import Node
-    from anetools.runtime.model import HostNode, Model, Port
+    from anetools.runtime.executable import CpuLayer, Port
+    from anetools.runtime.model import Model
 
 Makers = dict[int, int | None]
 """The rows that make a tensor, each with the bytes that it writes where it is a task."""
@@ -52,17 +53,17 @@ class Flow:
 
     def add_model(self, model: "Model") -> None:
         from anetools.graph.ops.boundary import Output
-        from anetools.runtime.model import Part  # a binary opens without importing the compiler
+        from anetools.runtime.model import ModelSegment  # a binary opens without importing the compiler
 
-        graph, host = model.chip_graph, {each.layer: each for each in model.host_nodes}
+        graph, host = model.chip_graph, {each.layer: each for each in model.cpu_layers}
         makers: dict[Node, Makers] = {}
         for port in model.inputs:
             makers[graph.inputs[port.name]] = self._add_tensor("input", port, {})
         for step in model.steps:
-            if isinstance(step, Part):
-                inputs = {name: makers.get(node, {}) for name, node in step.share.inputs.items()}
+            if isinstance(step, ModelSegment):
+                inputs = {name: makers.get(node, {}) for name, node in step.subgraph.inputs.items()}
                 outputs = self._add_tasks(step.program, inputs)
-                makers |= {node: outputs[name] for node, name in step.share.outputs.items()}
+                makers |= {node: outputs[name] for node, name in step.subgraph.outputs.items()}
                 continue
             operands = {row: size for node in step.inputs for row, size in makers.get(node, {}).items()}
             if isinstance(step.op, Output):
@@ -72,7 +73,7 @@ class Flow:
         for port in model.outputs:
             self._add_tensor("output", port, makers.get(graph.outputs[port.name], {}))
 
-    def _add_host_node(self, node: "Node", layer: "HostNode", operands: Makers) -> Makers:
+    def _add_host_node(self, node: "Node", layer: "CpuLayer", operands: Makers) -> Makers:
         """Nodes of one layer that follow each other share a row."""
         if not self.rows or (self.rows[-1]["kind"], self.rows[-1].get("layer")) != ("host", layer.layer):
             self._add({"kind": "host", "layer": layer.layer, "module": node.source.module})

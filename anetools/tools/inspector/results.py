@@ -1,6 +1,6 @@
 """What a run adds to the page."""
 
-from anetools.runtime import Execution
+from anetools.runtime.execution import Execution
 from anetools.tools.inspector.charts import histogram
 from anetools.tools.inspector.records import Record, rounded
 from anetools.tools.tracing import Step, follow

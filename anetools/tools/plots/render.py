@@ -7,10 +7,10 @@ from io import BytesIO
 import matplotlib.style
 from matplotlib.figure import Figure
 
+from anetools.runtime.executable import Executable
 from anetools.tools.cost.survey import survey
 from anetools.tools.plots import dataflow, l2, roofline, tables
 from anetools.tools.plots.style import Panel
-from anetools.tools.subjects import Subject
 
 _PANELS = {"tables": tables.panel, "roofline": roofline.panel, "dataflow": dataflow.panel, "l2": l2.panel}
 _DOTS_PER_INCH = 110
@@ -28,7 +28,7 @@ _STYLE = {
 }
 
 
-def render(program: Subject, kinds: Sequence[str], file_format: str, chosen: range | None = None) -> bytes:
+def render(program: Executable, kinds: Sequence[str], file_format: str, chosen: range | None = None) -> bytes:
     """Of the chosen tasks. Without `kinds`, all the plots that have something to show."""
     surveyed = survey(program, chosen)
     panels = [_PANELS[kind](surveyed) for kind in dict.fromkeys(kinds or _PANELS)]

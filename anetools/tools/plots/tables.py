@@ -8,8 +8,7 @@ from matplotlib.figure import SubFigure
 
 from anetools.base.faults import Refused
 from anetools.isa.coefficients.known_tables import table_name
-from anetools.isa.coefficients.table import Table
-from anetools.isa.coefficients.table_modes import Symmetry
+from anetools.numerics.table import Symmetry, Table
 from anetools.tools.cost.patterns import task_list
 from anetools.tools.cost.survey import Survey
 from anetools.tools.plots.style import BLUE, GREY, ORANGE, Panel, label, say_empty

@@ -171,7 +171,7 @@ def test_constant_lookups_and_empty_slices_stay_in_one_program(tmp_path):
         return mb.abs(x=mb.reverse(x=mb.concat(values=[rolled, nothing], axis=3), axes=[2]))
 
     check(tmp_path, build, [np.roll(X.clip(0), 2, 3)[:, :, ::-1]], x=X)
-    assert not anetools.load(tmp_path / "m.mlpackage").host_nodes
+    assert not anetools.load(tmp_path / "m.mlpackage").cpu_layers
 
 
 def test_blocks_windows_and_sequences(tmp_path):

@@ -79,7 +79,7 @@ ON_THE_ENGINE = {
 @pytest.mark.parametrize("name", ON_THE_ENGINE)
 def test_an_op_runs_on_the_engine(name, tmp_path):
     loaded = checked(ON_THE_ENGINE[name], tmp_path)
-    assert len(loaded.programs) == 1 and not loaded.host_nodes
+    assert len(loaded.programs) == 1 and not loaded.cpu_layers
 
 
 ON_THE_HOST = {
@@ -97,7 +97,7 @@ ON_THE_HOST = {
 
 @pytest.mark.parametrize("op_type", ON_THE_HOST)
 def test_what_the_engine_lacks_runs_on_the_host(op_type, tmp_path):
-    assert op_type in [each.op for each in checked(ON_THE_HOST[op_type], tmp_path).host_nodes]
+    assert op_type in [each.op for each in checked(ON_THE_HOST[op_type], tmp_path).cpu_layers]
 
 
 def test_functions_are_inlined_and_their_nodes_are_layers(tmp_path):
@@ -168,7 +168,7 @@ def test_dequantised_weights_stay_integers(inputs, layer, shape, tmp_path):
 def test_a_quantised_activation_stays_on_the_engine(tmp_path):
     text = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) y = Relu(d)"
     loaded = checked(one(ROW, text, s=2.0**-6, z=np.uint8(200)), tmp_path, tolerance=1e-6)
-    assert not loaded.host_nodes
+    assert not loaded.cpu_layers
 
 
 @pytest.mark.parametrize(("op_type", "shape"), [("MatMulInteger", (6, 5)), ("ConvInteger", (3, 4, 3, 3))])
@@ -177,7 +177,7 @@ def test_a_dynamically_quantised_product_runs_on_the_engine(op_type, shape, tmp_
         real = Cast<to=1>(sums) both = Mul(s, scale) y = Mul(real, both)"""
     codes = np.random.default_rng(0).integers(0, 256, shape).astype(np.uint8)
     loaded = checked(one(IMAGE, text, codes=codes, zero=np.uint8(120), scale=0.003), tmp_path)
-    assert [each.op for each in loaded.host_nodes] == ["DynamicQuantizeLinear"]
+    assert [each.op for each in loaded.cpu_layers] == ["DynamicQuantizeLinear"]
 
 
 def test_a_quantised_convolution_stays_on_the_engine(tmp_path):
@@ -186,7 +186,7 @@ def test_a_quantised_convolution_stays_on_the_engine(tmp_path):
     text = "q = QuantizeLinear(x, s, z) c = QLinearConv(q, s, z, w, ws, wz, t, z, b) y = DequantizeLinear(c, t, z)"
     weights = {"w": rng.integers(0, 256, (2, 4, 3, 3)).astype(np.uint8), "ws": 0.00213, "wz": np.uint8(125)}
     built = one(IMAGE, text, s=2.0**-5, t=2.0**-5, z=np.uint8(128), b=np.int32([9000, -20000]), **weights)
-    assert not checked(built, tmp_path).host_nodes
+    assert not checked(built, tmp_path).cpu_layers
 
 
 def test_whole_numbers_that_fp16_rounds_are_a_warning(tmp_path):
@@ -215,4 +215,4 @@ def test_the_ops_of_onnxruntimes_quantiser(node, tmp_path):
     text = f"q = QuantizeLinear(x, s, z) r = com.microsoft.{node} y = DequantizeLinear(r, t, z)"
     built = one("float[4,8] x", text, s=2.0**-5, t=0.0437, z=np.uint8(128), **weights)
     built.opset_import.add(domain="com.microsoft", version=1)
-    assert not checked(built, tmp_path, tolerance=0.02).host_nodes
+    assert not checked(built, tmp_path, tolerance=0.02).cpu_layers

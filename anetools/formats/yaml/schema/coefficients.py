@@ -13,9 +13,9 @@ from anetools.formats.yaml.schema.nodes import Folded, Quoted, ValueNode
 from anetools.formats.yaml.schema.scalars import Hex, field_number, field_value, float_bits, float_value
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import ARRAYS, OPTIONAL_ARRAYS, Coefficients, needed_arrays
-from anetools.isa.coefficients.table import CONTROL_FIELDS, HALVES, Table
+from anetools.numerics.table import CONTROL_FIELDS, HALVES, Table
 from anetools.program.blocks import Constant, packed, stored_layout
-from anetools.program.model import Patch
+from anetools.program.container import Patch
 from anetools.specs.coefficients import ENTRIES, INDEX_MODE
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR
 

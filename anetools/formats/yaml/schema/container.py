@@ -5,7 +5,8 @@ from typing import Any
 from anetools.formats.yaml.schema.arrays import BYTE_KEYS, ArrayReader, bytes_values, string_values
 from anetools.formats.yaml.schema.nodes import ValueNode
 from anetools.formats.yaml.schema.scalars import Hex
-from anetools.program.model import Container, ForeignCommand, ForeignSection, ForeignSymbol, Patch, Program
+from anetools.program.container import Container, ForeignCommand, ForeignSection, ForeignSymbol, Patch
+from anetools.program.model import Program
 
 _U32 = 0xFFFFFFFF
 _KEYS = (*Container._fields, "filler")

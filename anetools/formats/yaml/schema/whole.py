@@ -16,11 +16,12 @@ from anetools.formats.yaml.schema.shown_registers import RegisterLister
 from anetools.formats.yaml.schema.tasks import TaskReader, task_values
 from anetools.formats.yaml.schema.tensors import read_tensors, tensor_values
 from anetools.program.blocks import Entry, Parts
+from anetools.program.container import Container, Patch
 from anetools.program.declared import complete
 from anetools.program.digest import as_digest
 from anetools.program.ident import style_of
-from anetools.program.model import FORMS, Container, Patch, Program
-from anetools.program.task_places import with_version_1_places
+from anetools.program.model import FORMS, Program
+from anetools.program.task_places import place_tasks, stated_offsets
 from anetools.specs import driver, framing, generations
 from anetools.specs.generations import Generation
 
@@ -143,4 +144,16 @@ class ProgramReader:
             tensors = complete(declared, chip.traits.first_bar, by_name, taken, bars)
         frame = replace(frame, tensors=tensors)
         program = as_digest(frame, parts) if self.is_digest else frame.linked(*parts)
-        return with_version_1_places(program) if self.version == 1 else program
+        return _with_version_1_places(program) if self.version == 1 else program
+
+
+def _with_version_1_places(program: Program) -> Program:
+    """Format version 1 lays tasks across page boundaries, so those that the rule would move state their offsets."""
+    chip = program.chip
+    places, _ = place_tasks(chip, program.descriptors, across_pages=True)
+    tasks = stated_offsets(chip, program.descriptors, places)
+    if not program.digest:
+        return replace(program, descriptors=tasks)
+    pairs = zip(program.digest.entries, tasks, strict=True)
+    entries = tuple(entry._replace(task=entry.task._replace(offset=task.offset)) for entry, task in pairs)
+    return replace(program, descriptors=tasks, digest=program.digest._replace(entries=entries))

@@ -1,13 +1,37 @@
 """The activation table as values, and which tables are understood."""
 
 import struct
+from enum import StrEnum
 from functools import lru_cache
 from math import inf, isnan
 from typing import NamedTuple
 
 from anetools.base.faults import Fault
-from anetools.isa.coefficients.table_modes import IndexMode, Symmetry
 from anetools.specs.coefficients import CONTROL_SPARE, INDEX_MODE, SYMMETRY, ActivationTable
+
+
+class IndexMode(StrEnum):
+    """How an input finds its place among the entries."""
+
+    FROM_ZERO = "from_zero"
+    CENTRED = "centred"
+    UP_TO_ZERO = "up_to_zero"
+    FRACTION = "fraction"
+    INTEGER_PART = "integer_part"
+    SQRT = "sqrt"
+    RSQRT = "rsqrt"
+    RECIPROCAL = "reciprocal"
+    LOG2 = "log2"
+    EXP2 = "exp2"
+
+
+class Symmetry(StrEnum):
+    """What a negative input gives."""
+
+    NONE = "none"  # its own entries
+    ODD = "odd"  # -f(-x)
+    POSITIVE = "positive"  # 0
+
 
 HALVES = ("x_low", "x_high", "y_low", "y_high", "left_slope", "left_intercept", "right_slope", "right_intercept")
 CONTROL_FIELDS = (INDEX_MODE, SYMMETRY, CONTROL_SPARE)

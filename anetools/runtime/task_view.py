@@ -22,23 +22,27 @@ class _Fields(dict[str, Any]):
 class TaskView:
     """One task of a program. Each attribute is worked out when it is first read."""
 
-    def __init__(self, program: Program, index: int) -> None:
-        self._program, self.index = program, index
+    def __init__(self, program: Program, position: int, first_task: int = 0) -> None:
+        self._program, self._position, self.index = program, position, first_task + position
 
     @property
     def layer(self) -> str:
         """The node of the model, or the op, that it serves. Empty where the file does not say."""
-        return self._program.descriptors[self.index].layer
+        return self._program.descriptors[self._position].layer
 
     @property
     def module(self) -> str:
         """The layer's path among the source model's modules, where the exporter kept it."""
-        return self._program.descriptors[self.index].module
+        return self._program.descriptors[self._position].module
+
+    @property
+    def origin(self) -> str:
+        return self._program.descriptors[self._position].origin
 
     @cached_property
     def summary(self) -> str:
         """What it does, in one line."""
-        return summarise(self._program.decoded[self.index], names_of(self._program))
+        return summarise(self._program.decoded[self._position], names_of(self._program))
 
     @property
     def fields(self) -> Mapping[str, Any]:
@@ -47,12 +51,12 @@ class TaskView:
 
     @cached_property
     def _fields(self) -> Mapping[str, Any]:
-        from anetools.program.lookup import task_fields  # which listing the tasks does not need
+        from anetools.formats.yaml.lookup import task_fields  # which listing the tasks does not need
 
-        return task_fields(self._program, self.index)
+        return task_fields(self._program, self._position)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TaskView, (self._program, self.index)
+        return TaskView, (self._program, self._position, self.index - self._position)
 
     def __repr__(self) -> str:
         return f"<Task {self.index}: {self.summary}>"

@@ -12,17 +12,17 @@ from anetools.isa.operation import Shape
 from anetools.program.declared import four_axes
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
-from anetools.runtime import Options, session_for
+from anetools.runtime.executable import Executable
+from anetools.runtime.execution import REFERENCE, Options, last_task, session_for, task_name
 from anetools.runtime.model_files import is_model
-from anetools.runtime.progress import REFERENCE, last_task, task_name
-from anetools.runtime.stages import Runnable, programs_of
+from anetools.runtime.storage import executable_of
 
 
-class Subject:
+class Loader:
     def __init__(self, path: Path, layouts: Sequence[str], options: Options, raw: bool) -> None:
         """A program is refused here, before any array is read."""
         self._path, self._options = path, options
-        self._source: Runnable | None = None
+        self._source: Executable | None = None
         self._shapes: dict[str, Shape] = {}  # that a model was last compiled for
         self.ports = Ports(None, None)
         if is_model(path):
@@ -30,19 +30,22 @@ class Subject:
                 option = "--raw" if raw else "--layout"
                 raise AneError(f"{option}: found a model, expected a program with buffers; `ane asm` makes one")
             return
-        program = load(path)
+        program: Program = load(path)
         with naming(path):
-            self._source = program = _with_layouts(program, layouts)
+            program = _with_layouts(program, layouts)
+            self._source = executable_of(program)
             if options.arithmetic == REFERENCE:
                 program = with_inferred_tensors(program)
             else:
-                program = session_for(program, options.assume_idle, self._last_task(program)).program
+                program = session_for(program, options.assume_idle, self._last_task(self._source)).program
             tensors = {tensor.name: tensor for tensor in program.tensors} if raw else {}
-            self.ports = Ports([tensor.name for tensor in program.inputs], self.output_names(program), tensors)
+            self.ports = Ports(
+                [tensor.name for tensor in program.inputs], self.output_names(executable_of(program)), tensors
+            )
 
-    def bind(self, case: Case) -> tuple[Runnable, Case]:
+    def bind(self, case: Case) -> tuple[Executable, Case]:
         """What runs a case, and its arrays by that one's names."""
-        if isinstance(self._source, Program):
+        if self._source and not is_model(self._path):
             return self._source, case
         shapes = {name: array.shape for name, array in case.inputs.items()}
         if self._source is None or shapes != self._shapes:
@@ -51,15 +54,15 @@ class Subject:
         references = with_names(case.references, self.output_names(self._source), "--expect")
         return self._source, Case(case.name, inputs, references)
 
-    def output_names(self, source: Runnable) -> Sequence[str]:
+    def output_names(self, source: Executable) -> Sequence[str]:
         if self.ports.outputs is not None:
             return self.ports.outputs
         last = self._last_task(source)
         return [port.name for port in source.outputs] if last is None else [task_name(last)]
 
-    def _last_task(self, source: Runnable) -> int | None:
+    def _last_task(self, source: Executable) -> int | None:
         until = self._options.until
-        return None if until is None else last_task(programs_of(source), until)
+        return None if until is None else last_task(source.programs, until)
 
 
 def _with_layouts(program: Program, layouts: Sequence[str]) -> Program:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from anetools.formats.yaml.paths import EVERY, indexes_of, key_of, resolved, shown_shape, split_path
 from anetools.formats.yaml.schema.nodes import Folded, Path, ValueNode
 from anetools.formats.yaml.schema.registers import may_refer
 from anetools.formats.yaml.schema.scalars import Hex, Scalar
@@ -12,7 +13,6 @@ from anetools.formats.yaml.schema.tasks import NAME_KEYS
 from anetools.formats.yaml.schema.whole import frame_values, part_values
 from anetools.program.blocks import Reference
 from anetools.program.model import Program
-from anetools.program.paths import EVERY, indexes_of, key_of, resolved, shown_shape, split_path
 from anetools.program.task_places import linked_words
 from anetools.specs.format_1 import former_register
 

@@ -1,24 +1,37 @@
 """One run of a program or a model, task by task. Task numbers count through all of a model's programs."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from anetools.base.arrays import Array
-from anetools.base.errors import AneError, one_of
+from anetools.base.errors import AneError, AneWarning, one_of
 from anetools.emulator import messages
 from anetools.emulator.overflow import Overflow
-from anetools.emulator.session import Progress, Run
+from anetools.emulator.session import Progress, Run, Session
 from anetools.emulator.task_manager import task_count
 from anetools.isa.operation import DEPTH
 from anetools.numerics.precision import BY_NAME
 from anetools.program.model import Program
-from anetools.runtime.sessions import session_for
-from anetools.runtime.stages import Inputs, Outputs, Runnable, programs_of, reference_outputs, stages
+from anetools.runtime.executable import Executable, Inputs, Outputs
 from anetools.verify.grades import Grade, grade_of
 
 REFERENCE = "reference"
 ARITHMETICS = (*BY_NAME, REFERENCE)
+_sessions: WeakKeyDictionary[Program, dict[int | None, Session]] = WeakKeyDictionary()
+
+
+def session_for(program: Program, assume_idle: bool = False, last: int | None = None) -> Session:
+    """A program is checked and planned once, however many inputs it runs. With `last`, of the tasks up to that one."""
+    by_last = _sessions.setdefault(program, {})
+    if last not in by_last:
+        by_last[last] = Session(program, assume_idle, last)
+    session = by_last[last]
+    if session.idle_bits and not assume_idle:
+        raise session.refusal(*session.idle_bits)
+    return session
 
 
 class Options(NamedTuple):
@@ -67,12 +80,11 @@ class Basis:
 class Execution:
     """Iterate over `steps()`, or call `finish()` for the outputs alone. Several may share one `basis`."""
 
-    def __init__(self, source: Runnable, inputs: Inputs, options: Options, basis: Basis | None = None) -> None:
+    def __init__(self, source: Executable, inputs: Inputs, options: Options, basis: Basis | None = None) -> None:
         if options.arithmetic not in ARITHMETICS:
             raise AneError(f"arithmetic: {one_of(str(options.arithmetic), ARITHMETICS)}")
         self.source, self.inputs, self.options = source, inputs, options
-        programs = programs_of(source)
-        self._last = None if options.until is None else last_task(programs, options.until)
+        self._last = None if options.until is None else last_task(source.programs, options.until)
         self.basis = basis or Basis()
         self.overflow: Overflow | None = None  # the first
         self._outputs: Outputs = {}
@@ -88,7 +100,7 @@ class Execution:
 
     def finish(self) -> Outputs:
         if self.options.arithmetic == REFERENCE and self.options.until is None:
-            return reference_outputs(self.source, self.inputs)
+            return self.source.reference(self.inputs)
         for _ in self.steps(self._is_probed):
             pass
         return self._outputs
@@ -98,15 +110,21 @@ class Execution:
         if self.overflow:
             yield self.overflow.describe()
 
+    def issue_warnings(self) -> None:
+        """At the line that called the caller."""
+        for message in self.warnings():
+            warnings.warn(message, AneWarning, stacklevel=3)
+
     def _walk(self) -> Iterator[Position]:
-        remaining, first, last = stages(self.source, self.inputs, self.options.arithmetic == "exact"), 0, self._last
+        remaining, last = self.source.calls(self.inputs, self.options.arithmetic == "exact"), self._last
         outputs: Outputs | None = None
         while True:
             try:
-                program, inputs = next(remaining) if outputs is None else remaining.send(outputs)
+                segment, inputs = next(remaining) if outputs is None else remaining.send(outputs)
             except StopIteration as finished:
                 self._outputs = finished.value
                 return
+            program, first = segment.program, segment.first_task
             ends_at = last - first if last is not None and last < first + len(program.descriptors) else None
             session = session_for(program, self.options.assume_idle, ends_at)
             run = Run(session, inputs, self.options.arithmetic, self.options.strict)
@@ -119,7 +137,7 @@ class Execution:
             if ends_at is not None:
                 self._outputs = {task_name(first + progress.task): as_dumped(progress.result).copy()}
                 return
-            outputs, first = run.finish(), first + len(program.descriptors)
+            outputs = run.finish()
 
 
 def task_name(task: int) -> str:

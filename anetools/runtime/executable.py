@@ -1,0 +1,163 @@
+"""What every tool works on: programs for the engine, with any CPU steps around them. A Program is the simplest one.
+
+The compiler and the YAML schema are imported where they are needed, so that a binary runs without them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError
+from anetools.base.tensors import Tensor
+from anetools.emulator.inputs import shaped_inputs
+from anetools.program import model as data
+from anetools.runtime.task_view import TaskView
+from anetools.specs.generations import Generation
+
+if TYPE_CHECKING:
+    from anetools.graph.graph import Graph
+
+Inputs = Mapping[str, ArrayLike]
+Outputs = dict[str, Array]
+Calls = Generator[tuple["Segment", Inputs], Outputs, Outputs]
+"""Yields each segment with its inputs, is sent its outputs, and returns the outputs of the whole."""
+
+
+class Port(NamedTuple):
+    """An input, an output or a state, with the model's own name and rank. Real numbers are float16."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class CpuLayer(NamedTuple):
+    layer: str
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """One call of the engine. Task indices are global across a model's programs."""
+
+    program: "Program"
+    first_task: int
+
+
+class Executable(ABC):
+    chip: Generation
+    form: str
+    graph: object | None  # a Graph, where it was compiled from one
+
+    @property
+    def generation(self) -> str:
+        return self.chip.name
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Sequence[Tensor | Port]: ...
+
+    @property
+    @abstractmethod
+    def outputs(self) -> Sequence[Tensor | Port]: ...
+
+    @property
+    @abstractmethod
+    def segments(self) -> Sequence[Segment]:
+        """In the order that they run."""
+
+    @property
+    def cpu_layers(self) -> Sequence[CpuLayer]:
+        return ()
+
+    @property
+    def programs(self) -> tuple["Program", ...]:
+        """What runs on the engine, in order. The CPU works before, between and after them."""
+        return tuple(segment.program for segment in self.segments)
+
+    @property
+    def program(self) -> "Program":
+        """For work that takes exactly one."""
+        if len(self.segments) != 1:
+            between = "the CPU works between them" if self.segments else "nothing runs on the engine"
+            raise AneError(
+                f"found a model of {len(self.segments)} programs, expected one: {between};"
+                " `ane info` says why, and `ane asm MODEL -o FOLDER` writes each to a file"
+            )
+        return self.segments[0].program
+
+    @cached_property
+    def tasks(self) -> tuple[TaskView, ...]:
+        """In the order that they run. Each has `index`, `summary`, `layer`, `module` and `fields`."""
+        return tuple(
+            TaskView(segment.program, position, segment.first_task)
+            for segment in self.segments
+            for position in range(len(segment.program.descriptors))
+        )
+
+    def get(self, path: str) -> Any:
+        """A field, an array or an element, by a path such as `tasks[0].ne.mac_cfg.op_mode`. A mode is its name."""
+        from anetools.formats.yaml.lookup import value_at
+
+        return value_at(self.program, path)
+
+    def set(self, edits: Mapping[str, object]) -> Self:
+        """A new one with these values at these paths, applied in order. This one is unchanged."""
+        from anetools.formats.yaml.edits import changes_of, edited
+
+        return self.with_program(edited(self.program, changes_of(edits)))
+
+    @abstractmethod
+    def with_program(self, program: data.Program) -> Self:
+        """With another in place of its only program."""
+
+    @abstractmethod
+    def calls(self, inputs: Inputs, is_exact: bool) -> Calls:
+        """One run. It does the CPU's steps, and leaves the engine's to the caller."""
+
+    def graph_inputs(self, graph: "Graph", inputs: Inputs) -> Inputs:
+        """What `calls` takes, in the shapes of the graph's nodes."""
+        return inputs
+
+    def reference(self, inputs: Inputs) -> Outputs:
+        """The outputs of the graph itself, in float64."""
+        from anetools.graph.graph import Graph
+        from anetools.graph.reference import evaluate
+
+        if not isinstance(self.graph, Graph):
+            raise AneError("arithmetic reference: found only tasks, expected a model or ops; try ideal arithmetic")
+        results = evaluate(self.graph, self.graph_inputs(self.graph, inputs))
+        return {port.name: np.array(results[port.name]).reshape(port.shape) for port in self.outputs}
+
+
+class Program(data.Program, Executable):
+    """An ANE program. Public are `generation`, `form`, `inputs`, `outputs`, `tasks`, `get` and `set`."""
+
+    @classmethod
+    def of(cls, program: data.Program) -> Self:
+        if isinstance(program, cls):
+            return program
+        made = cls(*(getattr(program, each.name) for each in fields(program)))
+        vars(made).update(vars(program))  # with what it has worked out already
+        return made
+
+    @property
+    def segments(self) -> Sequence[Segment]:
+        return (Segment(self, 0),)
+
+    def with_program(self, program: data.Program) -> Self:
+        return self.of(program)
+
+    def calls(self, inputs: Inputs, is_exact: bool) -> Calls:
+        return (yield self.segments[0], inputs)
+
+    def graph_inputs(self, graph: "Graph", inputs: Inputs) -> Inputs:
+        given = {tensor.name: array for tensor, array in shaped_inputs(self, inputs).items()}
+        return {name: given[name].reshape(node.shape) for name, node in graph.inputs.items()}

@@ -32,8 +32,5 @@ class Arithmetic(NamedTuple):
 
 
 # A tree adds three neighbours at a time, so runs that start 9 lanes apart each have a tree to themselves.
-_M1 = Arithmetic(row_unit=(tuple(range(8)),), plane_unit=_four_runs(16), patch_unit=(tuple(range(32)),))
-_M4 = Arithmetic(row_unit=_side_by_side(_four_runs(9)), plane_unit=_four_runs(9))
-
-# No sum from an M3 or from H18 is published. Each is taken to be like the chip before it.
-BY_GENERATION = {"h13": _M1, "h14": _M1, "h15": _M1, "h16": _M4, "h17": _M4, "h18": _M4}
+M1_SUMS = Arithmetic(row_unit=(tuple(range(8)),), plane_unit=_four_runs(16), patch_unit=(tuple(range(32)),))
+M4_SUMS = Arithmetic(row_unit=_side_by_side(_four_runs(9)), plane_unit=_four_runs(9))

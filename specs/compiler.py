@@ -1,4 +1,4 @@
-"""What one task may ask of a device, and the habits of Apple's compiler.
+"""What one task may ask of a device, and the quirks of Apple's compiler.
 
 Our compiler stays within these bounds, and `check` reports what lies beyond them.
 """
@@ -39,7 +39,7 @@ class Events(NamedTuple):
         return self.every | (self.first if is_first else 0) | (self.last if is_last else 0)
 
 
-class Habits(NamedTuple):
+class CompilerQuirks(NamedTuple):
     """What Apple's compiler does differently from one generation to the next."""
 
     events: Events
@@ -51,32 +51,10 @@ class Habits(NamedTuple):
     gain_joins_table: bool = False  # a constant gain and offset run in the NE task of a table that follows
     uneven_pieces: bool = False  # the pieces of a layer fill kernel memory, though their last round is then short
     sums_bare_codes: bool = False  # integer weights meet an fp16 input as they are, and their scale follows the sum
+    debug_events_per_task: int = 0  # added to the container's count of debug events
     dataset_id: int = 0  # of tile DMA
     dataset_bar: int | None = None  # the BAR of the one-word relative records
 
-
-_H16 = Habits(Events(0, 0x68, 0x4000000), Events(0xFFF800, 0x68, 0x60), sums_bare_codes=True, dataset_bar=4)
-HABITS = {
-    "h13": Habits(
-        Events(0x400, 0x8, 0x22),
-        Events(0xFFF800, 0x68, 0x6A),
-        widest_pair_patch=9,
-        uneven_pieces=True,
-        sparse_under_stride=True,
-        slices_with_gain=True,
-    ),
-    "h14": Habits(
-        Events(0, 0x8, 0x22),
-        Events(0xFFF800, 0x68, 0x68),
-        sparse_under_stride=True,
-        slices_with_gain=True,
-        dataset_id=0xE,
-    ),
-    "h15": Habits(Events(0, 0x8, 0x3000022), Events(0xFFF800, 0x68, 0x68), dataset_bar=4),
-    "h16": _H16,
-    "h17": _H16._replace(winograd=True, gain_joins_table=True),
-    "h18": _H16._replace(gain_joins_table=True),
-}
 
 # What the last task tells the cache's prefetcher, from H15 on. The meaning of the numbers is unknown.
 FINAL_CACHE_DMA = {

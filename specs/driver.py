@@ -6,8 +6,6 @@ BARS = 32
 FIRST_SLOT = 4  # the driver's library expects the outputs from here on, then the inputs
 PAYLOAD_OFFSETS = (0x1000, 0x800)  # as published files have it; as eiln's libane reads it
 SHAPES_OFFSET = 0xA8  # of `nchw`
-# The constants start at this boundary after the tasks. On H13 the driver itself points BAR 1 there.
-CONSTANTS_ALIGNMENT = {"h13": 16, "h14": 64}
 PAGE_SHIFT, SMALL_TILE_SHIFT = 14, 9  # `tiles` counts pages, or 512 bytes in omarchy's whole-program files
 IDLE_PORT = 0x8880  # the DMA config word that omarchy's libane takes for an unused port
 SECOND_INPUT_PORT = 0x33880  # the word that Apple's compiler gives a source 2 that reads an input

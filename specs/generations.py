@@ -1,12 +1,14 @@
-"""A generation as data: its framing, its registers, their defaults and what is known to work on it."""
+"""One record for each generation, and the register file that it describes."""
 
+import re
 from collections.abc import Mapping
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
-from anetools.specs.arithmetic import BY_GENERATION, Arithmetic
+from anetools.specs.arithmetic import M1_SUMS, M4_SUMS, Arithmetic
+from anetools.specs.compiler import CompilerQuirks, Events
 from anetools.specs.fields import HEADER, Block, Field, Register
 
 CORES = 16
@@ -25,12 +27,29 @@ class Feature(StrEnum):
     ALIGNED_LAYOUT = "aligned-layout"  # blocks of weights at fixed strides, and a stream for the table
     WIDE_UNICAST = "wide-unicast"  # a core takes several channels of a copy or a pool at a time
     PRODUCT = "product"  # the NE multiplies pairs of channels
+    REPORTED_HANGS = "reported-hangs"  # the settings of `verify/hangs.py` were tried on it
+
+
+class Evidence(IntEnum):
+    """What is published of a chip, for the rules that most programs use."""
+
+    NONE = 0
+    PROGRAMS = 1  # the output of Apple's compiler
+    RESULTS = 2  # that, and results from a device
 
 
 class Traits(NamedTuple):
+    """Everything that differs from one generation to the next."""
+
     name: str
     cpusubtype: int
-    chips: str
+    chips: str  # its products, which are its other names: "M4 family, A17 Pro" answers to m4 and a17
+    registers: str | None  # its table's module in `specs.registers`
+    arithmetic: Arithmetic
+    quirks: CompilerQuirks
+    features: frozenset[Feature]
+    evidence: Evidence = Evidence.NONE
+    verdicts_from: str | None = None  # without verdicts of Apple's on this chip, `plan` infers them from that one
     linked_tasks: bool = False  # each task points at the next; otherwise each states its size and the next follows
     dense_records: bool = False  # a record is a run of words; otherwise there are masked and relative records too
     bars_in_header: bool = False  # the header names each DMA's BAR; otherwise a relative record does
@@ -38,27 +57,52 @@ class Traits(NamedTuple):
     first_bar: int = 6  # of the inputs and outputs
     kernel_segment: bool = False  # the compiler keeps coefficients out of __TEXT
     sparse_mask_bits: int = 16
-    features: frozenset[Feature] = frozenset()
+    driver_file_alignment: int | None = None  # of the constants after the tasks, if it has .ane files
 
     @property
-    def arithmetic(self) -> Arithmetic:
-        """Where its rounding differs from other chips'. Only the described generations have one."""
-        return BY_GENERATION[self.name]
+    def products(self) -> list[str]:
+        return re.findall(r"\b[ma]\d+\b", self.chips.lower())
 
 
-_H13_FEATURES = frozenset({Feature.SHARED_SOURCE_WORD, Feature.SHARED_SOURCE_DMA, Feature.NE_DEPTH})
 _LATER = frozenset({Feature.ALIGNED_LAYOUT, Feature.REDUCE_DEPTH, Feature.WIDE_UNICAST})
+_H16_QUIRKS = CompilerQuirks(
+    Events(0, 0x68, 0x4000000), Events(0xFFF800, 0x68, 0x60), sums_bare_codes=True, dataset_bar=4
+)
 
+# No sum from an M3 or from H18 is published. Each is taken to add like the chip before it.
 # fmt: off
-_H13 = Traits("h13", 4, "M1 family, A14", first_bar=4, sparse_mask_bits=8, features=_H13_FEATURES,
-              linked_tasks=True, dense_records=True, bars_in_header=True, writes_every_register=True)
 KNOWN = {each.name: each for each in (
-    _H13,
-    Traits("h14", 5, "M2 family, A15", first_bar=4, features=_LATER | {Feature.SHARED_SOURCE_WORD, Feature.PRODUCT}),
-    Traits("h15", 6, "M3 family, A16", features=_LATER),
-    Traits("h16", 7, "M4 family, A17 Pro", kernel_segment=True, features=_LATER),
-    Traits("h17", 9, "M5 family, A18", kernel_segment=True, features=_LATER),
-    Traits("h18", 10, "A19", kernel_segment=True, features=_LATER),
+    Traits(
+        "h13", 4, "M1 family, A14", registers="h13", arithmetic=M1_SUMS, evidence=Evidence.RESULTS,
+        quirks=CompilerQuirks(Events(0x400, 0x8, 0x22), Events(0xFFF800, 0x68, 0x6A), widest_pair_patch=9,
+                              uneven_pieces=True, sparse_under_stride=True, slices_with_gain=True),
+        features=frozenset({Feature.SHARED_SOURCE_WORD, Feature.SHARED_SOURCE_DMA, Feature.NE_DEPTH,
+                            Feature.REPORTED_HANGS}),
+        linked_tasks=True, dense_records=True, bars_in_header=True, writes_every_register=True,
+        first_bar=4, sparse_mask_bits=8, driver_file_alignment=16,
+    ),
+    Traits(
+        "h14", 5, "M2 family, A15", registers="h14", arithmetic=M1_SUMS, evidence=Evidence.RESULTS,
+        quirks=CompilerQuirks(Events(0, 0x8, 0x22), Events(0xFFF800, 0x68, 0x68), sparse_under_stride=True,
+                              slices_with_gain=True, debug_events_per_task=1, dataset_id=0xE),
+        features=_LATER | {Feature.SHARED_SOURCE_WORD, Feature.PRODUCT}, first_bar=4, driver_file_alignment=64,
+    ),
+    Traits(
+        "h15", 6, "M3 family, A16", registers="h15", arithmetic=M1_SUMS, evidence=Evidence.PROGRAMS,
+        quirks=CompilerQuirks(Events(0, 0x8, 0x3000022), Events(0xFFF800, 0x68, 0x68), dataset_bar=4), features=_LATER,
+    ),
+    Traits(
+        "h16", 7, "M4 family, A17 Pro", registers="h16", arithmetic=M4_SUMS, evidence=Evidence.RESULTS,
+        quirks=_H16_QUIRKS, features=_LATER, kernel_segment=True,
+    ),
+    Traits(
+        "h17", 9, "M5 family, A18", registers="h17", arithmetic=M4_SUMS, evidence=Evidence.RESULTS,
+        quirks=_H16_QUIRKS._replace(winograd=True, gain_joins_table=True), features=_LATER, kernel_segment=True,
+    ),
+    Traits(
+        "h18", 10, "A19", registers="h18", arithmetic=M4_SUMS, evidence=Evidence.PROGRAMS,
+        quirks=_H16_QUIRKS._replace(gain_joins_table=True), features=_LATER, kernel_segment=True,
+    ),
 )}
 # fmt: on
 _UNDESCRIBED = {1: "h11", 3: "h12"}
@@ -69,12 +113,12 @@ class Generation:
 
     def __init__(self, traits: Traits) -> None:
         self.traits, self.name = traits, traits.name
-        self.described = traits.name in KNOWN
+        self.described = traits.registers is not None
         blocks: tuple[Block, ...] = ()
         defaults: Mapping[str, int] = {}
         moved: Mapping[str, str] = {}
         if self.described:
-            table = import_module(f"anetools.specs.registers.{traits.name}")
+            table = import_module(f"anetools.specs.registers.{traits.registers}")
             blocks, defaults, moved = table.BLOCKS, table.DEFAULTS, table.MOVED
         self.blocks = {block.name: block for block in blocks}
         self.registers = {r.address: r for block in blocks for r in block.registers.values()}
@@ -118,14 +162,23 @@ def by_cpusubtype(cpusubtype: int) -> Generation:
         if traits.cpusubtype == cpusubtype:
             return Generation(traits)
     name = _UNDESCRIBED.get(cpusubtype, f"subtype{cpusubtype}")
-    if cpusubtype < _H13.cpusubtype:
-        return Generation(_H13._replace(name=name, cpusubtype=cpusubtype, chips="unknown"))
-    return Generation(Traits(name, cpusubtype, "unknown", first_bar=4))
+    like = KNOWN["h13"] if cpusubtype < KNOWN["h13"].cpusubtype else KNOWN["h15"]  # in its container
+    return Generation(
+        like._replace(
+            name=name, cpusubtype=cpusubtype, chips="unknown", registers=None, first_bar=4, driver_file_alignment=None
+        )
+    )
+
+
+def known_names() -> dict[str, Traits]:
+    """By each generation's own name, then by its products'."""
+    products = {product: each for each in KNOWN.values() for product in each.products}
+    return KNOWN | dict(sorted(products.items()))
 
 
 def by_name(name: str) -> Generation:
     """Raises KeyError for a name that is no generation."""
-    numbers = {each.name: each.cpusubtype for each in KNOWN.values()} | {n: c for c, n in _UNDESCRIBED.items()}
+    numbers = {n: each.cpusubtype for n, each in known_names().items()} | {n: c for c, n in _UNDESCRIBED.items()}
     number = name.removeprefix("subtype")
     if number != name and number.isascii() and number.isdigit() and len(number) <= 10 and int(number) < 1 << 32:
         return by_cpusubtype(int(number))

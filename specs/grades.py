@@ -6,6 +6,8 @@ rule confirms nothing.
 
 from typing import NamedTuple
 
+from anetools.specs.generations import KNOWN, Evidence
+
 
 class Rule(NamedTuple):
     what: str
@@ -13,14 +15,18 @@ class Rule(NamedTuple):
     shown: tuple[str, ...] = ()  # Apple's programs, or a report from a device, give its function
 
 
-_ALL = ("h13", "h14", "h15", "h16", "h17", "h18")
+def _with(evidence: Evidence) -> tuple[str, ...]:
+    return tuple(name for name, traits in KNOWN.items() if traits.evidence >= evidence)
+
+
+_ALL = _with(Evidence.PROGRAMS)
 _M1, _M2, _M1_M2, _M1_M2_M4 = ("h13",), ("h14",), ("h13", "h14"), ("h13", "h14", "h16")
 _M5 = ("h17",)
 
 
 def _pinned(what: str) -> Rule:
-    """A rule behind the figures of the M1, M2, M4 and M5. The M3 and H18 are taken to be like their neighbours."""
-    return Rule(what, measured=("h13", "h14", "h16", "h17"), shown=_ALL)
+    """A rule behind the figures of every chip that has any."""
+    return Rule(what, measured=_with(Evidence.RESULTS), shown=_ALL)
 
 
 RULES = {

@@ -119,9 +119,7 @@ def reads_programs(function: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--allow-dir", multiple=True, type=FILE, metavar="DIR", help="Let YAML name arrays in this folder too."
     )
-    @click.option(
-        "--generation", metavar="CHIP", help="Compile a model or ops for h13 (the default) to h18, or m1 to m5."
-    )
+    @click.option("--generation", metavar="CHIP", help="The chip: h13 (the default) to h18, m1 to m5, or a14 to a19.")
     @click.option("--shape", multiple=True, metavar="NAME=1,128", help="Fix the open extents of a model's input.")
     @wraps(function)
     def command(allow_dir: Sequence[Path], generation: str | None, shape: Sequence[str], **arguments: Any) -> None:

@@ -14,8 +14,8 @@ from anetools.tools.register_lookup import describe, find_registers, other_readi
 @click.option(
     "-g",
     "--generation",
-    type=click.Choice(targets.NAMES, case_sensitive=False),
-    default="h13",
+    metavar="CHIP",
+    default=targets.DEFAULT,
     show_default=True,
 )
 @json_option

@@ -11,6 +11,7 @@ import numpy as np
 
 from anetools.compiler.residency import M6
 from anetools.graph.layers import Layer, LayerGraph, Variable
+from anetools.specs.generations import KNOWN
 
 MAX_SLICED_VALUE = 4094
 _MAX_CHAIN = 386
@@ -155,7 +156,7 @@ def _large_weights(graph: LayerGraph) -> bool:
     return sum(each.size * each.compression.bits for each in weights) > 8 * _MAX_WEIGHT_BYTES
 
 
-_PHONES = "h13 h14 h15 h16 h17 h18"
+_PHONES = " ".join(KNOWN)
 # fmt: off
 DEFECTS = (
     Defect("column-slice", "h13 h14", f"a slice at a column offset turns values over {MAX_SLICED_VALUE} into inf",

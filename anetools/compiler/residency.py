@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from anetools.graph.layers import Layer, LayerGraph
+from anetools.specs.generations import KNOWN
 
 M6 = "h18g"  # it has verdicts, and no register table
 INFERRED = " (inferred for this chip)"
@@ -327,9 +328,11 @@ def refusals(graph: LayerGraph, chip: str) -> Mapping[Layer, Verdict]:
 
 
 def _verdict(layer: Layer, met: list[tuple[Rule, str]], chip: str, on_state: bool) -> Verdict:
+    sibling = KNOWN[chip].verdicts_from if chip in KNOWN else None
+    chip = sibling or chip
     for rule, found in met:
         if chip in rule.seen.split() or chip in rule.inferred.split():
-            grade = INFERRED if chip in rule.inferred.split() else ""
+            grade = INFERRED if sibling or chip in rule.inferred.split() else ""
             return Verdict(Outcome.REFUSED, rule.name, f"{found}{grade}; {rule.advice}", rule.source)
     if on_state:
         return _STATE
@@ -342,5 +345,5 @@ def _verdict(layer: Layer, met: list[tuple[Rule, str]], chip: str, on_state: boo
     if layer.mil_op not in TAKEN.get(chip, ()):
         later = ", though the M4 takes it" if layer.mil_op in TAKEN["h16"] else ""
         return Verdict(Outcome.UNKNOWN, None, f"no verdict on {layer.mil_op} is published for this chip{later}")
-    carried = chip in ("h17", "h18", M6)
-    return Verdict(Outcome.ELIGIBLE, None, "inferred from the M4" if carried else "Apple's compiler takes this op")
+    origin = "the M4" if chip != "h16" and chip in _LATE.split() else sibling
+    return Verdict(Outcome.ELIGIBLE, None, f"inferred from {origin}" if origin else "Apple's compiler takes this op")

@@ -11,9 +11,10 @@ from anetools.base.tensors import align
 from anetools.driver.submissions import Job, Submitter
 from anetools.emulator.address_space import DeviceBuffer, OutOfAddresses, Writable
 from anetools.emulator.device import Device
+from anetools.formats.driver import constants_alignment
 from anetools.formats.rules import Fields
 from anetools.specs import driver
-from anetools.specs.generations import CONSTANTS_BAR, TEXT_BAR
+from anetools.specs.generations import CONSTANTS_BAR, TEXT_BAR, by_name
 from anetools.specs.hwx import PAGE
 
 _FIRST_OFFSET = 1 << 32
@@ -141,7 +142,7 @@ class DriverFile:
             _refuse(f"tsk_size: found {fields['tsk_size']:#x}, expected less than the {tasks.size:#x} of handles[0]")
         job = Job(
             buffers=buffers,
-            constants_at=align(fields["tsk_size"], driver.CONSTANTS_ALIGNMENT["h13"]),
+            constants_at=align(fields["tsk_size"], constants_alignment(by_name("h13"))),
             bootstrap=bootstrap,
             task_count=fields["td_count"],
             first_size=fields["td_size"] // 4 * 4,  # the hardware gets it in words

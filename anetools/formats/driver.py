@@ -16,11 +16,18 @@ from anetools.program.container import Patch
 from anetools.program.model import Program
 from anetools.specs import driver
 from anetools.specs.framing import STREAM_PREFIX
-from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR, TEXT_BAR, Generation, by_name
+from anetools.specs.generations import CONSTANTS_BAR, KNOWN, SCRATCH_BAR, TEXT_BAR, Generation, by_name
 
-GENERATIONS = tuple(driver.CONSTANTS_ALIGNMENT)
 ZERO_PREFIX = Patch(0, bytes(len(STREAM_PREFIX)))
 """How an H14 payload starts: its loader refuses the prefix that Apple's compiler writes."""
+
+
+def constants_alignment(chip: Generation) -> int:
+    """The constants start at this boundary after the tasks. On H13 the driver itself points BAR 1 there."""
+    if chip.traits.driver_file_alignment is None:
+        held = " and ".join(name for name, traits in KNOWN.items() if traits.driver_file_alignment)
+        raise AneError(f"format: found ane, which holds only {held}, expected hwx for {chip.name}")
+    return chip.traits.driver_file_alignment
 
 
 def looks_like_driver_file(data: bytes) -> bool:
@@ -46,8 +53,7 @@ def payload_offset(program: Program) -> int | None:
 
 
 def require_generation(program: Program) -> None:
-    if program.generation not in GENERATIONS:
-        raise AneError(f"format: found ane, which holds only h13 and h14, expected hwx for {program.generation}")
+    constants_alignment(program.chip)
 
 
 def _units(size: int, shift: int) -> int:
@@ -74,7 +80,7 @@ def _slot_tables(program: Program, size: int, shift: int) -> tuple[list[int], li
 
 def lay_out(program: Program, stream: Stream, rules: Rules) -> Image:
     constants = program.constants.get(CONSTANTS_BAR, b"")
-    constants_at = align(len(stream.data), driver.CONSTANTS_ALIGNMENT[program.generation])
+    constants_at = align(len(stream.data), constants_alignment(program.chip))
     size = constants_at + len(constants)
     shift = rules.settle("header", tile_shift=driver.PAGE_SHIFT)["tile_shift"]
     if shift not in (driver.PAGE_SHIFT, driver.SMALL_TILE_SHIFT):
@@ -125,7 +131,7 @@ def read_driver_file(data: bytes) -> Program:
     start = header["payload_offset"]
     text = data[start : start + header["tsk_size"]]
     chip = _generation(text, header["td_size"])
-    constants_at = align(header["tsk_size"], driver.CONSTANTS_ALIGNMENT[chip.name])
+    constants_at = align(header["tsk_size"], constants_alignment(chip))
     if (size := constants_at + header["krn_size"]) != header["size"]:
         problem = f"found {header['size']:#x}, expected {size:#x} for its tasks and constants"
         raise DamagedFile(0, ".ane header.size", problem)

@@ -1,17 +1,19 @@
 """The generations that can be compiled for and run, by the names that users give them."""
 
-from anetools.base.errors import AneError, one_of
-from anetools.specs import generations
-from anetools.specs.generations import Generation
+from anetools.base.errors import AneError
+from anetools.specs.generations import Generation, by_name, known_names
 
 DEFAULT = "h13"
-_CHIPS = {"m1": "h13", "m2": "h14", "m3": "h15", "m4": "h16", "m5": "h17"}
-NAMES = (*generations.KNOWN, *_CHIPS)
+
+
+def unknown_name(found: str) -> str:
+    """No near spelling is suggested, since that is another chip: the A15 is H14."""
+    return f"found {found[:100]!r}, expected one of: {', '.join(known_names())}"
 
 
 def target(name: object) -> Generation:
-    """By its own name or by its chip's."""
+    """By its own name or by a product's."""
     word = str(name).strip().lower()
-    if word not in NAMES:
-        raise AneError(f"generation: {one_of(str(name), NAMES)}")
-    return generations.by_name(_CHIPS.get(word, word))
+    if word not in known_names():
+        raise AneError(f"generation: {unknown_name(str(name))}")
+    return by_name(word)

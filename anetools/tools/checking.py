@@ -10,7 +10,6 @@ from anetools.base.files.names import StrPath
 from anetools.runtime import storage
 from anetools.runtime.executable import Executable
 from anetools.runtime.model_files import is_model
-from anetools.specs.compiler import HABITS
 from anetools.verify.checker import Finding, explaining_broken_links, findings_of
 from anetools.verify.rules import RULES
 
@@ -63,7 +62,7 @@ def _column_slices(part: "ModelSegment") -> Iterator[Finding]:
     """Our tasks cut such a slice exactly, but a model's user will run it through Apple's compiler."""
     from anetools.graph.ops.movement import Slice
 
-    if not HABITS[part.program.generation].slices_with_gain:
+    if not part.program.chip.traits.quirks.slices_with_gain:
         return
     starts: dict[str, int] = {}
     for node in part.subgraph.graph.nodes:

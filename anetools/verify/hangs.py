@@ -6,7 +6,7 @@ The placement rules that hang a device are in `rules.py`: there the emulator cou
 from anetools.base.faults import Fault
 from anetools.isa.neural import OP_MODE, OUTPUTS
 from anetools.isa.task import Task
-from anetools.specs.generations import Generation
+from anetools.specs.generations import Feature, Generation
 from anetools.specs.ports import FIRST, RESULT, RESULT_ENABLE, RESULT_TYPE, SOURCE_ENABLE
 
 _HANG_ON_ZERO = (
@@ -20,7 +20,7 @@ _HANG_ON_ZERO = (
 
 def is_reported_hang(chip: Generation, task: Task, fault: Fault) -> bool:
     """Whether this fault of the task is one of those settings."""
-    if chip.name != "h13":
+    if Feature.REPORTED_HANGS not in chip.traits.features:
         return False
     if fault.rule == "missing-table":
         return True

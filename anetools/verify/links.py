@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from anetools.base.faults import Fault, Refused
 from anetools.program.model import Program
 from anetools.program.task_places import link_values
+from anetools.specs.generations import KNOWN
 
 _LINKS = {
     "offset": "header.next_pointer.offset",
@@ -21,7 +22,9 @@ def stated_value(program: Program, name: str, rule: int) -> int:
 def require_described(program: Program) -> None:
     if not program.chip.described:
         found = f"{program.generation} (cpusubtype {program.chip.traits.cpusubtype})"
-        raise Refused(Fault("unknown-generation", "generation", found, "h13 to h18, whose registers are known"))
+        raise Refused(
+            Fault("unknown-generation", "generation", found, f"{min(KNOWN)} to {max(KNOWN)}, whose registers are known")
+        )
 
 
 def link_faults(program: Program) -> Iterator[Fault]:

@@ -17,7 +17,6 @@ from anetools.isa.encode.order import (
 from anetools.isa.encode.ports import RESULT_IN_DRAM, ROUTING, SOURCE_IN_DRAM, routing_of
 from anetools.isa.operation import View
 from anetools.isa.tiling import weights_span
-from anetools.specs.compiler import HABITS
 from anetools.specs.ports import RESULT_TYPE, SOURCE_TYPE
 from anetools.verify.placed import Placed
 
@@ -83,7 +82,7 @@ def first_task_faults(task: Placed) -> Iterator[Fault]:
 
 def last_task_faults(task: Placed) -> Iterator[Fault]:
     r = task.registers
-    events = HABITS[r.chip.name].events.of(is_first=False, is_last=True)
+    events = r.chip.traits.quirks.events.of(is_first=False, is_last=True)
     if r[EVENTS] & events != events:
         yield task.fault("last-task", EVENTS, f"the bits {events:#x} in the last task")
     for path in (*_LAST_FLAGS, *_LAST_LINKS):

@@ -21,7 +21,6 @@ from anetools.isa.tiling import (
 )
 from anetools.isa.window import SIZE
 from anetools.specs.compiler import (
-    HABITS,
     KERNEL_MEMORY,
     LARGEST_SHIFT,
     LINE_COLUMNS,
@@ -71,7 +70,7 @@ def _strip_faults(task: Placed, engine: Neural) -> Iterator[Fault]:
 
 def _patch_faults(task: Placed) -> Iterator[Fault]:
     has_pair = len(task.operation.sources) > 1
-    widest = HABITS[task.registers.chip.name].widest_pair_patch if has_pair else WIDEST_PATCH
+    widest = task.registers.chip.traits.quirks.widest_pair_patch if has_pair else WIDEST_PATCH
     if not NARROWEST_PATCH <= task.tiling.patch_width <= widest:
         yield task.fault("patch-width", PATCH_WIDTH, f"{NARROWEST_PATCH} to {widest}")
 

@@ -9,10 +9,10 @@ from anetools.isa.modes import PlanarOp
 from anetools.numerics import reduction
 from anetools.numerics.arithmetic import round_11_bits, store
 from anetools.numerics.fp16 import every_fp16, widen
-from anetools.specs.arithmetic import BY_GENERATION
+from anetools.specs.generations import KNOWN
 from support.operands import LAYOUTS, allocate, any_words, assert_written, lay_out, spread, windows
 
-UNITS = sorted({unit for each in BY_GENERATION.values() for unit in each[:3] if unit})
+UNITS = sorted({unit for each in KNOWN.values() for unit in each.arithmetic if unit})
 
 
 def elements(formula, operands):

@@ -21,7 +21,6 @@ from anetools.isa.tiling import (
     window_of,
 )
 from anetools.specs.compiler import (
-    HABITS,
     LARGEST_SHIFT,
     LINE_COLUMNS,
     NARROWEST_PATCH,
@@ -108,7 +107,7 @@ def _patch_widths(chip: Generation, operation: Operation, engine: Planar) -> ran
     if engine.patch_width:
         return range(engine.patch_width, engine.patch_width + 1)
     rows, columns = window_of(operation).positions
-    widest = HABITS[chip.name].widest_pair_patch if len(operation.sources) > 1 else WIDEST_PATCH
+    widest = chip.traits.quirks.widest_pair_patch if len(operation.sources) > 1 else WIDEST_PATCH
     if engine.is_sum and rows > 1:
         widest = _WIDEST_PATCH_OF_ROWS
     width = min(max(_log2(columns), NARROWEST_PATCH), widest)

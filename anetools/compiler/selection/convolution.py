@@ -18,7 +18,7 @@ from anetools.graph.activations import Activation
 from anetools.isa.coefficients.layout import Pair
 from anetools.isa.modes import PlanarKind, Second
 from anetools.isa.operation import Planar, Window
-from anetools.specs.compiler import HABITS, MOST_GROUPS, MOST_LANES, MOST_PIXELS
+from anetools.specs.compiler import MOST_GROUPS, MOST_LANES, MOST_PIXELS
 from anetools.specs.generations import CORES, Feature
 
 _ROOM_FOR_CODES = 256  # a power of two, so dividing by it rounds only inputs under 2^-6
@@ -36,7 +36,7 @@ def convolve(
         windowed.within_stride(schedule, window, result) as (window, result),
     ):
         is_paired = wide_kernels.needs_column_pairs(window) and not schedule.is_pinned
-        wants_sparse = window.stride != (1, 1) and HABITS[schedule.chip.name].sparse_under_stride
+        wants_sparse = window.stride != (1, 1) and schedule.chip.traits.quirks.sparse_under_stride
         if is_paired:
             f, window = wide_kernels.in_column_pairs(f, window)
         f = f._replace(sparse=_is_sparse(f, window, wants_sparse))
@@ -80,7 +80,7 @@ def _with_room_for_codes(schedule: Schedule, x: Region, f: Filter) -> tuple[Regi
     Ours stay integers, over a smaller input.
     """
     chip = schedule.chip
-    if f.unit is not None and not HABITS[chip.name].sums_bare_codes:
+    if f.unit is not None and not chip.traits.quirks.sums_bare_codes:
         roomy = on_chip(f._replace(unit=f.unit.astype(float) * _ROOM_FOR_CODES), chip)
         if roomy.weight_type != "float16":
             smaller = Region.fresh(x.shape)
@@ -143,7 +143,7 @@ def _convolve(
 def _takes_winograd(schedule: Schedule, x: Region, f: Filter, window: Window, groups: int) -> bool:
     is_dense = groups == 1 and not f.sparse and f.palette is None and f.weight_type == x.dtype == "float16"
     is_3x3 = window.size == (3, 3) and window.stride == window.phases == (1, 1)
-    return is_dense and is_3x3 and HABITS[schedule.chip.name].winograd
+    return is_dense and is_3x3 and schedule.chip.traits.quirks.winograd
 
 
 def _largest_share(kernels: Kernels, whole: Share, most_outputs: int, unit: int) -> Share:
@@ -158,7 +158,7 @@ def _largest_share(kernels: Kernels, whole: Share, most_outputs: int, unit: int)
 
     # Apple gives each core an even number.
     outputs = most_by(max(2 * CORES, unit)) or most_by(max(CORES, unit)) or most_by(unit) or min(whole.outputs, unit)
-    if not HABITS[kernels.chip.name].uneven_pieces and outputs > unit:  # no program shows those, so keep rounds whole
+    if not kernels.chip.traits.quirks.uneven_pieces and outputs > unit:  # no program shows those, so keep rounds whole
         outputs -= outputs % min(1 << (outputs.bit_length() - 1), CORES * MOST_LANES)
     return Share(1, outputs, whole.fan_in)
 

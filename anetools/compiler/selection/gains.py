@@ -15,7 +15,6 @@ from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.modes import NeuralMode, Nonlinear, PlanarKind, Second
 from anetools.isa.operation import CHANNEL, COLUMN, GROUP, ROW, Kernel, Neural, Planar, Window
-from anetools.specs.compiler import HABITS
 
 _MOST_TABLE_CHANNELS = 4096  # whose smallest tile always fits L2
 _LARGEST_TABLE_OFFSET = 2**14  # leaves x as much of the accumulator's range
@@ -64,7 +63,7 @@ def affine_with_table(schedule: Schedule, x: Region, gains: Gains, activation: A
     """Published figures of the M5 show the quotients and gains as the biases and scales of the table's task."""
     axis = gains.axis % len(x.shape)
     fits = len(gains.gains) <= _MOST_TABLE_CHANNELS and np.abs(gains.quotients).max() < _LARGEST_TABLE_OFFSET
-    if not fits or not HABITS[schedule.chip.name].gain_joins_table:
+    if not fits or not schedule.chip.traits.quirks.gain_joins_table:
         between = Region.fresh(x.shape, column=target.column)
         affine(schedule, x, gains, between)
         activate(schedule, between, activation, target)

@@ -13,7 +13,7 @@ from anetools.compiler.selection.schedule import Draft, Schedule, pieces
 from anetools.isa.modes import Gather, PlanarKind, PlanarOp
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, ROW, Planar
 from anetools.numerics.reduction import Finish
-from anetools.specs.compiler import HABITS, MOST_PIXELS, WIDEST_PATCH
+from anetools.specs.compiler import MOST_PIXELS, WIDEST_PATCH
 
 SUM = Planar(PlanarKind.REDUCE)
 
@@ -50,7 +50,7 @@ def reduce_planes(schedule: Schedule, engine: Planar, sources: Sequence[Region],
     width = _fold_width(columns) if rows == 1 and not schedule.is_pinned else None
     if width:
         # Under the widest patch, each of several rows is summed as if it were alone.
-        widest = HABITS[schedule.chip.name].widest_pair_patch if len(sources) > 1 else WIDEST_PATCH
+        widest = schedule.chip.traits.quirks.widest_pair_patch if len(sources) > 1 else WIDEST_PATCH
         engine, sources = engine._replace(patch_width=widest), [_folded(source, width) for source in sources]
     shape, first = _shape(sources), len(kept)
     if max(shape[first:]) > MOST_PIXELS:

@@ -117,7 +117,7 @@ def descriptor(
     rule: Fields = zero_fields(schema) | {"bars": bars, "task_count": len(program.descriptors), "cache_size": 0}
     rule["log_event_count"] = sum(map(int.bit_count, over_tasks("header.log_events.mask")))
     rule["debug_event_count"] = sum(map(int.bit_count, over_tasks("header.debug_log_events.mask")))
-    rule["debug_event_count"] += len(program.descriptors) if chip.name == "h14" else 0
+    rule["debug_event_count"] += len(program.descriptors) * chip.traits.quirks.debug_events_per_task
     first = stream.places[0] if stream.places else None
     if flavor == hwx.LINKED_PROGRAM:
         rule["entry"] = addresses[TEXT_BAR] + (first.offset if first else 0)

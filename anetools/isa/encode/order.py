@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from anetools.isa.encode.writes import Writes
-from anetools.specs.compiler import FINAL_CACHE_DMA, HABITS
+from anetools.specs.compiler import FINAL_CACHE_DMA
 from anetools.specs.ports import RESULT_TYPE, SOURCE2_TYPE, SOURCE_TYPE
 
 NEURAL_WAITS = ("alias_conv_src", "alias_conv_result")
@@ -37,7 +37,7 @@ class Order(NamedTuple):
 
 
 def encode_order(writes: Writes, order: Order, sources: int) -> None:
-    chip, habits = writes.chip, HABITS[writes.chip.name]
+    chip, quirks = writes.chip, writes.chip.traits.quirks
     # From H15 on source 2 has a word of its own. The first task waits for the program before it, in every word.
     has_second = sources > 1 or order.is_first
     for word in (SOURCE_TYPE, RESULT_TYPE, *([SOURCE2_TYPE] if has_second else [])):
@@ -52,8 +52,8 @@ def encode_order(writes: Writes, order: Order, sources: int) -> None:
     writes.hint("tile_dma_dst.dma_cfg.unknown_19", order.overwrites_weights)
     writes.hint(LIVE_OUTS, order.live_outs)
 
-    writes[EVENTS] = habits.events.of(order.is_first, order.is_last)
-    writes["header.debug_log_events.mask"] = habits.debug_events.of(order.is_first, order.is_last)
+    writes[EVENTS] = quirks.events.of(order.is_first, order.is_last)
+    writes["header.debug_log_events.mask"] = quirks.debug_events.of(order.is_first, order.is_last)
     writes.hint("header.flags.spl", order.is_first or order.waits_for_dram or order.weights_writer is not None)
     writes.hint("header.flags.tsr", order.is_last or order.is_awaited)
     writes.hint("header.flags.tse", order.is_last or order.is_awaited)

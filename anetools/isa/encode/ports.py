@@ -6,7 +6,6 @@ from anetools.isa.encode.writes import Writes
 from anetools.isa.operation import CHAIN, Neural, Operation, Source, View
 from anetools.isa.ports import PortType
 from anetools.isa.tiling import DIRECT, DMA_DIRECT, Staging, Tiling
-from anetools.specs.compiler import HABITS
 from anetools.specs.formats import DMA_FORMATS
 from anetools.specs.generations import L2_ALIGNMENT, L2_SIZE, SCRATCH_BAR, Feature, Generation
 from anetools.specs.ports import (
@@ -137,12 +136,12 @@ def _encode_source_dma(writes: Writes, port: PortFields, view: View, order: Orde
 
 def _encode_tags(writes: Writes, prefix: str, order: Order) -> None:
     """From H14 on, a DMA names its task and a data set of the cache."""
-    habits = HABITS[writes.chip.name]
+    quirks = writes.chip.traits.quirks
     writes.hint(f"{prefix}dma_cfg.user_tag", order.tag())
-    writes.hint(f"{prefix}dma_cfg.dataset_id", habits.dataset_id)
-    if habits.dataset_bar is not None:
+    writes.hint(f"{prefix}dma_cfg.dataset_id", quirks.dataset_id)
+    if quirks.dataset_bar is not None:
         own_word = f"{prefix}dataset.value"
-        writes.relative(own_word if own_word in writes.chip.fields else f"{prefix}dma_cfg.en", habits.dataset_bar)
+        writes.relative(own_word if own_word in writes.chip.fields else f"{prefix}dma_cfg.en", quirks.dataset_bar)
 
 
 def _encode_result(writes: Writes, operation: Operation, tiling: Tiling, order: Order) -> None:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from anetools.base.errors import one_of
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.coefficients import ConstantReader, constant_values
 from anetools.formats.yaml.schema.container import container_values, read_container
@@ -15,6 +14,7 @@ from anetools.formats.yaml.schema.scalars import Hex
 from anetools.formats.yaml.schema.shown_registers import RegisterLister
 from anetools.formats.yaml.schema.tasks import TaskReader, task_values
 from anetools.formats.yaml.schema.tensors import read_tensors, tensor_values
+from anetools.isa.targets import unknown_name
 from anetools.program.blocks import Entry, Parts
 from anetools.program.container import Container, Patch
 from anetools.program.declared import complete
@@ -92,7 +92,7 @@ def _generation(node: ValueNode) -> Generation:
     try:
         return generations.by_name(node.text().strip().lower())
     except KeyError:
-        node.fail(one_of(node.text(), generations.KNOWN))
+        node.fail(unknown_name(node.text()))
 
 
 class ProgramReader:

@@ -14,7 +14,8 @@ from click.exceptions import Exit
 
 from anetools._version import VERSION
 from anetools.base.errors import AneError, AneWarning, printable
-from anetools.base.interrupts import treat_stops_as_ctrl_c
+from anetools.base.files.guard import protecting_inputs
+from anetools.base.process import rare_collections, treat_stops_as_ctrl_c
 
 # Each is a module of this package, imported only when it is needed.
 _COMMANDS = (
@@ -96,7 +97,7 @@ class _Group(click.Group):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _reporting_failures():
+        with _reporting_failures(), protecting_inputs():
             return super().invoke(ctx)
 
 
@@ -122,10 +123,8 @@ def main() -> None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDONLY), mode))
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
-    # A command makes many objects and few cycles. The collector's passes, the last one at exit above all, would
-    # take a tenth of its time.
-    gc.set_threshold(200_000)
     try:
-        ane(prog_name="ane")
+        with rare_collections():
+            ane(prog_name="ane")
     finally:
-        gc.freeze()
+        gc.freeze()  # spares the last pass, at exit

@@ -5,10 +5,11 @@ import click
 
 from anetools import formats as containers
 from anetools.base.errors import AneError, printable
+from anetools.base.files.guard import allow_rewrite, is_same_file
 from anetools.base.files.outputs import STANDARD_OUTPUT
 from anetools.cli.common import (
     FILE,
-    OUTPUT,
+    REWRITTEN_OUTPUT,
     allowed_folders,
     is_standard,
     load_any,
@@ -28,7 +29,10 @@ if TYPE_CHECKING:
 @click.command("asm")
 @click.argument("program", type=FILE)
 @click.option(
-    "-o", "--output", type=OUTPUT, help="By default PROGRAM's name with the form's suffix; - for standard output."
+    "-o",
+    "--output",
+    type=REWRITTEN_OUTPUT,
+    help="By default PROGRAM with the form's suffix; - for standard output.",
 )
 @click.option(
     "--format", "form", type=click.Choice(FORMS, case_sensitive=False), help="By default the program's own form."
@@ -69,9 +73,10 @@ def command(
     if output is None:
         output = program.with_suffix(storage.SUFFIXES[loaded.form])
         if not storage.may_replace(output, chunks):
-            raise AneError(
-                f"{output}: found a different file that anetools cannot tell it made; to replace it, name it with -o"
-            )
+            raise storage.foreign_file(output)
+    keeps_form = isinstance(source, Program) and source.form == loaded.form
+    if keeps_form and is_same_file(program, output) and not storage.is_yaml(program):
+        allow_rewrite(program)
     refuse_terminal(output)
     storage.note_misleading_name(output, loaded.form)
     storage.save_chunks(chunks, output)
@@ -88,7 +93,7 @@ def _write_folder(model: "Model", source: Path, output: Path | None, form: str) 
             f"{source}: found a model of {len(model.segments)} programs, expected -o to name a folder for them"
         )
     with naming(source):
-        storage.save_folder(model, folder, form)
+        storage.save_folder(model, folder, form, is_implied=output is None)
     _note(f"the host works between {len(model.segments)} programs, so {folder} is a folder; its model.json joins them")
 
 

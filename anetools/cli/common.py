@@ -15,6 +15,7 @@ import click
 
 from anetools.base.errors import AneError, printable, warn
 from anetools.base.files import read_bounded
+from anetools.base.files.guard import note_input, note_output, note_package
 from anetools.base.files.outputs import STANDARD_OUTPUT, is_standard_output
 from anetools.base.limits import DEFAULTS, limits
 from anetools.cli.progress import compile_progress
@@ -23,7 +24,6 @@ from anetools.runtime import storage
 from anetools.runtime.executable import Executable, Program
 from anetools.runtime.model_files import ShapeOptions, is_model, load_model
 
-FILE = click.Path(path_type=Path, allow_dash=True)
 FINDING = 1
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 _UNITS = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
@@ -31,19 +31,39 @@ _UNITS = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _DATA_ON_STDOUT = "data on standard output"
 
 
-class _OutputPath(click.Path):
-    """`-` and its like become STANDARD_OUTPUT, which `Outputs` opens. The report then goes to standard error."""
+class _InputPath(click.Path):
+    """No output may replace it."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         path = Path(os.fsdecode(super().convert(value, param, ctx)))
-        if not (is_standard(path) or is_standard_output(path)):
-            return path
-        if ctx:
-            ctx.meta[_DATA_ON_STDOUT] = True
-        return STANDARD_OUTPUT
+        if os.path.isdir(path) and is_model(path):
+            note_package(path)
+        note_input(Path("/dev/stdin") if is_standard(path) else path)
+        return path
 
 
-OUTPUT = _OutputPath(path_type=Path, allow_dash=True, readable=False)
+class _OutputPath(click.Path):
+    """`-` and its like become STANDARD_OUTPUT, which `Outputs` opens. The report then goes to standard error."""
+
+    def __init__(self, may_be_input: bool) -> None:
+        super().__init__(path_type=Path, allow_dash=True, readable=False)
+        self._may_be_input = may_be_input
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        path = Path(os.fsdecode(super().convert(value, param, ctx)))
+        if is_standard(path) or is_standard_output(path):
+            path = STANDARD_OUTPUT
+            if ctx:
+                ctx.meta[_DATA_ON_STDOUT] = True
+        if not self._may_be_input:
+            note_output(path)  # `Outputs` would too, but only after the work
+        return path
+
+
+FILE = _InputPath(path_type=Path, allow_dash=True)
+FOLDER = click.Path(path_type=Path)
+OUTPUT = _OutputPath(may_be_input=False)
+REWRITTEN_OUTPUT = _OutputPath(may_be_input=True)  # for a command that may call `allow_rewrite`
 
 
 def refuse_terminal(output: Path) -> None:
@@ -117,7 +137,7 @@ def reads_programs(function: Callable[..., None]) -> Callable[..., None]:
 
     @has_limits
     @click.option(
-        "--allow-dir", multiple=True, type=FILE, metavar="DIR", help="Let YAML name arrays in this folder too."
+        "--allow-dir", multiple=True, type=FOLDER, metavar="DIR", help="Let YAML name arrays in this folder too."
     )
     @click.option("--generation", metavar="CHIP", help="The chip: h13 (the default) to h18, m1 to m5, or a14 to a19.")
     @click.option("--shape", multiple=True, metavar="NAME=1,128", help="Fix the open extents of a model's input.")

@@ -4,8 +4,20 @@ from pathlib import Path
 import click
 
 from anetools.base.errors import DamagedFile
+from anetools.base.files import Outputs
+from anetools.base.files.guard import allow_rewrite, is_same_file
 from anetools.base.files.outputs import STANDARD_OUTPUT
-from anetools.cli.common import FILE, OUTPUT, chosen_tasks, load_any, naming, parse, read, reads_programs, tasks_option
+from anetools.cli.common import (
+    FILE,
+    REWRITTEN_OUTPUT,
+    chosen_tasks,
+    load_any,
+    naming,
+    parse,
+    read,
+    reads_programs,
+    tasks_option,
+)
 from anetools.runtime import storage
 from anetools.runtime.executable import Executable, Program
 from anetools.runtime.model_files import is_model
@@ -13,7 +25,7 @@ from anetools.runtime.model_files import is_model
 
 @click.command("disasm")
 @click.argument("program", type=FILE)
-@click.option("-o", "--output", type=OUTPUT, help="Write this file, with large arrays in an .npz beside it.")
+@click.option("-o", "--output", type=REWRITTEN_OUTPUT, help="Write this file, with large arrays in an .npz beside it.")
 @click.option("--all", "everything", is_flag=True, help="Show the fields that are at their defaults too.")
 @click.option("--digest", is_flag=True, help="Replace arrays by hashes: a baseline for `ane diff`.")
 @click.option("--words", is_flag=True, help="List each word's offset, hex and fields, even of a damaged file.")
@@ -36,20 +48,29 @@ def command(
     chosen = chosen_tasks(loaded, task_slice)
     with naming(program):
         listings = _listings(loaded, chosen)
+    is_whole = not (words or digest) and len(chosen) == len(loaded.tasks)
+    if is_whole and is_same_file(program, output) and _is_register_yaml(program, loaded):
+        allow_rewrite(program)
+        allow_rewrite(storage.sidecar_of(output))
     is_folder = len(listings) > 1 and output != STANDARD_OUTPUT
-    if is_folder:
-        with naming(output):
-            output.mkdir(exist_ok=True)
-    for name, (each, own) in listings.items():
-        target = output / f"{name}.{'txt' if words else 'yaml'}" if is_folder else output
-        if len(listings) > 1 and not is_folder:
-            _write([f"---  # {name}"], target)
-        if words:
-            from anetools.tools.words import program_lines
+    with Outputs() as files:
+        if is_folder:
+            files.make_folder(output)
+        for name, (each, own) in listings.items():
+            target = output / f"{name}.{'txt' if words else 'yaml'}" if is_folder else output
+            if len(listings) > 1 and not is_folder:
+                _write([f"---  # {name}"], target)
+            if words:
+                from anetools.tools.words import program_lines
 
-            _write(program_lines(each, own, everything), target)
-        else:
-            storage.save_yaml(each, target, everything, digest, own)
+                files.open(target).writelines(f"{line}\n".encode() for line in program_lines(each, own, everything))
+            else:
+                storage.write_yaml(files, each, target, everything, digest, own)
+
+
+def _is_register_yaml(path: Path, loaded: Executable) -> bool:
+    """Ops are a source, which their registers would not give back."""
+    return isinstance(loaded, Program) and loaded.graph is None and storage.is_yaml(path)
 
 
 def _listings(loaded: Executable, chosen: range) -> dict[str, tuple[Program, range]]:

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from anetools.base.errors import AneError
-from anetools.base.files import ArchiveWriter, Outputs, is_foreign_archive
+from anetools.base.files import ArchiveWriter, Outputs, archive_comment
 from anetools.cli.common import (
     FILE,
     OUTPUT,
@@ -42,7 +42,7 @@ def command(program: Path, output: Path | None, as_json: bool) -> None:
             require_described(each)
     if output is None:
         output = program.with_suffix(".weights.npz")
-        if is_foreign_archive(output, _MARK):
+        if output.exists() and archive_comment(output) != _MARK:
             raise AneError(f"{output}: found a file that anetools did not make; to replace it, name it with -o")
     refuse_terminal(output)
     listed = []

@@ -8,7 +8,7 @@ import click
 
 from anetools.base.files import Outputs
 from anetools.cli.array_arguments import Case, Cases
-from anetools.cli.common import FILE, FINDING, OUTPUT, json_option, reads_programs
+from anetools.cli.common import FILE, FINDING, FOLDER, OUTPUT, json_option, reads_programs
 from anetools.cli.run_cases import CaseRunner, Destination
 from anetools.cli.run_loader import Loader
 from anetools.cli.run_report import Report, is_finding, say_reports
@@ -78,7 +78,7 @@ def _run_cases(loader: Loader, runner: CaseRunner, cases: Cases, destination: De
     "--trace", "show_trace", is_flag=True, help="Show each task's range, infinities, overflows, drops and clamps."
 )
 @click.option("--drift", is_flag=True, help="Trace, with each task's distance between the two arithmetics.")
-@click.option("--dump", type=FILE, metavar="DIR", help="Save each task's result.")
+@click.option("--dump", type=FOLDER, metavar="DIR", help="Save each task's result.")
 @click.option(
     "--stop-on",
     type=click.Choice(("inf", "overflow")),

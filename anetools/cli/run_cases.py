@@ -58,7 +58,7 @@ class Destination:
             self._results.append(outputs)
             return
         suffixes = (".bin", "") if self.raw else (".npy", ".npz")
-        self.path.mkdir(parents=True, exist_ok=True)
+        self.files.make_folder(self.path)
         self._save(self.path / f"{case.name}{suffixes[len(outputs) > 1]}", outputs)
 
     def finish(self) -> None:
@@ -72,7 +72,7 @@ class Destination:
             save_arrays(self.files, path, outputs)
             return
         if len(outputs) > 1:
-            path.mkdir(parents=True, exist_ok=True)
+            self.files.make_folder(path)
         for name, elements in outputs.items():
             file_name = f"{quote(name, safe='@')}.bin"  # a tensor's name must not lead out of the folder
             with self.files.writing(path / file_name if len(outputs) > 1 else path) as stream:
@@ -117,7 +117,7 @@ class CaseRunner:
                 report["trace"].append(step_report(step))
             if self.dump:
                 folder = self.dump / (case.name or "")
-                folder.mkdir(parents=True, exist_ok=True)
+                self.files.make_folder(folder)
                 save_arrays(self.files, folder / f"{task_name(step.task)}.npy", {"result": step.result})
             if self.stop_on == "inf" and step.first_inf:
                 return report | {"stopped": step_report(step)}

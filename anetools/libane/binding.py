@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from anetools import formats as containers
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError, warn
-from anetools.base.files.names import StrPath
+from anetools.base.files.reading import StrPath
 from anetools.base.limits import enforce
 from anetools.base.tensors import ELEMENT_SIZES, Tensor
 from anetools.driver.driver import Driver, DriverFile

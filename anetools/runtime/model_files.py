@@ -7,9 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from anetools.base.errors import AneError, warning_handler
-from anetools.base.files.mapped import mapping
-from anetools.base.files.names import as_path
-from anetools.base.files.wrappers import refuse_wrapper
+from anetools.base.files.reading import as_path, mapping, refuse_wrapper
 from anetools.base.limits import budget
 from anetools.base.progress import report
 from anetools.isa import targets

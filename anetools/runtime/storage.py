@@ -1,8 +1,10 @@
 """Programs to and from files, in any form."""
 
+import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from itertools import accumulate
+from contextlib import ExitStack, contextmanager, suppress
+from hashlib import sha256
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -11,12 +13,10 @@ import numpy as np
 
 from anetools import formats as containers
 from anetools.base.arrays import Array
-from anetools.base.collector import without_collector
 from anetools.base.errors import AneError, warn, warning_handler
-from anetools.base.files import ArchiveWriter, Outputs, is_foreign_archive, is_replaceable, read_bounded
-from anetools.base.files.encoding import decode, encoding_of
-from anetools.base.files.names import StrPath, as_path
-from anetools.base.files.wrappers import refuse_wrapper
+from anetools.base.files import ArchiveWriter, Outputs, archive_comment, is_replaceable, read_bounded
+from anetools.base.files.reading import TEXT_ENCODINGS, StrPath, as_path, is_binary, open_input, refuse_wrapper
+from anetools.base.process import rare_collections
 from anetools.base.tensors import Bytes
 from anetools.formats.convert import in_form
 from anetools.isa.targets import target
@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from anetools.runtime.model import Model
 
 SUFFIXES = {"hwx": ".hwx", "ane": ".ane", "raw": ".bin"}
-_SIDECAR_MARK = b"anetools sidecar"
+_WIDE_TEXT = re.compile(rb"(\0\0\xfe\xff)?(\0{0,3}[\t-~]){16}")
+_MANIFEST, _PART_NAME = "model.json", re.compile(r"part\d+\.(hwx|ane|bin)")
 
 
 @contextmanager
@@ -52,8 +53,13 @@ def naming(source: object) -> Iterator[None]:
 
 def read_file(path: StrPath) -> bytes:
     refuse_wrapper(Path(path))
-    with Path(path).open("rb") as stream:
+    with open_input(Path(path)) as stream:
         return read_bounded(stream)
+
+
+def is_yaml(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return not is_binary(stream.read(256))
 
 
 def parse(
@@ -69,8 +75,13 @@ def parse(
 def _parsed(
     data: bytes, folder: Path, allowed: Sequence[Path], may_be_digest: bool, generation: str | None
 ) -> data_model.Program:
-    if encoding_of(data) is None:
-        return containers.read(data)
+    if is_binary(data):
+        try:
+            return containers.read(data)
+        except AneError:
+            if not _WIDE_TEXT.match(data):
+                raise
+            raise AneError(f"found text in UTF-16 or UTF-32, expected {TEXT_ENCODINGS}") from None
     # Only YAML needs these, and they take a tenth of a short command's time.
     from anetools.formats.yaml import parser
     from anetools.formats.yaml.reader import read_program
@@ -81,8 +92,8 @@ def _parsed(
 
         return compile_ops(fields, arrays, document.item_lines, generation)
 
-    with without_collector():
-        document, arrays = parser.parse(decode(data)), ArrayReader(folder, allowed)
+    with rare_collections():
+        document, arrays = parser.parse(data), ArrayReader(folder, allowed)
         program = read_program(document, arrays, compiled)
     if not may_be_digest:
         program.require_arrays()
@@ -153,29 +164,54 @@ def save(program: Executable, path: StrPath, *, format: str | None = None) -> No
     if len(whole.segments) > 1:
         return save_folder(cast("Model", whole), path, format or "hwx")
     if format == "yaml" or (format is None and path.suffix.lower() in (".yaml", ".yml")):
-        save_yaml(whole.program, path)
+        with Outputs() as outputs:
+            write_yaml(outputs, whole.program, path)
     else:
         converted = in_form(whole.program, format or whole.form)
         note_misleading_name(path, converted.form)
         save_chunks(containers.write(converted).chunks(), path)
 
 
-def save_folder(model: "Model", folder: Path, form: str) -> None:
-    """Each program of a model, and model.json, which says how the host joins them."""
-    import json
+def save_folder(model: "Model", folder: Path, form: str, is_implied: bool = False) -> None:
+    """Each program of a model, and model.json, which says how the host joins them. Our earlier programs there go.
 
+    In a folder whose name `is_implied`, no file but our own is replaced.
+    """
     from anetools.runtime.manifest import manifest
 
-    described = manifest(model)
-    programs = [in_form(program, form) for program in model.programs]
-    with naming(folder):
-        folder.mkdir(exist_ok=True)
+    described, earlier = manifest(model), _recorded_hashes(folder / _MANIFEST)
+    names = [f"part{number}{SUFFIXES[form]}" for number in range(len(model.programs))]
+    if is_implied and earlier is None and (folder / _MANIFEST).exists():
+        raise foreign_file(folder / _MANIFEST)
     with Outputs() as outputs:
-        for number, (program, entry) in enumerate(zip(programs, described["programs"], strict=True)):
-            entry["file"] = f"part{number}{SUFFIXES[form]}"
-            with outputs.writing(folder / entry["file"]) as stream:
-                stream.writelines(containers.write(program).chunks())
-        outputs.open(folder / "model.json").write(json.dumps(described, indent=2).encode() + b"\n")
+        outputs.make_folder(folder)
+        for name, program, entry in zip(names, model.programs, described["programs"], strict=True):
+            chunks = containers.write(in_form(program, form)).chunks()
+            if is_implied and not may_replace(folder / name, chunks, earlier):
+                raise foreign_file(folder / name)
+            entry |= {"file": name, "sha256": _hash(chunks)}
+            with outputs.writing(folder / name) as stream:
+                stream.writelines(chunks)
+        outputs.open(folder / _MANIFEST).write(json.dumps(described, indent=2).encode() + b"\n")
+        for path in folder.iterdir():
+            if _PART_NAME.fullmatch(path.name) and path.name not in names and may_replace(path, None, earlier):
+                outputs.remove(path)
+
+
+def _recorded_hashes(manifest: Path) -> set[str] | None:
+    """Those of the programs that we wrote beside it; None if it is not ours."""
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        described = json.loads(manifest.read_bytes())
+        if "generation" in described and all(_PART_NAME.fullmatch(each["file"]) for each in described["programs"]):
+            return {each.get("sha256") for each in described["programs"]}
+    return None
+
+
+def _hash(chunks: Iterable[Bytes]) -> str:
+    result = sha256()
+    for chunk in chunks:
+        result.update(chunk)
+    return result.hexdigest()
 
 
 def note_misleading_name(path: Path, form: str) -> None:
@@ -190,42 +226,57 @@ def save_chunks(chunks: Iterable[Bytes], path: Path) -> None:
         outputs.open(path).writelines(chunks)
 
 
-def save_yaml(
-    program: data_model.Program, path: Path, everything: bool = False, digest: bool = False, chosen: range | None = None
-) -> None:
-    from anetools.formats.yaml.writer import yaml_lines
+def sidecar_of(path: Path) -> Path:
+    """Any suffix but .yaml stays in the name, so that model.v1 and model.v2 do not share a sidecar."""
+    return path.parent / f"{path.name.removesuffix('.yaml')}.npz"
 
-    # Any other suffix stays in the name, so that model.v1 and model.v2 do not share a sidecar.
-    sidecar_path = path.parent / f"{path.name.removesuffix('.yaml')}.npz"
-    with Outputs() as outputs, ExitStack() as stack:
-        archives: list[ArchiveWriter] = []
+
+def write_yaml(
+    outputs: Outputs,
+    program: data_model.Program,
+    path: Path,
+    everything: bool = False,
+    digest: bool = False,
+    chosen: range | None = None,
+) -> None:
+    """The YAML takes its name before its sidecar does: after a kill between the two, its checksum shows it."""
+    from anetools.formats.yaml.schema.arrays import SIDECAR_MARK, sidecar_comment
+    from anetools.formats.yaml.writer import sidecar_line, yaml_lines
+
+    stream, sidecar = outputs.open(path), sidecar_of(path)
+    with ExitStack() as stack:
+        writers: list[ArchiveWriter] = []
 
         def store(name: str, array: Array) -> str:
-            if not archives:
-                if is_foreign_archive(sidecar_path, _SIDECAR_MARK):
-                    raise AneError(
-                        f"{sidecar_path}: not our sidecar, so it is not replaced; choose another name with -o"
-                    )
-                archives.append(stack.enter_context(ArchiveWriter(outputs.open(sidecar_path), _SIDECAR_MARK)))
-            archives[0].add(name, array)
-            return f"{sidecar_path.name}:{name}"
+            if not writers:
+                if sidecar.exists() and not archive_comment(sidecar).startswith(SIDECAR_MARK):
+                    raise AneError(f"{sidecar}: not our sidecar, so it is not replaced; choose another name with -o")
+                writers.append(stack.enter_context(ArchiveWriter(outputs.open(sidecar))))
+            writers[0].add(name, array)
+            return f"{sidecar.name}:{name}"
 
-        lines = yaml_lines(program, store if is_replaceable(path) else None, everything, digest, chosen)
-        outputs.open(path).writelines(f"{line}\n".encode() for line in lines)
+        lines: Iterable[str] = yaml_lines(program, store if is_replaceable(path) else None, everything, digest, chosen)
+        if is_replaceable(path):
+            lines = list(lines)
+            for writer in writers:
+                writer.archive.comment = sidecar_comment(writer.checksum())
+                lines.insert(1, sidecar_line(sidecar.name, writer.checksum()))
+        stream.writelines(f"{line}\n".encode() for line in lines)
 
 
-def may_replace(path: Path, chunks: Sequence[Bytes]) -> bool:
+def foreign_file(path: Path) -> AneError:
+    return AneError(f"{path}: found a different file that anetools cannot tell it made; to replace it, name it with -o")
+
+
+def may_replace(path: Path, chunks: Sequence[Bytes] | None, our_hashes: set[str] | None = None) -> bool:
     """Whether a name that the user did not give may take these bytes: an Apple-compiled file cannot be made again."""
-    if not path.exists():
-        return True
     if not path.is_file():
-        return False
-    with naming(path):
-        old = read_file(path)
-    starts = [0, *accumulate(map(len, chunks))]
-    if starts[-1] == len(old) and all(map(old.startswith, chunks, starts)):
-        return True
+        return not path.exists()
     try:
+        with naming(path), path.open("rb") as stream:
+            old = read_bounded(stream)
+        if _hash([old]) in (our_hashes or ()) or (chunks and _hash([old]) == _hash(chunks)):
+            return True
         program = containers.read(old)
     except AneError:
         return False

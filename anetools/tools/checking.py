@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from anetools.base.errors import AneError, one_of
-from anetools.base.files.names import StrPath
+from anetools.base.files.reading import StrPath
 from anetools.runtime import storage
 from anetools.runtime.executable import Executable
 from anetools.runtime.model_files import is_model

@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any
 
 from anetools.base.errors import AneError, one_of
-from anetools.formats.yaml.scalars import field_text
 from anetools.formats.yaml.schema.nodes import to_integer
+from anetools.formats.yaml.spelling import field_text
 from anetools.specs import framing, ignored
 from anetools.specs.community_names import COMMUNITY_NAMES
 from anetools.specs.descriptions import description

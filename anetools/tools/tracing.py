@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.base.files.names import StrPath
+from anetools.base.files.reading import StrPath
 from anetools.emulator.context import Infinity
 from anetools.emulator.overflow import Overflow
 from anetools.isa.operation import DEPTH

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from anetools.base.errors import DamagedFile, printable
 from anetools.formats.salvage import Salvaged
 from anetools.formats.stream import write_stream
-from anetools.formats.yaml.flow import texts
 from anetools.formats.yaml.schema.shown_registers import register_values
+from anetools.formats.yaml.spelling import texts
 from anetools.program.model import Program
 from anetools.program.task_places import Place
 from anetools.runtime.task_view import TaskView

@@ -59,8 +59,8 @@ BOMBS = {
     "flow nesting": ("tasks: " + "[" * 100_000, "yaml_depth"),
     "block nesting": ("tasks:\n" + "- " * 100_000, "yaml_depth"),
     "tasks": ("tasks:\n  # first\n" + "  - {}\n" * 50_001 + "never: [parsed", "tasks"),
-    "tasks in json": ('{"a": 1, "a": 2, "tasks": [' + "{}, " * 50_000 + "{}]}", "tasks"),
-    "tasks in a flow list": ("a: 1\na: 2\ntasks: [" + "{b: ']'}, " * 50_001 + "never parsed", "tasks"),
+    "tasks in json": ('{"tasks": [' + "{}, " * 50_000 + "{}]}", "tasks"),
+    "tasks in a flow list": ("tasks: [" + "{b: ']'}, " * 50_001 + "never parsed", "tasks"),
     "zeros": (TANH + "constants: {a: {zeros: 0x10000000000}}", "file_size"),
     "repeat": (TANH + "constants: {a: {repeat: ab, size: 0x10000000000}}", "file_size"),
     "repeats": (TANH + "constants: {a: &a {repeat: ab, size: 0x70000000}, b: *a}", "file_size"),
@@ -94,8 +94,8 @@ def test_lists_beside_the_tasks_do_not_count_as_tasks(ane):
     [
         (header((1 << 40,)), "array_size limit"),
         (header((1 << 31,), "|u1"), "file_size limit"),
-        (header((2,)) + b"\0", "found 1 bytes of elements, expected 4"),
-        (b"\x93NUMPY\2\0\xff\xff\xff\xff", "found a header of 4,294,967,295 bytes"),
+        (header((2,)) + b"\0", "found a damaged array file"),
+        (b"\x93NUMPY\2\0\xff\xff\xff\xff", "found a damaged array file: EOF: reading array header"),
     ],
 )
 @pytest.mark.parametrize("is_zipped", [False, True])

@@ -196,7 +196,8 @@ def test_names_stay_text(ane, tmp_path, name):
     for arguments in (("info",), ("run", "--input", X, "--trace", "--dump", "dump", "-o", "out.npz")):
         output = ane(arguments[0], "p.yaml", *arguments[1:]).stdout
         assert f"-> {shown}\n" in output and "\x1b" not in output
-    assert list(np.load("out.npz")) == [name] and os.listdir("dump") == ["task_0000.npy"]
+    assert list(np.load("out.npz")) == [name.replace("../", "%2E%2E%2F")]
+    assert os.listdir("dump") == ["task_0000.npy"]
     assert os.listdir(tmp_path) == ["inner"]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import anetools
 from anetools import AneError
-from anetools.base.files.mapped import mapping
+from anetools.base.files.reading import mapping
 from anetools.base.limits import DEFAULTS
 from anetools.compiler.partition import Subgraph, partition
 from anetools.graph.workload import enforce_limits, peak_bytes, weight_bytes, work_of
@@ -122,7 +122,7 @@ def test_a_large_model_is_refused_in_little_memory(name, tmp_path):
 
 
 def test_a_loaded_model_does_not_change_with_its_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("anetools.base.files.mapped._MIN_MAPPED_FILE", 0)
+    monkeypatch.setattr("anetools.base.files.reading._MIN_MAPPED_FILE", 0)
     text = "(int64[1] i) => (y) { y = Gather(w, i) }"
     loaded = anetools.load(saved(model(text, w=np.ones((4, 2))), tmp_path))
     saved(model(text, w=np.zeros((4, 2))), tmp_path)

@@ -1,7 +1,7 @@
-"""Files: bounded reading of programs and arrays, and writing that leaves nothing half done."""
+"""Files: bounded reading of programs and arrays, and writing that leaves nothing half done and replaces no input."""
 
-from anetools.base.files.bounded import read_bounded
-from anetools.base.files.npy import ArchiveWriter, ArrayFile, is_foreign_archive, write_npy
+from anetools.base.files.npy import ArchiveWriter, ArrayFile, archive_comment, write_npy
 from anetools.base.files.outputs import Outputs, is_replaceable
+from anetools.base.files.reading import read_bounded
 
-__all__ = ["ArchiveWriter", "ArrayFile", "Outputs", "is_foreign_archive", "is_replaceable", "read_bounded", "write_npy"]
+__all__ = ["ArchiveWriter", "ArrayFile", "Outputs", "archive_comment", "is_replaceable", "read_bounded", "write_npy"]

@@ -1,28 +1,32 @@
 """NumPy's .npy and .npz. A header is judged before its elements are allocated, and pickles are never loaded."""
 
+import re
 import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from hashlib import sha256
 from io import BytesIO
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any, BinaryIO
+from typing import IO, BinaryIO
+from urllib.parse import quote, unquote
 
 import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError, one_of
+from anetools.base.files.reading import open_input, read_pipe
 from anetools.base.limits import enforce
 
 ShapeCheck = Callable[[tuple[int, ...]], object]
 """Raises to refuse an array before it is read."""
 
 _NPY_MAGIC, _ZIP_MAGIC = b"\x93NUMPY", b"PK"
-_LONGEST_HEADER = 10_000  # NumPy's own bound, which it tests only after reading
-_CHUNK = 4 << 20
+_MAX_HEADER = 1 << 14  # NumPy tests its own, lower bound only after reading
+_UNSAFE_NAME = re.compile(r"^(\w:)?/|(^|/)\.\.(/|$)|[\\\0]|%(2F|2E|5C|00|25)")  # or one that looks encoded
 _BOUNDED_COMPRESSION = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile expands the others all at once
 _UNREADABLE = (
     *(ValueError, TypeError, OverflowError, EOFError, SyntaxError, RuntimeError),
@@ -30,43 +34,30 @@ _UNREADABLE = (
 )
 
 
-def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    is_first_version = np.lib.format.read_magic(stream) == (1, 0)
-    prefix = stream.read(2 if is_first_version else 4)
-    if (size := int.from_bytes(prefix, "little")) > _LONGEST_HEADER:
-        raise AneError(f"found a header of {size:,} bytes, expected at most {_LONGEST_HEADER:,}")
-    read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    with warnings.catch_warnings(action="ignore"):  # about files from Python 2
-        return read(BytesIO(prefix + stream.read(size)))
-
-
 def _read_npy(stream: IO[bytes], check: ShapeCheck | None) -> Array:
-    shape, is_fortran, dtype = _read_header(stream)
-    if dtype.kind not in "biuf":
-        raise AneError(f"found dtype {dtype}, expected real numbers" + "; pickles are never loaded" * dtype.hasobject)
-    enforce("array_size", prod(shape) * dtype.itemsize, "bytes of the array")
-    if check:
-        check(shape)
-    array = np.empty(shape[::-1] if is_fortran else shape, dtype.newbyteorder("="))
-    buffer, at = array.reshape(-1).view(np.uint8).data, 0
-    while at < len(buffer):
-        chunk = stream.read(min(len(buffer) - at, _CHUNK))
-        if not chunk:
-            raise AneError(f"found {at} bytes of elements, expected {len(buffer)} for shape {shape}")
-        buffer[at : at + len(chunk)] = chunk
-        at += len(chunk)
-    if not dtype.isnative:
-        array.byteswap(inplace=True)
-    return array.T if is_fortran else array
+    head, npy = BytesIO(stream.read(_MAX_HEADER)), np.lib.format
+    with warnings.catch_warnings(action="ignore"):  # about files from Python 2
+        read_header = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(head)
+        if dtype.kind not in "biuf":
+            pickles = "; pickles are never loaded" * dtype.hasobject
+            raise AneError(f"found dtype {dtype}, expected real numbers{pickles}")
+        enforce("array_size", prod(shape) * dtype.itemsize, "bytes of the array")
+        if check:
+            check(shape)
+        stream.seek(0)
+        array: Array = npy.read_array(stream)
+    return array.astype(dtype.newbyteorder("="), copy=False)
 
 
-def _read_to_end(pipe: IO[bytes], start: bytes) -> bytes:
-    data = BytesIO()
-    data.write(start)
-    while chunk := pipe.read(_CHUNK):
-        enforce("array_size", data.tell() + len(chunk), "bytes from a pipe")
-        data.write(chunk)
-    return data.getvalue()
+def _member_name(name: str) -> str:
+    """A name that would lead out of the folder where the archive is unpacked is percent-encoded."""
+    return quote(name, safe="").replace("..", "%2E%2E") if _UNSAFE_NAME.search(name) else name
+
+
+def _array_name(member: str) -> str:
+    stem = member.removesuffix(".npy")
+    return unquote(stem) if _member_name(unquote(stem)) == stem else stem
 
 
 def is_array_file(path: Path) -> bool:
@@ -86,14 +77,15 @@ class ArrayFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self._errors(), path.open("rb") as stream:
+        with self._errors(), open_input(path) as stream:
             magic = stream.read(len(_NPY_MAGIC))
             if not magic.startswith((_NPY_MAGIC, _ZIP_MAGIC)):
                 raise AneError(f"found {magic!r} at its start, expected a NumPy .npy or .npz; pickles are never loaded")
-            self._piped = None if stream.seekable() else _read_to_end(stream, magic)  # a pipe opens only once
+            # A pipe opens only once.
+            self._piped = None if stream.seekable() else read_pipe(stream, magic, "array_size", "bytes from a pipe")
             source = path if self._piped is None else BytesIO(self._piped)
             self.archive = zipfile.ZipFile(source) if magic.startswith(_ZIP_MAGIC) else None
-        self.members = {name.removesuffix(".npy"): name for name in self.archive.namelist()} if self.archive else {}
+        self.members = {_array_name(name): name for name in self.archive.namelist()} if self.archive else {}
 
     def read(self, name: str | None = None, check: ShapeCheck | None = None) -> Array:
         """Without a name, the only array."""
@@ -153,8 +145,13 @@ class ArchiveWriter:
         self.archive.comment = comment
 
     def add(self, name: str, array: Array) -> None:
-        with self.archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+        with self.archive.open(zipfile.ZipInfo(f"{_member_name(name)}.npy"), "w", force_zip64=True) as member:
             write_npy(member, array)
+
+    def checksum(self) -> str:
+        """Of the names and the contents so far."""
+        members = [(each.filename, each.file_size, each.CRC) for each in self.archive.infolist()]
+        return sha256(repr(members).encode()).hexdigest()[:16]
 
     def __enter__(self) -> "ArchiveWriter":
         return self
@@ -163,10 +160,10 @@ class ArchiveWriter:
         self.archive.close()
 
 
-def is_foreign_archive(path: Path, comment: bytes) -> bool:
-    """Whether something other than an archive with our comment has this name."""
+def archive_comment(path: Path) -> bytes:
+    """By which we know our own archives. It is empty for any other file."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return archive.comment != comment
+            return archive.comment
     except (OSError, *_UNREADABLE):
-        return path.exists()
+        return b""

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from anetools.base.errors import AneError
-from anetools.base.interrupts import uninterrupted
+from anetools.base.files.guard import note_output
+from anetools.base.process import uninterrupted
 
 STANDARD_OUTPUT = Path("/dev/stdout")
 """This name means standard output on every system, whether or not it has such a file."""
@@ -32,15 +33,27 @@ def is_standard_output(path: Path) -> bool:
         return False
 
 
+def copy_permissions(old: Path, new: Path) -> None:
+    """With the group and the owner that they speak of, as far as we may give those."""
+    status = old.stat()
+    with suppress(OSError, AttributeError):  # Windows has no chown
+        os.chown(new, -1, status.st_gid)
+        os.chown(new, status.st_uid, -1)
+    new.chmod(stat.S_IMODE(status.st_mode))
+
+
 class Outputs:
-    """Files that take their names together, and only once all of them are complete."""
+    """Files that take their names together, in the order of opening, and only once all of them are complete."""
 
     def __init__(self) -> None:
         self._streams = ExitStack()
         self._renames: list[tuple[Path, Path]] = []
+        self._new_folders: list[Path] = []
+        self._stale: list[Path] = []
         self._latest: Path | None = None
 
     def open(self, path: Path) -> BinaryIO:
+        note_output(path)
         self._latest = path
         if path == STANDARD_OUTPUT:
             sys.stdout.flush()
@@ -53,8 +66,22 @@ class Outputs:
         self._renames.append((temporary, target))
         stream = self._streams.enter_context(temporary.open("xb"))
         if target.exists():
-            temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+            copy_permissions(target, temporary)
         return stream
+
+    def make_folder(self, path: Path) -> None:
+        """With its parents. After a failure, those that were new are removed again."""
+        note_output(path)
+        self._new_folders += [each for each in (*reversed(path.parents), path) if not each.exists()]
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise _cannot_write(path, error) from None
+
+    def remove(self, path: Path) -> None:
+        """An earlier output that the new ones outdate, once they have their names."""
+        note_output(path)
+        self._stale.append(path)
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[BinaryIO]:
@@ -83,6 +110,9 @@ class Outputs:
                 with uninterrupted():
                     for temporary, target in self._renames:
                         temporary.replace(target)
+                    for path in self._stale:
+                        path.unlink()
+                    self._new_folders.clear()
         except OSError as failure:
             error = error or failure
         finally:
@@ -90,6 +120,9 @@ class Outputs:
                 for temporary, _ in self._renames:
                     with suppress(OSError):  # renamed, or never made
                         temporary.unlink()
+                for folder in reversed(self._new_folders):
+                    with suppress(OSError):
+                        folder.rmdir()
         if isinstance(error, BrokenPipeError):
             raise error
         if isinstance(error, OSError) and self._latest:

@@ -13,7 +13,7 @@ import numba
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 
-from anetools.base.collector import without_collector
+from anetools.base.process import rare_collections
 from anetools.emulator.kernels.pipeline import KernelCache, KernelCompiler, PartCompiler
 
 Function = Callable[..., Any]
@@ -68,7 +68,7 @@ def kernel(*argument_types: Any) -> Callable[[Function], Function]:
         def build() -> Any:
             # numba names cache files after the function, and would miss a change to the code it inlines.
             function.__qualname__ = f"{function.__name__}_{_source_checksum():08x}"
-            with without_collector():
+            with rare_collections():
                 try:
                     return _compile(function, argument_types, cache=True)
                 except (RuntimeError, OSError):  # no cache folder is writable

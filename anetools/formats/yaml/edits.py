@@ -46,7 +46,7 @@ def read_change(edit: str) -> Change:
     if not value.strip():
         raise AneError(f"--set: found {edit!r}, expected PATH=VALUE")
     try:
-        return split_path(path), parser.parse(value).root
+        return split_path(path), parser.parse(value.encode(errors="surrogateescape")).root
     except AneError as error:
         raise AneError(f"--set {path}: {str(error).removeprefix('line 1: ')}") from None
 

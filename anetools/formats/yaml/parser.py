@@ -5,6 +5,7 @@ false). PyYAML's own constructor is also several times slower, and has no bounds
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import yaml
@@ -19,53 +20,93 @@ from yaml import (
 )
 
 from anetools.base.errors import AneError, one_of
+from anetools.base.files.reading import TEXT_ENCODINGS, decode
 from anetools.base.limits import enforce, limit
-from anetools.formats.yaml.positions import Loader, line_of, syntax_problem
 from anetools.formats.yaml.schema.nodes import Path, Quoted, placed
-from anetools.formats.yaml.task_count import enforce_task_limit
 
+Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_LIBYAML_DEPTH = 1000
+_INDENTING_TAB = re.compile(r"[ -]*\t")
 _PLAIN_TAGS = {
     None,
     "!",
     *(f"tag:yaml.org,2002:{name}" for name in ["str", "int", "float", "bool", "null", "map", "seq", "merge"]),
 }
 _TEXT_TAG = "tag:yaml.org,2002:str"
-_JSON_START = re.compile(r"\s*\{")
-_JSON_ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 
 
 class Document(NamedTuple):
     root: Any
-    text: str
+    text: bytes
     item_lines: dict[int, int]  # where each mapping in a top-level list starts, by its id
 
 
-def parse(text: str) -> Document:
-    enforce_task_limit(text)
-    if _JSON_START.match(text):
-        text = _JSON_ESCAPE.sub(_joined_surrogates, text)
-        text = _with_spaces_for_tabs(text) if "\t" in text else text
+def parse(text: bytes) -> Document:
+    enforce("yaml_size", len(text), "bytes of YAML")
     try:
         builder = _Builder(text)
         return Document(builder.document(), text, builder.item_lines)
     except yaml.MarkedYAMLError as error:
-        raise AneError(syntax_problem(text, error)) from None
+        raise AneError(_syntax_problem(decode(text), error)) from None
     except yaml.reader.ReaderError:
-        found = yaml.reader.Reader.NON_PRINTABLE.search(text)
-        line = text.count("\n", 0, found.start() if found else 0) + 1
-        raise AneError(f"line {line}: found a control character, expected printable text") from None
+        raise AneError(_character_problem(decode(text))) from None
     except (UnicodeError, RecursionError) as error:
         raise AneError(f"found text that cannot be read as YAML: {error}") from None
 
 
-def _with_spaces_for_tabs(text: str) -> str:
-    """JSON may have tabs between its tokens, and PyYAML without libyaml refuses them. Those in quotes stay."""
-    return re.sub(r'("(?:[^"\\]++|\\.)*+"|\'[^\']*+\')|\t', lambda match: match[1] or " ", text)
+def _character_problem(text: str) -> str:
+    found = yaml.reader.Reader.NON_PRINTABLE.search(text)
+    line = text.count("\n", 0, found.start() if found else 0) + 1
+    return f"line {line}: found a control character, expected printable text in {TEXT_ENCODINGS}"
 
 
-def _joined_surrogates(escape: re.Match[str]) -> str:
-    """JSON spells a character beyond U+FFFF as two escapes, which YAML refuses."""
-    return bytes.fromhex(escape[1].lower().replace("\\u", "")).decode("utf-16-be") if escape[1] else escape[0]
+def line_of(event: Event) -> int:
+    return event.start_mark.line + 1 if event.start_mark else 0
+
+
+def _syntax_problem(text: str, error: yaml.MarkedYAMLError) -> str:
+    mark = error.problem_mark
+    number, column = (mark.line, mark.column) if mark else (0, 0)
+    *earlier, line = text.split("\n", number + 1)[: number + 1]
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a bound of its own
+        enforce("yaml_depth", _LIBYAML_DEPTH, f"line {number + 1}: levels of nesting")
+    if "invalid Unicode character escape" in str(error.problem):
+        return f"line {number + 1}: found a surrogate escape, as JSON has for an emoji; expected the character itself"
+    if _INDENTING_TAB.match(line) or "tab character" in str(error.problem):
+        return f"line {number + 1}: found a tab, expected spaces: YAML does not indent with tabs"
+    for back, suspect in enumerate((line, *earlier[-1:])):  # a spoilt key shows only on the next line
+        if "\xa0" in suspect:
+            return f"line {number + 1 - back}: found a no-break space, expected an ordinary one"
+    rest = line[column : column + 20].strip()
+    start = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
+    context = f" ({error.context}{start})" if error.context else ""
+    return f"line {number + 1}: {f'at {rest!r}: ' if rest else ''}{error.problem}{context}"
+
+
+def lines_of(text: bytes, paths: Sequence[Path]) -> list[int]:
+    """The line of the deepest part of each path that the text spells out. Only errors and warnings pay for this."""
+    folded = [tuple(str(step).lower() for step in path) for path in paths]
+    wanted = {path[:length] for path in folded for length in range(len(path) + 1)}
+    get = Loader(text).get_event
+
+    def walk(start: Event, path: tuple[str, ...]) -> None:
+        if not isinstance(start, MappingStartEvent | SequenceStartEvent):
+            return
+        is_mapping, index = isinstance(start, MappingStartEvent), 0
+        while wanted and not isinstance(event := get(), MappingEndEvent | SequenceEndEvent):
+            inner = (*path, getattr(event, "value", "").lower() if is_mapping else str(index))
+            if inner in wanted:
+                wanted.remove(inner)
+                found[inner] = line_of(event)
+            walk(get() if is_mapping else event, inner)
+            index += 1
+
+    get(), get()  # the starts of the stream and of the document
+    root = get()
+    found: dict[tuple[str, ...], int] = {(): line_of(root) if root else 1}
+    wanted.discard(())
+    walk(root, ())
+    return [next(found[path[:n]] for n in range(len(path), -1, -1) if path[:n] in found) for path in folded]
 
 
 def _where(event: Event, path: Path, problem: str) -> str:
@@ -81,7 +122,7 @@ class _Extent(NamedTuple):
 
 
 class _Builder:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: bytes) -> None:
         self.next = Loader(text).get_event
         self.anchors: dict[str, Any] = {}
         self.extents: dict[int, _Extent] = {}  # by id, of what is or may be repeated

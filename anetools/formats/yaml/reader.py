@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from anetools.base.errors import AneError, warn
-from anetools.formats.yaml.parser import Document
-from anetools.formats.yaml.positions import lines_of
+from anetools.formats.yaml.parser import Document, lines_of
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.nodes import Path, SourceError, ValueNode, collected_warnings, placed
 from anetools.formats.yaml.schema.tasks import is_op
@@ -19,6 +18,7 @@ def read_program(
     try:
         with collected_warnings() as notes:
             fields = top_level(ValueNode(document.root))
+            arrays.expect_sidecars(ValueNode(document.root))
             has_ops = any(map(is_op, fields["tasks"].items()))
             program = compile_ops(fields) if has_ops else ProgramReader(fields, arrays).program()
     except SourceError as error:

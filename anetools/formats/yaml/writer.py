@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from anetools.base.errors import printable
-from anetools.formats.yaml.flow import Sidecar, array_text, cells, flow
-from anetools.formats.yaml.scalars import key
+from anetools.formats.yaml.schema.arrays import SIDECAR_KEY
 from anetools.formats.yaml.schema.nodes import Folded
 from anetools.formats.yaml.schema.shown_registers import UNKNOWN_BITS, RegisterLister, register_values
 from anetools.formats.yaml.schema.whole import frame_values, part_values
+from anetools.formats.yaml.spelling import Sidecar, array_text, cells, flow, key, quote
 from anetools.isa.summary import summarise
 from anetools.program.blocks import Entry, Parts
 from anetools.program.buffers import names_of
@@ -63,6 +63,10 @@ def yaml_lines(
     yield from _constant_lines(values["constants"], sidecar)
     if chosen == every:
         yield from _container_lines(container, sidecar)
+
+
+def sidecar_line(name: str, checksum: str) -> str:
+    return f'{SIDECAR_KEY}: {{{quote(name)}: "{checksum}"}}'
 
 
 def _task_lines(values: dict[str, Any], index: int, sidecar: Sidecar | None) -> Iterator[str]:

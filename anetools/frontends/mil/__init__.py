@@ -4,7 +4,7 @@ from pathlib import Path
 
 from anetools.base.errors import AneError, one_of
 from anetools.base.files import read_bounded
-from anetools.base.files.wrappers import refuse_wrapper
+from anetools.base.files.reading import refuse_wrapper
 from anetools.frontends.mil import package, text
 from anetools.frontends.mil.layers import layer_graph
 from anetools.frontends.mil.syntax import Function

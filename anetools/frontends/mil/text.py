@@ -9,7 +9,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.base.files.encoding import decode
+from anetools.base.files.reading import decode
 from anetools.frontends.mil.keys import require_known_keys
 from anetools.frontends.mil.syntax import Argument, Block, Feature, Function, Statement, Type
 from anetools.frontends.mil.tokens import Tokens

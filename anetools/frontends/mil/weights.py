@@ -8,8 +8,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.base.files.mapped import file_bytes
-from anetools.base.files.wrappers import refuse_wrapper
+from anetools.base.files.reading import file_bytes, refuse_wrapper
 from anetools.base.limits import MODEL_FILE_SIZE, enforce
 from anetools.base.tensors import Bytes
 from anetools.frontends.mil.syntax import BITS, Type

@@ -12,8 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.base.files.mapped import file_bytes
-from anetools.base.files.wrappers import refuse_wrapper
+from anetools.base.files.reading import file_bytes, refuse_wrapper
 from anetools.base.limits import MODEL_FILE_SIZE, enforce, spend
 from anetools.graph.node import Node
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from anetools.base.errors import AneError
-from anetools.base.files.names import StrPath, as_path
+from anetools.base.files.reading import StrPath, as_path
 from anetools.runtime import storage
 from anetools.runtime.executable import Executable, Inputs
 from anetools.runtime.model_files import is_model

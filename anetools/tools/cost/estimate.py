@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from anetools.base.errors import AneError, one_of
-from anetools.base.files.names import StrPath
+from anetools.base.files.reading import StrPath
 from anetools.base.tensors import ELEMENT_SIZES
 from anetools.runtime.executable import Executable
 from anetools.runtime.storage import executable_of

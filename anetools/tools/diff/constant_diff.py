@@ -9,9 +9,8 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.faults import Refused
 from anetools.base.tensors import Bytes
-from anetools.formats.yaml.flow import texts
-from anetools.formats.yaml.scalars import float_text
 from anetools.formats.yaml.schema.coefficients import table_values
+from anetools.formats.yaml.spelling import float_text, texts
 from anetools.isa.coefficients.packing import OPTIONAL_ARRAYS, bits_of
 from anetools.isa.strided import tiles
 from anetools.numerics.table import Table

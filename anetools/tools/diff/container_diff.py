@@ -7,9 +7,9 @@ from itertools import zip_longest
 
 from anetools.base.arrays import Array
 from anetools.base.tensors import Tensor, align, tensor_path
-from anetools.formats.yaml.flow import flow, texts
 from anetools.formats.yaml.schema.container import container_values
 from anetools.formats.yaml.schema.tensors import tensor_values
+from anetools.formats.yaml.spelling import flow, texts
 from anetools.isa.operation import Operation
 from anetools.program.model import Program
 from anetools.program.raw_tensors import dram_views

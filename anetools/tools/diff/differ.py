@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING, cast
 
-from anetools.base.files.names import StrPath
+from anetools.base.files.reading import StrPath
 from anetools.program.model import Program
 from anetools.runtime.executable import Executable, Segment
 from anetools.runtime.storage import executable_of

@@ -7,8 +7,8 @@ from itertools import zip_longest
 
 from anetools import formats as containers
 from anetools.base.tensors import tensor_path
-from anetools.formats.yaml.flow import texts
 from anetools.formats.yaml.schema.coefficients import placement_values
+from anetools.formats.yaml.spelling import texts
 from anetools.program.blocks import Constant, Entry
 from anetools.program.digest import digested
 from anetools.program.model import Program

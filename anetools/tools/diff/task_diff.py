@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from anetools.formats.yaml.flow import texts
-from anetools.formats.yaml.scalars import field_text, quote
 from anetools.formats.yaml.schema.shown_registers import UNKNOWN_BITS, framing_values
+from anetools.formats.yaml.spelling import field_text, quote, texts
 from anetools.isa.task import Task
 from anetools.program.blocks import Entry
 from anetools.program.stream_fields import derived_mask

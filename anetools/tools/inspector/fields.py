@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from anetools.formats.yaml.scalars import field_text
 from anetools.formats.yaml.schema.shown_registers import ZEROABLE, by_block
+from anetools.formats.yaml.spelling import field_text
 from anetools.program.model import Program
 from anetools.program.task_places import linked_words
 from anetools.specs.generations import Generation

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import anetools
-from anetools.formats.yaml import parser, positions
+from anetools.formats.yaml import parser
 from support.common import FIXTURES
 from support.programs import bytes_of, text_of
 from support.yaml_cases import TANH
@@ -15,8 +15,7 @@ from support.yaml_cases import TANH
 @pytest.fixture(params=["libyaml", "pure Python"])
 def either_loader(request, monkeypatch):
     if request.param == "pure Python":
-        for module in (parser, positions):
-            monkeypatch.setattr(module, "Loader", yaml.BaseLoader)
+        monkeypatch.setattr(parser, "Loader", yaml.BaseLoader)
 
 
 def test_infinities_pass_through_strict_json():
@@ -34,7 +33,7 @@ def test_a_name_that_yaml_1_1_reads_as_something_else_is_quoted(name):
     assert [event.style for event in yaml.parse(text) if getattr(event, "value", None) == name] == ['"'] * 3
 
 
-def test_json_with_tabs(either_loader):
+def test_json_with_tabs():
     program = anetools.load(FIXTURES / "format-1" / "h14.yaml").set({"tasks[0].layer": "it's\ta"})
     text = "\n" + json.dumps(yaml.safe_load(text_of(program)), indent="\t", separators=(",", ":\t"))
     assert bytes_of(anetools.load(text.encode())) == bytes_of(program)

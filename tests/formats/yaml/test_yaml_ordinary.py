@@ -15,7 +15,7 @@ from support.yaml_cases import OPS, TANH
 REWRITES = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16-be without a bom": lambda text: text.encode("utf-16-be"),
+    "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "comments": lambda text: "# é\n" + text.replace("\n", "  # note\n\n"),
     "markers": lambda text: f"%YAML 1.1\n---\n{text}...\n",
@@ -39,6 +39,19 @@ def assembled(ane, text):
 @pytest.mark.parametrize("rewrite", REWRITES)
 def test_same_bytes(ane, text, rewrite):
     assert assembled(ane, REWRITES[rewrite](text)) == assembled(ane, text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252"])
+def test_another_encoding_is_named(ane, encoding):
+    refusal = ane("asm", "-", stdin=f"{TANH}# é\n".encode(encoding), status=2).stderr
+    assert "UTF-8, or UTF-16 with a byte order mark" in refusal
+
+
+def test_an_emoji_in_json_is_taken_as_itself_and_named_as_an_escape(ane):
+    values = yaml.safe_load(TANH)
+    values["tasks"][0]["layer"] = "🙂"
+    assert anetools.load(json.dumps(values, ensure_ascii=False).encode()).tasks[0].layer == "🙂"
+    assert "expected the character itself" in ane("asm", "-", stdin=json.dumps(values), status=2).stderr
 
 
 def test_tensors_take_bars_in_their_order_unless_they_state_them(ane):

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 import anetools
-from anetools.formats.yaml.scalars import float_text
 from anetools.formats.yaml.schema.scalars import float_bits
+from anetools.formats.yaml.spelling import float_text
 from support.common import FIXTURES
 from support.programs import bytes_of
 from support.yaml_cases import OPS, TANH, mutated, round_trips, seeds

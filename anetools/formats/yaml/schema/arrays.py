@@ -24,6 +24,14 @@ BYTE_KEYS = ("text", "hex", "zeros", "repeat", "size", "float16", "array")
 _LONGEST_HEX = 1024  # bytes
 _ARCHIVE = ".npz:"
 
+SIDECAR_KEY = "x-anetools-sidecar"  # earlier releases ignore such a key, so the format keeps its version
+SIDECAR_MARK = b"anetools sidecar"
+
+
+def sidecar_comment(checksum: str) -> bytes:
+    """The zip comment that ties a sidecar to its YAML."""
+    return SIDECAR_MARK + b" " + checksum.encode()
+
 
 def bytes_values(data: Bytes, dtype: str = "uint8") -> dict[str, Any]:
     """The keys that stand for these bytes."""
@@ -58,7 +66,12 @@ class ArrayReader:
     def __init__(self, folder: Path, allowed: Iterable[Path] = ()) -> None:
         self.folder, self.roots = folder, [each.resolve() for each in (folder, *allowed)]
         self._files: dict[str, ArrayFile] = {}
+        self._comments: dict[str, bytes] = {}
         self._total = 0
+
+    def expect_sidecars(self, root: ValueNode) -> None:
+        if node := root.entries().get(SIDECAR_KEY):
+            self._comments = {name: sidecar_comment(each.text()) for name, each in node.entries().items()}
 
     def close(self) -> None:
         for file in self._files.values():
@@ -106,7 +119,18 @@ class ArrayReader:
         name, member = (reference, None) if at < 0 else (reference[: at + 4], reference[at + len(_ARCHIVE) :])
         if name not in self._files:
             self._files[name] = ArrayFile(self._confined(name))
+            self._refuse_other_sidecar(name)
         return self._files[name].read(member, admit)
+
+    def _refuse_other_sidecar(self, name: str) -> None:
+        """One that the user rewrote has lost its comment, or still has the right one."""
+        archive = self._files[name].archive
+        comment = archive.comment if archive else b""
+        if comment.startswith(SIDECAR_MARK) and comment != self._comments.get(name, comment):
+            raise AneError(
+                f"{name}: found the sidecar of another program, expected the one that was written with this YAML;"
+                f" disassemble again, or to use it anyway delete the key {SIDECAR_KEY}"
+            )
 
     def _confined(self, name: str) -> Path:
         """The real path, with links followed. A path typed on Windows has backslashes."""

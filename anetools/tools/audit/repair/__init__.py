@@ -13,7 +13,7 @@ from pathlib import Path
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError, warning_handler
-from anetools.base.interrupts import uninterrupted
+from anetools.base.process import uninterrupted
 from anetools.tools.audit.cases import Auditor, Bound
 from anetools.tools.audit.graphs import GraphAudit
 from anetools.tools.audit.measures import relative

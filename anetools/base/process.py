@@ -1,5 +1,6 @@
-"""The signals that stop a command, and how to hold them back."""
+"""Settings of the whole process: the signals that stop a command, and the garbage collector."""
 
+import gc
 import signal
 import threading
 from collections.abc import Iterator
@@ -29,3 +30,14 @@ def uninterrupted() -> Iterator[None]:
             signal.signal(number, handler)
         for pending in caught:
             signal.raise_signal(pending)
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Around work that makes millions of objects and few cycles: each full pass would walk them all."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

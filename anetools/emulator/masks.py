@@ -10,18 +10,34 @@ from anetools.isa.modes import Gather, NeuralMode, PlanarKind, PlanarOp
 from anetools.isa.operation import Neural, Operation, Planar, View
 from anetools.numerics.table import IndexMode
 
+MASK_LEVEL = -60000.0  # what models write in place of minus infinity, or that with a score added
 _LOWEST = np.finfo(np.float16).min
 _FURTHEST = 4096  # tasks that a result is followed through
 
 
-def is_masked(operation: Operation, operands: Sequence[Array]) -> Array:
-    """Where a task adds fp16's lowest number, which models write in place of minus infinity."""
+def is_masked(operation: Operation, operands: Sequence[Array], is_score: bool) -> Array:
+    """Where a task adds fp16's lowest number; or, ahead of an exponential, works on a mask in any way."""
     engine, masked = operation.engine, np.zeros((), bool)
-    if isinstance(engine, Planar) and (engine.kind, engine.op) == (PlanarKind.ELEMENTWISE, PlanarOp.ADD):
-        masked = np.asarray(engine.bias <= _LOWEST)
+    is_sum = isinstance(engine, Planar) and (engine.kind, engine.op) == (PlanarKind.ELEMENTWISE, PlanarOp.ADD)
+    if is_sum or is_score:
+        level = MASK_LEVEL if is_score else _LOWEST
+        constants = (engine.bias, engine.scale, engine.pre_scale) if isinstance(engine, Planar) else (engine.scale,)
+        masked = np.asarray(min(constants) <= level)
         for operand in operands:
-            masked = masked | (operand <= _LOWEST)
+            fits = all(
+                extent in (1, full) for extent, full in zip(operand.shape, operation.computed_shape, strict=True)
+            )
+            masked = masked | (operand <= level if fits else (operand <= level).any())
     return masked
+
+
+def ends_in_zero(plans: Sequence[Plan], index: int) -> bool:
+    """Of a task that feeds an exponential: whether it is that, or subtracts a row's maximum, so that 0 is right."""
+    if _is_exponential(plans[index]):
+        return True
+    earlier = [plan.operation for plan in reversed(plans[max(index - _FURTHEST, 0) : index])]
+    writers = (next((x for x in earlier if x.result.meets(each.view)), None) for each in plans[index].operation.sources)
+    return any(map(_is_maximum, filter(None, writers)))
 
 
 def feeds_exponential(plans: Sequence[Plan], index: int) -> bool:

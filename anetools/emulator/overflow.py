@@ -5,6 +5,7 @@ float64: whatever is infinite there too came from an infinite operand or constan
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from anetools.numerics import mac, table_unit
 from anetools.numerics.fp16 import INFINITY, INFINITY_WORD
 from anetools.numerics.precision import EXACT, IDEAL
 from anetools.numerics.reduction import Finish
-from anetools.numerics.table import Table, half_bits
+from anetools.numerics.table import IndexMode, Table, half_bits
 
 _RANGE = "beyond fp16's range, which ends at 65504"
 _ACCUMULATOR = "the sum leaves the accumulator's range, which ends at 32768"
@@ -50,7 +51,8 @@ class Overflow(NamedTuple):
     def describe(self) -> str:
         where = f"layer {layer_text(self.layer, self.module)} (task {self.task})" if self.layer else f"task {self.task}"
         many = "1 finite value" if self.values == 1 else f"{self.values} finite values"
-        return f"overflow in {where}: {many} became infinite; at {list(self.element)} {self.why}"
+        lost = f"{many} became infinite" if "log2" not in self.cause else f"{many.replace('finite ', '')} went wrong"
+        return f"overflow in {where}: {lost}; at {list(self.element)} {self.why}"
 
 
 class _Stage(NamedTuple):
@@ -64,38 +66,42 @@ class OverflowWatch:
     def __init__(self, plans: Sequence[Plan], tasks: Sequence[Task]) -> None:
         self._plans, self._tasks = plans, tasks
         self._is_scanned = [_may_show_overflow(plan.operation, plan.coefficients) for plan in plans]
-        self._makes_masks: dict[int, bool] = {}  # for the tasks that have shown an infinity
+        self._scores: dict[int, tuple[bool, bool]] = {}  # `feeds_exponential` and `ends_in_zero`, once they are needed
 
     def check(self, index: int, executed: Executed, context: Context) -> Overflow | None:
         if not self._is_suspect(index, executed):
             return None
-        if index not in self._makes_masks:
-            self._makes_masks[index] = masks.feeds_exponential(self._plans, index)
+        if index not in self._scores:
+            is_score = masks.feeds_exponential(self._plans, index)
+            self._scores[index] = is_score, is_score and masks.ends_in_zero(self._plans, index)
             return self.check(index, executed, context)
         with np.errstate(all="ignore"):
             return self._diagnose(index, executed, context._replace(probe=None))
 
     def _is_suspect(self, index: int, executed: Executed) -> bool:
-        makes_masks, result = self._makes_masks.get(index, False), executed.result
-        if executed.hides_infinity and not makes_masks:
+        (is_score, ends_in_zero), result = self._scores.get(index, (False, False)), executed.result
+        if executed.hides_infinity and not ends_in_zero:
+            return True
+        if _is_logarithm(executed.coefficients.table) and any(np.isposinf(each).any() for each in executed.operands):
             return True
         may_show_one = self._is_scanned[index] or (executed.hides_infinity and result.dtype == np.float16)
         if not may_show_one:
             return False
-        if makes_masks:  # only plus infinity counts, and as a signed word it lies above every number
-            return bool(result.view(np.int16).max() >= INFINITY_WORD)
+        if is_score and result.view(np.int16).max() < INFINITY_WORD:  # as a signed word, plus infinity is the largest
+            masked = ends_in_zero or masks.is_masked(self._plans[index].operation, executed.operands, is_score)
+            return not (np.isfinite(_as_computed(self._plans[index].operation, result)) | masked).all()
         return lookups.reaches(result, INFINITY_WORD)
 
     def _diagnose(self, index: int, executed: Executed, context: Context) -> Overflow | None:
         operation, task = self._plans[index].operation, self._tasks[index]
-        engine = operation.engine
-        drops_negatives = self._makes_masks[index] or (
-            isinstance(engine, Neural) and engine.activation == Nonlinear.RELU
-        )
-        is_harmless = masks.is_masked(operation, executed.operands) | drops_negatives
+        engine, (is_score, ends_in_zero) = operation.engine, self._scores[index]
+        drops_negatives = ends_in_zero or (isinstance(engine, Neural) and engine.activation == Nonlinear.RELU)
+        is_harmless = masks.is_masked(operation, executed.operands, is_score) | drops_negatives
         for stage in _stages(self._plans[index], executed, context):
             is_new = np.isinf(stage.found) & np.isfinite(stage.argument)
             is_new &= ~(is_harmless & (stage.found < 0) & (stage.argument < 0))
+            if _is_logarithm(stage.function):  # a power of 0 passes through minus infinity, and is right
+                is_new = (is_new & ~(is_score & (stage.argument == 0))) | np.isposinf(stage.argument)
             if not is_new.any():
                 continue
             true = _true_values(stage, is_new)
@@ -106,6 +112,14 @@ class OverflowWatch:
                 cause += ", in the activation that follows this layer"
             return Overflow(index, task.layer, task.module, len(true), stage.name, element, float(true[largest]), cause)
         return None
+
+
+def _is_logarithm(function: Table | Finish | None) -> bool:
+    return isinstance(function, Table) and function.index_mode == IndexMode.LOG2
+
+
+def _as_computed(operation: Operation, result: Array) -> Array:
+    return result.swapaxes(CHANNEL, COLUMN) if operation.transposed else result
 
 
 def _may_show_overflow(operation: Operation, coefficients: Coefficients | None) -> bool:
@@ -124,20 +138,29 @@ def _may_show_overflow(operation: Operation, coefficients: Coefficients | None) 
     return bool(kernel or engine.acc_bias)
 
 
+def _rerun(plan: Plan, executed: Executed, engine: Neural | Planar, kept: Coefficients, context: Context) -> Array:
+    """The task on the same operands, with another engine."""
+    operation, is_exact = plan.operation, context.precision is EXACT
+    operands = [x if is_exact or x.dtype.kind != "f" else IDEAL.widen(x) for x in executed.operands]
+    out = np.empty(operation.computed_shape, np.float16 if is_exact else np.float64)
+    changed = operation._replace(engine=engine, result=operation.result._replace(dtype="float16"))
+    make_engine(plan.chip, changed, kept)(operands, out, context)
+    return out
+
+
+def accumulated(plan: Plan, executed: Executed, context: Context | None = None) -> Array:
+    """The sums of a task that has just run, in the accumulator's own units. By default in float64."""
+    engine = plan.operation.engine
+    assert isinstance(engine, Neural)
+    bare = engine._replace(activation=Nonlinear.NONE, scale=1.0, right_shift=0)
+    kept = executed.coefficients._replace(table=None, core_tables=(), scale=None)
+    return _rerun(plan, executed, bare, kept, context or Context(IDEAL))
+
+
 def _stages(plan: Plan, executed: Executed, context: Context) -> Iterator[_Stage]:
     """Each is the task cut short after that stage."""
     operation, engine, coefficients = plan.operation, plan.operation.engine, executed.coefficients
-    result = executed.result.swapaxes(CHANNEL, COLUMN) if operation.transposed else executed.result
-    ideal = Context(IDEAL)
-
-    def rerun(shorter: Neural | Planar, kept: Coefficients, context: Context) -> Array:
-        is_exact = context.precision is EXACT
-        operands = [x if is_exact or x.dtype.kind != "f" else IDEAL.widen(x) for x in executed.operands]
-        out = np.empty(result.shape, np.float16 if is_exact else np.float64)
-        changed = operation._replace(engine=shorter, result=operation.result._replace(dtype="float16"))
-        make_engine(plan.chip, changed, kept)(operands, out, context)
-        return out
-
+    result, ideal, rerun = _as_computed(operation, executed.result), Context(IDEAL), partial(_rerun, plan, executed)
     if isinstance(engine, Planar):
         argument = rerun(_with_infinities(engine)._replace(finish=Finish.NONE), coefficients, ideal)
         yield _Stage("pe", result, argument, None if engine.finish == Finish.NONE else engine.finish)
@@ -147,8 +170,7 @@ def _stages(plan: Plan, executed: Executed, context: Context) -> Iterator[_Stage
         coefficients._replace(table=None, core_tables=()),
     )
     if operation.multiply_adds:
-        bare = linear._replace(scale=1.0, right_shift=0), without_table._replace(scale=None)
-        yield _Stage("accumulator", rerun(*bare, context), rerun(*bare, ideal))
+        yield _Stage("accumulator", accumulated(plan, executed, context), accumulated(plan, executed))
     scaled = rerun(linear, without_table, ideal)
     if result.dtype == np.float16:  # an integer result saturates instead
         yield _Stage("scale", rerun(linear, without_table, context), scaled)
@@ -169,6 +191,8 @@ def _true_values(stage: _Stage, where: Array) -> Array:
     if isinstance(function, Finish):
         value = argument if function == Finish.RECIPROCAL else np.sqrt(argument)
         return np.asarray(value if function == Finish.SQRT else 1 / value)
+    if _is_logarithm(function):
+        return np.log2(argument)
     # A table's bounds stand for what fp16 cannot hold, so without them it gives the function's own value.
     unbounded = function._replace(x_low=half_bits(-np.inf), x_high=half_bits(np.inf))
     value = table_unit.evaluate(unbounded, argument, IDEAL)
@@ -181,6 +205,9 @@ def _cause(stage: _Stage, argument: float, true: float) -> str:
         return _ACCUMULATOR if abs(true) >= mac.RANGE / mac.GRID else _PARTIAL_SUM
     if isinstance(stage.function, Finish) and argument == 0:
         return "a division by 0"
+    if _is_logarithm(stage.function) and argument != 0:
+        gives = "0" if argument > 0 else "minus infinity"
+        return f"the log2 table, which pow goes through too, gives {gives} for {argument:.6g}"
     if isinstance(stage.function, Table) and not np.isfinite(true):
         return f"the activation table has no finite value for {argument:.6g}"
     return _RANGE

@@ -124,6 +124,7 @@ class Run:
         self.kernels = POLICY.kernels_for(session.expected_seconds()) if self._is_exact else None
         self._context = Context(precision, self.kernels)
         self.overflow: Overflow | None = None  # the first, with the count of its whole layer
+        self.executed: Executed | None = None  # the latest task
         self._done = 0
 
     @property
@@ -157,7 +158,7 @@ class Run:
             index = self._done
             context = self._context._replace(probe=Probe()) if probed else self._context
             try:
-                executed = execute(plans[index], self.memory, context)
+                self.executed = executed = execute(plans[index], self.memory, context)
             except Refused as error:
                 raise self.session.refusal(error.fault._replace(task=index)) from None
             if self.session.has_bytes and executed.has_wide_bytes:

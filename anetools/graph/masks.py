@@ -8,11 +8,11 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.graph.graph import Graph, rewrite
+from anetools.graph.integers import whole_valued
 from anetools.graph.node import Node, Op, constant, sourced
 from anetools.graph.ops.arithmetic import Add, Mul, Sub, function_name
 from anetools.graph.ops.boundary import Foreign
-from anetools.graph.ops.logic import Comparison, Select
-from anetools.graph.ops.movement import Movement
+from anetools.graph.ops.logic import Select
 from anetools.graph.ops.norms import LogSoftmax
 from anetools.graph.ops.reductions import Reduce, Softmax
 from anetools.graph.values import FP16_MAX, overflows_fp16
@@ -71,28 +71,13 @@ def ahead_of_softmax(graph: Graph) -> set[Node]:
     return set(_scores(graph, exclusively=False))
 
 
-def _whole_valued(graph: Graph) -> set[Node]:
-    """The nodes that hold only whole numbers, such as 1 less a tensor of flags."""
-    found: set[Node] = set()
-    for node in graph.nodes:
-        is_cast = isinstance(node.op, Foreign) and node.op.name.lower() == "cast"
-        if not node.is_real or isinstance(node.op, Comparison):
-            found.add(node)
-        elif is_cast or isinstance(node.op, Movement | Add | Sub | Mul):
-            variables = [each for each in node.inputs if each.constant is None]
-            numbers = (each.constant for each in node.inputs if each.constant is not None)
-            if found.issuperset(variables) and all(np.array_equal(each, np.rint(each)) for each in numbers):
-                found.add(node)
-    return found
-
-
 def _clamped(values: Array, sign: int) -> Array:
     return np.where(np.isfinite(values) & (values * sign < -FP16_MAX), -FP16_MAX * sign, values)
 
 
 def within_fp16(graph: Graph) -> Graph:
     """The graph with its masks clamped for the chip. Its `successors` lead from the given one, the reference."""
-    scores, flags = _scores(graph, exclusively=True), _whole_valued(graph)
+    scores, flags = _scores(graph, exclusively=True), whole_valued(graph)
     originals = iter(graph.nodes)
     wide: set[Node] = set()  # results that a constant beyond fp16 may have put beyond it too
     clamps: dict[tuple[Node, int], Node] = {}

@@ -126,6 +126,7 @@ class Op:
     takes_constants: ClassVar[bool] = False  # whether a user may give numbers for some operands
     is_pointwise: ClassVar[bool] = False  # whether each result depends on one element of each operand
     keeps_integers: ClassVar[bool] = False  # whether integers of over 8 bits give exact integers
+    accumulates: ClassVar[bool] = False  # whether its sums are sure to lie in the accumulator
     has_effect: ClassVar[bool] = False  # whether it stays although nothing reads it
 
     def __init_subclass__(cls, keyword: str = "") -> None:
@@ -157,6 +158,18 @@ class Op:
     def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
         """For each operand, 1 if a mask in it is still one in the result, -1 if it is negated, and else 0."""
         return (0,) * len(inputs)
+
+    def reduction_length(self, node: Node) -> int:
+        """The terms of each sum that may lie in the accumulator; 0 if there is none."""
+        return 0
+
+    def bare_sum(self) -> "Op":
+        """The op cut short after its accumulator."""
+        return self
+
+    def constant_factors(self, *inputs: Node) -> Array | None:
+        """The constants that multiply its operand, through which a scale can enter or leave."""
+        return None
 
     def evaluate(self, *arrays: Array) -> Array:
         """What the op means, in the precision of its operands, without tables or roundings."""

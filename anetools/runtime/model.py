@@ -1,5 +1,6 @@
 """A compiled model: programs for the engine, and around them the nodes that run on the CPU."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,18 +11,16 @@ from anetools.base.arrays import Array
 from anetools.base.errors import warn
 from anetools.compiler.partition import Subgraph, host_reason, partition
 from anetools.compiler.pipeline import Compiled, compile_with_places
+from anetools.graph import integers
 from anetools.graph.graph import Graph
-from anetools.graph.masks import within_fp16
+from anetools.graph.masks import ahead_of_softmax, within_fp16
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Foreign, Output
 from anetools.graph.reference import bound_inputs, value_of
-from anetools.graph.values import to_fp16
 from anetools.graph.workload import enforce_limits, kept_bytes
 from anetools.program import model as data
 from anetools.runtime.executable import Calls, CpuLayer, Executable, Inputs, Port, Program, Segment
 from anetools.specs.generations import Generation
-
-_LAST_WHOLE = 2048  # fp16 has every whole number up to here
 
 
 def _port(name: str, node: Node) -> Port:
@@ -83,9 +82,8 @@ class Model(Executable):
                 values[step] = value_of(step, operands, real)
                 continue
             nodes = step.subgraph.inputs
-            for name, x in nodes.items():
-                if x.is_real and is_exact:
-                    _note_lost_units(name, values[x])
+            if is_exact:
+                self._warn_of_lost_integers(step.subgraph, values)
             given = {each.name: values[nodes[each.name]].reshape(each.shape) for each in step.program.inputs}
             results = yield step, given
             values |= {node: results[name].reshape(node.shape) for node, name in step.subgraph.outputs.items()}
@@ -93,6 +91,18 @@ class Model(Executable):
             name: values[node] if node.is_real else values[node].astype(node.dtype)
             for name, node in self.chip_graph.outputs.items()
         }
+
+    @cached_property
+    def _counting(self) -> frozenset[Node]:
+        return frozenset(integers.from_integers(self.chip_graph) - ahead_of_softmax(self.chip_graph))
+
+    def _warn_of_lost_integers(self, subgraph: Subgraph, values: Mapping[Node, Array]) -> None:
+        """Whole numbers, such as positions, mean something else once they are rounded."""
+        for name, x in subgraph.inputs.items():
+            if x.is_real and (lost := integers.rounded_integers(values[x])).size:
+                return warn(f"overflow in {name}: {integers.describe(lost)}")
+        for node, lost in integers.lost_integers(filter(self._counting.__contains__, subgraph.copies), values):
+            return warn(f"overflow in layer {node.source.layer}: {integers.describe(lost)}")
 
     def __repr__(self) -> str:
         return f"<Model {self.generation}, {len(self.tasks)} tasks, {len(self.cpu_layers)} layers on the CPU>"
@@ -114,13 +124,3 @@ def compile_model(graph: Graph, chip: Generation) -> Model:
 @np.errstate(over="ignore")
 def _needs_float64(values: Array) -> bool:
     return values.dtype == np.float64 and not np.array_equal(values.astype(np.float32), values, equal_nan=True)
-
-
-def _note_lost_units(name: str, values: Array) -> None:
-    """Whole numbers, such as positions, mean something else once they are rounded."""
-    if values.dtype == np.float16 or -_LAST_WHOLE <= values.min() <= values.max() <= _LAST_WHOLE:
-        return
-    rounded = to_fp16(values)
-    lost = values[(rounded != values) & np.isfinite(rounded)]
-    if lost.size and np.array_equal(values, np.round(values)):
-        warn(f"{name}: {lost.size} whole numbers that float16 cannot hold: {lost[0]:g} becomes {to_fp16(lost[0]):g}")

@@ -94,3 +94,18 @@ def test_an_overflow_in_a_fused_activation_is_not_blamed_on_the_sums():
     made = built([(1, 2, 1, 1)], lambda net, x: net.activation(net.conv(x, np.ones((1, 2, 1, 1)), name="sums"), "exp"))
     found = overflow_of(made, np.full((2, 1, 1), 6.0))
     assert found.layer == "sums" and "in the activation that follows" in found.cause
+
+
+@pytest.mark.parametrize("op", ["add", "mul"])
+def test_a_true_negative_overflow_ahead_of_a_softmax_is_no_mask(op):
+    made = built([(1, 1, 2, 8)] * 2, lambda net, x, z: net.softmax(getattr(net, op)(x, z), "w"))
+    x = np.linspace(-40000, -33024, 16).reshape(2, 8).round(-3)
+    found = overflow_of(made, x, x if op == "add" else np.full((2, 8), 2))
+    assert (found.values, found.true_value) == (16, -80000)
+    assert overflow_of(made, np.tile([40000, -40000], (2, 4)), np.full((2, 8), 1)) is None  # only x - max overflows
+
+
+@pytest.mark.parametrize(("base", "gives"), [(-2, "minus infinity for -2"), (np.inf, "0 for inf"), (0, None)])
+def test_pow_says_where_its_logarithm_fails(base, gives):
+    found = overflow_of(built([(4,), (4,)], lambda net, x, z: net.pow(x, z)), [1, 2, 3, base], [2] * 4)
+    assert gives in found.describe() if gives else found is None

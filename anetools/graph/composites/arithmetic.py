@@ -9,9 +9,10 @@ from anetools.graph.activations import NAMED, Activation
 from anetools.graph.composites.compressed import filter_keys
 from anetools.graph.folding import folded
 from anetools.graph.node import Node
-from anetools.graph.ops.arithmetic import Abs, Activate, Add, Div, Max, Min, Mul, Square, Sub
+from anetools.graph.ops.arithmetic import Abs, Activate, Add, Div, Max, Min, Mul, Square
 from anetools.graph.ops.logic import Select
 from anetools.graph.ops.movement import Reshape, Transpose, reshaped, with_rank
+from anetools.graph.ops.norms import log_sum_exp
 from anetools.graph.ops.products import Linear, MatMul
 from anetools.graph.ops.reductions import Reduce
 from anetools.graph.values import overflows_fp16
@@ -63,8 +64,7 @@ def reduced(function: str, x: Node, axes: tuple[int, ...]) -> Node:
         case "log_sum":
             return Activate(NAMED["log"])(reduced("sum", x, axes))
         case "log_sum_exp":
-            largest = reduced("max", x, axes)
-            return Add()(reduced("log_sum", Activate(NAMED["exp"])(Sub()(x, largest)), axes), largest)
+            return log_sum_exp(x, axes) if axes else x
     return Reduce(function, axes)(x) if axes else x
 
 

@@ -94,6 +94,9 @@ class Mul(BinaryOp, keyword="mul"):
     def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
         return _keeps_mask(inputs[1].constant), _keeps_mask(inputs[0].constant)
 
+    def constant_factors(self, *inputs: Node) -> Array | None:
+        return next((each.constant for each in inputs if each.constant is not None), None)
+
 
 class Max(BinaryOp, keyword="max"):
     """The larger of a and b."""
@@ -152,6 +155,10 @@ class Div(Binary, keyword="div"):
 
     def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
         return _keeps_mask(inputs[1].constant), 0
+
+    def constant_factors(self, *inputs: Node) -> Array | None:
+        dividend, divisor = (each.constant for each in inputs)
+        return dividend if divisor is None else np.asarray(1 / divisor.astype(np.float64))
 
     def expand(self, *inputs: Node) -> Node:
         a, b = inputs

@@ -113,6 +113,9 @@ class ConvTranspose(Convolving, keyword="conv_transpose"):
     padding: tuple[int, ...] = (0,)
     output_padding: tuple[int, ...] = (0,)
 
+    def reduction_length(self, node: Node) -> int:
+        return len(self.weights) // self.groups * int(self.weights[0, 0].size)
+
     def over_one_row(self) -> Op:
         return replace(self, padding=(0, *self.padding), output_padding=(0, *self.output_padding))
 

@@ -8,7 +8,7 @@ import numpy as np
 from anetools.base.arrays import Array, chip_array
 from anetools.base.errors import AneError
 from anetools.graph.activations import Activation, activated
-from anetools.graph.node import Op, Shape
+from anetools.graph.node import Node, Op, Shape
 from anetools.graph.ops.keys import KeyKind
 from anetools.graph.values import known_dtype, shaped, to_fp16
 from anetools.isa.coefficients.packing import bits_of
@@ -26,6 +26,7 @@ class Quantised(NamedTuple):
 class Filtering(Op):
     """The result is activation((sum + bias * 2**bias_shift) * scale * 2**-right_shift)."""
 
+    accumulates = True
     weights: Array
     bias: Array | None = None  # one number, or one for each output channel; so too `scale`
     _: KW_ONLY
@@ -53,6 +54,16 @@ class Filtering(Op):
         if self.palette_bits and not self.quantised:
             palette_of(op.chip_weights(), self.palette_bits)
         return op
+
+    def reduction_length(self, node: Node) -> int:
+        return int(self.weights[0].size)
+
+    def bare_sum(self) -> Op:
+        is_bare = not (self.activation or self.right_shift or self.dtype) and self.scale is None
+        return self if is_bare else replace(self, activation=None, scale=None, right_shift=0, dtype=None)
+
+    def constant_factors(self, *inputs: Node) -> Array:
+        return self.weights
 
     def operand(self, x: Array) -> Array:
         return np.maximum(x, 0) if self.input_relu else x

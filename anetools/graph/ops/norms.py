@@ -89,6 +89,9 @@ class BatchNorm(ChannelNorm, keyword="batch_norm"):
         offset = self.affine(-self.mean * gain)
         return gain if self.weights is None else gain * self.weights, offset
 
+    def constant_factors(self, *inputs: Node) -> Array:
+        return self.gain_and_offset()[0]
+
     def evaluate(self, *arrays: Array) -> Array:
         gain, offset = self.gain_and_offset()
         return np.asarray(arrays[0] * gain + offset)
@@ -110,6 +113,21 @@ class LogSoftmax(Op, keyword="log_softmax"):
         return np.asarray(shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)))
 
     def expand(self, *inputs: Node) -> Node:
-        shifted = Sub()(inputs[0], Reduce("max", (self.axis,))(inputs[0]))
-        total = Reduce("sum", (self.axis,))(Activate(NAMED["exp"])(shifted))
-        return Sub()(shifted, Activate(NAMED["log"])(total))
+        return log_softmax(inputs[0], (self.axis,))
+
+
+def shifted_exponentials(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node, Node]:
+    """The maximum, x less that, and the sum of its exponentials, which cannot overflow."""
+    largest = Reduce("max", axes)(x)
+    shifted = Sub()(x, largest)
+    return largest, shifted, Reduce("sum", axes)(Activate(NAMED["exp"])(shifted))
+
+
+def log_softmax(x: Node, axes: tuple[int, ...]) -> Node:
+    _, shifted, total = shifted_exponentials(x, axes)
+    return Sub()(shifted, Activate(NAMED["log"])(total))
+
+
+def log_sum_exp(x: Node, axes: tuple[int, ...]) -> Node:
+    largest, _, total = shifted_exponentials(x, axes)
+    return Add()(Activate(NAMED["log"])(total), largest)

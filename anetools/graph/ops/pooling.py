@@ -46,6 +46,12 @@ class Pool(Op, keyword="pool"):
         shape = image_shape(inputs[0].shape)
         return like(inputs[0].shape, (*shape[:2], *self.window(shape).positions))
 
+    def reduction_length(self, node: Node) -> int:
+        return prod(self.size) if self.function in ("average", "sum") else 0
+
+    def bare_sum(self) -> Op:
+        return replace(self, function="sum") if self.function == "average" else self
+
     def _gathered(self, x: Array) -> Array:
         (gather, outside), window = _GATHERS[self.function], self.window(x.shape)
         (rows, columns), (down, across) = window.positions, window.stride

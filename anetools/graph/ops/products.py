@@ -45,6 +45,7 @@ class MatMul(Op, keyword="matmul"):
     operands = ("a", "b")
     takes_constants = True
     keeps_integers = True
+    accumulates = True
     _: KW_ONLY
     factor: Annotated[float, KeyKind.INTERNAL] = 1.0  # on the result
 
@@ -58,6 +59,15 @@ class MatMul(Op, keyword="matmul"):
         batch = broadcast(a.shape[:-2], b.shape[:-2])
         rows = left[:1] if batch or a.rank > 1 else ()
         return (*batch, *rows, right[1])
+
+    def reduction_length(self, node: Node) -> int:
+        return node.inputs[0].shape[-1]
+
+    def bare_sum(self) -> Op:
+        return self if self.factor == 1 else MatMul()
+
+    def constant_factors(self, *inputs: Node) -> Array | None:
+        return next((each.constant for each in inputs if each.constant is not None), None)
 
     def evaluate(self, *arrays: Array) -> Array:
         product = np.asarray(np.atleast_2d(arrays[0]) @ np.atleast_2d(arrays[1]))

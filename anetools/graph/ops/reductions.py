@@ -58,6 +58,9 @@ class Norm(Op):
         gain = None if self.weights is None else shaped("weights", self.weights, shape)
         return replace(self, weights=gain, bias=None if self.bias is None else shaped("bias", self.bias, shape))
 
+    def constant_factors(self, *inputs: Node) -> Array | None:
+        return self.weights
+
     def affine(self, z: Array) -> Array:
         z = z if self.weights is None else z * self.weights
         return z if self.bias is None else z + self.bias

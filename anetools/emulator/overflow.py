@@ -82,7 +82,9 @@ class OverflowWatch:
         (is_score, ends_in_zero), result = self._scores.get(index, (False, False)), executed.result
         if executed.hides_infinity and not ends_in_zero:
             return True
-        if _is_logarithm(executed.coefficients.table) and any(np.isposinf(each).any() for each in executed.operands):
+        if _is_logarithm(executed.coefficients.table) and (
+            self._plans[index].operation.multiply_adds or any(map(np.any, map(_has_no_logarithm, executed.operands)))
+        ):
             return True
         may_show_one = self._is_scanned[index] or (executed.hides_infinity and result.dtype == np.float16)
         if not may_show_one:
@@ -101,7 +103,7 @@ class OverflowWatch:
             is_new = np.isinf(stage.found) & np.isfinite(stage.argument)
             is_new &= ~(is_harmless & (stage.found < 0) & (stage.argument < 0))
             if _is_logarithm(stage.function):  # a power of 0 passes through minus infinity, and is right
-                is_new = (is_new & ~(is_score & (stage.argument == 0))) | np.isposinf(stage.argument)
+                is_new = (is_new & ~(is_score & (stage.argument == 0))) | _has_no_logarithm(stage.argument)
             if not is_new.any():
                 continue
             true = _true_values(stage, is_new)
@@ -116,6 +118,10 @@ class OverflowWatch:
 
 def _is_logarithm(function: Table | Finish | None) -> bool:
     return isinstance(function, Table) and function.index_mode == IndexMode.LOG2
+
+
+def _has_no_logarithm(x: Array) -> Array:
+    return np.asarray((x < 0) | (x == np.inf))
 
 
 def _as_computed(operation: Operation, result: Array) -> Array:
@@ -206,8 +212,7 @@ def _cause(stage: _Stage, argument: float, true: float) -> str:
     if isinstance(stage.function, Finish) and argument == 0:
         return "a division by 0"
     if _is_logarithm(stage.function) and argument != 0:
-        gives = "0" if argument > 0 else "minus infinity"
-        return f"the log2 table, which pow goes through too, gives {gives} for {argument:.6g}"
+        return f"the log2 table, which pow goes through too, has no right value for {argument:.6g}"
     if isinstance(stage.function, Table) and not np.isfinite(true):
         return f"the activation table has no finite value for {argument:.6g}"
     return _RANGE

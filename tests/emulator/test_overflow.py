@@ -105,7 +105,9 @@ def test_a_true_negative_overflow_ahead_of_a_softmax_is_no_mask(op):
     assert overflow_of(made, np.tile([40000, -40000], (2, 4)), np.full((2, 8), 1)) is None  # only x - max overflows
 
 
-@pytest.mark.parametrize(("base", "gives"), [(-2, "no right value for -2"), (np.inf, "no right value for inf"), (0, None)])
+@pytest.mark.parametrize(
+    ("base", "gives"), [(-2, "no right value for -2"), (np.inf, "no right value for inf"), (0, None)]
+)
 def test_pow_says_where_its_logarithm_fails(base, gives):
     found = overflow_of(built([(4,), (4,)], lambda net, x, z: net.pow(x, z)), [1, 2, 3, base], [2] * 4)
     assert gives in found.describe() if gives else found is None

@@ -18,6 +18,7 @@ MOST_STREAMED_POSITIONS = 128  # a task with no more uses each weight once, so i
 MOST_LANES = 16  # of a core's accumulators. Small source mode doubles them, and double buffering halves them
 SMALL_SOURCE_POSITIONS = 64
 
+UNWRITTEN_TILE_HEIGHT = 255  # from H14 on: the one task of Apple's that leaves it out has so many rows
 WIDEST_NEURAL_STRIP = 128  # columns; each step of a shift halves it
 LARGEST_SHIFT = 4
 NARROWEST_PATCH, WIDEST_PATCH = 4, 9  # the log2 of the columns of a PE's strip

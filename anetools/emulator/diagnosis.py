@@ -34,8 +34,8 @@ def dropped_products(windows: Array, weights: Array) -> int:
     return sum(int((_histograms(x, classes) @ drops * _histograms(w, classes)).sum()) for x, w in pairs)
 
 
-def explain_overflow(inputs: Array, weights: Array, bias: float) -> str:
-    terms = mac.products(widen(inputs).reshape(-1), widen(weights).reshape(-1))
+def explain_overflow(inputs: Array, weights: Array, bias: float, drops: bool) -> str:
+    terms = mac.products(widen(inputs).reshape(-1), widen(weights).reshape(-1), drops)
     partial = np.cumsum(np.append(bias * mac.GRID, terms))
     outside = (partial < -mac.RANGE) | (partial >= mac.RANGE)
     at = int(outside.argmax()) if outside.any() else len(terms)

@@ -16,6 +16,8 @@ from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.operation import Neural
 from anetools.numerics.precision import Precision
 
+_CODES = np.r_[0:256, -256:0]  # each is its own index
+
 
 class Lanes:
     def __init__(self, engine: Neural, groups: int, coefficients: Coefficients) -> None:
@@ -32,13 +34,19 @@ class Lanes:
 
     @cached_property
     def weights(self) -> Array:
-        """[unit, lane, input channel, tap row, tap column]. An integer is the fp16 of its value less the zero point."""
+        """[unit, lane, input channel, tap row, tap column], as fp16.
+
+        An integer stands for its value less the zero point, over 2^binary_point. fp16 holds that exactly.
+        """
         stored, zero_point = self.coefficients.weights, self.coefficients.zero_point
         if stored is None:
             shape = (self.units, self.count, self.engine.fan_in, *self.engine.window.size)
             return np.broadcast_to(np.float16(1), shape)
-        weights = self._by_lane(stored if stored.dtype.kind == "f" else stored.astype(np.float16), *stored.shape[-3:])
-        return weights if zero_point is None else weights - self._by_lane(zero_point.astype(np.float16), 1, 1, 1)
+        weights = self._by_lane(stored, *stored.shape[-3:])
+        if stored.dtype.kind == "f":
+            return weights
+        codes = weights if zero_point is None else weights - self._by_lane(zero_point.astype(np.int16), 1, 1, 1)
+        return np.asarray(np.ldexp(_CODES, -self.engine.binary_point).astype(np.float16)[codes])
 
     def shared_bias_and_scale(self, precision: Precision) -> tuple[float, float]:
         """Those of the registers, with their shifts applied."""

@@ -67,7 +67,7 @@ def _staged(stage: Stage, x: Array) -> tuple[Array, Array]:
     """Numbers as the table gets them, and which of them overflowed."""
     overflowed = np.zeros(x.shape, bool)
     if stage.accumulates:
-        (z,), (overflowed,) = EXACT.accumulate(x[None], np.ones((1, 1)), np.full(1, stage.bias))
+        (z,), (overflowed,) = EXACT.accumulate(x[None], np.ones((1, 1)), np.full(1, stage.bias), True)
     else:
         z = EXACT.round_11_bits(x + stage.bias)
     scaled = z * stage.scale

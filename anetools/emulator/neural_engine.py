@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from types import ModuleType
 
@@ -40,6 +40,7 @@ class NeuralEngine:
         has_float_weights = coefficients.weights is not None and coefficients.weights.dtype.kind == "f"
         has_float_weights |= bool(operation.kernel and operation.kernel.layout.is_matrix)
         self.is_integer = operation.sources[0].view.dtype != "float16" and not has_float_weights
+        self.drops = has_float_weights or coefficients.weights is None  # products with tiny exponents
         self.accumulates = engine.mode not in _WITHOUT_ACCUMULATOR
         self.is_winograd = engine.winograd and not self.is_integer  # sums of integers are exact in any form
         self._compiled: Callable[[Array, Array], Array] | None = None
@@ -106,7 +107,8 @@ class NeuralEngine:
         engine, window = self.engine, self.engine.window
         repeats_edge = window.fill == Fill.REPLICATE
         if self._compiled is None:
-            self._compiled = (kernels.Winograd if self.is_winograd else kernels.Convolution)(
+            kernel = kernels.Winograd if self.is_winograd else partial(kernels.Convolution, drops=self.drops)
+            self._compiled = kernel(
                 self.lanes.weights,
                 *self._bias_and_scale,
                 stride=window.stride,
@@ -141,8 +143,10 @@ class NeuralEngine:
         units, rows, columns = taps.shape[:3]
         inputs = taps.reshape(units, rows * columns, -1).swapaxes(1, 2)
         if self.accumulates:
-            accumulate = precision.accumulate_integers if self.is_integer else precision.accumulate
-            z, flags = accumulate(inputs, precision.widen(weights).reshape(*bias.shape, -1), bias)
+            terms = inputs, precision.widen(weights).reshape(*bias.shape, -1), bias
+            z, flags = (
+                precision.accumulate_integers(*terms) if self.is_integer else precision.accumulate(*terms, self.drops)
+            )
         else:
             combined = _WITHOUT_ACCUMULATOR[self.engine.mode].reduce(inputs, axis=1, keepdims=True)
             z = precision.round_11_bits(combined + bias[..., None])
@@ -182,7 +186,7 @@ class NeuralEngine:
             by_lane = np.zeros((lanes.units, lanes.count, *self.engine.window.positions), bool)
             by_lane.reshape(-1)[indexes] = True
             overflowed[:, depth] = lanes.placed(by_lane)
-            if precision is EXACT and self.accumulates and not self.is_integer:
+            if precision is EXACT and self.accumulates and self.drops and not self.is_integer:
                 probe.dropped += self._dropped_products(x[:, depth])
         if overflowed.any():
             probe.overflows += int(overflowed.sum())
@@ -203,4 +207,4 @@ class NeuralEngine:
         if self.is_winograd:
             return "a sum of Winograd's form leaves the Q16.16 accumulator's range, -32768 to just under 32768"
         inputs, bias = self.lanes.windows(x)[unit, row, column], self._bias_and_scale[0][unit, lane]
-        return diagnosis.explain_overflow(inputs, self.lanes.weights[unit, lane], bias)
+        return diagnosis.explain_overflow(inputs, self.lanes.weights[unit, lane], bias, self.drops)

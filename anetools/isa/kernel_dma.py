@@ -1,5 +1,6 @@
 """Where a task's kernel DMA reads."""
 
+from collections.abc import Iterable
 from functools import cache
 
 from anetools.isa.coefficients.layout import Layout
@@ -55,14 +56,20 @@ def decode_kernel(r: Registers, layout: Layout) -> Kernel:
         return kernel
 
     busy_cores = len(layout.blocks)
-    streams = tuple(stream for stream in core_streams(r.chip, r.task)[1] if stream.core < busy_cores)
+    enabled = [stream for stream in core_streams(r.chip, r.task)[1] if stream.core < busy_cores * layout.spread]
+    streams = [stream for stream in enabled if not stream.core % layout.spread]
     if not streams:
         return kernel._replace(reuse=bool(r.get("ne.kernel_cfg.use_prev_kernel")))
     if r.chip.traits.bars_in_header:
         space = r.header_bar(KERNEL_BAR, KERNEL_BAR_ENABLE)
     else:
         space, _ = r.relative_base(KERNEL_BASE)
-    kernel = kernel._replace(space=space, streams=tuple(_on_line(r, stream) for stream in streams))
+
+    def dealt(streams: Iterable[CoreStream]) -> tuple[CoreStream, ...]:
+        return tuple(_on_line(r, stream)._replace(core=stream.core // layout.spread) for stream in streams)
+
+    copies = (stream for stream in enabled if stream.core % layout.spread)
+    kernel = kernel._replace(space=space, streams=dealt(streams), copies=dealt(copies))
     if not layout.aligned:
         return kernel
     return kernel._replace(

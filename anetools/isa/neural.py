@@ -10,7 +10,7 @@ from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Shape
 from anetools.isa.registers import Registers
 from anetools.isa.window import decode_window, require_fill_for_sum, require_windows_meet_input
 from anetools.specs.coefficients import PALETTE_BITS, STREAM_ALIGNMENT, sparse_slots
-from anetools.specs.formats import BINARY_POINTS, MOST_RIGHT_SHIFT
+from anetools.specs.formats import BINARY_POINTS, MAX_BINARY_POINT, MOST_RIGHT_SHIFT
 from anetools.specs.generations import CORES, Feature
 from anetools.specs.ports import FIRST
 
@@ -22,6 +22,8 @@ UNICAST, FAN_IN = "common.group_conv_cfg.unicast_en", "common.group_conv_cfg.uni
 PRODUCT, MINIMUM = "common.group_conv_cfg.elem_mult_mode", "ne.mac_cfg.max_pool_mode"
 SPARSE, PALETTE_WIDTH = "ne.kernel_cfg.sparse_fmt", "ne.kernel_cfg.palettized_bits"
 ZERO_POINT, WINOGRAD = "ne.kernel_cfg.asym_quant_en", "common.cfg.winograd"
+BINARY_POINT = "ne.mac_cfg.binary_point"
+FAT_TILE, STACK = "common.ne_cfg.fat_tile_en", "common.ne_cfg.wu_stack_log2"
 _INPUTS, _SCALE, _RIGHT_SHIFT = "common.in_channels.channels", "ne.post_scale.scale", "ne.post_scale.right_shift"
 
 UNITY_MODES = {
@@ -41,8 +43,7 @@ def decode_neural(r: Registers, shape: Shape) -> Neural:
     r.require("ne.mac_cfg.arg_output_select", 1, "in an NE task")
     window, outputs = decode_window(r), r.positive(OUTPUTS, "zero-extent")
     mode = _mode(r)
-    kernel_format = r.name(KERNEL_FORMAT)
-    r.require("ne.mac_cfg.binary_point", BINARY_POINTS[kernel_format], f"with {kernel_format} weights")
+    binary_point = _binary_point(r, mode)
     if mode == NeuralMode.MIN and window.fill == Fill.NEGATIVE:  # one source reads this as a maximum
         r.refuse(MINIMUM, "0 with negative padding, which belongs to a maximum")
 
@@ -66,6 +67,7 @@ def decode_neural(r: Registers, shape: Shape) -> Neural:
         activation=Nonlinear(r.name(NONLINEAR)),
         cores=_cores(r),
         winograd=bool(r.get(WINOGRAD)),
+        binary_point=binary_point,
     )
     extent = shape[ROW], shape[COLUMN]
     if mode in (NeuralMode.MAX, NeuralMode.MIN):
@@ -106,7 +108,25 @@ def decode_layout(r: Registers) -> Layout | None:
         bias=bias,
         aligned=Feature.ALIGNED_LAYOUT in r.features and bool(r[ALIGNED]),
         zero_point=weights in ("int8", "uint8") and bool(r.get(ZERO_POINT)),
+        spread=_spread(r) if weights or bias or scale else 1,
     )
+
+
+def _binary_point(r: Registers, mode: NeuralMode) -> int:
+    kernel_format = r.name(KERNEL_FORMAT)
+    if kernel_format == "float16" or mode != NeuralMode.CONV or not r.holds(FIRST.dtype, "float16"):
+        r.require(BINARY_POINT, BINARY_POINTS[kernel_format], f"with {kernel_format} weights")
+        return 0
+    if not 0 <= r[BINARY_POINT] <= MAX_BINARY_POINT:
+        r.refuse(BINARY_POINT, f"0 to {MAX_BINARY_POINT} with {kernel_format} weights")
+    return r[BINARY_POINT]
+
+
+def _spread(r: Registers) -> int:
+    spread = 1 << (r.get(STACK) + r.get(FAT_TILE))
+    if spread * _cores(r) > CORES:
+        r.refuse(STACK if r.get(STACK) else FAT_TILE, f"a spread of {_cores(r)} cores over at most {CORES}")
+    return spread
 
 
 def _mode(r: Registers) -> NeuralMode:
@@ -195,8 +215,6 @@ def _require_known_layout(r: Registers, layout: Layout) -> None:
     if not layout.weights:
         return
     r.require("common.cfg.fill_lower_ne", layout.aligned, "for weights in this layout")
-    r.require("common.ne_cfg.fat_tile_en", 0, "in a task with weights")
-    r.require("common.ne_cfg.wu_stack_log2", 0, "in a task with weights")
     if layout.sparse_slots and a_mask_spans_channels(layout):
         r.refuse(SPARSE, f"0 unless there is one input channel, or each has a multiple of {layout.mask_bits} slots")
 

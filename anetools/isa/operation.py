@@ -122,7 +122,7 @@ class Window(NamedTuple):
 class CoreStream(NamedTuple):
     """The coefficients that kernel DMA gives one core."""
 
-    core: int
+    core: int  # among those that are dealt channels; its registers are those of `core * Layout.spread`
     offset: int  # from the BAR
     size: int
 
@@ -137,6 +137,7 @@ class Kernel(NamedTuple):
     group_stride: int = 0  # of the aligned layout
     round_stride: int = 0
     reuse: bool = False  # the streams are those that an earlier task loaded
+    copies: tuple[CoreStream, ...] = ()  # loaded for the further cores of a spread task, which change no value
 
     @property
     def packed_space(self) -> int:
@@ -164,6 +165,7 @@ class Neural(NamedTuple):
     activation: Nonlinear = Nonlinear.NONE
     cores: int = 1
     winograd: bool = False  # a 3x3 convolution takes the Winograd form, which rounds differently
+    binary_point: int = 0  # an integer weight stands for itself over 2 to this power
 
     @property
     def taps(self) -> Pair:

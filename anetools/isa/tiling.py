@@ -10,18 +10,23 @@ from typing import NamedTuple
 from anetools.base.tensors import ELEMENT_SIZES, align
 from anetools.isa.coefficients.layout import Pair
 from anetools.isa.modes import PlanarKind
-from anetools.isa.neural import BLOCK_SIZE, SMALL_SOURCE
+from anetools.isa.neural import BLOCK_SIZE, FAT_TILE, SMALL_SOURCE, STACK
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Operation, Source, View, Window
 from anetools.isa.planar import PATCH_HEIGHT, PATCH_WIDTH
 from anetools.isa.ports import PortType
 from anetools.isa.registers import Registers
-from anetools.specs.compiler import COLUMN_UNIT, LINE_COLUMNS, SMALL_SOURCE_POSITIONS, WIDEST_NEURAL_STRIP
+from anetools.specs.compiler import (
+    COLUMN_UNIT,
+    LINE_COLUMNS,
+    SMALL_SOURCE_POSITIONS,
+    UNWRITTEN_TILE_HEIGHT,
+    WIDEST_NEURAL_STRIP,
+)
 from anetools.specs.generations import L2_ALIGNMENT
 from anetools.specs.ports import PORTS, RESULT_TYPE
 
 TILE_HEIGHT = "common.tile_cfg.tile_height"
 SHIFTS = ("common.cfg.sh_min", "common.cfg.sh_pref", "common.cfg.sh_max")
-FAT_TILE = "common.ne_cfg.fat_tile_en"
 DIRECT, DMA_DIRECT = "l2.result_cfg.l2_buffer_mode", "tile_dma_dst.dma_cfg.l2_buffer_mode"
 
 _NEURAL_RING, _LEAST_PLANAR_RING = 512, 2048  # bytes: for each channel of a round, and in all
@@ -44,6 +49,7 @@ class Tiling(NamedTuple):
     block_size: int = 1  # the channels that a core takes in a round
     small_source: bool = False
     fat: bool = False  # strips are twice as wide
+    stack: int = 0  # the log2 of the cores that share a strip
     direct: bool = False  # the result leaves through a ring, and is not staged
     result_variant: bool = False  # result type 1
     staging: Mapping[str, Staging] = {}  # by port
@@ -62,18 +68,19 @@ class TileSize(NamedTuple):
 
 
 def decode_tiling(r: Registers, operation: Operation) -> Tiling:
-    staging = {}
+    staging, unwritten_height = {}, r[TILE_HEIGHT] if r.chip.traits.writes_every_register else UNWRITTEN_TILE_HEIGHT
     for name in staged_ports(operation):
         port = PORTS[name]
         staging[name] = Staging(r[port.l2_base], r[port.l2_strides[CHANNEL]], r[port.l2_strides[ROW]])
     return Tiling(
-        height=r[TILE_HEIGHT],
+        height=r[TILE_HEIGHT] if r.chip.address(TILE_HEIGHT) in r.task.words else unwritten_height,
         shifts=tuple(r[path] for path in SHIFTS),
         patch_width=r[PATCH_WIDTH],
         patch_height=r[PATCH_HEIGHT],
         block_size=1 << r[BLOCK_SIZE],
         small_source=bool(r[SMALL_SOURCE]),
         fat=bool(r.get(FAT_TILE)),
+        stack=r.get(STACK),
         direct=bool(r[DIRECT]),
         result_variant=r.holds(RESULT_TYPE, PortType.VARIANT),
         staging=staging,
@@ -135,12 +142,21 @@ def source_tile(operation: Operation, tiling: Tiling, source: Source, margin: in
     """`margin` is the columns beside the strip's own that a window reaches."""
     window, view = window_of(operation), source.view
     _, strip = strips(operation, tiling)
-    rows = (tiling.height - 1) * window.stride[0] + align(window.size[0], window.stride[0])
+    rows = _rows_read(window, tiling.height, view.shape[ROW])
     is_pair = not isinstance(operation.engine, Neural) and operation.engine.kind == PlanarKind.GAIN_OFFSET
     if is_pair and source is operation.sources[-1]:
         rows = view.shape[ROW]  # every output row reads the offsets and the gains
     channels = min(view.shape[CHANNEL], strip) if source.transposed else view.shape[CHANNEL]
     return TileSize(channels, min(rows, view.shape[ROW]), _row_bytes(view, strip * window.stride[1], margin))
+
+
+def _rows_read(window: Window, height: int, extent: int) -> int:
+    """The most that one tile reads. Padding takes no room, so the first and the last tile may read fewer."""
+    step, reach = height * window.stride[0], (height - 1) * window.stride[0] + align(window.size[0], window.stride[0])
+    if step < 1 or window.positions[0] > 2 * height:
+        return reach
+    top = -window.padding[0]
+    return max(min(start + reach, extent) - max(start, 0) for start in (top, top + step))
 
 
 def result_tile(operation: Operation, tiling: Tiling) -> TileSize:
@@ -159,7 +175,7 @@ def whole_row(view: View) -> int:
 def ring_size(operation: Operation, tiling: Tiling) -> int:
     """The bytes through which a direct result leaves."""
     if isinstance(operation.engine, Neural):
-        return _NEURAL_RING * operation.engine.cores * tiling.block_size * (2 if tiling.fat else 1)
+        return _NEURAL_RING * operation.engine.cores * tiling.block_size << (tiling.fat + tiling.stack)
     tile = result_tile(operation, tiling)
     return max(tile._replace(channels=min(tile.channels, PLANAR_RING_CHANNELS)).size, _LEAST_PLANAR_RING)
 

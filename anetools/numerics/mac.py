@@ -4,7 +4,6 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.numerics.arithmetic import round_11_bits, round_half_away
-from anetools.numerics.fp16 import INFINITY
 
 GRID = 2.0**16
 """The accumulator is Q16.16: a signed 32-bit count of 1/65536ths."""
@@ -15,7 +14,8 @@ RANGE = 2.0**31
 DROP_BELOW = -16
 """A product whose operands' exponents add up to less than this never reaches the accumulator."""
 
-_BEYOND_ANY_SCALE = 2.0**100  # an integer sum that overflowed stays infinite under every scale but 0
+OVERFLOWED = 2.0**100
+"""What a sum that overflowed reads out as: it stays infinite under every scale but 0."""
 
 
 def exponents(numbers: Array) -> Array:
@@ -23,9 +23,9 @@ def exponents(numbers: Array) -> Array:
     return np.asarray(np.frexp(np.maximum(np.abs(numbers), 2.0**-14))[1] - 1)
 
 
-def products(inputs: Array, weights: Array) -> Array:
-    """What each pair of numbers adds to the accumulator, in steps of its grid."""
-    dropped = exponents(inputs) + exponents(weights) < DROP_BELOW
+def products(inputs: Array, weights: Array, drops: bool = True) -> Array:
+    """What each pair of numbers adds to the accumulator, in steps of its grid. Integer weights drop no product."""
+    dropped = drops and exponents(inputs) + exponents(weights) < DROP_BELOW
     return np.where(dropped, 0.0, round_half_away(inputs * weights * GRID))
 
 
@@ -40,23 +40,23 @@ def _final_sums(start: Array, terms: Array) -> Array:
     return np.where(outside.any(axis=-2), np.copysign(np.inf, first), partial[..., -1, :])
 
 
-def sums(inputs: Array, weights: Array, bias: Array) -> Array:
+def sums(inputs: Array, weights: Array, bias: Array, drops: bool = True) -> Array:
     """Sums of products in steps of the grid. The bias is the accumulator's first value.
 
     Inputs are [..., terms, positions], weights [..., outputs, terms] and bias [..., outputs], all as
     numbers. The result is [..., outputs, positions].
     """
-    return _final_sums(round_half_away(bias * GRID), products(inputs[..., None, :, :], weights[..., None]))
+    return _final_sums(round_half_away(bias * GRID), products(inputs[..., None, :, :], weights[..., None], drops))
 
 
 def read_out(steps: Array) -> tuple[Array, Array]:
     """Accumulators as 11-bit numbers, and where they overflowed."""
     overflowed = (steps < -RANGE) | (steps >= RANGE)
-    return np.where(overflowed, np.copysign(INFINITY, steps), round_11_bits(steps / GRID)), overflowed
+    return np.where(overflowed, np.copysign(OVERFLOWED, steps), round_11_bits(steps / GRID)), overflowed
 
 
-def accumulate(inputs: Array, weights: Array, bias: Array) -> tuple[Array, Array]:
-    return read_out(sums(inputs, weights, bias))
+def accumulate(inputs: Array, weights: Array, bias: Array, drops: bool = True) -> tuple[Array, Array]:
+    return read_out(sums(inputs, weights, bias, drops))
 
 
 def matmul(weights: Array, inputs: Array) -> Array:
@@ -72,4 +72,4 @@ def accumulate_integers(inputs: Array, weights: Array, bias: Array) -> tuple[Arr
     for *unit, output, position in np.argwhere(at_risk):
         terms = weights[*unit, output] * inputs[*unit, :, position]
         totals[*unit, output, position] = _final_sums(bias[*unit, output], terms[:, None])[0]
-    return np.clip(totals, -_BEYOND_ANY_SCALE, _BEYOND_ANY_SCALE), np.isinf(totals)
+    return np.clip(totals, -OVERFLOWED, OVERFLOWED), np.isinf(totals)

@@ -16,7 +16,7 @@ class Precision(NamedTuple):
     widen: Callable[[Array], Array]
     round_11_bits: Callable[[Array], Array]
     store: Callable[[Array, str], Array]
-    accumulate: Callable[[Array, Array, Array], tuple[Array, Array]]
+    accumulate: Callable[[Array, Array, Array, bool], tuple[Array, Array]]
     accumulate_integers: Callable[[Array, Array, Array], tuple[Array, Array]]
     finish: Callable[[Finish, Array], Array]
 
@@ -36,7 +36,7 @@ def _store(values: Array, dtype: str) -> Array:
     return values + 0.0 if dtype == "float16" else arithmetic.store(np.nan_to_num(values), dtype)
 
 
-def _accumulate(inputs: Array, weights: Array, bias: Array) -> tuple[Array, Array]:
+def _accumulate(inputs: Array, weights: Array, bias: Array, drops: bool = False) -> tuple[Array, Array]:
     """`mac.accumulate` without a grid or a limit."""
     sums = mac.matmul(weights, inputs) + bias[..., None]
     return sums, np.zeros(sums.shape, bool)

@@ -88,7 +88,7 @@ def stream_bits(chip: Generation, task: Task, layout: Layout, constant: Constant
     enable, base, size = (chip.field(path).mask for path in (_ENABLE, _BASE, _SIZE))
     bits(chip, _BASE, offset - origin + constant.size)
     pieces = constant.pieces * len(layout.blocks) if constant.layout is ONE_TABLE else constant.pieces
-    for at, piece in zip(core_registers(chip), pieces, strict=False):
+    for at, piece in zip(core_registers(chip)[:: layout.spread], pieces, strict=False):
         start = offset - origin + piece.offset
         result += (at.config, enable, enable), (at.base, base, start), (at.size, size, len(piece.data))
     return result

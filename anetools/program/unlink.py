@@ -128,8 +128,9 @@ def _note_reads(
         reads, paths = [(at, TABLE_SIZE)], [TABLE_BASE]
     if not reads or bar not in spans:
         return
-    start, end = min(reads)[0], max(offset + size for offset, size in reads)
-    is_whole = layout.aligned or len(reads) == len(layout.blocks)
+    loads = reads if layout.aligned else reads + [(offset, size) for _, offset, size in kernel.copies]
+    start, end = min(loads)[0], max(offset + size for offset, size in loads)
+    is_whole = layout.aligned or len(reads) == len(loads) == len(layout.blocks)
     if program.chip.traits.writes_every_register and program.descriptors[index].records:
         # The linker would write the registers that these records leave out.
         is_whole &= derivable(program.chip).keys() <= program.descriptors[index].words.keys()

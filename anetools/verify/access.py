@@ -66,24 +66,28 @@ class Access:
             yield Fault("missing-stream", "ne.kernel_cfg.use_prev_kernel", "1", expected)
         found, expected = f"{len(kernel.streams)} streams", f"{cores}, one for each core with channels"
         for core in sorted(set(range(cores)) - {stream.core for stream in kernel.streams}):
-            yield Fault("missing-stream", f"kernel_dma_src.coeff_dma_cfg_{core}.en", found, expected)
+            yield Fault(
+                "missing-stream", f"kernel_dma_src.coeff_dma_cfg_{core * kernel.layout.spread}.en", found, expected
+            )
 
     def _packed_faults(self, kernel: Kernel) -> Iterator[Fault]:
         bar_field = KERNEL_BAR if self.chip.traits.bars_in_header else self.chip.beside(KERNEL_BASE, "bar")
         buffer = self.buffers.get(kernel.space)
         # Any other length is checked as its stream is unpacked.
         lengths = _matrix_lengths(kernel.layout) if kernel.layout.is_matrix else None
-        for core, offset, size in kernel.streams:
+        for core, offset, size in (*kernel.streams, *kernel.copies):
             if lengths and size != lengths[core]:
-                yield _length_fault(core, size, lengths[core])
+                yield _length_fault(core * kernel.layout.spread, size, lengths[core])
             if buffer is None or offset + size > buffer.size:
-                field = f"kernel_dma_src.coeff_base_{core}.addr"
+                field = f"kernel_dma_src.coeff_base_{core * kernel.layout.spread}.addr"
                 yield from self._bounds(kernel.space, offset, offset + size, bar_field, field)
 
     def _aligned_faults(self, kernel: Kernel) -> Iterator[Fault]:
         layout = kernel.layout
         length = align(2 * layout.block_size * layout.fan_in, STREAM_ALIGNMENT)
-        yield from (_length_fault(core, size, length) for core, _, size in kernel.streams if size != length)
+        yield from (
+            _length_fault(core * layout.spread, size, length) for core, _, size in kernel.streams if size != length
+        )
         enforce("work", layout.groups * layout.outputs * BLOCK_WORK // layout.block_size, "work")
         if kernel.streams:
             yield from self._bounds(

@@ -104,5 +104,7 @@ def _core_faults(task: Placed, engine: Neural) -> Iterator[Fault]:
         for core, _, size in engine.kernel.streams:
             if size > KERNEL_MEMORY:
                 expected = f"at most {KERNEL_MEMORY:#x} for over {MOST_STREAMED_POSITIONS} output positions"
-                yield task.fault("kernel-memory", f"kernel_dma_src.coeff_size_{core}.size", expected)
+                yield task.fault(
+                    "kernel-memory", f"kernel_dma_src.coeff_size_{core * engine.kernel.layout.spread}.size", expected
+                )
                 break

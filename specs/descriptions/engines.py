@@ -49,7 +49,7 @@ FIELDS = {
         "kernel_mode": "Whether weights are stored, or are all 1",
         "bias_mode": "Each block holds a bias for each lane",
         "matrix_bias_en": "Applies matrix_vector_bias",
-        "binary_point": "The position of the binary point: -4 for float16 weights, and 0 for integers",
+        "binary_point": "-4 for float16 weights. An integer weight stands for itself over 2 to this power",
         "post_scale_mode": "Each block holds a scale for each lane, in place of post_scale.scale",
         "nonlinear_mode": "The last step: nothing, ReLU, or the activation table",
         "padding_flag": "Set together with replicate padding",

@@ -25,8 +25,7 @@ from anetools.emulator.kernels.vectors import (
     view,
     where,
 )
-from anetools.numerics import fp16
-from anetools.numerics.mac import DROP_BELOW, GRID, RANGE
+from anetools.numerics.mac import DROP_BELOW, GRID, OVERFLOWED, RANGE
 
 TILE = 4
 """How many outputs `add_small` serves at once."""
@@ -57,12 +56,12 @@ def as_weights(numbers: Vector) -> Vector:
 
 
 @inline
-def drop_threshold(inputs: Vector) -> Vector:
+def drop_threshold(inputs: Vector, drops: bool) -> Vector:
     """The least magnitude of a weight, times GRID, whose product with each input is not dropped."""
     size = larger(magnitude(inputs), _SMALLEST_NORMAL)
     exponent = view(size, np.int32) & _EXPONENT_FIELD
     reciprocal = view(splat(np.int32(254 << 23)) - exponent, np.float32)
-    return where(size < _NEVER_DROPPED, reciprocal * _THRESHOLD_OF_ONE, 0)
+    return where(size < np.float32(_NEVER_DROPPED * drops), reciprocal * _THRESHOLD_OF_ONE, 0)
 
 
 @inline
@@ -167,5 +166,5 @@ def add_any(totals: Array, output: int, panel: Array, terms: range, weights: Arr
 @inline
 def read_out(sums: Vector, scale: Vector, floor: float) -> Vector:
     """The fp16 words of max(z * scale, floor), from saturated sums that include the bias."""
-    z = larger(smaller(round_11_bits(sums) * (1 / GRID), fp16.INFINITY), -fp16.INFINITY)
+    z = larger(smaller(round_11_bits(sums) * (1 / GRID), OVERFLOWED), -OVERFLOWED)
     return store_float64(larger(z * scale, floor))

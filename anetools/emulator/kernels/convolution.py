@@ -13,7 +13,8 @@ from anetools.numerics.mac import GRID
 class Convolution:
     """Weights [G, O, U, Kh, Kw] with a bias and a scale [G, O], for any number of runs.
 
-    The padding is (top, left); the size of the output implies the other two sides.
+    The padding is (top, left); the size of the output implies the other two sides. `drops` is false for
+    weights that stand for integers.
     """
 
     def __init__(
@@ -25,12 +26,13 @@ class Convolution:
         stride: tuple[int, int],
         padding: tuple[int, int],
         relu: bool,
+        drops: bool = True,
     ) -> None:
         groups, outputs, self._channels, height, width = weights.shape
         self._words = weights.view(np.uint16).reshape(groups, outputs, -1)
         self._bias = round_half_away(np.array(bias, np.float64, order="C") * GRID)
         self._scale = np.array(scale, np.float64, order="C")
-        self._floor = 0.0 if relu else -np.inf
+        self._floor, self._drops = 0.0 if relu else -np.inf, drops
         self._geometry = (height, width), stride, padding
         self._packed: tuple[Array, Array] | None = None
         self._was_packed = False
@@ -53,7 +55,7 @@ class Convolution:
         if x.shape[:2] != (len(self._words), self._channels) or out.shape[:2] != self._bias.shape:
             raise ValueError(f"input {x.shape} and output {out.shape} do not fit the weights")
         x, out = x.view(np.uint16), out.view(np.uint16)
-        settings = self._bias, self._scale, self._floor, self._geometry
+        settings = self._bias, self._scale, self._floor, self._drops, self._geometry
         few = out.shape[2] * out.shape[3] <= dots.MOST_POSITIONS
         if few and dots.try_convolve(x, out, self._dense_words, *settings):
             return np.empty(0, np.int64)

@@ -14,7 +14,7 @@ from anetools.emulator.kernels.memory import aligned, lanes_between, load, read,
 from anetools.emulator.kernels.rounding import push_half_away, widen
 from anetools.emulator.kernels.threads import QUEUE, batches, claim, share
 from anetools.emulator.kernels.vectors import convert, magnitude, splat, sum_lanes, where
-from anetools.emulator.kernels.windows import Pair
+from anetools.emulator.kernels.windows import Geometry, Pair
 from anetools.numerics.mac import GRID
 
 MOST_POSITIONS = LANES // 6
@@ -28,7 +28,8 @@ def try_convolve(
     bias: Array,
     scale: Array,
     floor: float,
-    geometry: tuple[Pair, Pair, Pair],
+    drops: bool,
+    geometry: Geometry,
 ) -> bool:
     """Fill `out` from weights [G, O, terms], unless an accumulator might overflow. Tells whether it did."""
     groups, outputs, terms = words.shape
@@ -41,13 +42,13 @@ def try_convolve(
             aligned((positions, 2, padded), np.float32),
             np.zeros((2, LANES)),
         )
-        return bool(_convolve(queue, x, out, words, bias, scale, floor, *geometry, *scratch))
+        return bool(_convolve(queue, x, out, words, bias, scale, floor, drops, *geometry, *scratch))
 
     return all(share(work, groups * -(-outputs // LANES), 0.06 * out.size * (padded + 4 * LANES)))
 
 
 @inline
-def _gather(window: Array, words: Array, x: Array, top: int, left: int, size: Pair) -> None:
+def _gather(window: Array, words: Array, x: Array, top: int, left: int, size: Pair, drops: bool) -> None:
     """Fill window [2, terms] with the inputs of one position, times GRID, and their thresholds."""
     channels, height, width = x.shape
     for ky in range(size[0]):
@@ -58,7 +59,7 @@ def _gather(window: Array, words: Array, x: Array, top: int, left: int, size: Pa
     for term in range(0, len(words), LANES):
         inputs = widen(load(words, term))
         save(window, (INPUT, term), inputs * GRID)
-        save(window, (THRESHOLD, term), drop_threshold(inputs) * (1 / GRID))
+        save(window, (THRESHOLD, term), drop_threshold(inputs, drops) * (1 / GRID))
 
 
 @inline
@@ -87,6 +88,7 @@ def _dot(window: Array, words: Array) -> tuple[float, float]:
         dense("float64", 2),
         dense("float64", 2),
         numba.float64,
+        numba.boolean,
     ),
     *(PAIR, PAIR, PAIR, dense("uint16", 1), dense("float32", 3), dense("float64", 2)),
 )
@@ -98,6 +100,7 @@ def _convolve(
     bias: Array,
     scale: Array,
     floor: float,
+    drops: bool,
     size: Pair,
     stride: Pair,
     padding: Pair,
@@ -116,7 +119,7 @@ def _convolve(
                 row, column = divmod(position, width)
                 if group != gathered_group:
                     top, left = row * stride[0] - padding[0], column * stride[1] - padding[1]
-                    _gather(windows[position], input_words, x[group], top, left, size)
+                    _gather(windows[position], input_words, x[group], top, left, size, drops)
                 for lane in range(count):
                     total, reach = _dot(windows[position], words[group, first + lane])
                     if reach + abs(bias[group, first + lane]) >= IN_RANGE:

@@ -36,6 +36,7 @@ from anetools.emulator.kernels.windows import (
     RUN_COLUMN,
     RUN_LANES,
     RUN_ROW,
+    Geometry,
     Pair,
     fill_panel,
     find_runs,
@@ -123,15 +124,16 @@ def convolve(
     bias: Array,
     scale: Array,
     floor: float,
-    geometry: tuple[Pair, Pair, Pair],
+    drops: bool,
+    geometry: Geometry,
 ) -> Array:
-    """Fill `out`, and give the flat indices that overflowed. The geometry is size, stride and padding."""
+    """Fill `out`, and give the flat indices that overflowed."""
     jobs, tiles, nanoseconds = divide(out.shape, x.shape[1] * prod(geometry[0]))
     overflowed = np.zeros(out.shape, np.bool_)  # costs no memory until it is written
 
     def work(queue: Array) -> bool:
         own = scratch((), tiles, geometry[0])
-        return bool(_convolve(queue, x, out, overflowed, *packed, bias, scale, floor, *geometry, *own))
+        return bool(_convolve(queue, x, out, overflowed, *packed, bias, scale, floor, drops, *geometry, *own))
 
     return np.flatnonzero(overflowed) if any(share(work, jobs, nanoseconds)) else np.empty(0, np.int64)
 
@@ -183,8 +185,9 @@ def add_terms(
     weights: Array,
     weight_norms: Array,
     first: int,
-    geometry: tuple[Pair, Pair, Pair],
+    geometry: Geometry,
     room: Room,
+    drops: bool,
 ) -> None:
     """Add all of a group's terms to the totals of its outputs from `first` on. x is [U, H, W]."""
     (size, stride, padding), (bounds, panel, guards, input_norms) = geometry, room
@@ -193,7 +196,7 @@ def add_terms(
     bounds[:] = np.inf  # unknown, until the totals are looked at
     for block in range(0, terms, _BLOCK):
         count = min(_BLOCK, terms - block)
-        fill_panel(panel, guards, input_norms, x, runs, block, count, size, stride, padding)
+        fill_panel(panel, guards, input_norms, x, runs, block, count, size, stride, padding, drops)
         own_weights = weights[block * outputs + first * count :]
         own_norms = weight_norms[block // CHUNK :, first // TILE :]
         _add_panel(totals, room, count, own_weights, own_norms)
@@ -222,7 +225,7 @@ def write_results(out: Array, overflowed: Array, totals: Array, runs: Array, sca
 
 @kernel(
     *(QUEUE, source(4), target(4), dense("boolean", 4), dense("float32", 2), dense("float32", 3)),
-    *(dense("float64", 2), dense("float64", 2), numba.float64, PAIR, PAIR, PAIR),
+    *(dense("float64", 2), dense("float64", 2), numba.float64, numba.boolean, PAIR, PAIR, PAIR),
     *(dense("float64", 2), *SCRATCH),
 )
 def _convolve(
@@ -235,6 +238,7 @@ def _convolve(
     bias: Array,
     scale: Array,
     floor: float,
+    drops: bool,
     size: Pair,
     stride: Pair,
     padding: Pair,
@@ -258,7 +262,7 @@ def _convolve(
             for output in range(len(totals)):
                 save(totals, (output, 0), saturate(broadcast(bias, (group, first + output))))
             runs = all_runs[: find_runs(all_runs, vector * LANES, (height, width), x.shape[3], stride[1], padding[1])]
-            add_terms(totals, x[group], runs, weights[group], weight_norms[group], first, geometry, room)
+            add_terms(totals, x[group], runs, weights[group], weight_norms[group], first, geometry, room, drops)
             own_out, own_flags = out[group, first:], overflowed[group, first:]
             any_overflowed |= write_results(own_out, own_flags, totals, runs, scale[group, first:], floor)
     return any_overflowed

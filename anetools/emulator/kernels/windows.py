@@ -15,6 +15,8 @@ from anetools.emulator.kernels.rounding import widen
 from anetools.emulator.kernels.vectors import largest_lane, magnitude, splat, where
 
 Pair = tuple[int, int]
+Geometry = tuple[Pair, Pair, Pair]
+"""The size, the stride and the padding of a window."""
 
 RUN_ROW, RUN_COLUMN, RUN_LANES, INSIDE = range(4)
 
@@ -59,6 +61,7 @@ def fill_panel(
     size: Pair,
     stride: Pair,
     padding: Pair,
+    drops: bool,
 ) -> None:
     """Gather `count` terms of x [U, H, W] from the `first`, their guards, and each chunk's largest Euclidean norm."""
     channel, tap = divmod(first, size[0] * size[1])
@@ -75,7 +78,7 @@ def fill_panel(
                     prefetch(x, (channel + _CHANNELS_AHEAD, row, column + LANES // 2))
                     words = read(x, (channel, row, column), step, runs[run, INSIDE + kx], words)
             inputs = widen(words)
-            thresholds = drop_threshold(inputs)
+            thresholds = drop_threshold(inputs, drops)
             save(panel, (INPUT, term, 0), inputs)
             save(panel, (THRESHOLD, term, 0), thresholds)
             guards[term] = largest_lane(where(magnitude(inputs) > 0, thresholds, 0))

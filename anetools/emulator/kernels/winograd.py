@@ -110,7 +110,8 @@ def _convolve(
                 for output in range(count):
                     save(sums, (form, output, 0), splat(0.0))
                 at = group * _FORMS + form
-                add_terms(sums[form][:count], forms[at], runs, weights[at], weight_norms[at], first, geometry, room)
+                totals = sums[form][:count]
+                add_terms(totals, forms[at], runs, weights[at], weight_norms[at], first, geometry, room, True)
 
             # The totals of the even and the odd columns take the places of the first two sums.
             for output in range(count):

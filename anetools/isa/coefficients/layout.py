@@ -37,6 +37,7 @@ class Layout(NamedTuple):
     bias: bool = False
     aligned: bool = False  # blocks lie at fixed strides, and the table has a stream of its own
     zero_point: bool = False  # each lane has one, of the weights' integer type
+    spread: int = 1  # the cores that share the channels of one, each at other positions
 
     @property
     def taps(self) -> Pair:

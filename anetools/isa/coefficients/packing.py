@@ -149,7 +149,7 @@ def unpack(layout: Layout, streams: Sequence[Bytes]) -> Coefficients:
         least = layout.table_size if layout.aligned else least_size(layout, core)
         if len(stream) < least:
             at_least = "at least " if layout.sparse_slots or layout.palette_bits else ""
-            raise _misfit(core, f"{len(stream):#x} bytes", f"{at_least}{least:#x} for its layout")
+            raise _misfit(core * layout.spread, f"{len(stream):#x} bytes", f"{at_least}{least:#x} for its layout")
     tables = tuple(parse_table(bytes(stream[:TABLE_SIZE])) for stream in streams) if layout.table else ()
     result = Coefficients(tables[0] if tables else None, core_tables=tables if len(set(tables)) > 1 else ())
     if layout.aligned:
@@ -215,6 +215,7 @@ class _StreamReader:
     def read(self, core: int, data: Array) -> Array | None:
         """Returns the stream's palette."""
         self.core, self.data, self.at = core, data, self.layout.table_size
+        self.stream = core * self.layout.spread  # the number of its registers
         if not self.layout.palette_bits:
             self._read_groups(None)
             return None
@@ -242,7 +243,7 @@ class _StreamReader:
     def _take(self, size: int) -> Array:
         self.at += size
         if self.at > len(self.data):
-            raise _misfit(self.core, f"{len(self.data):#x} bytes", f"at least {self.at:#x} for its layout")
+            raise _misfit(self.stream, f"{len(self.data):#x} bytes", f"at least {self.at:#x} for its layout")
         return self.data[self.at - size : self.at]
 
     def _read_groups(self, palette: Palette | None) -> None:
@@ -259,7 +260,7 @@ class _StreamReader:
                     block[...] = self._block_weights(group, lanes, palette).reshape(block.shape)
             self._read_padding(group)
         if self.at != len(self.data):
-            raise _misfit(self.core, f"{len(self.data):#x} bytes", f"{self.at:#x} for its layout")
+            raise _misfit(self.stream, f"{len(self.data):#x} bytes", f"{self.at:#x} for its layout")
 
     def _read_padding(self, group: int) -> None:
         start, self.at = self.at, align(self.at, STREAM_ALIGNMENT)
@@ -290,10 +291,10 @@ class _StreamReader:
         try:
             present, values = sparse.decode(data, layout.terms * slots, layout.value_bits, layout.mask_bits)
         except sparse.BadPackets as error:
-            raise _misfit(self.core, error.found, error.expected, "sparse-block") from None
+            raise _misfit(self.stream, error.found, error.expected, "sparse-block") from None
         filled = present[: layout.terms * slots].reshape(-1, slots)[:, :lanes]
         if np.count_nonzero(filled) != len(values):
-            raise _misfit(self.core, "a mask bit for a spare slot", f"bits for {lanes} lanes only", "sparse-block")
+            raise _misfit(self.stream, "a mask bit for a spare slot", f"bits for {lanes} lanes only", "sparse-block")
         weights = np.zeros(filled.shape, layout.weights)
         weights[filled] = values.view(self.dtype) if palette is None else palette.entries[values]
         return weights

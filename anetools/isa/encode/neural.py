@@ -8,9 +8,11 @@ from anetools.isa.kernel_dma import KERNEL_BAR, KERNEL_BAR_ENABLE, KERNEL_BASE, 
 from anetools.isa.modes import Fill, NeuralMode
 from anetools.isa.neural import (
     ALIGNED,
+    BINARY_POINT,
     BLOCK_SIZE,
     CORE_COUNT,
     FAN_IN,
+    FAT_TILE,
     KERNEL_FORMAT,
     MINIMUM,
     NONLINEAR,
@@ -20,6 +22,7 @@ from anetools.isa.neural import (
     PRODUCT,
     SMALL_SOURCE,
     SPARSE,
+    STACK,
     UNICAST,
     UNITY,
     UNITY_MODES,
@@ -27,7 +30,7 @@ from anetools.isa.neural import (
     ZERO_POINT,
 )
 from anetools.isa.operation import Kernel, Neural
-from anetools.isa.tiling import FAT_TILE, SHIFTS, Tiling
+from anetools.isa.tiling import SHIFTS, Tiling
 from anetools.specs.coefficients import TABLE_SIZE
 from anetools.specs.formats import BINARY_POINTS
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR
@@ -48,7 +51,7 @@ def encode_neural(writes: Writes, engine: Neural, groups: int, tiling: Tiling, o
     writes["ne.mac_cfg.arg_output_select"] = 1
     weights = engine.kernel.layout.weights if engine.kernel else None
     writes[KERNEL_FORMAT] = weights or "float16"
-    writes["ne.mac_cfg.binary_point"] = BINARY_POINTS[weights or "float16"]
+    writes[BINARY_POINT] = BINARY_POINTS[weights or "float16"] + engine.binary_point
     writes[WINOGRAD] = engine.winograd
     writes["common.task_info.nid"] = 1
     writes[NONLINEAR] = engine.activation
@@ -61,7 +64,7 @@ def encode_neural(writes: Writes, engine: Neural, groups: int, tiling: Tiling, o
 
     writes[BLOCK_SIZE] = tiling.block_size.bit_length() - 1
     writes.update(SHIFTS, tiling.shifts)
-    writes[FAT_TILE] = tiling.fat
+    writes.update((FAT_TILE, STACK), (tiling.fat, tiling.stack))
     writes[SMALL_SOURCE] = tiling.small_source
     writes.hint("ne.mac_cfg.small_source_mode", tiling.small_source)
     if engine.kernel:
@@ -95,7 +98,8 @@ def _encode_kernel_dma(writes: Writes, kernel: Kernel, order: Order) -> None:
     else:
         origin = min((stream.offset for stream in kernel.streams), default=0)
         _encode_stream_bases(writes, kernel, origin, order)
-    for core, offset, size in kernel.streams:
+    for dealt, offset, size in kernel.streams:
+        core = dealt * layout.spread
         writes[f"kernel_dma_src.coeff_dma_cfg_{core}.en"] = 1
         writes[f"kernel_dma_src.coeff_base_{core}.addr"] = offset - origin
         writes[f"kernel_dma_src.coeff_size_{core}.size"] = size
@@ -113,7 +117,7 @@ def _encode_stream_bases(writes: Writes, kernel: Kernel, origin: int, order: Ord
         writes["kernel_dma_src.group_stride.stride"] = kernel.group_stride
         writes["kernel_dma_src.ocg_stride.stride"] = kernel.round_stride
         hint = "alloc" if kernel.streams and kernel.space == SCRATCH_BAR else "no_alloc"
-        for core in range(len(layout.blocks)):
+        for core in range(0, len(layout.blocks) * layout.spread, layout.spread):
             writes[f"kernel_dma_src.coeff_dma_cfg_{core}.cache_hint"] = hint
             writes[f"kernel_dma_src.coeff_dma_cfg_{core}.user_tag"] = order.tag()
     if layout.aligned and layout.table:

@@ -67,7 +67,7 @@ def _compute_seconds(operation: Operation) -> float:
 def _cores(operation: Operation) -> int:
     """Those that get an output channel."""
     if operation.kernel:
-        return len(operation.kernel.layout.blocks)
+        return len(operation.kernel.layout.blocks) * operation.kernel.layout.spread
     engine = operation.engine
     return min(engine.cores, engine.outputs) if isinstance(engine, Neural) else 0
 

@@ -51,7 +51,7 @@ def core_loads(operation: Operation) -> list[View]:
         return []
     layout, strides = kernel.layout, (kernel.group_stride, kernel.round_stride, 0, 0)
     loads = []
-    for core, offset, size in kernel.streams:
+    for core, offset, size in (*kernel.streams, *kernel.copies):
         # In the aligned layout a stream is one block, and repeats for each group and round.
         repeats = (layout.groups, len(layout.blocks[core])) if layout.aligned else (1, 1)
         loads.append(View(kernel.space, offset, (*repeats, 1, 1, size), strides, "uint8"))

@@ -78,10 +78,8 @@ def compile_with_places(graph: Graph, frame: Program, declared: Sequence[Declare
     by_name = {tensor.name: tensor for tensor in (*bound, *used)}
     entries = [node.op.entry for node in graph.nodes if isinstance(node.op, RegisterTask)]
     taken = [entry.coefficients.bar for entry in entries if entry.coefficients]
-    bars_by_name = style_of(frame.chip, frame.container).sorted_windows
-    tensors = complete(list(by_name.values()), frame.chip.traits.first_bar, bars_by_name, taken)
     report(f"placing {len(lowering.schedule.drafts)} tasks")
-    allocation = allocate(replace(frame, tensors=tensors), lowering.schedule.drafts)
+    allocation = allocate(with_tensors(frame, list(by_name.values()), taken), lowering.schedule.drafts)
 
     places = {}
     for node, (after, region) in lowering.stored.items():
@@ -91,3 +89,9 @@ def compile_with_places(graph: Graph, frame: Program, declared: Sequence[Declare
             allocation.last_tasks[after], location.space, base, strides[len(strides) - node.rank :]
         )
     return Compiled(replace(allocation.program, graph=graph), fused, places)
+
+
+def with_tensors(frame: Program, declared: Sequence[Declared], taken: Sequence[int] = ()) -> Program:
+    """On the BARs where the chip's compiler has them, other than those `taken`."""
+    bars_by_name = style_of(frame.chip, frame.container).sorted_windows
+    return replace(frame, tensors=complete(declared, frame.chip.traits.first_bar, bars_by_name, taken))

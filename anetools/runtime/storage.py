@@ -65,11 +65,13 @@ def is_yaml(path: Path) -> bool:
 def parse(
     data: bytes, folder: Path, allowed: Sequence[Path] = (), may_be_digest: bool = False, generation: str | None = None
 ) -> Program:
-    """A binary or YAML. Array paths count from `folder`, and ops are compiled for `generation`."""
-    program = Program.of(_parsed(data, folder, allowed, may_be_digest, generation))
-    if generation is not None and (wanted := target(generation).name) != program.generation:
-        warn(f"the program stays {program.generation}, since only a model or ops can be compiled for {wanted}")
-    return program
+    """A binary or YAML. Array paths count from `folder`, and the program is compiled for, or moved to, `generation`."""
+    program = _parsed(data, folder, allowed, may_be_digest, generation)
+    if generation is not None and target(generation) is not program.chip:
+        from anetools.compiler.retarget import retarget
+
+        program = retarget(program, target(generation))
+    return Program.of(program)
 
 
 def _parsed(
@@ -113,8 +115,8 @@ def load(
     """A Program from an .hwx, a .ane, a raw task stream or YAML, told from the content; or a Model, by its suffix.
 
     `source` is a path, or a program's bytes. YAML may name arrays inside its own folder (for bytes, the
-    current one) and inside `allow_dirs`. A model or ops are compiled for `generation`, and `shapes` fixes
-    the extents that a model leaves open.
+    current one) and inside `allow_dirs`. A model or ops are compiled for `generation`, and a program is
+    moved to it. `shapes` fixes the extents that a model leaves open.
     """
     allowed = _folders(allow_dirs)
     if isinstance(source, bytes | bytearray | memoryview):

@@ -38,7 +38,7 @@ def _engine(task: Placed) -> str:
     return "NE" if isinstance(task.operation.engine, Neural) else "PE"
 
 
-def _cells(view: View) -> Array:
+def l2_cells(view: View) -> Array:
     """The cells of a view's rows. One whose rows overlap many times over is taken as its whole span."""
     axes = [(count, stride // L2_ALIGNMENT) for count, stride in zip(view.rows, view.strides, strict=True) if stride]
     axes.append((-(-view.row_bytes // L2_ALIGNMENT), 1))
@@ -69,7 +69,7 @@ class _Residents:
         self._note_waits(task)
         for source in task.operation.sources:
             if source.view.space == L2:
-                cells = _cells(source.view)
+                cells = l2_cells(source.view)
                 yield from self._wait_faults(task, cells)
                 yield from self._clobber_faults(task, cells)
                 self._note_live(task, cells)
@@ -77,7 +77,7 @@ class _Residents:
             self.stager[start // L2_ALIGNMENT : -(-end // L2_ALIGNMENT)] = task.number
         for view in task.operation.written_views:
             if view.space == L2:
-                cells = _cells(view)
+                cells = l2_cells(view)
                 self.writer[cells], self.is_result[cells] = task.number, view is task.operation.result
 
     def _note_waits(self, task: Placed) -> None:

@@ -19,8 +19,8 @@ def operation_of(chip: Generation, draft: Draft, locate: Callable[[Storage], Loc
             kernel = _with_runtime_streams(kernel, draft.weights.view(locate(draft.weights.buffer)))
         engine = engine._replace(kernel=kernel)
     sources = tuple(
-        Source(stored.view(locate(stored.buffer)), relu=draft.input_relu, transposed=seen.column == CHANNEL)
-        for seen, stored in zip(draft.sources, draft.stored_sources, strict=True)
+        Source(stored.view(locate(stored.buffer)), relu=draft.input_relu or relu, transposed=seen.column == CHANNEL)
+        for seen, stored, relu in zip(draft.sources, draft.stored_sources, draft.rectified, strict=False)
     )
     return Operation(draft.shape, sources, engine, draft.stored.view(locate(draft.result.buffer)), draft.is_transposed)
 

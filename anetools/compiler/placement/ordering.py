@@ -21,11 +21,11 @@ def orders(
 ) -> list[Order]:
     """A task given at register level has no Draft, and no Operation either if it cannot be decoded."""
     result: list[Order] = []
-    writers: dict[Storage, int] = {}
+    writers: dict[Storage | str, int] = {}
     weights_read: deque[View] = deque(maxlen=_REMEMBERED_WEIGHTS)
     for index, (draft, operation) in enumerate(zip(drafts, operations, strict=True)):
         before = operations[index - 1] if index else None
-        weights_writer = writers.get(draft.weights.buffer) if draft and draft.weights else None
+        weights_writer = writers.get(_memory(draft.weights.buffer)) if draft and draft.weights else None
         order = Order(
             number=index,
             is_last=index == len(drafts) - 1,
@@ -40,10 +40,15 @@ def orders(
             result[-1] = result[-1]._replace(is_awaited=True)
         result.append(order)
         if draft:
-            writers[draft.result.buffer] = index
+            writers[_memory(draft.result.buffer)] = index
         if operation and weights_writer is not None and (span := weights_span(operation)):
             weights_read.append(span)
     return result
+
+
+def _memory(buffer: Storage) -> Storage | str:
+    """Several buffers may stand for one tensor."""
+    return buffer.tensor.name if buffer.tensor else buffer
 
 
 def _reads_result_of(operation: Operation | None, before: Operation | None) -> bool:

@@ -30,11 +30,11 @@ def fitting_pieces(chip: Generation, draft: Draft) -> Iterator[tuple[Draft, int]
     half = align(outputs // 2, _CUT_UNIT * max(view.interleave for _, view in operation.ports))
     if not is_separable or not 0 < half < outputs:
         raise AneError(f"{draft.origin}: found a tile of {room} bytes, expected one that fits the {L2_SIZE} of L2")
-    yield from fitting_pieces(chip, _channels(draft, 0, half))
-    yield from fitting_pieces(chip, _channels(draft, half, outputs - half))
+    yield from fitting_pieces(chip, output_channels(draft, 0, half))
+    yield from fitting_pieces(chip, output_channels(draft, half, outputs - half))
 
 
-def _channels(draft: Draft, first: int, count: int) -> Draft:
+def output_channels(draft: Draft, first: int, count: int) -> Draft:
     """The task for some of the output channels."""
     engine, fan_in = draft.engine, 1
     if isinstance(engine, Neural):
@@ -42,6 +42,8 @@ def _channels(draft: Draft, first: int, count: int) -> Draft:
         if kernel:
             kernel = kernel._replace(layout=kernel.layout._replace(outputs=count, cores=cores))
         engine = engine._replace(outputs=count, cores=cores, kernel=kernel)
+        if not engine.unicast:  # every output reads all the input
+            return replace(draft, engine=engine, result=_part(draft.result, first, count))
     sources = tuple(_part(region, first * fan_in, count * fan_in) for region in draft.sources)
     shape = (*draft.shape[:CHANNEL], count * fan_in, *draft.shape[CHANNEL + 1 :])
     result = _part(draft.result, first, count)

@@ -46,6 +46,7 @@ class Region(NamedTuple):
     column: int  # the axis that runs along the rows
     offset: int = 0
     interleave: int = 1  # of the axis that a task takes as its channels: so many share each row
+    element: str | None = None  # its type, where that is not the buffer's
 
     @classmethod
     def fresh(cls, shape: Sequence[int], dtype: str = "float16", column: int = -1) -> "Region":
@@ -66,7 +67,7 @@ class Region(NamedTuple):
 
     @property
     def dtype(self) -> str:
-        return self.buffer.dtype
+        return self.element or self.buffer.dtype
 
     @property
     def constant(self) -> Array | None:

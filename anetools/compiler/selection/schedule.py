@@ -29,6 +29,7 @@ class Draft:
     coefficients: Constant | None = None
     weights: Region | None = None  # of a runtime tensor: for each group, a row for each block of output channels
     input_relu: bool = False
+    rectified: tuple[bool, ...] = (False, False)  # the same for each source alone
     origin: str = ""
     layer: str = ""
     module: str = ""

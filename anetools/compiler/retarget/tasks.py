@@ -1,0 +1,220 @@
+"""One chip's Operations as drafts in the forms that another has."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+
+from anetools.base.errors import AneError
+from anetools.compiler.placement.operations import layout_on
+from anetools.compiler.placement.splitting import output_channels
+from anetools.compiler.retarget.buffers import Access, Buffers, interleave_of
+from anetools.compiler.selection.kernels import has_zero
+from anetools.compiler.selection.region import Region
+from anetools.compiler.selection.schedule import Draft, Schedule, cores_for
+from anetools.isa import strided
+from anetools.isa.coefficients.layout import Layout
+from anetools.isa.coefficients.packing import Coefficients
+from anetools.isa.modes import NeuralMode, PlanarKind
+from anetools.isa.neural import a_mask_spans_channels
+from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, GROUP, ROW, Kernel, Neural, Operation, Planar, View, Window
+from anetools.program.model import Program
+from anetools.specs.compiler import KERNEL_MEMORY, MOST_STREAMED_POSITIONS, MOST_WEIGHT_BYTES, WIDEST_PATCH
+from anetools.specs.generations import CORES, Feature, Generation
+from anetools.verify.validity import read_coefficients
+
+
+class Redrafting:
+    def __init__(self, program: Program, operations: Sequence[Operation], chip: Generation) -> None:
+        self.program, self.chip, self.features = program, chip, chip.traits.features
+        self.buffers, self.schedule = Buffers(program, operations), Schedule(chip)
+        for index, (task, operation) in enumerate(zip(program.descriptors, operations, strict=True)):
+            origin = f"{program.generation}'s tasks[{index}]"
+            self.schedule.origin, self.schedule.layer, self.schedule.module = origin, task.layer, task.module
+            try:
+                for draft in self._drafts(index, operation):
+                    self.schedule.add(draft)
+            except AneError as error:
+                raise AneError(f"{origin}: {error}") from None
+
+    def _drafts(self, index: int, operation: Operation) -> Iterator[Draft]:
+        sources = []
+        for source in operation.sources:
+            region = self.buffers.region(Access(index, source.view))
+            if source.kept and self.buffers.needs_copy(index, source.kept):
+                kept = self.buffers.region(Access(index, source.kept, True))
+                yield from self._by_depth(_copy(region, kept))
+                region = kept
+            sources.append(_as_seen(region, source.transposed))
+        result = _as_seen(self.buffers.region(Access(index, operation.result, True)), operation.transposed)
+        engine, kernel = operation.engine, operation.kernel
+        draft = Draft(engine, operation.shape, tuple(sources), result)
+        draft.rectified = tuple(source.relu for source in operation.sources)
+        if isinstance(engine, Planar):
+            yield self._planar(draft, engine)
+            return
+        # Spare cores would idle. Winograd's form gives the same convolution, with other rounding.
+        cores = engine.cores if operation.transposed else min(engine.cores, cores_for(engine.outputs))
+        draft.engine = engine._replace(cores=cores, winograd=engine.winograd and self.chip.traits.quirks.winograd)
+        for piece in self._by_depth(draft):
+            if kernel is None:
+                yield piece
+            elif kernel.streams and kernel.space not in self.program.constants:
+                yield from self._with_runtime_weights(index, piece, kernel)
+            else:
+                yield from self._with_constants(piece, kernel.layout._replace(cores=cores), self._coefficients(kernel))
+
+    def _by_depth(self, draft: Draft) -> Iterator[Draft]:
+        if Feature.NE_DEPTH in self.features:
+            yield draft
+        else:
+            yield from (_part(draft, DEPTH, at, 1) for at in range(draft.shape[DEPTH]))
+
+    def _planar(self, draft: Draft, engine: Planar) -> Draft:
+        """A sum keeps its patch, which decides its bits, if the chip has that one."""
+        widest = self.chip.traits.quirks.widest_pair_patch if len(draft.sources) > 1 else WIDEST_PATCH
+        keeps_patch = engine.patch_width <= widest
+        if engine.kind == PlanarKind.REDUCE and draft.shape[DEPTH] > 1 and Feature.REDUCE_DEPTH not in self.features:
+            draft, keeps_patch = _with_depth_as_rows(draft), False
+        return draft if keeps_patch else replace(draft, engine=engine._replace(patch_width=0, patch_height=0))
+
+    def _packed(self, kernel: Kernel) -> Coefficients:
+        """In the aligned layout, that is only the table."""
+        if kernel.table_at and kernel.table_at[0] not in self.program.constants:
+            raise AneError("table: found one that is no constant, expected a constant")
+        coefficients = read_coefficients(kernel, dict(self.program.constants))
+        if coefficients.core_tables:
+            raise AneError("table: found that the cores' tables differ, expected one for all")
+        return coefficients
+
+    def _coefficients(self, kernel: Kernel) -> Coefficients:
+        layout, coefficients = kernel.layout, self._packed(kernel)
+        if layout.aligned and layout.has_blocks:
+            weights = np.empty((layout.groups, layout.outputs, layout.fan_in), np.float16)
+            data = np.frombuffer(self.program.constants[kernel.space], np.uint8)
+            for group, channels, view in strided.matrix_blocks(kernel):
+                weights[group, channels] = strided.load(data, view, "float16")[0, 0, 0].T
+            return coefficients._replace(weights=weights.reshape(layout.weight_shape((1, 1))))
+        return coefficients._replace(padding=None, indexes=None)
+
+    def _with_constants(self, draft: Draft, layout: Layout, coefficients: Coefficients) -> Iterator[Draft]:
+        """Where the new packing outgrows kernel memory, the task is cut in two."""
+        assert isinstance(draft.engine, Neural)
+        engine, stored, values = draft.engine, *self._stored(layout, coefficients)
+        constant = self.schedule.pack(stored, values)
+        is_streamed = prod(engine.window.positions) <= MOST_STREAMED_POSITIONS
+        limit = MOST_WEIGHT_BYTES // CORES if is_streamed else KERNEL_MEMORY
+        if max(len(piece.data) for piece in constant.pieces) <= limit or layout.groups * layout.outputs == 1:
+            yield replace(draft, engine=engine._replace(kernel=Kernel(stored)), coefficients=constant)
+            return
+        if coefficients.palette is not None and coefficients.palette.ndim > 1:  # the cores get other channels
+            layout, coefficients = layout._replace(palette_bits=0), coefficients._replace(palette=None)
+        total = layout.groups if layout.groups > 1 else layout.outputs
+        half = 1 << (total - 1).bit_length() - 1
+        for first, count in ((0, half), (half, total - half)):
+            if layout.groups > 1:
+                piece, own = _part(draft, GROUP, first, count), layout._replace(groups=count)
+                channels = slice(first * layout.outputs, (first + count) * layout.outputs)
+            else:
+                piece, channels = _outputs(draft, first, count), slice(first, first + count)
+                cores = cores_for(count)
+                block_size = min(layout.block_size, 1 << (-(-count // cores) - 1).bit_length())
+                own = layout._replace(outputs=count, cores=cores, block_size=block_size)
+            arrays = {name: array[channels] for name, array in coefficients.arrays().items() if name != "palette"}
+            yield from self._with_constants(piece, own, coefficients._replace(**arrays))  # type: ignore[arg-type]
+
+    def _stored(self, layout: Layout, coefficients: Coefficients) -> tuple[Layout, Coefficients]:
+        """From H14 on, masks that span input channels are unknown, so such weights become dense."""
+        layout = layout._replace(aligned=False, block_size=layout.block_size if layout.has_blocks else 1)
+        layout = layout_on(self.chip, layout)
+        if not (layout.sparse_slots and Feature.ALIGNED_LAYOUT in self.features and a_mask_spans_channels(layout)):
+            return layout, coefficients
+        if coefficients.palette is not None and all(map(has_zero, np.atleast_2d(coefficients.palette))):
+            return layout._replace(sparse_slots=0), coefficients
+        return layout._replace(sparse_slots=0, palette_bits=0), coefficients._replace(palette=None)
+
+    def _with_runtime_weights(self, index: int, draft: Draft, kernel: Kernel) -> Iterator[Draft]:
+        """A tensor's bytes cannot be repacked, so tasks are cut until the chip's layout finds each block in place."""
+        layout, is_aligned = kernel.layout, Feature.ALIGNED_LAYOUT in self.features
+        if not layout.is_matrix or layout.table and not is_aligned:
+            raise AneError(f"coefficients: found a tensor that is no plain matrix, expected one on {self.chip.name}")
+        table = self.schedule.pack(layout, self._packed(kernel)) if layout.table else None
+        by_group: dict[int, list[tuple[slice, View]]] = {}
+        for group, channels, view in sorted(strided.matrix_blocks(kernel), key=lambda block: block[1].start):
+            by_group.setdefault(group, []).append((channels, view))
+        groups = draft.shape[GROUP]
+        takes_groups = is_aligned and (layout.aligned or layout.groups == 1)
+        for group in range(1 if takes_groups else groups):
+            whole = draft if takes_groups else _part(draft, GROUP, group, 1)
+            for run in _runs(by_group[group % layout.groups], is_aligned):
+                (first, view), last = run[0], run[-1][0]
+                lanes, count = view.strides[ROW] // 2, last.stop - first.start
+                if lanes.bit_count() > 1 or (count % lanes and not is_aligned):
+                    found = f"{count} rows of a tensor in blocks of {lanes}"
+                    raise AneError(f"coefficients: found {found}, expected whole blocks of 2^n on {self.chip.name}")
+                piece = _outputs(whole, first.start, count)
+                assert isinstance(piece.engine, Neural)
+                cores, stored_groups = cores_for(len(run)), layout.groups if takes_groups else 1
+                own = layout._replace(
+                    groups=stored_groups, outputs=count, cores=cores, block_size=lanes, aligned=is_aligned
+                )
+                step = run[1][1].base - view.base if len(run) > 1 else 0
+                shape = (stored_groups, 1, 1, len(run), lanes * layout.fan_in)
+                blocks = View(view.space, view.base, shape, (kernel.group_stride, 0, 0, step))
+                yield replace(
+                    piece,
+                    engine=piece.engine._replace(cores=cores, kernel=Kernel(own)),
+                    coefficients=table,
+                    weights=self.buffers.region(Access(index, blocks)),
+                )
+
+
+def _runs(blocks: Sequence[tuple[slice, View]], is_aligned: bool) -> Iterator[Sequence[tuple[slice, View]]]:
+    """The blocks that one task takes: evenly spaced and of one width. On H13 that is a round of 2^n cores."""
+    while blocks:
+        views = [view for _, view in (blocks if is_aligned else blocks[:CORES])]
+        count = 1
+        for before, view in pairwise(views):
+            if view.strides != before.strides or not 0 <= view.base - before.base == views[1].base - views[0].base:
+                break
+            count += 1
+        if not is_aligned and views[0].strides[ROW] > 2:
+            count = 1 << count.bit_length() - 1
+        yield blocks[:count]
+        blocks = blocks[count:]
+
+
+def _as_seen(stored: Region, is_transposed: bool) -> Region:
+    return stored.arranged((GROUP, DEPTH, COLUMN, ROW, CHANNEL)) if is_transposed else stored
+
+
+def _copy(source: Region, result: Region) -> Draft:
+    _, _, channels, rows, columns = source.shape
+    engine = Neural(NeuralMode.COPY, channels, 1, True, Window((rows, columns)), cores=cores_for(channels))
+    return Draft(engine, source.shape, (source,), result)
+
+
+def _part(draft: Draft, axis: int, first: int, count: int) -> Draft:
+    """Some of an NE task's groups or depth slices."""
+    shape = (*draft.shape[:axis], count, *draft.shape[axis + 1 :])
+    sources = tuple(each.part(axis, first, count) for each in draft.sources)
+    return replace(draft, shape=shape, sources=sources, result=draft.result.part(axis, first, count))
+
+
+def _outputs(draft: Draft, first: int, count: int) -> Draft:
+    if any(first % interleave_of(each) for each in (*draft.sources, draft.result)):
+        raise AneError(f"found interleaved channels, expected ones that can be cut into two tasks at channel {first}")
+    return output_channels(draft, first, count)
+
+
+def _with_depth_as_rows(draft: Draft) -> Draft:
+    groups, depth, channels, rows, columns = draft.shape
+    sources = []
+    for source in draft.sources:
+        merged = source.arranged((GROUP, None, CHANNEL, DEPTH, ROW, COLUMN)).merged(ROW, COLUMN + 1)
+        if merged is None or merged.shape[ROW] not in (1, depth * rows):
+            raise AneError("found a reduction over depth, expected one whose slices can be taken as rows")
+        sources.append(merged)
+    return replace(draft, shape=(groups, 1, channels, depth * rows, columns), sources=tuple(sources))

@@ -1,16 +1,16 @@
 """Arguments that name arrays: `x.npy`, `name=x.npy`, an .npz, or a folder of any of them."""
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from anetools.base.arrays import Array
-from anetools.base.errors import AneError, AneWarning, one_of
+from anetools.base.errors import AneError, one_of
 from anetools.base.files import ArrayFile
 from anetools.base.files.npy import is_array_file
+from anetools.base.files.reading import open_input
 from anetools.base.tensors import Tensor
 from anetools.emulator.raw_buffers import from_buffer
 from anetools.runtime.storage import naming
@@ -19,72 +19,26 @@ Named = tuple[str | None, Path]
 Arrays = dict[str, Array]
 
 
-def split(arguments: Sequence[str], names: Sequence[str] | None, option: str) -> list[Named]:
-    """A name may itself hold an equals sign, and so may a path."""
-    if names is None:
-        return [_split_at_a_file(argument) for argument in arguments]
-    result: list[Named] = []
-    spelt = {spelling: name for name in names for spelling in (name, f"{name}@output")}
-    for argument in arguments:
-        prefix = max((each for each in spelt if argument.startswith(f"{each}=")), key=len, default=None)
-        if prefix is None and "=" in argument and not Path(argument).exists():
-            raise AneError(f"{option}: {one_of(argument.partition('=')[0], names)}")
-        result.append((None, Path(argument)) if prefix is None else (spelt[prefix], Path(argument[len(prefix) + 1 :])))
-    return result
-
-
-def _split_at_a_file(argument: str) -> Named:
-    """Without names to go by, the longest ending that exists is the path."""
+def _split(argument: str) -> Named:
+    """A name may hold an equals sign, and so may a path: the longest ending that exists is the path."""
     splits: list[Named] = [(None, Path(argument))]
     splits += [(argument[:at], Path(argument[at + 1 :])) for at, letter in enumerate(argument) if letter == "="]
     return next((each for each in splits if os.path.exists(each[1])), splits[-1])
 
 
-def read(given: Sequence[Named], names: Sequence[str], option: str) -> dict[str, Array]:
-    arrays: dict[str, Array] = {}
-    for name, path in given:
-        with closing(ArrayFile(path)) as file:
-            if name is not None:
-                found = {name: file.read(name if name in file.members else None)}
-            elif len(names) == 1 and len(file.members) <= 1:
-                found = {names[0]: file.read()}
-            elif not (found := {each: file.read(each) for each in file.members if each in names}):
-                expected = f"NAME=FILE or an .npz, for: {', '.join(names)}"
-                raise AneError(f"{option} {path}: found no array named for a tensor, expected {expected}")
-            elif extra := [each for each in file.members if each not in names]:
-                warnings.warn(f"{path}: no tensor takes {', '.join(extra)}", AneWarning, stacklevel=2)
-        if twice := arrays.keys() & found.keys():
-            raise AneError(f"{option}: found two arrays for {min(twice)}, expected one")
-        arrays |= found
-    return arrays
-
-
-def _read_as_named(given: Sequence[Named], option: str) -> Arrays:
-    """Every array, under the name that it comes with. One that comes alone and without a name has the name ""."""
-    arrays: Arrays = {}
-    for name, path in given:
-        with closing(ArrayFile(path)) as file:
-            if name is not None:
-                found = {name: file.read(name if name in file.members else None)}
-            elif len(given) == 1 and len(file.members) <= 1:
-                found = {"": file.read()}
-            elif not (found := {each: file.read(each) for each in file.members}):
-                raise AneError(f"{option} {path}: found no name, expected NAME=FILE for one of several")
-        if twice := arrays.keys() & found.keys():
-            raise AneError(f"{option}: found two arrays for {min(twice)}, expected one")
-        arrays |= found
-    return arrays
+def _own_name(name: str | None, names: Sequence[str], option: str) -> str:
+    """An output may also go by its symbol, NAME@output. The only tensor needs no name."""
+    if not name and len(names) != 1:
+        raise AneError(f"{option}: found no name, expected NAME=FILE or an .npz, for: {', '.join(names)}")
+    for each in (name, name.removesuffix("@output")) if name else names:
+        if each in names:
+            return each
+    raise AneError(f"{option}: {one_of(name or '', names)}")
 
 
 def with_names(arrays: Arrays, names: Sequence[str], option: str) -> Arrays:
     """Arrays that were read before a model's names were known."""
-    if "" in arrays and len(names) != 1:
-        raise AneError(f"{option}: found one array, expected NAME=FILE or an .npz, for: {', '.join(names)}")
-    named = {name or names[0]: array for name, array in arrays.items()}
-    for name in named:
-        if name not in names:
-            raise AneError(f"{option}: {one_of(name, names)}")
-    return named
+    return {_own_name(name, names, option): array for name, array in arrays.items()}
 
 
 class Ports(NamedTuple):
@@ -95,21 +49,31 @@ class Ports(NamedTuple):
     raw: Mapping[str, Tensor] = {}  # where files hold a device's padded bytes, the tensors that they are for
 
     def read(self, given: Sequence[Named], names: Sequence[str] | None, option: str) -> Arrays:
-        if names is None:
-            return _read_as_named(given, option)
-        if not self.raw:
-            return read(given, names, option)
-        buffers = [(name, path) for name, path in given if not is_array_file(path)]
-        arrays = read([each for each in given if each not in buffers], names, option)
-        for name, path in buffers:
-            if name is None and len(names) != 1:
-                raise AneError(f"{option} {path}: found no name, expected NAME=FILE for: {', '.join(names)}")
-            name = names[0] if name is None else name
-            if name in arrays:
-                raise AneError(f"{option}: found two buffers for {name}, expected one")
-            with naming(path), path.open("rb") as stream:
-                arrays[name] = from_buffer(self.raw[name], stream.read(self.raw[name].size))
+        """Without `names`, an array that comes alone and without a name has the name ""."""
+        arrays: Arrays = {}
+        for name, path in given:
+            name = _own_name(name, names, option) if name and names is not None else name
+            if self.raw and not is_array_file(path):
+                tensor = self.raw[_own_name(name, names or (), option)]
+                with naming(path), open_input(path) as stream:
+                    found = {tensor.name: from_buffer(tensor, stream.read(tensor.size))}
+            else:
+                with closing(ArrayFile(path)) as file:
+                    found = _arrays_in(file, name, names, is_alone=len(given if names is None else names) == 1)
+                found = found if names is None else with_names(found, names, option)
+            if twice := arrays.keys() & found.keys():
+                raise AneError(f"{option}: found two arrays for {min(twice) or 'one tensor'}, expected one")
+            arrays |= found
         return arrays
+
+
+def _arrays_in(file: ArrayFile, name: str | None, names: Sequence[str] | None, is_alone: bool) -> Arrays:
+    if name:
+        return {name: file.read(name if name in file.members else None)}
+    if not file.members or (is_alone and len(file.members) == 1):
+        return {"": file.read()}
+    # An archive may hold more, unless it lacks a tensor: the spare name may then be that one's, misspelt.
+    return {each: file.read(each) for each in (names if names and file.members.keys() >= set(names) else file.members)}
 
 
 class Case(NamedTuple):
@@ -125,8 +89,8 @@ class Cases:
 
     def __init__(self, ports: Ports, inputs: Sequence[str], references: Sequence[str], stack: bool = False) -> None:
         self._ports = ports
-        self._inputs = split(inputs, ports.inputs, "--input")
-        self._references = split(references, ports.outputs, "--expect")
+        self._inputs = list(map(_split, inputs))
+        self._references = list(map(_split, references))
         self._folders = {
             path: _files_in(path, is_raw=bool(ports.raw))
             for _, path in self._inputs + self._references

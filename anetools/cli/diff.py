@@ -18,8 +18,7 @@ from anetools.cli.common import (
     say,
     say_json,
 )
-from anetools.cli.diff_markdown import markdown_lines
-from anetools.cli.diff_report import DiffReport, say_text, tally, worth_showing
+from anetools.cli.diff_report import DiffReport, markdown_lines, say_text, tally, worth_showing
 from anetools.runtime import storage
 from anetools.runtime.executable import Executable
 from anetools.runtime.model_files import is_model
@@ -86,7 +85,7 @@ def _measure(report: DiffReport, old: Executable, new: Executable, request: _Req
         else:
             report.runs = comparer.compare([comparer.seeded_inputs(request.seed)])
     if request.cost:
-        from anetools.tools.diff.cost_diff import compare_costs
+        from anetools.tools.diff.run_diff import compare_costs
 
         report.costs, report.threshold = compare_costs(old, new, request.platform), request.threshold
 

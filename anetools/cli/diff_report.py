@@ -1,4 +1,4 @@
-"""What `ane diff` prints: text, counts or JSON."""
+"""What `ane diff` prints: text, counts, JSON, or Markdown that fits in one pull-request comment."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from anetools.cli.common import counted, say
+from anetools.cli.markdown import MAX_COMMENT_BYTES, byte_count, code, table
 from anetools.tools.comparison import ArrayComparison
 from anetools.tools.diff.difference import KINDS, Difference
 
 if TYPE_CHECKING:
-    from anetools.tools.diff.cost_diff import CostChange
-    from anetools.tools.diff.run_diff import Runs
+    from anetools.tools.diff.run_diff import CostChange, Runs
 
 _COLOURS = {"functional": "red", "binding": "yellow", "unknown": "magenta", "hint": "cyan", "metadata": "bright_black"}
+_ROWS_OF_A_REPORT = (200, 100, 50, 20, 10, 5, 2, 0)  # the first of these that fits
+_MAX_NOTE = 300
 
 
 @dataclass
@@ -166,3 +168,46 @@ def worth_showing(reports: Sequence[DiffReport]) -> list[DiffReport]:
 def tally(reports: Sequence[DiffReport]) -> str:
     differing = sum(bool(report.differences) for report in reports)
     return f"{counted(len(reports), 'program')} compared, {differing} with differences"
+
+
+def markdown_lines(reports: Sequence[DiffReport], footer: Sequence[str] = ()) -> list[str]:
+    """Every table is cut short before any report is left out."""
+    for max_rows in _ROWS_OF_A_REPORT:
+        lines = [line for report in reports for line in _markdown(report, max_rows)]
+        if byte_count(lines) + byte_count(footer) <= MAX_COMMENT_BYTES:
+            return [*lines, *footer]
+    lines, shown = [], 0
+    room = MAX_COMMENT_BYTES - byte_count(footer)
+    for report in sorted(reports, key=lambda report: not report.is_finding):
+        own = list(_markdown(report, 0))
+        room -= byte_count(own)
+        if room < 0:
+            break
+        lines += own
+        shown += 1
+    return [*lines, f"{len(reports) - shown} more reports are not shown", "", *footer]
+
+
+def _row(difference: Difference) -> Sequence[str]:
+    place = code(shortened(difference.path, _MAX_NOTE))
+    if difference.layer:
+        place += f" in {code(shortened(difference.layer))}"
+    old, new = ("absent" if value is None else code(shortened(value)) for value in (difference.old, difference.new))
+    note = shortened(difference.note, _MAX_NOTE)
+    if " the error " in note:  # which may quote a tensor's name
+        note = code(note)
+    return difference.kind, place, old, new, note
+
+
+def _markdown(report: DiffReport, max_rows: int) -> Iterator[str]:
+    yield from (f"### {code(report.old)} against {code(report.new)}", "")
+    if headline := report.headline():
+        yield from (f"**{headline}**", "")
+    yield from (f"**{report.verdict()}**", "")
+    shown = report.differences[:max_rows]
+    yield from table(("Class", "Path", "Old", "New", "Note"), list(map(_row, shown)))
+    items = [*report.notes, *report.conclusions(quoted=code)]
+    if hidden := len(report.differences) - len(shown):
+        items.insert(0, f"{hidden} more are not shown")
+    if items:
+        yield from (*(f"- {item}" for item in items), "")

@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -43,6 +44,8 @@ def command(
     """
     if words and digest:
         raise click.UsageError("--digest is a kind of YAML, so it cannot go with --words")
+    if digest:
+        from anetools.tools.diff.differ import cpu_steps_of
     output = output or STANDARD_OUTPUT
     loaded = load_any(program) if is_model(program) or not words else _parsed(program, output, everything, task_slice)
     chosen = chosen_tasks(loaded, task_slice)
@@ -65,6 +68,7 @@ def command(
 
                 files.open(target).writelines(f"{line}\n".encode() for line in program_lines(each, own, everything))
             else:
+                each = replace(each, cpu_steps=cpu_steps_of(loaded)) if digest and each is loaded.programs[0] else each
                 storage.write_yaml(files, each, target, everything, digest, own)
 
 

@@ -63,7 +63,7 @@ def _run_cases(loader: Loader, runner: CaseRunner, cases: Cases, destination: De
 @click.option(
     "--layout", "layouts", multiple=True, metavar="barN=SHAPE[:STRIDES]", help="State a tensor of a raw stream."
 )
-@click.option("--strict", is_flag=True, help="Refuse rules that are only inferred.")
+@click.option("--strict", is_flag=True, help="Refuse inferred rules, and what would hang a device.")
 @click.option("--assume-idle", is_flag=True, help="Take unknown bits to have no effect, and name each.")
 @click.option(
     "--arithmetic",
@@ -115,6 +115,8 @@ def command(
 ) -> None:
     """Execute a program or a model with the chip's arithmetic, and summarise each output.
 
+    The status is 1 if a device would hang on it or corrupt its result.
+
     \b
     Examples:
       ane run task.yaml --input x.npy -o y.npy
@@ -144,4 +146,4 @@ def command(
         )
         reports = _run_cases(loader, runner, cases, destination)
     say_reports(runner.basis, reports, arithmetic, runner.host_nodes, as_json)
-    click.get_current_context().exit(FINDING if any(map(is_finding, reports)) else 0)
+    click.get_current_context().exit(FINDING if runner.basis.hazards or any(map(is_finding, reports)) else 0)

@@ -54,7 +54,8 @@ class Session:
         if fatal := [fault for fault in faults if not (assume_idle and fault.is_unknown_bit)]:
             raise self.refusal(*fatal)
         self.idle_bits = faults
-        found = messages.distinct(fault for fault in hazards(program) if (fault.task or 0) < len(decoded))
+        self.hazard_faults = [fault for fault in hazards(program) if (fault.task or 0) < len(decoded)]
+        found = messages.distinct(self.hazard_faults)
         self.hazards = [messages.describe(fault, count, program.descriptors) for fault, count in found]
 
         self.buffers, self._reads_undefined = examination.buffers, examination.reads_undefined
@@ -148,7 +149,7 @@ class Run:
             fault._replace(rule="inferred", expected="0 in a strict run, which assumes no bit idle")
             for fault in self.session.idle_bits
         ]
-        if faults:
+        if faults := [*self.session.hazard_faults, *faults]:
             raise self.session.refusal(*faults)
 
     def steps(self, probed: bool = False) -> Iterator[Progress]:

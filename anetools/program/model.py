@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from anetools.base.errors import AneError
 from anetools.base.faults import Fault
@@ -21,6 +21,13 @@ from anetools.specs.generations import Generation, by_cpusubtype
 FORMS = ("hwx", "ane", "raw")
 
 
+class CpuSteps(NamedTuple):
+    """What a model does around its programs, as text."""
+
+    ports: dict[str, str]  # its inputs and outputs, and what feeds each program
+    nodes: list[dict[str, str]]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
     """Only what cannot be recomputed. `runtime.executable` gives it its public face."""
@@ -35,6 +42,7 @@ class Program:
     container: Container = field(default_factory=Container)
     graph: object | None = None  # what the compiler made it from, which only the compiler reads
     digest: Parts | None = None  # in a baseline, which has hashes in place of its constants
+    cpu_steps: CpuSteps | None = None  # in the baseline of a model
 
     @property
     def generation(self) -> str:

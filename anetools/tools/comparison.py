@@ -37,7 +37,7 @@ class ArrayComparison(NamedTuple):
 def _ordinals(values: Array, dtype: np.dtype) -> Array:
     """Each value's rank among those of the result's format."""
     if dtype.kind in "iu":
-        return np.asarray(np.rint(np.clip(np.nan_to_num(values.astype(np.float64)), -(2.0**31), 2.0**31)), np.int64)
+        return np.asarray(np.rint(np.clip(np.nan_to_num(values.astype(np.float64)), -(2.0**61), 2.0**61)), np.int64)
     bits = values.astype(np.float16).view(np.uint16).astype(np.int64)
     return np.where(bits & 0x8000, -(bits & 0x7FFF), bits)
 

@@ -138,3 +138,11 @@ def test_assume_idle_reports_the_grade_guessed(ane, run):
     report = json.loads(ane("run", "p.hwx", "-i", "x.npy", "--assume-idle", "--json").stdout)
     [bit] = report["assumed_idle"]
     assert report["grade"] == "guessed" and "ne.mac_cfg" in bit and "bit 31" in bit
+
+
+def test_a_program_that_would_hang_a_device_is_a_finding(ane):
+    ane("asm", FIXTURES / "tanh.yaml", "--set", "tasks[0].common.tile_cfg.tile_height=0", "-o", "p.hwx")
+    assert "would hang" in ane("run", "p.hwx", "-i", X, status=1).stderr
+    assert "[zero-tile]" in ane("run", "p.hwx", "-i", X, "--strict", status=2).stderr
+    with pytest.raises(anetools.AneError, match="zero-tile"):
+        anetools.run(anetools.load("p.hwx"), {"x": np.load(X)}, strict=True)

@@ -14,7 +14,7 @@ from anetools.tools.cost.patterns import task_list
 from anetools.tools.cost.rates import PLATFORMS
 from anetools.tools.cost.survey import survey
 from anetools.tools.cost.traffic import transfers
-from anetools.tools.diff.cost_diff import compare_costs
+from anetools.tools.diff.run_diff import compare_costs
 from support.common import ROOT, needs_shared
 from support.tool_cases import corpus_program, interrupted_model
 

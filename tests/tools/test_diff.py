@@ -246,9 +246,9 @@ def test_a_raw_digest_knows_its_tensors(ane):
     assert {kind for kind, *_ in listed(ane, "base.yaml", program)} == {"binding"}
 
 
-def test_a_misspelt_filter_is_pointed_out(ane):
+def test_a_misspelt_filter_is_refused(ane):
+    assert "did you mean 'functional'?" in ane("diff", TANH, TANH, "--only", "functionl", status=2).stderr
     other = edit(ane, TANH, "ne.post_scale.scale=2")
-    assert "did you mean 'functional'" in ane("diff", TANH, other, "--only", "functionl").stderr
     assert not ane("diff", TANH, other, "--only", "*.scale", "--ignore", "container.ident", status=1).stderr
 
 

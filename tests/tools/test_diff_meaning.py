@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import anetools
@@ -203,3 +204,49 @@ def test_a_runs_warning_says_which_side_it_is_of(ane):
     ane("asm", TANH, "--set", loud[0], "--set", loud[1], "-o", "loud.hwx")
     warned = ane("diff", TANH, "loud.hwx", "--run", status=1).stderr
     assert "the new side: overflow" in warned and "old side" not in warned
+
+
+def onnx_file(name, body, constants=""):
+    head = '<ir_version: 8, opset_import: ["": 17]> net (float[4] x, int64[4] i) => (float[4] y)'
+    onnx.save(onnx.parser.parse_model(f"{head} <{constants}> {{{body}}}"), name)
+    return name
+
+
+def embedding(name, last=3):
+    return onnx_file(name, "e = Gather(table, i) y = Add(e, x)", f"float[4] table = {{0, 1, 2, {last}}}")
+
+
+def test_a_digest_holds_what_a_model_does_on_the_cpu(ane):
+    ane("disasm", embedding("m.onnx"), "--digest", "-o", "base.yaml")
+    ane("diff", "base.yaml", "m.onnx")
+    [found] = anetools.diff("base.yaml", embedding("new.onnx", last=9))
+    assert found.kind == "functional" and found.path.startswith("host.nodes[0].operands")
+    ane("disasm", "new.onnx", "--digest", "-o", "new.yaml")
+    assert anetools.diff("base.yaml", "new.yaml") == [found]
+    ane("asm", "m.onnx")
+    assert [(each.path, each.kind) for each in anetools.diff("m.hwx", "new.onnx")] == [("host", "unknown")]
+    ane("diff", "m.hwx", "m.onnx", "--ignore", "host")
+
+
+def test_models_count_in_folders_that_also_hold_programs(ane):
+    for folder, last in (("old", 3), ("new", 9)):
+        os.mkdir(folder)
+        ane("asm", embedding(f"{folder}/m.onnx", last))
+    assert "2 programs compared, 1 with differences" in ane("diff", "old", "new", status=1).stdout
+    os.remove("old/m.onnx")
+    files = json.loads(ane("diff", "old", "new", "--ignore", "host", "--json").stdout)["files"]
+    assert [(each["old"], each["new"]) for each in files] == [("old/m.hwx", "new/m.hwx"), ("old/m.hwx", "new/m.onnx")]
+
+
+def test_cpu_results_that_are_wired_to_swapped_inputs(ane):
+    tables = "float[4] p = {0, 1, 2, 3}, float[4] q = {9, 8, 7, 6}"
+    for name, (first, second) in {"old.onnx": "ab", "new.onnx": "ba"}.items():
+        nodes = f"[{first}] {first} = Gather(p, i) [{second}] {second} = Gather(q, i)"
+        onnx_file(name, f"{nodes} d = Sub(a, b) y = Add(d, x)", tables)
+    assert "functional" in ane("diff", "old.onnx", "new.onnx", status=1).stdout
+    assert "elements differ" in ane("diff", "old.onnx", "new.onnx", "--run", status=1).stdout
+
+
+def test_compared_runs_share_their_random_draws(ane):
+    onnx_file("m.onnx", "r = RandomUniformLike(x) y = Add(r, x)")
+    assert "equal on every input" in ane("diff", "m.onnx", "m.onnx", "--run").stdout

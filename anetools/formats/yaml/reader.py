@@ -7,7 +7,7 @@ from anetools.formats.yaml.parser import Document, lines_of
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.nodes import Path, SourceError, ValueNode, collected_warnings, placed
 from anetools.formats.yaml.schema.tasks import is_op
-from anetools.formats.yaml.schema.whole import ProgramReader, top_level
+from anetools.formats.yaml.schema.whole import ProgramReader, top_level, with_cpu_steps
 from anetools.program.model import Program
 
 
@@ -17,10 +17,11 @@ def read_program(
     """`compile_ops` takes the top-level fields of a document that has any op."""
     try:
         with collected_warnings() as notes:
-            fields = top_level(ValueNode(document.root))
-            arrays.expect_sidecars(ValueNode(document.root))
+            fields = top_level(root := ValueNode(document.root))
+            arrays.expect_sidecars(root)
             has_ops = any(map(is_op, fields["tasks"].items()))
             program = compile_ops(fields) if has_ops else ProgramReader(fields, arrays).program()
+            program = with_cpu_steps(program, root)
     except SourceError as error:
         raise AneError(f"{_line_prefixes(document, [error.path])[0]}{error}") from None
     finally:

@@ -7,13 +7,13 @@ from anetools.base.errors import printable
 from anetools.formats.yaml.schema.arrays import SIDECAR_KEY
 from anetools.formats.yaml.schema.nodes import Folded
 from anetools.formats.yaml.schema.shown_registers import UNKNOWN_BITS, RegisterLister, register_values
-from anetools.formats.yaml.schema.whole import frame_values, part_values
+from anetools.formats.yaml.schema.whole import CPU_KEY, frame_values, part_values
 from anetools.formats.yaml.spelling import Sidecar, array_text, cells, flow, key, quote
 from anetools.isa.summary import summarise
 from anetools.program.blocks import Entry, Parts
 from anetools.program.buffers import names_of
 from anetools.program.digest import digested
-from anetools.program.model import Program
+from anetools.program.model import CpuSteps, Program
 from anetools.program.stream_fields import derived_mask
 from anetools.program.task_places import linked_words
 
@@ -63,6 +63,15 @@ def yaml_lines(
     yield from _constant_lines(values["constants"], sidecar)
     if chosen == every:
         yield from _container_lines(container, sidecar)
+        if digest and program.cpu_steps:
+            yield from _cpu_lines(program.cpu_steps)
+
+
+def _cpu_lines(steps: CpuSteps) -> Iterator[str]:
+    yield from (f"{CPU_KEY}:", "  ports:")
+    yield from (f"{key(path, '    ')} {quote(text)}" for path, text in steps.ports.items())
+    yield "  nodes:" if steps.nodes else "  nodes: []"
+    yield from (f"    - {flow(node)}" for node in steps.nodes)
 
 
 def sidecar_line(name: str, checksum: str) -> str:

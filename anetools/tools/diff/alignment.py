@@ -11,7 +11,7 @@ from anetools.program.raw_tensors import with_inferred_tensors
 Tensors = tuple[Tensor, ...]
 Pair = tuple[int | None, int | None]
 Key = Callable[[int], Hashable]
-_MOST_PAIRS = 1_000_000  # beyond this, the matcher may pass over tasks that occur very often
+_MAX_PAIRS = 1_000_000  # beyond this, the matcher may pass over tasks that occur very often
 
 
 def align(old: range, new: range, keys: Sequence[tuple[Key, Key]]) -> Iterator[Pair]:
@@ -36,7 +36,7 @@ def _matching_runs(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tup
     head = next((at for at in range(shortest) if old[at] != new[at]), shortest)
     tail = next((at for at in range(shortest - head) if old[-1 - at] != new[-1 - at]), shortest - head)
     a, b = old[head : len(old) - tail], new[head : len(new) - tail]
-    blocks = SequenceMatcher(None, a, b, autojunk=len(a) * len(b) > _MOST_PAIRS).get_matching_blocks()
+    blocks = SequenceMatcher(None, a, b, autojunk=len(a) * len(b) > _MAX_PAIRS).get_matching_blocks()
     middle = [(head + i, head + j, size) for i, j, size in blocks if size]
     # Where tasks repeat, the longest match can be a shifted one. Changes in place are then the better story.
     if len(a) == len(b):

@@ -14,14 +14,16 @@ from anetools.verify.rules import DRIVER_FILES, Severity
 _KEPT_KINDS = ("functional", "unknown")
 
 
-def with_breakage(found: list[Difference], old: Program, new: Program, pairs: Sequence[Pair]) -> list[Difference]:
+def with_breakage(
+    found: list[Difference], old: Program, new: Program, pairs: Sequence[Pair], first_task: int
+) -> list[Difference]:
     """Each error that only one side has goes to the difference that causes it, or else is a difference of its own."""
     if new.digest:
         return found
     same_form = old.form == new.form
-    partners = {i: j for i, j in pairs if i is not None and j is not None}
-    before = [] if old.digest else list(_renumbered(_errors(old, same_form), partners))
-    after = _errors(new, same_form)
+    partners = {first_task + i: first_task + j for i, j in pairs if i is not None and j is not None}
+    before = [] if old.digest else list(_renumbered(_errors(old, same_form, first_task), partners))
+    after = _errors(new, same_form, first_task)
 
     result = list(found)
     places = {each.path: at for at, each in enumerate(found)}
@@ -38,10 +40,10 @@ def with_breakage(found: list[Difference], old: Program, new: Program, pairs: Se
     return result
 
 
-def _errors(program: Program, same_form: bool) -> list[Finding]:
+def _errors(program: Program, same_form: bool, first_task: int) -> list[Finding]:
     """Between two forms, without those that only one form can have."""
     try:
-        errors = [each for each in findings_of(program) if each.severity == Severity.ERROR]
+        errors = [each for each in findings_of(program, first_task) if each.severity == Severity.ERROR]
     except AneError as refusal:  # such as a limit, which refuses a run too
         return [Finding("refused", Severity.ERROR, None, "file", f"a refusal ({refusal})", "none")]
     if same_form:
@@ -60,7 +62,7 @@ def _renumbered(errors: list[Finding], partners: Mapping[int, int]) -> Iterator[
             yield error
         elif error.task in partners:
             task = partners[error.task]
-            yield replace(error, task=task, path=error.path.replace(f"[{error.task}]", f"[{task}]", 1))
+            yield replace(error, task=task, path=f"tasks[{task}]" + error.path.removeprefix(f"tasks[{error.task}]"))
 
 
 def _beyond(errors: list[Finding], others: list[Finding]) -> Iterator[Finding]:

@@ -1,22 +1,20 @@
 """Two programs or models compared by field."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING, cast
 
 from anetools.base.files.reading import StrPath
-from anetools.program.model import Program
+from anetools.program.model import CpuSteps, Program
 from anetools.runtime.executable import Executable, Segment
 from anetools.runtime.storage import executable_of
-from anetools.tools.diff.difference import KINDS, Difference, Filters
+from anetools.tools.diff.alignment import align
+from anetools.tools.diff.difference import KINDS, Difference, Filters, changed
 from anetools.tools.diff.program_diff import program_differences
 
 if TYPE_CHECKING:
     from anetools.runtime.model import Model
-
-_TASK = re.compile(r"tasks\[(\d+)\]")
 
 
 def diff(
@@ -33,11 +31,7 @@ def diff(
 
 def differences(old: Executable, new: Executable, filters: Filters) -> list[Difference]:
     """All of them, including those that the filters will leave out."""
-    found = list(_engine_differences(old, new, filters))
-    if not isinstance(old, Program) and not isinstance(new, Program):
-        from anetools.tools.diff.host_diff import host_differences  # programs alone do not need the compiler
-
-        found += host_differences(cast("Model", old), cast("Model", new))
+    found = [*_engine_differences(old, new, filters), *_cpu_differences(cpu_steps_of(old), cpu_steps_of(new))]
     return sorted(found, key=lambda each: KINDS.index(each.kind))
 
 
@@ -51,13 +45,44 @@ def _engine_differences(old: Executable, new: Executable, filters: Filters) -> I
         elif after is None:
             yield Difference(path, "functional", _described(before), None, "removed")
         else:
-            for each in program_differences(before.program, after.program, filters.drops_functional):
-                if task := _TASK.match(each.path):
-                    is_removed = task[0] == each.path and each.new is None
-                    index = int(task[1]) + (before if is_removed else after).first_task
-                    yield replace(each, path=f"tasks[{index}]{each.path[task.end() :]}")
-                else:
-                    yield replace(each, path=f"{path}.{each.path}") if len(pairs) > 1 else each
+            firsts = before.first_task, after.first_task
+            for each in program_differences(before.program, after.program, firsts, filters.drops_functional):
+                is_clear = len(pairs) == 1 or each.path.startswith("tasks[")
+                yield each if is_clear else replace(each, path=f"{path}.{each.path}")
+
+
+def cpu_steps_of(executable: Executable) -> CpuSteps | None:
+    """None for a program, unless it is the digest of a model."""
+    if isinstance(executable, Program):
+        return executable.cpu_steps
+    from anetools.tools.diff.cpu_steps import cpu_steps  # programs alone do not need the compiler
+
+    return cpu_steps(cast("Model", executable))
+
+
+def _cpu_differences(old: CpuSteps | None, new: CpuSteps | None) -> Iterator[Difference]:
+    if old is None or new is None:
+        if any(side and side.nodes for side in (old, new)):
+            counts = (None if side is None else f"{len(side.nodes)} nodes" for side in (old, new))
+            note = "not compared: only a model, or a digest made from one by this release, has the nodes on the CPU"
+            yield Difference("host", "unknown", next(counts), next(counts), note)
+        return
+    yield from changed("host.", "functional", old.ports, new.ports)
+    before, after = ([node | {"layer": ""} for node in side.nodes] for side in (old, new))
+    keys = [
+        (lambda i: frozenset(before[i].items()), lambda j: frozenset(after[j].items())),
+        (lambda i: before[i].get("op"), lambda j: after[j].get("op")),
+    ]
+    for i, j in align(range(len(before)), range(len(after)), keys):
+        if j is not None:
+            path, layer = f"host.nodes[{j}]", new.nodes[j].get("layer", "")
+            if i is None:
+                yield Difference(path, "functional", None, after[j].get("op"), "added", layer)
+            else:
+                yield from (replace(x, layer=layer) for x in changed(f"{path}.", "functional", before[i], after[j]))
+        elif i is not None:
+            layer = old.nodes[i].get("layer", "")
+            yield Difference(f"host.nodes[{i}]", "functional", before[i].get("op"), None, "removed", layer)
 
 
 def _described(segment: Segment) -> str:
@@ -77,9 +102,6 @@ def scope_notes(a: Executable, b: Executable) -> list[str]:
         notes.append(f"the generations differ ({a.generation} and {b.generation}), so tasks are compared {how}")
     if is_digest(a) or is_digest(b):
         notes.append("arrays are compared by hash")
-    models = [each for each in (a, b) if not isinstance(each, Program)]
-    if len(models) == 1 and models[0].cpu_layers:
-        notes.append("only one side is a model, so its layers on the host are not compared")
     return notes
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from anetools.base.errors import AneError, one_of, warn
+from anetools.base.errors import AneError, one_of
 
 KINDS = ("functional", "binding", "unknown", "hint", "metadata")
 """The classes of difference, most telling first."""
@@ -54,7 +54,7 @@ def _glob(pattern: str) -> re.Pattern[str]:
     """`*` and `?` are wildcards, brackets are themselves, and a path covers all that lies under it."""
     root, roots = re.split(r"[.\[]", pattern)[0], _ROOTS + _MODEL_ROOTS
     if root not in roots and "*" not in root and "?" not in root:  # a misspelt `only` would let everything pass
-        warn(f"the filter {pattern!r} can match nothing: {one_of(root, KINDS + roots)}")
+        raise AneError(f"the filter {pattern!r} can match nothing: {one_of(root, KINDS + roots)}")
     body = re.sub(r"(\\\*)+", ".*", re.escape(pattern)).replace(r"\?", ".")
     return re.compile(rf"{body}($|[.\[])", re.DOTALL)
 

@@ -21,26 +21,27 @@ from anetools.tools.diff.difference import Difference, changed
 from anetools.tools.diff.side import Side, task_pairs
 from anetools.tools.diff.task_diff import DERIVED, function_differences, register_differences
 
+Firsts = tuple[int, int]  # the index of each side's first task in its model
 _KERNEL_FIELDS = "kernel_dma_src."
 
 
-def program_differences(old: Program, new: Program, always_check: bool) -> list[Difference]:
+def program_differences(old: Program, new: Program, firsts: Firsts, always_check: bool) -> list[Difference]:
     """Both are also checked for errors, unless every difference is functional already and `always_check` is off."""
     if old.digest or new.digest:
-        found, pairs, old, new = _by_hash(old, new)
+        found, pairs, old, new = _by_hash(old, new, firsts)
     else:
-        found, pairs = _by_field(old, new)
+        found, pairs = _by_field(old, new, firsts)
         if old.form == new.form and not any(map(_changes_the_bytes, found)):
             found = _by_bytes(old, new, found)
     needs_check = any(always_check or each.kind != "functional" for each in found)
     if needs_check and old.chip.described and new.chip.described:
-        return with_breakage(found, old, new, pairs)
+        return with_breakage(found, old, new, pairs, firsts[1])
     return found
 
 
-def _by_field(old: Program, new: Program) -> tuple[list[Difference], list[Pair]]:
+def _by_field(old: Program, new: Program, firsts: Firsts) -> tuple[list[Difference], list[Pair]]:
     old_tensors, new_tensors = matched_tensors(old, new)
-    before, after = Side(old, old_tensors), Side(new, new_tensors)
+    before, after = Side(old, old_tensors, firsts[0]), Side(new, new_tensors, firsts[1])
     if old.chip.described == new.chip.described:
         pairs = task_pairs(before, after)
         found = list(_Tasks(before, after).differences(pairs))
@@ -59,10 +60,10 @@ def _own_names(program: Program, matched: Tensors) -> dict[str, str]:
     return {tensor_path(shared): own.name for shared, own in zip(matched, program.tensors, strict=True)}
 
 
-def _by_hash(old: Program, new: Program) -> tuple[list[Difference], list[Pair], Program, Program]:
+def _by_hash(old: Program, new: Program, firsts: Firsts) -> tuple[list[Difference], list[Pair], Program, Program]:
     """Where either is a digest. With the differences come both programs, with bytes for their hashes."""
     a, b = digested(old), digested(new)
-    found, pairs = _by_field(a, b)
+    found, pairs = _by_field(a, b, firsts)
     if not found:
         return found, pairs, old, new
     before, after = restored(old, new, b), restored(new, old, a)
@@ -70,7 +71,7 @@ def _by_hash(old: Program, new: Program) -> tuple[list[Difference], list[Pair], 
         # An earlier version may have cut the same bytes into other blocks, so the digest is made afresh.
         a = replace(digested(before.program), container=a.container) if old.digest else a
         b = replace(digested(after.program), container=b.container) if new.digest else b
-        found, pairs = _by_field(a, b)
+        found, pairs = _by_field(a, b, firsts)
     return found, pairs, before.program, after.program
 
 
@@ -107,9 +108,9 @@ class _Tasks:
             if i is not None and j is not None:
                 yield from (replace(each, layer=new.layer(j) or old.layer(i)) for each in self._pair(i, j))
             elif j is not None:
-                yield Difference(f"tasks[{j}]", "functional", None, new.summary(j), "added", new.layer(j))
+                yield Difference(new.path(j), "functional", None, new.summary(j), "added", new.layer(j))
             elif i is not None:
-                yield Difference(f"tasks[{i}]", "functional", old.summary(i), None, "removed", old.layer(i))
+                yield Difference(old.path(i), "functional", old.summary(i), None, "removed", old.layer(i))
         if self.same_chip:
             before, after = self._unused(old), self._unused(new)
             for name in {**before, **after}:
@@ -126,7 +127,7 @@ class _Tasks:
             yield from register_differences(old, i, new, j, self.same_form)
         else:
             yield from function_differences(old, i, new, j)
-        path = f"tasks[{j}].coefficients"
+        path = f"{new.path(j)}.coefficients"
         if (a.coefficients and _has_raw_coefficients(b)) or (b.coefficients and _has_raw_coefficients(a)):
             yield from constant_differences(path, "functional", old.loaded(i), new.loaded(j))
             a, b = _without_raw_coefficients(a), _without_raw_coefficients(b)

@@ -1,6 +1,7 @@
-"""Two programs or models compared by what they compute on the same inputs."""
+"""Two programs or models compared by what they compute on the same inputs, and by what they cost."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +11,24 @@ from anetools.base.errors import AneError, warn
 from anetools.graph.ops.boundary import same_draws
 from anetools.program.model import Program
 from anetools.runtime.executable import Executable
-from anetools.runtime.execution import Execution, Options, session_for
+from anetools.runtime.execution import Execution, Options, Position, as_dumped, session_for
 from anetools.tools.comparison import ArrayComparison, compare
+from anetools.tools.cost.counts import SUMMED
+from anetools.tools.cost.estimate import cost
 from anetools.tools.diff.alignment import matched_tensors
-from anetools.tools.diff.divergence import Divergence, first_divergence
+from anetools.tools.diff.side import Side, task_pairs
 
 Arrays = Mapping[str, Array]
 _SIDES = ("old", "new")
+
+
+class Divergence(NamedTuple):
+    task: int  # of the new side
+    old_task: int
+    layer: str
+    summary: str
+    result: ArrayComparison  # the new against the old
+    unmatched: int  # tasks before it, on either side, that have no partner with a result of their shape
 
 
 class Runs(NamedTuple):
@@ -41,12 +53,12 @@ class _Runner(NamedTuple):
     """One side, with its tensors by the names that the two sides share."""
 
     side: str  # old or new
-    subject: Executable
+    executable: Executable
     inputs: dict[str, _Port]
     outputs: dict[str, _Port]
 
     def start(self, inputs: Arrays) -> Execution:
-        return Execution(self.subject, {self.inputs[name].own_name: each for name, each in inputs.items()}, Options())
+        return Execution(self.executable, {self.inputs[name].own_name: x for name, x in inputs.items()}, Options())
 
     def finish(self, execution: Execution) -> Arrays:
         results = execution.finish()
@@ -62,7 +74,7 @@ class _Runner(NamedTuple):
 
 
 def _runners(old: Executable, new: Executable) -> list[_Runner]:
-    """Two models run whole. Against a program, a model stands for its share on the engine."""
+    """Two models run whole. Against a program, a model stands for what it runs on the engine."""
     runners = []
     if not isinstance(old, Program) and not isinstance(new, Program):
         for name, model in zip(_SIDES, (old, new), strict=True):
@@ -114,5 +126,65 @@ class RunComparer:
             outputs = {name: compare(after[name].reshape(each.shape), each) for name, each in before.items()}
             runs = Runs(outputs, runs.tried + 1)
             if not runs.are_equal:
-                return runs._replace(divergence=first_divergence(old.start(inputs), new.start(inputs)))
+                return runs._replace(divergence=_first_divergence(old.start(inputs), new.start(inputs)))
         return runs
+
+
+def _first_divergence(old: Execution, new: Execution) -> Divergence | None:
+    """None where all the tasks that align agree."""
+    old_steps, new_steps = old.steps(), new.steps()
+    for compared, (i, j) in enumerate(_comparable_pairs(old.source, new.source)):
+        before, after = _result_of(i, old_steps), _result_of(j, new_steps)
+        if before is None or after is None:
+            return None
+        if not np.array_equal(before, after, equal_nan=True):
+            task, unmatched = new.source.tasks[j], i + j - 2 * compared
+            layer = task.layer or old.source.tasks[i].layer
+            return Divergence(j, i, layer, task.summary, compare(after, before), unmatched)
+    return None
+
+
+def _result_of(task: int, steps: Iterator[Position]) -> Array | None:
+    """Run on up to that task. A low task count stops short of it."""
+    return next((as_dumped(each.progress.result) for each in steps if each.task == task), None)
+
+
+def _comparable_pairs(old: Executable, new: Executable) -> Iterator[tuple[int, int]]:
+    """The tasks that correspond and have results of one shape, by their global indices."""
+    for first, second in zip(old.segments, new.segments, strict=False):
+        a, b = first.program, second.program
+        old_tensors, new_tensors = matched_tensors(a, b)
+        before, after = Side(a, old_tensors), Side(b, new_tensors)
+        for i, j in task_pairs(before, after):
+            if i is not None and j is not None and _result_shape(before, i) == _result_shape(after, j):
+                yield first.first_task + i, second.first_task + j
+
+
+def _result_shape(side: Side, index: int) -> object:
+    return (side.form(index) or {}).get("result.shape")
+
+
+class CostChange(NamedTuple):
+    name: str
+    old: float
+    new: float
+    percent: float  # infinite where it grows from 0
+
+
+def _totals(program: Executable, platform: str, which: str) -> dict[str, float]:
+    try:
+        total = cost(program, platform=platform)
+    except AneError as error:
+        raise AneError(f"the {which} program: {error}") from None
+    return {"tasks": len(total.tasks)} | {name: getattr(total, name) for name in (*SUMMED, "seconds")}
+
+
+def _percent(old: float, new: float) -> float:
+    if old == 0:
+        return inf if new else 0.0
+    return 100 * (new - old) / old
+
+
+def compare_costs(old: Executable, new: Executable, platform: str) -> list[CostChange]:
+    before, after = _totals(old, platform, "old"), _totals(new, platform, "new")
+    return [CostChange(name, before[name], after[name], _percent(before[name], after[name])) for name in before]

@@ -26,10 +26,15 @@ _PLACE_KEYS = (".space", ".base", ".strides", ".blocks")
 class Side:
     """Tasks are decoded only where they differ."""
 
-    def __init__(self, program: Program, tensors: tuple[Tensor, ...]) -> None:
+    def __init__(self, program: Program, tensors: tuple[Tensor, ...], first_task: int = 0) -> None:
+        self.first_task = first_task
         self.program, self.parts, self.chip = program, program.parts, program.chip
         self.names = Names(tensors, tuple({constant.bar for constant in self.parts.blocks()}))
         self.operation, self.form = cache(self._operation), cache(self._form)
+
+    def path(self, index: int) -> str:
+        """Task indices are global across a model's programs."""
+        return f"tasks[{self.first_task + index}]"
 
     def task(self, index: int) -> Task:
         return task_at_origin(self.chip, self.parts.entries[index])

@@ -21,13 +21,13 @@ def function_differences(old: Side, i: int, new: Side, j: int) -> Iterator[Diffe
     """By what the tasks do, for when their registers cannot be compared."""
     before, after = old.form(i), new.form(j)
     if before is None or after is None:
-        yield Difference(f"tasks[{j}]", "unknown", old.summary(i), new.summary(j))
+        yield Difference(new.path(j), "unknown", old.summary(i), new.summary(j))
     else:
-        yield from changed(f"tasks[{j}].operation.", "functional", before, after)
+        yield from changed(f"{new.path(j)}.operation.", "functional", before, after)
 
 
 def register_differences(old: Side, i: int, new: Side, j: int, same_form: bool) -> Iterator[Difference]:
-    a, b, path = old.parts.entries[i], new.parts.entries[j], f"tasks[{j}]"
+    a, b, path = old.parts.entries[i], new.parts.entries[j], new.path(j)
     judge, found = _Judge(old, i, new, j), []
     for register in _candidates(old.chip, a, b):
         before, after = _fields(old.chip, a, register), _fields(new.chip, b, register)

@@ -20,13 +20,14 @@ from anetools.program.container import Container, Patch
 from anetools.program.declared import complete
 from anetools.program.digest import as_digest
 from anetools.program.ident import style_of
-from anetools.program.model import FORMS, Program
+from anetools.program.model import FORMS, CpuSteps, Program
 from anetools.program.task_places import place_tasks, stated_offsets
 from anetools.specs import driver, framing, generations
 from anetools.specs.generations import Generation
 
 FORMAT_VERSION = 2
 KEYS = ("ane", "digest", "generation", "format", "inputs", "outputs", "scratch", "tasks", "constants", "container")
+CPU_KEY = "x-anetools-host"  # in the digest of a model; earlier releases ignore it
 _USERS_OWN = ("x-", ".")  # how the keys start that only hold anchors
 
 
@@ -86,6 +87,17 @@ def top_level(root: ValueNode) -> dict[str, ValueNode]:
             node.fail("found a partial listing, with only some tasks, expected a whole program: disasm without --tasks")
     ours = {key: value for key, value in root.value.items() if not key.lower().startswith(_USERS_OWN)}
     return ValueNode(ours).fields(KEYS, ("tasks",))
+
+
+def with_cpu_steps(program: Program, root: ValueNode) -> Program:
+    if not (program.digest and (node := root.entries().get(CPU_KEY))):
+        return program
+
+    def texts(mapping: ValueNode) -> dict[str, str]:
+        return {key: each.text() for key, each in mapping.entries().items()}
+
+    fields = node.fields(CpuSteps._fields, CpuSteps._fields)
+    return replace(program, cpu_steps=CpuSteps(texts(fields["ports"]), list(map(texts, fields["nodes"].items()))))
 
 
 def _generation(node: ValueNode) -> Generation:

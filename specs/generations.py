@@ -66,7 +66,7 @@ class Traits(NamedTuple):
 
 _LATER = frozenset({Feature.ALIGNED_LAYOUT, Feature.REDUCE_DEPTH, Feature.WIDE_UNICAST})
 _H16_QUIRKS = CompilerQuirks(
-    Events(0, 0x68, 0x4000000), Events(0xFFF800, 0x68, 0x60), sums_bare_codes=True, dataset_bar=4
+    Events(0, 0x68, 0x4000000), Events(0xFFF800, 0x68, 0x60), gain_joins_linear=True, code_binary_point=6, dataset_bar=4
 )
 
 # No sum from an M3 or from H18 is published. Each is taken to add like the chip before it.
@@ -75,7 +75,7 @@ KNOWN = {each.name: each for each in (
     Traits(
         "h13", 4, "M1 family, A14", registers="h13", arithmetic=M1_SUMS, evidence=Evidence.RESULTS,
         quirks=CompilerQuirks(Events(0x400, 0x8, 0x22), Events(0xFFF800, 0x68, 0x6A), widest_pair_patch=9,
-                              uneven_pieces=True, sparse_under_stride=True, slices_with_gain=True),
+                              uneven_pieces=True, sparse_under_stride=True, slices_with_gain=True, folds_rows=True),
         features=frozenset({Feature.SHARED_SOURCE_WORD, Feature.SHARED_SOURCE_DMA, Feature.NE_DEPTH,
                             Feature.REPORTED_HANGS}),
         linked_tasks=True, dense_records=True, bars_in_header=True, writes_every_register=True,

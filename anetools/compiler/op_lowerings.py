@@ -20,7 +20,7 @@ from anetools.compiler.selection import (
 )
 from anetools.compiler.selection.axes import column_beside
 from anetools.compiler.selection.filters import Filter
-from anetools.compiler.selection.gains import affine, affine_with_table
+from anetools.compiler.selection.gains import affine
 from anetools.compiler.selection.planes import plane_axes
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule
@@ -100,10 +100,8 @@ def lower(op: Op, schedule: Schedule, target: Region, *sources: Region) -> None:
             pointwise.arithmetic(schedule, op.keyword, x, sources[1], op.activation, op.input_relu, target, factors)
         case Abs():
             pointwise.combine(schedule, *pointwise.absolute(schedule, pointwise.ELEMENTWISE, x), target)
-        case Affine(activation=None):
-            affine(schedule, x, op.folded, target)
-        case Affine() if op.activation:
-            affine_with_table(schedule, x, op.folded, op.activation, target)
+        case Affine():
+            affine(schedule, x, op.folded, target, op.activation, op.feeds_linear)
         case Linear():
             products.linear(schedule, x, _filter(op, op.chip_weights()[:, None, None, :, None, None]), target)
         case MatMul():
@@ -128,7 +126,8 @@ def lower(op: Op, schedule: Schedule, target: Region, *sources: Region) -> None:
             norms.softmax(schedule, x, op.axis + added, target)
         case LayerNorm():
             gain, offset = (None if each is None else to_fp16(each) for each in (op.weights, op.bias))
-            norms.layer_norm(schedule, x, [axis + added for axis in op.axes], _half(op.epsilon), gain, offset, target)
+            axes = [axis + added for axis in op.axes]
+            norms.layer_norm(schedule, x, axes, _half(op.epsilon), gain, offset, target, op.feeds_linear)
         case Concat():
             movement.concatenate(schedule, sources, (op.axis or 0) + added, target)
         case Slice():
@@ -229,4 +228,4 @@ def _fused_reduce(op: FusedReduce, schedule: Schedule, target: Region, operands:
         engine = engine._replace(op=PlanarOp.SUM_SQR)
     elif op.element == Element.PRODUCT:
         engine = engine._replace(op=PlanarOp.MUL, second=Second.SRC2)
-    reduction.gather(schedule, engine, operands, axes, target)
+    reduction.gather(schedule, engine, operands, axes, target, op.folds)

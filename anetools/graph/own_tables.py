@@ -44,7 +44,11 @@ def _with(activation: Activation, **numbers: float) -> Activation:
 
 @cache
 def erf() -> Activation:
-    return _fitted("erf", 0, 4, odd=True)
+    """Apple's entries are plain samples up to 2. The line beyond, which is held at 1, is a fit to the M6's errors."""
+    sampled = Activation.from_entries(exact("erf", np.linspace(0, 2, ENTRIES)), 0, 2, odd=True)
+    slope, intercept = half(0x2263), half(0x3BC3)
+    lined = _with(sampled, right_slope=slope, right_intercept=intercept, x_high=(1 - intercept) / slope, y_high=1)
+    return replace(lined, _name="erf")
 
 
 @cache

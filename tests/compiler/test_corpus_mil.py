@@ -4,18 +4,12 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.graph.graph import rewrite
-from anetools.graph.ops.arithmetic import Mul
-from anetools.graph.ops.movement import Reshape
-from anetools.graph.ops.reductions import Reduce
-from anetools.runtime.model import compile_model
 from support.common import SHARED, needs_shared
 from support.op_models import execute
 
 pytestmark = needs_shared
 
 SOURCES = sorted((SHARED / "corpus").glob("*.mil"))
-FOLDED = ("h13_gpt2_layernorm_32_768_forward", "h13_gpt2_layernorm_32_768_backward_dx")
 POSITIVE = ("pow", "rsqrt")  # whose operands must be
 
 
@@ -44,17 +38,4 @@ def test_the_bits_are_those_of_apples_program_in_about_as_many_tasks(name):
     assert not model.cpu_layers
     assert not anetools.check(model.program)
     assert len(model.tasks) <= 1.25 * len(theirs.tasks) + 1
-    assert (differing_share(name, model.program, theirs) > 0) == (name in FOLDED)
-
-
-@pytest.mark.parametrize("name", FOLDED)
-def test_the_layer_norms_differ_only_in_that_apple_folds_two_of_their_rows_by_4(name):
-    def folded(node, uses):
-        if not isinstance(node.op, Reduce) or node.source.layer not in ("mean", "variance"):
-            return None
-        fold, (x,) = Reshape((1, 32, 4, 192)), node.inputs
-        x = Mul()(rows := fold(x.inputs[0]), rows) if isinstance(x.op, Mul) else fold(x)
-        return Reshape(node.shape)(Reduce("mean", (2, 3))(x))
-
-    model, theirs = pair(name)
-    assert differing_share(name, compile_model(rewrite(model.graph, folded), model.chip).program, theirs) == 0
+    assert differing_share(name, model.program, theirs) == 0

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from anetools.compiler.passes import neural, planar, reductions, simplify
 from anetools.compiler.passes.matching import through_reshape
+from anetools.compiler.passes.readers import by_readers
 from anetools.graph.graph import Graph, Rule, rewrite
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import RegisterTask
@@ -42,7 +43,7 @@ def fuse(graph: Graph) -> Graph:
         return graph  # such a task may read or write any tensor, so nothing can move past it
     for rules in _PASSES:
         graph = rewrite(graph, _first_of(rules))
-    return graph
+    return by_readers(graph)
 
 
 def _first_of(rules: tuple[Rule, ...]) -> Rule:

@@ -34,6 +34,7 @@ class FusedReduce(Op, keyword="reduce"):
     factor: float = 1.0
     epsilon: float = 0.0
     finish: str | None = None
+    folds: bool = True  # whether a chip that folds a row by 4 does so here
 
     def result_shape(self, *inputs: Node) -> Shape:
         return tuple(1 if axis in self.axes else extent for axis, extent in enumerate(_shape(inputs)))
@@ -59,6 +60,7 @@ class Affine(Elementwise, keyword="affine"):
     offset: Array
     folded: Gains
     activation: Activation | None = None
+    feeds_linear: bool = False  # its one reader is a linear layer
 
     def evaluate(self, *arrays: Array) -> Array:
         return activated(self.activation, arrays[0] * self.gain + self.offset)

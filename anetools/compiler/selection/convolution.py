@@ -18,17 +18,16 @@ from anetools.graph.activations import Activation
 from anetools.isa.coefficients.layout import Pair
 from anetools.isa.modes import PlanarKind, Second
 from anetools.isa.operation import Planar, Window
+from anetools.isa.tiling import is_small_source
 from anetools.specs.compiler import MOST_GROUPS, MOST_LANES, MOST_PIXELS
 from anetools.specs.generations import CORES, Feature
-
-_ROOM_FOR_CODES = 256  # a power of two, so dividing by it rounds only inputs under 2^-6
 
 
 def convolve(
     schedule: Schedule, x: Region, f: Filter, window: Window, groups: int, y: Region, batch_as_depth: bool = False
 ) -> None:
     """Regions are [batch, channel, row, column]. The result's rows may run along its channels."""
-    x, f = _with_room_for_codes(schedule, x, f)
+    f = on_chip(f, schedule.chip, x.dtype)
     if wide_kernels.needs_blocks(window):
         x, f, window = wide_kernels.in_blocks(schedule, x, f, window)
     with (
@@ -71,22 +70,6 @@ def sum_of_parts(
             combine(schedule, Planar(PlanarKind.ELEMENTWISE, second=Second.SRC2), [so_far, addend], total)
     assert total
     activate(schedule, total, activation, y)
-
-
-def _with_room_for_codes(schedule: Schedule, x: Region, f: Filter) -> tuple[Region, Filter]:
-    """A sum of codes leaves the accumulator's range long before the sum of the weights that they stand for.
-
-    Apple's compiler is reported to expand such weights on the M1, where a shipped model therefore does not overflow.
-    Ours stay integers, over a smaller input.
-    """
-    chip = schedule.chip
-    if f.unit is not None and not chip.traits.quirks.sums_bare_codes:
-        roomy = on_chip(f._replace(unit=f.unit.astype(float) * _ROOM_FOR_CODES), chip)
-        if roomy.weight_type != "float16":
-            smaller = Region.fresh(x.shape)
-            combine(schedule, Planar(PlanarKind.ELEMENTWISE, scale=1 / _ROOM_FOR_CODES), [x], smaller)
-            return smaller, roomy
-    return x, on_chip(f, chip)
 
 
 def _is_sparse(f: Filter, window: Window, by_default: bool) -> bool:
@@ -143,7 +126,7 @@ def _convolve(
 def _takes_winograd(schedule: Schedule, x: Region, f: Filter, window: Window, groups: int) -> bool:
     is_dense = groups == 1 and not f.sparse and f.palette is None and f.weight_type == x.dtype == "float16"
     is_3x3 = window.size == (3, 3) and window.stride == window.phases == (1, 1)
-    return is_dense and is_3x3 and schedule.chip.traits.quirks.winograd
+    return is_dense and is_3x3 and not is_small_source(window.positions) and schedule.chip.traits.quirks.winograd
 
 
 def _largest_share(kernels: Kernels, whole: Share, most_outputs: int, unit: int) -> Share:

@@ -13,7 +13,7 @@ from anetools.isa.coefficients.layout import Pair
 from anetools.isa.coefficients.packing import bits_of
 from anetools.isa.neural import ZERO_POINT
 from anetools.numerics.table import half
-from anetools.specs.formats import MOST_RIGHT_SHIFT
+from anetools.specs.formats import MAX_BINARY_POINT, MOST_RIGHT_SHIFT
 from anetools.specs.generations import Generation
 
 _ACCUMULATOR = 32768
@@ -36,6 +36,7 @@ class Filter(NamedTuple):
     input_relu: bool = False
     zero_point: Array | None = None  # for each output, in the type of the codes
     unit: Array | None = None  # for each output, the weight that a code of 1 stands for; `on_chip` removes it
+    binary_point: int = 0
 
     @property
     def weight_type(self) -> str:
@@ -56,16 +57,24 @@ def chip_number(name: str, value: ArrayLike) -> float:
     return half(int(bits_of(chip_array(name, value).reshape(1))[0]))
 
 
-def on_chip(f: Filter, chip: Generation) -> Filter:
+def on_chip(f: Filter, chip: Generation, input_dtype: str) -> Filter:
     """Quantised weights stay integers where the generation can hold them, and else become fp16."""
     if f.unit is None or f.zero_point is None:
         return f
     integers = _as_integers(f, f.zero_point, chip)
-    scaled = integers and _with_unit_in_scale(integers, f.unit.astype(np.float64))
+    point = _binary_point(f.unit, chip) if input_dtype == "float16" else 0
+    scaled = integers and _with_unit_in_scale(integers._replace(binary_point=point), f.unit.astype(float) * 2**point)
     if scaled:
         return scaled
     weights = to_fp16(f.weights * f.unit.astype(np.float32).reshape(-1, 1, 1, 1, 1, 1))
     return f._replace(weights=weights, zero_point=None, unit=None)
+
+
+def _binary_point(unit: Array, chip: Generation) -> int:
+    """Where Apple's compiler expands integers to fp16, ours stand for about as much as those weights would."""
+    if chip.traits.quirks.code_binary_point is not None:
+        return chip.traits.quirks.code_binary_point
+    return int(np.clip(-np.frexp(np.abs(unit).max())[1], 0, MAX_BINARY_POINT))
 
 
 def _as_integers(f: Filter, zero_point: Array, chip: Generation) -> Filter | None:

@@ -16,8 +16,8 @@ from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.modes import NeuralMode, Nonlinear, PlanarKind, Second
 from anetools.isa.operation import CHANNEL, COLUMN, GROUP, ROW, Kernel, Neural, Planar, Window
 
-_MOST_TABLE_CHANNELS = 4096  # whose smallest tile always fits L2
-_LARGEST_TABLE_OFFSET = 2**14  # leaves x as much of the accumulator's range
+_MAX_NEURAL_CHANNELS = 4096  # whose smallest tile always fits L2
+_MAX_NEURAL_OFFSET = 2**14  # leaves x as much of the accumulator's range
 
 
 class Gains(NamedTuple):
@@ -46,7 +46,22 @@ def offset_and_gain(schedule: Schedule, second: Second, x: Region, offsets: Regi
         schedule.add(Draft(Planar(PlanarKind.GAIN_OFFSET, second=second), shape, (source, pairs), result))
 
 
-def affine(schedule: Schedule, x: Region, gains: Gains, target: Region) -> None:
+def affine(
+    schedule: Schedule, x: Region, gains: Gains, target: Region, activation: Activation | None, feeds_linear: bool
+) -> None:
+    """Figures of the M4 and M5 show it in the NE ahead of one linear layer, and those of the M5 ahead of a table."""
+    quirks = schedule.chip.traits.quirks
+    fits = len(gains.gains) <= _MAX_NEURAL_CHANNELS and np.abs(gains.quotients).max() < _MAX_NEURAL_OFFSET
+    if fits and (quirks.gain_joins_table if activation else feeds_linear and quirks.gain_joins_linear):
+        _in_neural_engine(schedule, x, gains, activation, target)
+        return
+    result = Region.fresh(x.shape, column=target.column) if activation else target
+    _in_planar_engine(schedule, x, gains, result)
+    if activation:
+        activate(schedule, result, activation, target)
+
+
+def _in_planar_engine(schedule: Schedule, x: Region, gains: Gains, target: Region) -> None:
     """The PE takes their axis as its channels, and reads or writes transposed where that is a column."""
     rank = len(x.shape)
     axis = gains.axis % rank
@@ -59,21 +74,15 @@ def affine(schedule: Schedule, x: Region, gains: Gains, target: Region) -> None:
     offset_and_gain(schedule, Second.SRC2, x, offsets, target, {CHANNEL: axis, COLUMN: column})
 
 
-def affine_with_table(schedule: Schedule, x: Region, gains: Gains, activation: Activation, target: Region) -> None:
-    """Published figures of the M5 show the quotients and gains as the biases and scales of the table's task."""
-    axis = gains.axis % len(x.shape)
-    fits = len(gains.gains) <= _MOST_TABLE_CHANNELS and np.abs(gains.quotients).max() < _LARGEST_TABLE_OFFSET
-    if not fits or not schedule.chip.traits.quirks.gain_joins_table:
-        between = Region.fresh(x.shape, column=target.column)
-        affine(schedule, x, gains, between)
-        activate(schedule, between, activation, target)
-        return
+def _in_neural_engine(schedule: Schedule, x: Region, gains: Gains, table: Activation | None, target: Region) -> None:
+    """The quotients and gains are the biases and scales of a unity kernel, so x passes through the accumulator."""
+    axis, nonlinear = gains.axis % len(x.shape), Nonlinear.LUT if table else Nonlinear.NONE
     x = along(schedule, x, column_beside(x.shape, axis, x.column if target.column == axis else target.column))
     for shape, (source, y) in tasks_over((x, target), x.shape, {CHANNEL: axis, COLUMN: x.column}):
         groups, channels = shape[GROUP], shape[CHANNEL]
-        layout = Layout(groups, channels, 1, cores_for(channels), 1, table=True, scale=True, bias=True)
+        layout = Layout(groups, channels, 1, cores_for(channels), 1, table=bool(table), scale=True, bias=True)
         scale, bias = (np.tile(each, groups) for each in (gains.gains, gains.quotients))
-        constant = schedule.pack(layout, Coefficients(activation._table, scale=scale, bias=bias))
+        constant = schedule.pack(layout, Coefficients(table._table if table else None, scale=scale, bias=bias))
         window, kernel = Window((shape[ROW], shape[COLUMN])), Kernel(layout)
-        engine = Neural(NeuralMode.SUM, channels, 1, True, window, kernel, activation=Nonlinear.LUT, cores=layout.cores)
+        engine = Neural(NeuralMode.SUM, channels, 1, True, window, kernel, activation=nonlinear, cores=layout.cores)
         schedule.add(Draft(engine, shape, (source,), y, constant))

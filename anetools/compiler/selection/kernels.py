@@ -103,6 +103,7 @@ class Kernels(NamedTuple):
             activation=Nonlinear.LUT if table else Nonlinear.RELU if f.activation else Nonlinear.NONE,
             cores=layout.cores,
             winograd=self.winograd,
+            binary_point=f.binary_point,
         )
 
         def by_lane(values: Array | float | None) -> Array | None:

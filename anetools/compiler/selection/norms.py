@@ -9,7 +9,7 @@ from anetools.compiler.selection.gains import affine, folded_gains, offset_and_g
 from anetools.compiler.selection.movement import add_unweighted, along, copy, roles_for
 from anetools.compiler.selection.planes import Plane, plane_for, planes_of, result_planes
 from anetools.compiler.selection.pointwise import ELEMENTWISE, combine
-from anetools.compiler.selection.reduction import SUM, reduce_planes
+from anetools.compiler.selection.reduction import SUM, folded_by_4, reduce_planes
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule, constant_region
 from anetools.graph.activations import NAMED, Activation
@@ -38,7 +38,8 @@ def softmax(schedule: Schedule, source: Region, axis: int, target: Region) -> No
     largest, inverse = (Region.fresh((*x.shape[:-1], 1)) for _ in range(2))
     reduce_planes(schedule, SUM._replace(gather=Gather.MAX), [x], largest)
     powers = _powers(schedule, x, largest)
-    reduce_planes(schedule, SUM._replace(finish=Finish.RECIPROCAL), [powers], inverse)
+    terms = folded_by_4(schedule, powers) if axis == len(source.shape) - 1 else powers
+    reduce_planes(schedule, SUM._replace(finish=Finish.RECIPROCAL), [terms], inverse)
     with result_planes(schedule, target, plane) as y:
         combine(schedule, _PRODUCT, [inverse, powers], y)
 
@@ -88,12 +89,13 @@ def layer_norm(
     gain: Array | None,
     offset: Array | None,
     target: Region,
+    feeds_linear: bool,
 ) -> None:
     gains = None if gain is None or offset is None or schedule.is_pinned else folded_gains(gain, offset)
     if gains:
         unit = Region.fresh(source.shape, column=target.column)
         normalise(schedule, source, axes, epsilon, unit)
-        affine(schedule, unit, gains, target)
+        affine(schedule, unit, gains, target, None, feeds_linear)
         return
     stages = [(op, constant) for op, constant in ((PlanarOp.MUL, gain), (PlanarOp.ADD, offset)) if constant is not None]
     results = [*(Region.fresh(source.shape, column=target.column) for _ in stages), target]

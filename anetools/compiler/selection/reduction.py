@@ -13,21 +13,28 @@ from anetools.compiler.selection.schedule import Draft, Schedule, pieces
 from anetools.isa.modes import Gather, PlanarKind, PlanarOp
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, ROW, Planar
 from anetools.numerics.reduction import Finish
-from anetools.specs.compiler import MOST_PIXELS, WIDEST_PATCH
+from anetools.specs.compiler import FOLD, FOLDED_COLUMNS, MOST_PIXELS, WIDEST_PATCH
 
 SUM = Planar(PlanarKind.REDUCE)
 
 
 def reduce(schedule: Schedule, source: Region, function: str, axes: Sequence[int], target: Region) -> None:
     """sum, mean, max or min. The reduced axes stay, with extent 1."""
-    gather(schedule, reducer(function, prod(source.shape[axis] for axis in axes)), [source], axes, target)
+    gather(schedule, reducer(function, prod(source.shape[axis] for axis in axes)), [source], axes, target, True)
 
 
 def reducer(function: str, count: int) -> Planar:
     return SUM._replace(final_scale=1 / count) if function == "mean" else SUM._replace(gather=Gather(function))
 
 
-def gather(schedule: Schedule, engine: Planar, sources: Sequence[Region], axes: Sequence[int], target: Region) -> None:
+def gather(
+    schedule: Schedule,
+    engine: Planar,
+    sources: Sequence[Region],
+    axes: Sequence[int],
+    target: Region,
+    folds: bool = True,
+) -> None:
     """Any reduction, of one operand or of two that broadcast."""
     sources = [source.widened(len(target.shape)) for source in sources]
     plane = plane_for(schedule, _shape(sources), axes)
@@ -37,7 +44,16 @@ def gather(schedule: Schedule, engine: Planar, sources: Sequence[Region], axes: 
     with written(schedule, target, not plane.slices or target.runs_along(plane.column), plane.column) as result:
         results = plane.view(result)
         assert results
+        if folds and len(planes) == 1 and engine.is_sum and plane.column == len(target.shape) - 1:
+            planes = [folded_by_4(schedule, planes[0])]
         reduce_planes(schedule, engine, planes, results)
+
+
+def folded_by_4(schedule: Schedule, planes: Region) -> Region:
+    """The planes of a sum over the last axis, as Apple's compiler views them. That changes the order of the sum."""
+    slices, rows, columns = planes.shape[-3:]
+    is_folded = schedule.chip.traits.quirks.folds_rows and slices == rows == 1 and columns in FOLDED_COLUMNS
+    return _folded(planes, columns // FOLD) if is_folded else planes
 
 
 def _shape(sources: Sequence[Region]) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Functions of one number beyond Apple's published tables. Their tables and their steps are ours."""
+"""Functions of one number beyond Apple's published tables. Their tables and their steps are ours, but for erf."""
 
 from functools import cache
 from math import pi

@@ -1,13 +1,14 @@
 """Reductions, and the two ops that Apple's compiler builds from them."""
 
 from dataclasses import KW_ONLY, replace
+from typing import Annotated
 
 import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.graph.node import Node, Op, Shape
-from anetools.graph.ops.keys import Axes, Axis, own_axes, own_axis
+from anetools.graph.ops.keys import Axes, Axis, KeyKind, own_axes, own_axis
 from anetools.graph.values import choice, shaped
 
 
@@ -77,6 +78,9 @@ class AxesNorm(Norm):
 
 class LayerNorm(AxesNorm, keyword="layer_norm"):
     """`weights` and `bias` are the gain and the offset, each with the shape of the normalised axes."""
+
+    _: KW_ONLY
+    feeds_linear: Annotated[bool, KeyKind.INTERNAL] = False  # its one reader is a linear layer
 
     def evaluate(self, *arrays: Array) -> Array:
         centred = arrays[0] - arrays[0].mean(self.axes, keepdims=True)

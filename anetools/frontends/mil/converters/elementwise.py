@@ -10,6 +10,7 @@ from anetools.frontends.mil.call import Call, converts
 from anetools.frontends.mil.converters.constants import along
 from anetools.graph import own_tables
 from anetools.graph.activations import GELU_SIGMOID, GELU_TANH, NAMED, Activation
+from anetools.graph.composites.apple_forms import MilRound, MilSoftplus
 from anetools.graph.composites.arithmetic import clipped, softsign
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import functions, logic
@@ -38,10 +39,10 @@ _BINARY: dict[str, tuple[Op, Callable[..., Array]]] = {
 _UNARY: dict[str, Op] = {
     **{name: Activate(NAMED[name]) for name in ("relu", "relu6", "sigmoid", "silu", "tanh", "exp", "exp2", "sqrt")},
     "erf": functions.Erf(),
-    "softplus": functions.Softplus(),
+    "softplus": MilSoftplus(),
     "sin": functions.Sin(),
     "cos": functions.Cos(),
-    "round": functions.Round(),
+    "round": MilRound(),
 }
 _OF_INTEGERS_TOO: dict[str, tuple[Op, Callable[..., Array]]] = {
     "abs": (Abs(), np.abs),

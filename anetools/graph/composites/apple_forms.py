@@ -1,0 +1,22 @@
+"""Functions that Apple's compiler computes less accurately than we can. MIL has its forms; ONNX and ops have ours."""
+
+from anetools.graph import own_tables
+from anetools.graph.activations import NAMED, Activation
+from anetools.graph.node import Node
+from anetools.graph.ops.arithmetic import Abs, Activate, Add, Mul
+from anetools.graph.ops.functions import Round, Softplus
+
+
+class MilSoftplus(Softplus):
+    """The 1 is added in the accumulator, which overflows from x = 10.395 on. The log table makes 0 of that."""
+
+    def expand(self, *inputs: Node) -> Node:
+        return Activate(NAMED["log"], epsilon=1.0)(Activate(NAMED["exp"])(*inputs))
+
+
+class MilRound(Round):
+    """sign(x) * floor(|x| + 0.5). The sum is rounded to fp16, so 1025 gives 1026."""
+
+    def expand(self, *inputs: Node) -> Node:
+        size = Activate(own_tables.WHOLE_PART)(Add()(Abs()(*inputs), 0.5))
+        return Mul()(Activate(Activation._steps(-1, 0, 1))(*inputs), size)

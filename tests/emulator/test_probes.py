@@ -17,8 +17,16 @@ M1 = probes.Chip("M1")
 VERDICTS = ("Reproduced", "By rule", "Contradicted", "Not modelled")
 GAIN_OF_16 = ("slice-offset-4096", "slice-offset-4100", "crop-left1-4096")  # a choice of Apple's compiler
 
-# The first collection gave these its verdict before the rules of sums and of Winograd's form were known.
-EXPLAINED_SINCE = ("fp-sum-256", "fp-sum-2048", "fp-sum-8192", "fp-softmax-256", "fp-conv-16x64-m5", "softmax-1000")
+# The first collection gave these its verdict before the rules of sums, of Winograd's form and of norms were known.
+EXPLAINED_SINCE = (
+    "fp-encoder-128-m4",
+    "fp-sum-256",
+    "fp-sum-2048",
+    "fp-sum-8192",
+    "fp-softmax-256",
+    "fp-conv-16x64-m5",
+    "softmax-1000",
+)
 
 
 WITHIN_ITS_TOLERANCE = ("table-sigmoid",)  # 379 minima for 380, and its collection allows 1

@@ -1,9 +1,10 @@
 """construct schemas for a generation's registers, made from its table.
 
-Decoding a program shifts and masks instead, which is far faster; a test holds it to these schemas.
+`ane regs` and `disasm --words` read with them. Decoding a program shifts and masks, and a test holds it to them.
 """
 
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, lru_cache
 from typing import Any
 
 import construct as cs
@@ -29,6 +30,7 @@ def field_schema(field: Field) -> Any:
     return cs.ExprAdapter(bits, lambda stored, context: (stored + kind.bias) * kind.unit, encode)
 
 
+@cache
 def register_schema(register: Register) -> Any:
     """One little-endian word. A run of bits that no field claims is `unclaimed_` and its lowest bit."""
     members, at = [], 0
@@ -40,6 +42,13 @@ def register_schema(register: Register) -> Any:
     if at < 32:
         members.append(f"unclaimed_{at}" / cs.BitsInteger(32 - at))
     return cs.ByteSwapped(cs.BitStruct(*reversed(members)))
+
+
+@lru_cache(maxsize=1 << 14)
+def parse_word(register: Register, word: int) -> dict[str, int]:
+    """Each field's number."""
+    parsed = register_schema(register).parse(word.to_bytes(4, "little"))
+    return {name: int(parsed[name]) for name in register.fields}
 
 
 def block_addresses(block: Block) -> range:
@@ -58,3 +67,10 @@ def block_schema(generation: Generation, block: Block) -> Any:
 def register_file_schema(generation: Generation) -> Any:
     """The task header and then each block, end to end in the order of the table."""
     return cs.Struct(*(name / block_schema(generation, block) for name, block in generation.blocks.items()))
+
+
+def parse_register_file(generation: Generation, words: Mapping[int, int]) -> Any:
+    """By block, register and field. A word that is not given is 0."""
+    addresses = (address for block in generation.blocks.values() for address in block_addresses(block))
+    data = b"".join(words.get(address, 0).to_bytes(4, "little") for address in addresses)
+    return register_file_schema(generation).parse(data)

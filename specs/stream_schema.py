@@ -1,6 +1,6 @@
 """The construct schema of one core's coefficient stream.
 
-`coefficients/packing.py` does the same with NumPy, which is far faster; a test holds it to this schema.
+`ane disasm --words` reads with it. `coefficients/packing.py` is the fast path, and a test holds it to this schema.
 """
 
 from collections.abc import Sequence
@@ -25,26 +25,32 @@ class StreamFormat(NamedTuple):
     mask_bits: int = 8
 
 
-def stream_schema(stream: StreamFormat) -> Any:
-    """Every number is unsigned: a float or an int8 as its bits, or an index into the palette."""
+def stream_schema(stream: StreamFormat, with_weights: bool = True) -> Any:
+    """Each part has its `value` and its offset. A number is unsigned: a float or an int8 as its bits, or an index.
+
+    Reading bit by bit is slow, so the weights may be left as bytes.
+    """
     members: list[Any] = []
     if stream.table:
-        members.append("table" / ActivationTable)
+        members.append("table" / cs.RawCopy(ActivationTable))
     if stream.palette_bits:
         entries = _numbers(1 << stream.palette_bits, stream.weight_bits // 8)
         members.append("palette" / cs.Aligned(STREAM_ALIGNMENT, entries))
-    blocks = cs.Sequence(*(_block(stream, lanes) for lanes in stream.lanes))
+    blocks = cs.Sequence(*(_block(stream, lanes, with_weights) for lanes in stream.lanes))
     members.append("groups" / cs.Array(stream.groups, cs.Aligned(STREAM_ALIGNMENT, blocks)))
-    return cs.Struct(*members, cs.Terminated)
+    return cs.Struct(*members)
 
 
-def _block(stream: StreamFormat, lanes: int) -> Any:
+def _block(stream: StreamFormat, lanes: int, with_weights: bool) -> Any:
     members = [name / _numbers(lanes, size) for name, size in LANE_ARRAYS.items() if name in stream.lane_arrays]
     value = _bits(stream.palette_bits or stream.weight_bits)
     if stream.sparse_slots:
-        members.append("packets" / _packets(stream, lanes, value))
+        packets = _packets(stream, lanes, value) if with_weights else cs.GreedyBytes
+        members.append("packets" / cs.RawCopy(cs.Prefixed(SparseLength, packets)))
     elif stream.weight_bits:
-        members.append("weights" / _bit_string(cs.Array(stream.terms, cs.Array(lanes, value))))
+        size = -(-stream.terms * lanes * (stream.palette_bits or stream.weight_bits) // 8)
+        weights = _bit_string(cs.Array(stream.terms, cs.Array(lanes, value))) if with_weights else cs.Bytes(size)
+        members.append("weights" / cs.RawCopy(weights))
     return cs.Struct(*members)
 
 
@@ -55,11 +61,11 @@ def _packets(stream: StreamFormat, lanes: int, value: Any) -> Any:
         "mask" / _bits(stream.mask_bits),
         "present" / cs.Array(lambda packet: packet.mask.bit_count(), value),
     )
-    return cs.Prefixed(SparseLength, _bit_string(cs.Array(-(-slots // stream.mask_bits), packet)))
+    return _bit_string(cs.Array(-(-slots // stream.mask_bits), packet))
 
 
 def _numbers(count: int, size: int) -> Any:
-    return cs.Array(count, cs.BytesInteger(size, swapped=True))
+    return cs.RawCopy(cs.Array(count, cs.BytesInteger(size, swapped=True)))
 
 
 def _bit_string(members: Any) -> Any:

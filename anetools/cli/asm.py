@@ -64,8 +64,7 @@ def command(
         return
     with naming(program):
         loaded: Program = source.program
-        loaded = _edited(loaded, edits, form) if edits else loaded
-        loaded = in_form(loaded, form or loaded.form)
+        loaded = _edited(loaded, edits, form) if edits else in_form(loaded, form or loaded.form)
         loaded = with_payload_offset(loaded, int(payload_offset, 16)) if payload_offset else loaded
         chunks = containers.write(loaded).chunks()
     if output is None and is_standard(program):
@@ -83,7 +82,7 @@ def command(
     if loaded.form == "ane":
         _note(readers(loaded))
     if source.cpu_layers:
-        _note_the_hosts_share(cast("Model", source))
+        _note_cpu_steps(cast("Model", source))
 
 
 def _write_folder(model: "Model", source: Path, output: Path | None, form: str) -> None:
@@ -97,7 +96,7 @@ def _write_folder(model: "Model", source: Path, output: Path | None, form: str) 
     _note(f"the host works between {len(model.segments)} programs, so {folder} is a folder; its model.json joins them")
 
 
-def _note_the_hosts_share(model: "Model") -> None:
+def _note_cpu_steps(model: "Model") -> None:
     from anetools.runtime.manifest import supplied_by_host
 
     if supplied := supplied_by_host(model, model.segments[0]):
@@ -112,10 +111,17 @@ def _note(text: str) -> None:
 
 
 def _edited(program: Program, edits: tuple[str, ...], form: str | None) -> Program:
-    from anetools.formats.losses import require_edits_kept
+    """An edit of what a conversion leaves behind is made after it, and so is kept or refused."""
     from anetools.formats.yaml.edits import edited, read_change
 
-    result = edited(program, list(map(read_change, edits)), allowed_folders())
-    if program.form == result.form == (form or result.form):  # a conversion leaves things behind on purpose
-        require_edits_kept(program, result)
-    return result
+    changes = list(map(read_change, edits))
+    late = [each for each in changes if form not in (None, program.form) and _is_left_behind(each[0], form)]
+    if early := [each for each in changes if not any(each is other for other in late)]:
+        program = edited(program, early, allowed_folders())
+    program = in_form(program, form or program.form)
+    return edited(program, late, allowed_folders()) if late else program
+
+
+def _is_left_behind(path: tuple[str | int, ...], form: str | None) -> bool:
+    in_task = path[0] == "tasks" and len(path) == 3 and str(path[2]).lower() in ("offset", "layer", "module", "symbol")
+    return in_task or path[0] == "container" or (form == "raw" and path[0] in ("inputs", "outputs", "scratch"))

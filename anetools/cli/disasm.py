@@ -29,7 +29,7 @@ from anetools.runtime.model_files import is_model
 @click.option("-o", "--output", type=REWRITTEN_OUTPUT, help="Write this file, with large arrays in an .npz beside it.")
 @click.option("--all", "everything", is_flag=True, help="Show the fields that are at their defaults too.")
 @click.option("--digest", is_flag=True, help="Replace arrays by hashes: a baseline for `ane diff`.")
-@click.option("--words", is_flag=True, help="List each word's offset, hex and fields, even of a damaged file.")
+@click.option("--words", is_flag=True, help="List each word of the tasks and coefficients, even of a damaged file.")
 @tasks_option
 @reads_programs
 def command(

@@ -101,6 +101,7 @@ def lay_out(program: Program, stream: Stream, rules: Rules) -> Image:
     image.add(0, build(driver.Header, "header", header), "header")
     image.add(start, text, "the tasks")
     image.add(start + constants_at, constants, "the constants")
+    image.constants_at[CONSTANTS_BAR] = start + constants_at
     image.extend_to(start + size)
     return image
 

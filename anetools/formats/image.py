@@ -26,6 +26,7 @@ class Image:
         self.parts: list[tuple[int, Bytes, str]] = []
         self.patches: tuple[Patch, ...] = ()
         self.size = 0
+        self.constants_at: dict[int, int] = {}  # by BAR, where each constant section starts
 
     def add(self, offset: int, data: Bytes, name: str) -> None:
         if len(data):

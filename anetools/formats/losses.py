@@ -23,9 +23,10 @@ class _Lost(NamedTuple):
 
 def require_edits_kept(before: Program, after: Program) -> None:
     """Refuse an edit that would vanish when the program is written."""
-    old = list(_losses(before))
-    for loss in _losses(after):
-        if loss not in old:
+    losses = list(_losses(after))
+    old = {loss.path: loss for loss in _losses(replace(before, form=after.form))} if losses else {}
+    for loss in losses:
+        if loss != old.get(loss.path):
             raise AneError(f"{loss.path}: the edit would be lost, since {loss.reason}")
 
 
@@ -34,6 +35,9 @@ def warn_of_losses(program: Program) -> None:
     paths: dict[str, list[str]] = {}
     for loss in _losses(program) if program.graph is None else ():  # the compiler states more than the user asked for
         paths.setdefault(loss.reason, []).append(loss.path)
+    for index, task in enumerate(program.descriptors):
+        if task.offset is not None and task.offset != program.places[index].offset:
+            paths.setdefault("the task cannot lie there", []).append(f"tasks[{index}].offset")
     for reason, (first, *others) in paths.items():
         warn(f"{first}{f' and {len(others)} more' if others else ''}: left out, since {reason}")
     if _states_its_framing(program):

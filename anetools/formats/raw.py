@@ -30,7 +30,8 @@ def looks_like_raw_stream(data: bytes) -> bool:
 def lay_out(program: Program, stream: Stream, rules: Rules) -> Image:
     image = Image()
     image.add(0, stream.data, "the tasks")
-    image.add(align(len(stream.data), STREAM_ALIGNMENT), program.constants.get(CONSTANTS_BAR, b""), "the constants")
+    image.constants_at[CONSTANTS_BAR] = start = align(len(stream.data), STREAM_ALIGNMENT)
+    image.add(start, program.constants.get(CONSTANTS_BAR, b""), "the constants")
     return image
 
 

@@ -52,6 +52,15 @@ def record_words(chip: Generation, task: Task) -> tuple[int, ...]:
     )
 
 
+def keeps_records(chip: Generation, task: Task) -> bool:
+    """Whether it is written with the records that it states."""
+    return task.records == _fit(chip, task.records, *_writes(task.words, task.bars))
+
+
+def keeps_overwritten(chip: Generation, task: Task) -> bool:
+    return len(task.overwritten) <= len(_earlier_writes(written(record_words(chip, task), chip.traits.dense_records)))
+
+
 def lost_bar(chip: Generation, task: Task) -> tuple[int, int] | None:
     """A register whose BAR the records cannot hold, and the BAR that its record has instead."""
     stored = _bars(record_words(chip, task))

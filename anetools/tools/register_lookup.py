@@ -12,6 +12,7 @@ from anetools.specs.community_names import COMMUNITY_NAMES
 from anetools.specs.descriptions import description
 from anetools.specs.fields import HEADER, Field, Register
 from anetools.specs.generations import Generation
+from anetools.specs.register_schema import parse_register_file, parse_word
 
 
 def find_registers(chip: Generation, query: str) -> list[Register]:
@@ -138,14 +139,19 @@ def _describe_field(chip: Generation, register: Register, field: Field, word: in
         "kind": field.kind.name,
         "role": str(field.role),
         "evidence": str(field.evidence),
-        "default": field_text(field, field.get(chip.defaults[register.address])),
+        "default": field_text(field, int(_defaults(chip)[register.block][register.name][field.name])),
         "values": _values(field),
         "description": description(register, field.name),
         "ignored": skipped and {"when": skipped.when or "always", "basis": skipped.basis, "why": skipped.evidence},
     }
     if word is not None:
-        described["value"] = field_text(field, field.get(word))
+        described["value"] = field_text(field, parse_word(register, word)[field.name])
     return described
+
+
+@cache
+def _defaults(chip: Generation) -> Any:
+    return parse_register_file(chip, chip.defaults)
 
 
 def _values(field: Field) -> str:

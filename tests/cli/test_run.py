@@ -11,6 +11,7 @@ import pytest
 
 import anetools
 from anetools.cli import run_cases
+from support.common import FIXTURES
 
 OPS = """
 inputs: {x: [1, 1, 2, 3]}
@@ -141,8 +142,9 @@ def test_assume_idle_reports_the_grade_guessed(ane, run):
 
 
 def test_a_program_that_would_hang_a_device_is_a_finding(ane):
+    x = FIXTURES / "x.npy"
     ane("asm", FIXTURES / "tanh.yaml", "--set", "tasks[0].common.tile_cfg.tile_height=0", "-o", "p.hwx")
-    assert "would hang" in ane("run", "p.hwx", "-i", X, status=1).stderr
-    assert "[zero-tile]" in ane("run", "p.hwx", "-i", X, "--strict", status=2).stderr
+    assert "would hang" in ane("run", "p.hwx", "-i", x, status=1).stderr
+    assert "[zero-tile]" in ane("run", "p.hwx", "-i", x, "--strict", status=2).stderr
     with pytest.raises(anetools.AneError, match="zero-tile"):
-        anetools.run(anetools.load("p.hwx"), {"x": np.load(X)}, strict=True)
+        anetools.run(anetools.load("p.hwx"), {"x": np.load(x)}, strict=True)

@@ -1,5 +1,6 @@
 """What `asm` accepts comes back from `disasm`."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from support.common import FIXTURES
 from support.programs import TANH, bytes_of, text_of
 
 H14, DRIVER_FILE, RAW = (FIXTURES / "format-1" / f"{name}.yaml" for name in ("h14", "dense-ane", "add-raw"))
+LAYERS, SHARED_BLOCKS = FIXTURES / "format-2" / "layers.yaml", FIXTURES / "format-1" / "constants.yaml"
 BASE = "tasks[0].tile_dma_src.src1_base"
 
 
@@ -59,12 +61,41 @@ def test_an_edit_that_the_form_cannot_hold_is_refused(ane, source, edit, reason)
         (RAW, "container.procedure", "main"),
     ],
 )
-def test_the_library_and_yaml_say_what_they_leave_out(ane, source, path, value):
-    edited = anetools.load(source).set({path: value})
-    with pytest.warns(anetools.AneWarning) as said:
-        anetools.save(edited, "p.bin")
-    assert any(str(each.message).startswith(f"{path}: left out") for each in said)
-    assert f"{path}: left out" in ane("asm", "-", "-o", "p.bin", stdin=text_of(edited)).stderr
+def test_the_library_refuses_what_set_refuses_and_yaml_says_what_it_leaves_out(ane, source, path, value):
+    with pytest.raises(anetools.AneError, match=re.escape(f"{path}: the edit would be lost")):
+        anetools.load(source).set({path: value})
+    text = text_of(anetools.load(source).set({"format": "hwx", path: value}))
+    text = text.replace("format: hwx", f"format: {anetools.load(source).form}")
+    assert f"{path}: left out" in ane("asm", "-", "-o", "p.bin", stdin=text).stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "edit"),
+    [
+        (LAYERS, "tasks[1].offset=0x100"),
+        (LAYERS, "Tasks[-1].Offset=0"),
+        (LAYERS, "tasks[*].offset=0x1000"),
+        (SHARED_BLOCKS, "constants.extra={zeros: 64, offset: 0x40}"),
+        (RAW, "tasks[0].coefficients.offset=0x100"),
+        (H14, "tasks[0].zeroed=[ne]"),
+        (TANH, "container.omitted=[nothing]"),
+        (TANH, "tasks[0].coefficients.bias=[1]"),
+        (TANH, "constants.spare={bias: [1]}"),
+        (TANH, "tasks[0].records=short"),
+        (TANH, "tasks[0].overwritten=[1]"),
+        (TANH, "x-note=1"),
+        (LAYERS.with_stem("palettes"), "tasks[0].coefficients.indexes[0][0]=3"),
+    ],
+)
+def test_a_value_that_would_give_way_is_refused_as_an_edit(ane, source, edit):
+    assert "the edit would be lost" in ane("asm", source, "--set", edit, "-o", "p.hwx", status=2).stderr
+
+
+def test_a_free_offset_is_kept_and_a_taken_one_in_yaml_is_warned_of(ane):
+    moved = anetools.load(LAYERS).set({"tasks[1].offset": 0x1000})
+    assert anetools.load(bytes_of(moved)).get("tasks[1].offset") == 0x1000
+    text = text_of(moved).replace("offset: 0x1000", "offset: 0x100")
+    assert "tasks[1].offset: left out" in ane("asm", "-", "-o", "p.hwx", stdin=text).stderr
 
 
 def test_a_symbol_needs_a_stream(ane):
@@ -81,6 +112,11 @@ def test_a_stated_size_that_damages_the_file_is_warned_of(ane):
 def test_a_conversion_takes_such_an_edit(ane):
     ane("asm", DRIVER_FILE, "--set", "tasks[0].layer=stem", "--format", "hwx", "-o", "p.hwx")
     assert anetools.load("p.hwx").tasks[0].layer == "stem"
+    ane("asm", DRIVER_FILE, "--set", "container.procedure=main", "--format", "hwx", "-o", "p.hwx")
+    assert anetools.load("p.hwx").get("container.procedure") == "main"
+    assert (
+        "would be lost" in ane("asm", TANH, "--set", "tasks[0].layer=a", "--format", "ane", "-o", "p", status=2).stderr
+    )
 
 
 @pytest.mark.parametrize("task", ["{op: add, inputs: [x0, x1], output: y}", "{}"])
@@ -91,8 +127,8 @@ def test_more_tensors_than_bars(ane, task):
     assert "found 29 inputs and outputs, expected at most 28: there are BARs for 28" in error
 
 
-def test_a_tensor_of_no_bytes_does_not_take_its_neighbours_bar_in_silence(ane, tmp_path):
+def test_a_tensor_of_no_bytes_does_not_take_its_neighbours_bar_in_silence(ane):
     edit = "inputs.x.strides=[0, 0, 0, 2]"
     assert "0 bytes" in ane("asm", TANH, "--set", edit, "-o", "p.hwx", status=2).stderr
-    with pytest.warns(anetools.AneWarning, match="inputs.x.bar.*0 bytes"):
-        anetools.save(anetools.load(TANH).set({"inputs.x.shape": [1, 1, 1, 0]}), tmp_path / "p.hwx")
+    with pytest.raises(anetools.AneError, match="inputs.x.bar.*0 bytes"):
+        anetools.load(TANH).set({"inputs.x.shape": [1, 1, 1, 0]})

@@ -46,7 +46,6 @@ def test_an_edit_is_read_run_and_compared_without_yaml(shared, monkeypatch):
         ("tasks[0].header.id.eon", True),  # derived
         ("tasks[0].kernel_dma_src.coeff_size_0.size", 0x80),
         ("tasks[0].ne.post_scale.scale", 1.0),
-        ("tasks[0].l2.src_cfg.dual_source", False),  # its name in format version 1
         ("tasks[0].coefficients.table.x_high", 4.0),
         ("tasks[0].layer", ""),
         ("inputs.x.shape", [1, 1, 1, 77]),

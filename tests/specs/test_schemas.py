@@ -79,13 +79,20 @@ def block_weights(layout, block, lanes, palette):
         return palette[number] if palette else number
 
     if not layout.sparse_slots:
-        return [[value(term[lane]) for term in block.weights] for lane in range(lanes)]
+        return [[value(term[lane]) for term in block.weights.value] for lane in range(lanes)]
     slots = []
-    for packet in block.packets:
+    for packet in block.packets.value:
         present = iter(packet.present)
         slots += [value(next(present)) if packet.mask >> bit & 1 else 0 for bit in range(layout.mask_bits)]
     step = lanes + -lanes % layout.sparse_slots
     return [slots[lane::step][: layout.terms] for lane in range(lanes)]
+
+
+def without_bytes(parsed):
+    """So that building starts from the values."""
+    if isinstance(parsed, dict):
+        return {key: without_bytes(each) for key, each in parsed.items() if key not in ("data", "_io")}
+    return list(map(without_bytes, parsed)) if isinstance(parsed, list) else parsed
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -108,15 +115,15 @@ def test_packing_agrees_with_the_stream_schema(seed):
             )
         )
         parsed = schema.parse(stream)
-        assert schema.build(parsed) == stream
-        assert not layout.table or tuple(parsed.table.entries) == coefficients.table.entries
+        assert schema.build(without_bytes(parsed)) == stream
+        assert not layout.table or tuple(parsed.table.value.entries) == coefficients.table.entries
         for group, parsed_blocks in enumerate(parsed.groups):
             for (first, lanes), block in zip(blocks, parsed_blocks, strict=True):
                 channels = slice(group * layout.outputs + first, group * layout.outputs + first + lanes)
                 for name in layout.lane_arrays:
-                    assert list(block[name]) == bits[name][channels].tolist()
+                    assert list(block[name].value) == bits[name][channels].tolist()
                 expected = bits["weights"][channels].reshape(lanes, -1).tolist()
-                assert block_weights(layout, block, lanes, parsed.get("palette")) == expected
+                assert block_weights(layout, block, lanes, layout.palette_bits and parsed.palette.value) == expected
     np.testing.assert_equal(packing.unpack(layout, streams).arrays(), coefficients.arrays())
 
 

@@ -7,9 +7,9 @@ from hashlib import sha256
 import pytest
 
 import anetools
+from anetools.formats.yaml.migrations import former_register
 from anetools.specs import coefficients, driver, hwx
 from anetools.specs.fields import FILES, HEADER, Field, Register
-from anetools.specs.format_1 import former_register
 from anetools.specs.generations import KNOWN, by_name
 from anetools.specs.kinds import DMA_STRIDE, UINT
 from support import macho

@@ -72,6 +72,7 @@ def _lay_out(program: Program, stream: Stream, rules: Rules) -> Image:
         image.add(section.fields["reloff"], relocations, f"the relocations of {section.key}")
         if not isinstance(section.content, int):
             image.add(section.fields["offset"], section.content, section.key)
+    image.constants_at = {bar: by_bar[bar].fields["offset"] for bar in program.constants if bar in by_bar}
 
     header |= {"magic": hwx.MAGIC, "cpusubtype": program.chip.traits.cpusubtype, "ncmds": len(built)}
     image.add(0, build(hwx.Header, "header", header) + b"".join(built.values()), "the load commands")

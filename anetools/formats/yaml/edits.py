@@ -1,7 +1,6 @@
 """Edits by path: the one mechanism behind `Program.set`, `--set`, an op's `set:` and `Builder.set`.
 
-A program is laid out as values in which every task and block is folded. An edit unfolds only what its path enters,
-and reading the values back packs and links only that.
+The program becomes a lazy tree. An edit expands only the nodes on its path, and only those are packed again.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +14,9 @@ import numpy as np
 
 from anetools.base.arrays import Array, squeezed
 from anetools.base.errors import AneError, warn
+from anetools.formats.losses import require_edits_kept
 from anetools.formats.yaml import parser
+from anetools.formats.yaml.dropped_edits import Change, refuse_dropped
 from anetools.formats.yaml.paths import indexes_of, key_of, resolved, shown_shape, split_path
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.coefficients import ConstantReader
@@ -29,8 +30,7 @@ from anetools.program.link import link_pins
 from anetools.program.model import Program
 from anetools.specs.generations import Generation
 
-Change = tuple[Path, Any]
-_DEEPEST = 32
+_MAX_DEPTH = 32
 
 
 def changes_of(edits: Mapping[str, object]) -> list[Change]:
@@ -53,8 +53,8 @@ def read_change(edit: str) -> Change:
 
 def _copied(node: ValueNode) -> Any:
     value = node.value
-    if len(node.path) > _DEEPEST:
-        node.fail(f"found more than {_DEEPEST} levels of nesting")
+    if len(node.path) > _MAX_DEPTH:
+        node.fail(f"found more than {_MAX_DEPTH} levels of nesting")
     if isinstance(value, Mapping):
         return {str(key): _copied(ValueNode(each, (*node.path, str(key)))) for key, each in value.items()}
     if isinstance(value, np.ndarray | np.generic):
@@ -74,19 +74,29 @@ def _copied(node: ValueNode) -> Any:
 def edited(program: Program, changes: Sequence[Change], allowed: Iterable[FilePath] = ()) -> Program:
     """Coefficients are packed again to suit the new fields. Where that cannot be, the fields change alone."""
     values = frame_values(program) | part_values(program, program.parts, RegisterLister(program.chip))
+    stated: list[Change] = []
     with closing(ArrayReader(FilePath(), allowed)) as arrays:
         for path, value in changes:
-            values = _Edit(path, value, arrays, values.get("constants")).applied(ValueNode(values))
+            edit = _Edit(path, value, arrays, values.get("constants"))
+            values = edit.applied(ValueNode(values))
+            stated += [(target, value) for target in edit.targets]
         if values["generation"] != program.generation:  # the same names may stand for other bits
             values["tasks"] = [each.unfolded().value for each in ValueNode(values["tasks"], ("tasks",)).items()]
         try:
-            result = ProgramReader(top_level(ValueNode(values)), arrays).program()
+            with collected_warnings() as notes:
+                reader = ProgramReader(top_level(ValueNode(values)), arrays)
+                result = reader.program()
         except AneError as error:
             if not all(path[0] == "tasks" and _is_field(program.chip, path[2:]) for path, _ in changes):
                 raise
             result = _with_fields_alone(program, changes)
             warn(f"{error}; the coefficient bytes are left as they were")
+        else:
+            refuse_dropped(stated, notes, values, result, reader.parts)
+            for note in notes:
+                ValueNode(None, note[0]).warn(note[1])
     result.require_arrays()
+    require_edits_kept(program, result)
     if len(result.descriptors) == len(program.descriptors):
         pairs = zip(result.descriptors, program.descriptors, strict=True)
         result = replace(result, descriptors=tuple(new._replace(origin=old.origin) for new, old in pairs))
@@ -120,14 +130,17 @@ class _Edit:
 
     def __init__(self, path: Path, value: Any, arrays: ArrayReader, shared: Any = None) -> None:
         self.path, self.value, self.arrays, self.shared = path, value, arrays, shared
+        self.targets: list[Path] = []  # with each index resolved; for an element, its array
 
     def applied(self, node: ValueNode) -> Any:
         """What replaces `node`, which stands for the first steps of the path."""
         depth = len(node.path)
         if depth == len(self.path):
+            self.targets.append(node.path)
             return self.value
         own = resolved(node, self.shared)
         if isinstance(own.value, np.ndarray):
+            self.targets.append(node.path)
             return self._with_elements(own)
         if isinstance(own.value, list):
             items = list(own.value)

@@ -14,7 +14,6 @@ from anetools.formats.yaml.schema.whole import frame_values, part_values
 from anetools.program.blocks import Reference
 from anetools.program.model import Program
 from anetools.program.task_places import linked_words
-from anetools.specs.format_1 import former_register
 
 _FIELD_DEPTH = 5  # tasks[0].ne.mac_cfg.op_mode
 
@@ -31,7 +30,7 @@ def task_fields(program: Program, index: int) -> dict[str, Scalar]:
 def _blocks(program: Program, index: int, with_hidden: bool = False) -> dict[str, Any]:
     """A task's registers as the file stores them, derived fields included. An address may name a constant.
 
-    `with_hidden` adds the registers that the task does not write, and the field names of format version 1.
+    `with_hidden` adds the registers that the task does not write, and `unknown_bits` of 0.
     """
     chip, task = program.chip, program.descriptors[index]
     words = linked_words(chip, task, index, program.places)
@@ -43,7 +42,7 @@ def _blocks(program: Program, index: int, with_hidden: bool = False) -> dict[str
             register = chip.register(address)
             values: dict[str, Any] = register_values(register, words[address])
             if with_hidden:
-                values = register_values(former_register(chip, register), words[address]) | {UNKNOWN_BITS: 0} | values
+                values = {UNKNOWN_BITS: 0} | values
             for name in (name for name, field in register.fields.items() if may_refer(register, field)):
                 values[name] = _Address(program, index, f"{register.path}.{name}", values[name])
             if address in task.bars:

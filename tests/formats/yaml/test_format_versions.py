@@ -53,6 +53,8 @@ def test_only_version_1_lays_a_task_across_a_page_boundary(name):
 def test_names_of_either_version_are_read_in_both():
     old = (RETIRED / "names-h13.yaml").read_text()
     assert anetools.load(old.encode()).get("tasks[*].l2.src_cfg.src2_type") == ["dma", "chained"]
+    with pytest.raises(anetools.AneError, match="found 'dual_source', expected one of: .*src2_type"):
+        anetools.load(old.encode()).get("tasks[0].l2.src_cfg.dual_source")
     new = text_of(anetools.load(old.encode()))
     assert "dual_source" not in new and "unknown_bits" not in new
     for text in (old.replace("ane: 1", "ane: 2"), new.replace("ane: 2", "ane: 1")):

@@ -21,7 +21,7 @@ from anetools.formats.yaml.schema.scalars import Hex, float_bits
 from anetools.program.blocks import Digest
 
 BYTE_KEYS = ("text", "hex", "zeros", "repeat", "size", "float16", "array")
-_LONGEST_HEX = 1024  # bytes
+_MAX_HEX = 1024  # bytes
 _ARCHIVE = ".npz:"
 
 SIDECAR_KEY = "x-anetools-sidecar"  # earlier releases ignore such a key, so the format keeps its version
@@ -42,7 +42,7 @@ def bytes_values(data: Bytes, dtype: str = "uint8") -> dict[str, Any]:
         return {"repeat": Quoted(data[:2].hex()), "size": Hex(len(data))}
     if dtype == "float16" and len(data) % 2 == 0:
         return {"float16": array.view(np.float16)}
-    return {"hex": Quoted(data.hex())} if len(data) <= _LONGEST_HEX else {"array": array}
+    return {"hex": Quoted(data.hex())} if len(data) <= _MAX_HEX else {"array": array}
 
 
 def string_values(data: bytes) -> dict[str, Any]:

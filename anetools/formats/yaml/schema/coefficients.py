@@ -8,6 +8,7 @@ import numpy as np
 
 from anetools.base.arrays import Array, squeezed
 from anetools.base.errors import AneError, one_of
+from anetools.formats.yaml.migrations import FORMAT_VERSION, migrated_layout
 from anetools.formats.yaml.schema.arrays import BYTE_KEYS, ArrayReader, bytes_values, read_digest
 from anetools.formats.yaml.schema.nodes import Folded, Quoted, ValueNode
 from anetools.formats.yaml.schema.scalars import Hex, field_number, field_value, float_bits, float_value
@@ -102,9 +103,13 @@ class ConstantReader:
     """A named block of coefficients is packed for each layout that uses it."""
 
     def __init__(
-        self, named: Mapping[str, ValueNode], reader: ArrayReader, is_digest: bool = False, is_version_1: bool = False
+        self,
+        named: Mapping[str, ValueNode],
+        reader: ArrayReader,
+        is_digest: bool = False,
+        version: int = FORMAT_VERSION,
     ) -> None:
-        self.named, self.reader, self.is_digest, self.is_version_1 = named, reader, is_digest, is_version_1
+        self.named, self.reader, self.is_digest, self.version = named, reader, is_digest, version
         reader.foresee(node for node in named.values() if not isinstance(node.value, Folded))
         self.unfolded: dict[str, ValueNode] = {}
         self.made: dict[tuple[str, Layout | None], Constant] = {}
@@ -135,7 +140,7 @@ class ConstantReader:
         used, constants = {name for name, _ in self.made}, []
         for name, node in sorted(self.named.items()):
             if name not in used and any(key.lower() in _COEFFICIENT_KEYS for key in self._node(node, name).entries()):
-                node.warn("no task uses these coefficients, so they are left out")
+                node.leave_out("no task uses these coefficients")
             elif name not in used:
                 constants.append(self.data(node, name))
         return tuple(constants)
@@ -154,15 +159,16 @@ class ConstantReader:
         fields = node.fields((*_COEFFICIENT_KEYS, *_PLACEMENT_KEYS, "streams", *OPTIONAL_ARRAYS))
         offsets = fields["streams"].integers(0, 0xFFFFFFFF) if "streams" in fields else None
         layout = None if layout is None or (layout.aligned and not layout.table) else stored_layout(layout, offsets)
-        if layout and self.is_version_1 and "zero_point" not in fields:  # it had the flag, but packed no such array
-            layout = layout._replace(zero_point=False)
+        layout = layout and migrated_layout(self.version, layout, fields)
         needed = needed_arrays(layout) if layout else []
         for name in _COEFFICIENT_KEYS:
             if name in needed and name not in fields:
                 node.fail(f"found no {name}, which {_ENABLED_BY[name]} asks for")
             if name in fields and name not in needed:
-                fields[name].warn(f"left out, since {_ENABLED_BY[name]} is not set")
+                fields[name].leave_out(f"{_ENABLED_BY[name]} is not set")
         if layout is None:
+            for name in sorted(fields.keys() - set(_COEFFICIENT_KEYS)):
+                fields[name].leave_out("the task has no coefficients")
             return None
         table = read_table(fields["table"], self.reader) if layout.table else None
         optional = [name for name in OPTIONAL_ARRAYS if name in fields]
@@ -184,7 +190,7 @@ class ConstantReader:
         for shape in shapes:
             if squeezed(array.shape) == squeezed(shape):
                 return array.reshape(shape)
-        node.warn(f"left out, since its shape is {list(array.shape)} and the task's registers give {list(shapes[0])}")
+        node.leave_out(f"its shape is {list(array.shape)} and the task's registers give {list(shapes[0])}")
         return None
 
     def _array(self, node: ValueNode, name: str, layout: Layout) -> Array:

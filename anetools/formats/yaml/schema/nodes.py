@@ -20,7 +20,8 @@ _INTEGER = re.compile(r"[-+]?(0x[0-9a-f_]{1,40}|0o[0-7_]{1,60}|0b[01_]{1,140}|[0
 _REAL = re.compile(r"[-+]?(([0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(e[-+]?[0-9]+)?|\.?inf(inity)?|\.?nan)", re.ASCII)
 _OCTAL_OR_DECIMAL = re.compile(r"[-+]?0[0-9_]*[0-9]", re.ASCII)
 BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-_LONGEST_NUMBER = 400
+LEFT_OUT = "left out, since "
+_MAX_NUMBER_LENGTH = 400
 _NOTHING = ("", "~", "null")
 _KINDS: dict[type, str] = {list: "a list", dict: "a mapping", np.ndarray: "an array"}
 
@@ -75,13 +76,13 @@ def _unambiguous(text: str) -> str:
 def is_numeral(text: str) -> bool:
     """Whether it is meant as a number, which may yet be refused."""
     text = text.strip().lower()
-    return len(text) <= _LONGEST_NUMBER and bool(_REAL.fullmatch(text) or _INTEGER.fullmatch(text))
+    return len(text) <= _MAX_NUMBER_LENGTH and bool(_REAL.fullmatch(text) or _INTEGER.fullmatch(text))
 
 
 def to_real(text: str) -> float:
     """Raises ValueError with the reason."""
     text = _unambiguous(text)
-    if len(text) <= _LONGEST_NUMBER and _REAL.fullmatch(text):
+    if len(text) <= _MAX_NUMBER_LENGTH and _REAL.fullmatch(text):
         value = float(text.replace("_", "").replace(".i", "i").replace(".n", "n"))
         if isinf(value) and "inf" not in text:
             raise ValueError(f"found {text[:40]}, expected a number within a float's range, or .inf")
@@ -118,6 +119,10 @@ class ValueNode:
             issue_warning(placed(self.path, problem))
         else:
             notes.append((self.path, problem))
+
+    def leave_out(self, reason: str) -> None:
+        """A value that the program cannot hold. An edit that states one is refused."""
+        self.warn(LEFT_OUT + reason)
 
     @contextmanager
     def blamed(self) -> Iterator[None]:

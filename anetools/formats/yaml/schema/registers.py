@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from anetools.formats.yaml.migrations import former_register
 from anetools.formats.yaml.schema.nodes import SourceError, ValueNode, to_integer
 from anetools.formats.yaml.schema.scalars import field_number
 from anetools.formats.yaml.schema.shown_registers import UNKNOWN_BITS, UNKNOWN_BLOCK, ZEROABLE, starting_words
@@ -14,7 +15,6 @@ from anetools.program.records import lost_bar, written
 from anetools.program.stream_fields import derivable
 from anetools.specs import framing
 from anetools.specs.fields import HEADER, Field, Register
-from anetools.specs.format_1 import former_register
 from anetools.specs.generations import Generation
 
 FRAMING_KEYS = ("zeroed", "records", "overwritten", "offset", "symbol")
@@ -173,7 +173,7 @@ class RegisterReader:
 
 
 def _unknown_bits(register: Register, former: Register, node: ValueNode) -> int:
-    """They may include bits that had no name in format version 1."""
+    """They may include bits that had no name in an older format."""
     bits = node.integer(0, _WORD)
     if bits & ~(register.unclaimed | former.unclaimed):
         node.fail(f"found {bits:#x}, expected only the bits that no field claims, {register.unclaimed:#x}")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from anetools.formats.yaml.migrations import FORMAT_VERSION, UNSTATED_VERSION, migrated_program
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.coefficients import ConstantReader, constant_values
 from anetools.formats.yaml.schema.container import container_values, read_container
@@ -21,11 +22,9 @@ from anetools.program.declared import complete
 from anetools.program.digest import as_digest
 from anetools.program.ident import style_of
 from anetools.program.model import FORMS, CpuSteps, Program
-from anetools.program.task_places import place_tasks, stated_offsets
 from anetools.specs import driver, framing, generations
 from anetools.specs.generations import Generation
 
-FORMAT_VERSION = 2
 KEYS = ("ane", "digest", "generation", "format", "inputs", "outputs", "scratch", "tasks", "constants", "container")
 CPU_KEY = "x-anetools-host"  # in the digest of a model; earlier releases ignore it
 _USERS_OWN = ("x-", ".")  # how the keys start that only hold anchors
@@ -113,7 +112,7 @@ class ProgramReader:
     def __init__(self, fields: Mapping[str, ValueNode], arrays: ArrayReader, chip: Generation | None = None) -> None:
         """`fields` are those of `top_level`. A `chip` overrides the one that they name."""
         self.fields = fields
-        self.version = fields["ane"].integer() if "ane" in fields else 1
+        self.version = fields["ane"].integer() if "ane" in fields else UNSTATED_VERSION
         self.is_digest = "digest" in fields and fields["digest"].flag()
         chip = chip or _generation(fields.get("generation", ValueNode("h13")))
         form = fields["format"].choice(FORMS) if "format" in fields else "hwx"
@@ -126,7 +125,7 @@ class ProgramReader:
             for each in read_tensors(fields[key], key == "outputs")
         ]
         named = fields["constants"].entries() if "constants" in fields else {}
-        self.constants = ConstantReader(named, arrays, self.is_digest, is_version_1=self.version == 1)
+        self.constants = ConstantReader(named, arrays, self.is_digest, self.version)
         self.tasks = fields["tasks"].items()
         if not self.tasks:
             fields["tasks"].fail("found no task, expected at least one")
@@ -147,7 +146,7 @@ class ProgramReader:
         for each in self.declarations:
             each.require_four_axes()
         entries = tuple(map(self.entry, self.tasks)) if chip.described else ()
-        parts = Parts(entries, self.constants.unused())
+        self.parts = parts = Parts(entries, self.constants.unused())
         with self.fields.get("outputs", ValueNode(None)).blamed():
             declared = [each.tensor for each in self.declarations]
             taken = {block.bar for block in parts.blocks()}
@@ -156,16 +155,4 @@ class ProgramReader:
             tensors = complete(declared, chip.traits.first_bar, by_name, taken, bars)
         frame = replace(frame, tensors=tensors)
         program = as_digest(frame, parts) if self.is_digest else frame.linked(*parts)
-        return _with_version_1_places(program) if self.version == 1 else program
-
-
-def _with_version_1_places(program: Program) -> Program:
-    """Format version 1 lays tasks across page boundaries, so those that the rule would move state their offsets."""
-    chip = program.chip
-    places, _ = place_tasks(chip, program.descriptors, across_pages=True)
-    tasks = stated_offsets(chip, program.descriptors, places)
-    if not program.digest:
-        return replace(program, descriptors=tasks)
-    pairs = zip(program.digest.entries, tasks, strict=True)
-    entries = tuple(entry._replace(task=entry.task._replace(offset=task.offset)) for entry, task in pairs)
-    return replace(program, descriptors=tasks, digest=program.digest._replace(entries=entries))
+        return migrated_program(self.version, program)

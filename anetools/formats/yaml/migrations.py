@@ -1,10 +1,18 @@
-"""The registers as version 1 of the YAML format names them, where that differs from the tables."""
+"""All that is known of older versions of the YAML format. The rest of the reader knows only the newest."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from functools import cache
 
+from anetools.isa.coefficients.layout import Layout
+from anetools.program.model import Program
+from anetools.program.task_places import following_offset, place_tasks, stated_offsets
 from anetools.specs.fields import FILES, SINGLE, UNRULED, Field, Register
 from anetools.specs.generations import Generation
 from anetools.specs.kinds import BOOL, UINT
+
+FORMAT_VERSION = 2
+UNSTATED_VERSION = 1  # of a file without the key `ane`
 
 _DUAL_SOURCE = Field("dual_source", 24, 1, BOOL, FILES)  # the upper bit of src2_type
 _COMPRESSION = Field("compression", 25, 2, UINT, SINGLE, UNRULED)  # a misreading of src2_dependent
@@ -40,3 +48,22 @@ def former_register(chip: Generation, register: Register) -> Register:
     former = Register(register.name, register.address, *fields)
     former.block = register.block
     return former
+
+
+def migrated_layout(version: int, layout: Layout, arrays: Collection[str]) -> Layout:
+    """Version 1 had the flag for zero points, but packed no such array."""
+    return layout._replace(zero_point=False) if version == 1 and "zero_point" not in arrays else layout
+
+
+def migrated_program(version: int, program: Program) -> Program:
+    """Version 1 lays tasks across page boundaries, so those that the rule would move state their offsets."""
+    if version > 1:
+        return program
+    chip = program.chip
+    places, _ = place_tasks(chip, program.descriptors, lambda chip, end, size: following_offset(chip, end))
+    tasks = stated_offsets(chip, program.descriptors, places)
+    if not program.digest:
+        return replace(program, descriptors=tasks)
+    pairs = zip(program.digest.entries, tasks, strict=True)
+    entries = tuple(entry._replace(task=entry.task._replace(offset=task.offset)) for entry, task in pairs)
+    return replace(program, descriptors=tasks, digest=program.digest._replace(entries=entries))

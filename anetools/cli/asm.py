@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 def command(
     program: Path, output: Path | None, form: str | None, edits: tuple[str, ...], payload_offset: str | None
 ) -> None:
-    """Assemble YAML, compile a model, or edit or convert a binary.
+    """Assemble YAML, compile a model, or edit, convert or move a binary.
 
     A model that the host interrupts becomes a folder of programs.
 
@@ -56,6 +56,7 @@ def command(
       ane asm task.yaml
       ane asm model.mlpackage --generation m2 -o model.hwx
       ane asm model.hwx --format ane
+      ane asm m1.hwx --generation m4 -o m4.hwx
       ane asm model.hwx --set 'tasks[0].ne.mac_cfg.nonlinear_mode=none' -o plain.hwx
     """
     source = load_any(program)
@@ -71,6 +72,8 @@ def command(
         output = STANDARD_OUTPUT
     if output is None:
         output = program.with_suffix(storage.SUFFIXES[loaded.form])
+        if is_same_file(program, output) and _moves(program, loaded):
+            output = output.with_suffix(f".{loaded.generation}{output.suffix}")
         if not storage.may_replace(output, chunks):
             raise storage.foreign_file(output)
     keeps_form = isinstance(source, Program) and source.form == loaded.form
@@ -83,6 +86,14 @@ def command(
         _note(readers(loaded))
     if source.cpu_layers:
         _note_cpu_steps(cast("Model", source))
+
+
+def _moves(binary: Path, result: Program) -> bool:
+    """A move cannot be undone, so by default it leaves the original alone."""
+    return (
+        bool(click.get_current_context().meta["generation"])
+        and storage.load(binary, allow_dirs=allowed_folders()).generation != result.generation
+    )
 
 
 def _write_folder(model: "Model", source: Path, output: Path | None, form: str) -> None:

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from anetools.base.errors import AneError
+from anetools.base.tensors import ELEMENT_SIZES
 from anetools.compiler.placement.operations import layout_on
 from anetools.compiler.placement.splitting import output_channels
 from anetools.compiler.retarget.buffers import Access, Buffers, interleave_of
@@ -64,7 +66,8 @@ class Redrafting:
             elif kernel.streams and kernel.space not in self.program.constants:
                 yield from self._with_runtime_weights(index, piece, kernel)
             else:
-                yield from self._with_constants(piece, kernel.layout._replace(cores=cores), self._coefficients(kernel))
+                layout = kernel.layout._replace(cores=cores, spread=1)
+                yield from self._with_constants(piece, layout, self._coefficients(kernel))
 
     def _by_depth(self, draft: Draft) -> Iterator[Draft]:
         if Feature.NE_DEPTH in self.features:
@@ -138,49 +141,76 @@ class Redrafting:
     def _with_runtime_weights(self, index: int, draft: Draft, kernel: Kernel) -> Iterator[Draft]:
         """A tensor's bytes cannot be repacked, so tasks are cut until the chip's layout finds each block in place."""
         layout, is_aligned = kernel.layout, Feature.ALIGNED_LAYOUT in self.features
-        if not layout.is_matrix or layout.table and not is_aligned:
+        if not layout.is_matrix or (layout.table and not is_aligned):
             raise AneError(f"coefficients: found a tensor that is no plain matrix, expected one on {self.chip.name}")
-        table = self.schedule.pack(layout, self._packed(kernel)) if layout.table else None
-        by_group: dict[int, list[tuple[slice, View]]] = {}
+        draft.coefficients = self.schedule.pack(layout, self._packed(kernel)) if layout.table else None
+        by_group: dict[int, list[_Block]] = {}
         for group, channels, view in sorted(strided.matrix_blocks(kernel), key=lambda block: block[1].start):
-            by_group.setdefault(group, []).append((channels, view))
-        groups = draft.shape[GROUP]
-        takes_groups = is_aligned and (layout.aligned or layout.groups == 1)
-        for group in range(1 if takes_groups else groups):
-            whole = draft if takes_groups else _part(draft, GROUP, group, 1)
-            for run in _runs(by_group[group % layout.groups], is_aligned):
-                (first, view), last = run[0], run[-1][0]
-                lanes, count = view.strides[ROW] // 2, last.stop - first.start
-                if lanes.bit_count() > 1 or (count % lanes and not is_aligned):
-                    found = f"{count} rows of a tensor in blocks of {lanes}"
-                    raise AneError(f"coefficients: found {found}, expected whole blocks of 2^n on {self.chip.name}")
-                piece = _outputs(whole, first.start, count)
-                assert isinstance(piece.engine, Neural)
-                cores, stored_groups = cores_for(len(run)), layout.groups if takes_groups else 1
-                own = layout._replace(
-                    groups=stored_groups, outputs=count, cores=cores, block_size=lanes, aligned=is_aligned
-                )
-                step = run[1][1].base - view.base if len(run) > 1 else 0
-                shape = (stored_groups, 1, 1, len(run), lanes * layout.fan_in)
-                blocks = View(view.space, view.base, shape, (kernel.group_stride, 0, 0, step))
-                yield replace(
-                    piece,
-                    engine=piece.engine._replace(cores=cores, kernel=Kernel(own)),
-                    coefficients=table,
-                    weights=self.buffers.region(Access(index, blocks)),
-                )
+            by_group.setdefault(group, []).append(_Block(channels.start, channels.stop, view))
+        if is_aligned and (layout.aligned or layout.groups == 1):
+            yield from self._products(index, draft, kernel, by_group[0])
+            return
+        kernel = kernel._replace(layout=layout._replace(groups=1))
+        for group in range(draft.shape[GROUP]):
+            yield from self._products(index, _part(draft, GROUP, group, 1), kernel, by_group[group % layout.groups])
+
+    def _products(self, index: int, draft: Draft, kernel: Kernel, blocks: list["_Block"]) -> Iterator[Draft]:
+        """H13 has no short last block, so it computes a whole one, and a copy leaves the spare channels out.
+
+        The copy also serves a result that cannot be written in pieces.
+        """
+        assert isinstance(draft.engine, Neural)
+        layout, is_aligned, result = kernel.layout, Feature.ALIGNED_LAYOUT in self.features, draft.result
+        if not is_aligned and not draft.engine.unicast:
+            blocks = [*blocks[:-1], blocks[-1]._replace(stop=blocks[-1].start + blocks[-1].lanes)]
+        runs = list(_runs(blocks, is_aligned))
+        can_be_cut = all(
+            not run[0].start % interleave_of(result) and (not draft.is_transposed or result.is_aligned(run[0].start))
+            for run in runs
+        )
+        if blocks[-1].stop > layout.outputs or not can_be_cut:
+            shape = (*result.shape[:CHANNEL], blocks[-1].stop, *result.shape[ROW:])
+            draft = replace(draft, result=Region.fresh(shape, result.dtype))
+        for first, *others in runs:
+            count = (others or [first])[-1].stop - first.start
+            if first.lanes.bit_count() > 1 or (count % first.lanes and not is_aligned):
+                found = f"{count} rows of a tensor in blocks of {first.lanes}"
+                raise AneError(f"coefficients: found {found}, expected whole blocks of 2^n on {self.chip.name}")
+            piece, cores = _outputs(draft, first.start, count), cores_for(len(others) + 1)
+            assert isinstance(piece.engine, Neural)
+            own = layout._replace(outputs=count, cores=cores, block_size=first.lanes, aligned=is_aligned, spread=1)
+            step = others[0].view.base - first.view.base if others else 0
+            shape = (layout.groups, 1, 1, len(others) + 1, first.lanes * layout.fan_in)
+            rows = View(kernel.space, first.view.base, shape, (kernel.group_stride, 0, 0, step))
+            engine = piece.engine._replace(cores=cores, kernel=Kernel(own))
+            yield replace(piece, engine=engine, weights=self.buffers.region(Access(index, rows)))
+        if draft.result is not result:
+            yield _copy(draft.result.part(CHANNEL, 0, layout.outputs), result)
 
 
-def _runs(blocks: Sequence[tuple[slice, View]], is_aligned: bool) -> Iterator[Sequence[tuple[slice, View]]]:
+class _Block(NamedTuple):
+    """The output channels that a core takes in a round, and their weights as [in, out]."""
+
+    start: int
+    stop: int
+    view: View
+
+    @property
+    def lanes(self) -> int:
+        """The channels that it has room for."""
+        return self.view.strides[ROW] // ELEMENT_SIZES[self.view.dtype]
+
+
+def _runs(blocks: list[_Block], is_aligned: bool) -> Iterator[list[_Block]]:
     """The blocks that one task takes: evenly spaced and of one width. On H13 that is a round of 2^n cores."""
     while blocks:
-        views = [view for _, view in (blocks if is_aligned else blocks[:CORES])]
         count = 1
-        for before, view in pairwise(views):
-            if view.strides != before.strides or not 0 <= view.base - before.base == views[1].base - views[0].base:
+        for before, block in pairwise(blocks if is_aligned else blocks[:CORES]):
+            is_even = 0 <= block.view.base - before.view.base == blocks[1].view.base - blocks[0].view.base
+            if block.lanes != before.lanes or not is_even:
                 break
             count += 1
-        if not is_aligned and views[0].strides[ROW] > 2:
+        if not is_aligned and blocks[0].lanes > 1:
             count = 1 << count.bit_length() - 1
         yield blocks[:count]
         blocks = blocks[count:]
@@ -211,10 +241,9 @@ def _outputs(draft: Draft, first: int, count: int) -> Draft:
 
 def _with_depth_as_rows(draft: Draft) -> Draft:
     groups, depth, channels, rows, columns = draft.shape
-    sources = []
-    for source in draft.sources:
-        merged = source.arranged((GROUP, None, CHANNEL, DEPTH, ROW, COLUMN)).merged(ROW, COLUMN + 1)
-        if merged is None or merged.shape[ROW] not in (1, depth * rows):
-            raise AneError("found a reduction over depth, expected one whose slices can be taken as rows")
-        sources.append(merged)
-    return replace(draft, shape=(groups, 1, channels, depth * rows, columns), sources=tuple(sources))
+    for axes in ((DEPTH, ROW), (ROW, DEPTH)):
+        merged = (each.arranged((GROUP, None, CHANNEL, *axes, COLUMN)).merged(ROW, ROW + 2) for each in draft.sources)
+        sources = tuple(each for each in merged if each and each.shape[ROW] in (1, depth * rows))
+        if len(sources) == len(draft.sources):
+            return replace(draft, shape=(groups, 1, channels, depth * rows, columns), sources=sources)
+    raise AneError("found a reduction over depth, expected one whose slices can be taken as rows")

@@ -3,7 +3,6 @@
 import pytest
 
 import anetools
-from support.programs import TANH
 
 
 def result(tasks):
@@ -24,9 +23,3 @@ def test_a_bare_numeral_beside_an_unread_input_of_that_name_is_warned_of():
     text = b"inputs: {0: [1], x: [1]}\noutputs: [y]\ntasks: [{op: add, inputs: [0, x], output: y}]"
     with pytest.warns(anetools.AneWarning, match='write "0"'):
         anetools.load(text)
-
-
-def test_a_generation_does_not_pass_for_a_conversion(ane):
-    assert "stays h13" in ane("asm", TANH, "--generation", "m4", "-o", "p.hwx").stderr
-    assert not ane("info", "p.hwx", "--generation", "m1").stderr
-    assert "expected one of" in ane("info", "p.hwx", "--generation", "m9", status=2).stderr

@@ -8,6 +8,7 @@ import pytest
 
 import anetools
 from support.op_models import execute
+from support.programs import moved
 
 SEEDS = int(os.environ.get("ANE_SEEDS", 8))
 GENERATIONS = ("h13", "h14", "h15", "h16", "h17", "h18")
@@ -166,7 +167,10 @@ def test_a_random_graph_is_placed_soundly_and_equals_numpy(seed):
     program = draw.b.build()
     assert not anetools.check(program)
     shapes = {tensor.name: tensor.shape for tensor in program.inputs}
-    results = execute(program, {name: array.reshape(shapes[name]) for name, array in draw.inputs.items()})
-    for name, value in outputs.items():
-        tolerance = 0.02 * (name == "rounded")
-        np.testing.assert_allclose(results[name].reshape(value.shape), draw.expected[value], tolerance, tolerance)
+    has_abs = any(getattr(each.engine, "absolute", False) for each in program.decoded)
+    other = draw.pick(*(name for name in GENERATIONS if name != "h15" or not has_abs))
+    for each in (program, moved(program, other)):
+        results = execute(each, {name: array.reshape(shapes[name]) for name, array in draw.inputs.items()})
+        for name, value in outputs.items():
+            tolerance = 0.02 * (name == "rounded")
+            np.testing.assert_allclose(results[name].reshape(value.shape), draw.expected[value], tolerance, tolerance)

@@ -11,6 +11,7 @@ import anetools
 from anetools.emulator import context
 from support import gpt2
 from support.common import SHARED, needs_shared
+from support.programs import moved
 from support.running import started
 
 CORPUS = SHARED / "corpus"
@@ -23,13 +24,14 @@ def load(entry):
     return anetools.load(lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path)
 
 
-def errors(entry, program, arithmetic):
+def errors(entry, program, arithmetic, is_moved=False):
     """How far each published element is from its expected value, and those values."""
     data = np.load(CORPUS / f"{entry['name']}.npz")
     inputs = {name: np.resize(data[f"in_{name}"], shape) for name, shape in entry["inputs"].items()}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", anetools.AneWarning)  # of inferred rules
-        found = anetools.run(program, inputs, arithmetic=arithmetic, strict=entry["origin"] == "apple")
+        strict = entry["origin"] == "apple" and not is_moved
+        found = anetools.run(program, inputs, arithmetic=arithmetic, strict=strict)
     return found[entry["output"]].ravel()[data["at"]].astype(float) - data["want"], data["want"]
 
 
@@ -49,6 +51,20 @@ def test_a_program_meets_its_tolerance(entry, monkeypatch):
         assert (np.abs(ideal) <= entry["atol"] + entry["rtol"] * np.abs(expected)).all()
     if "ideal_atol" in entry:
         assert np.abs(errors(entry, program, "ideal")[0]).max() <= entry["ideal_atol"]
+
+
+def on_h13():
+    for entry in PROGRAMS:
+        if entry["name"].startswith("h13"):
+            yield pytest.param(entry, id=entry["name"], marks=[pytest.mark.large] * entry["file"].endswith(".xz"))
+
+
+@needs_shared
+@pytest.mark.parametrize("generation", ["h14", "h16"])
+@pytest.mark.parametrize("entry", list(on_h13()))
+def test_a_moved_program_meets_its_tolerance(entry, generation):
+    found, expected = errors(entry, moved(load(entry), generation), "exact", is_moved=True)
+    assert (np.abs(found) <= entry["atol"] + entry["rtol"] * np.abs(expected)).all()
 
 
 @needs_shared

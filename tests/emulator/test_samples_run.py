@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from anetools.verify.grades import INFERRED
 from support.common import needs_shared
 from support.handmade import correlate, integers
 from support.op_reference import gelu, layer_norm, softmax
+from support.programs import moved
 from support.samples import SAMPLES, record_weights
 
 pytestmark = needs_shared
@@ -108,7 +110,26 @@ def drawn(rng, shape, low, high):
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["path"])
 def test_sample_meets_its_check(entry):
-    session, check, stem = Session(anetools.load(SAMPLES / entry["path"])), entry["check"], Path(entry["path"]).stem
+    run = checked_run(entry)
+    assert run.grade < INFERRED, run.inferred_rules()
+
+
+def on_h13():
+    for entry in ENTRIES:
+        if "h13" in entry["path"]:
+            is_large = np.prod(entry["outputs"][0]["shape"]) > 1 << 20
+            yield pytest.param(entry, id=entry["path"], marks=[pytest.mark.large] * int(is_large))
+
+
+@pytest.mark.parametrize("generation", ["h14", "h16"])
+@pytest.mark.parametrize("entry", list(on_h13()))
+def test_a_moved_sample_meets_its_check(entry, generation):
+    checked_run(entry, generation)
+
+
+def checked_run(entry, generation=None):
+    original = anetools.load(SAMPLES / entry["path"])
+    session, check, stem = Session(original), entry["check"], Path(entry["path"]).stem
     names, rng = {tensor.bar: tensor.name for tensor in session.program.tensors}, np.random.default_rng(0)
     operands, inputs = [], {}
     for each in sorted(entry["inputs"], key=lambda each: each["name"]):
@@ -118,14 +139,18 @@ def test_sample_meets_its_check(entry):
     formula = next(each for pattern, each in FORMULAS.items() if re.match(pattern, re.sub(r"^h1\d_", "", stem)))
     true = np.ravel(formula(*operands, **record_weights(stem)))
 
+    if generation:
+        with warnings.catch_warnings(action="ignore"):  # that a raw stream's tensors are inferred
+            session = Session(moved(original, generation))
+        inputs = {each.name: inputs[each.name].reshape(each.shape) for each in session.program.inputs}
     run = Run(session, inputs)
     [y] = run.finish().values()
-    assert list(y.shape) == entry["outputs"][0]["shape"] or session.program.form == "raw"
+    assert list(y.shape) == entry["outputs"][0]["shape"] or original.form == "raw"
     assert y.size == np.prod(entry["outputs"][0]["shape"])
     first, *others = y.reshape(-1, true.size)
     assert (np.abs(first - true) <= check["atol"] + check["rtol"] * np.abs(true)).all()
     assert all(np.array_equal(first.view(np.uint16), each.view(np.uint16)) for each in others)
-    assert run.grade < INFERRED, run.inferred_rules()
+    return run
 
 
 def first_outputs(name, values, program=None):

@@ -16,6 +16,15 @@ def bytes_of(program):
     return containers.write(program).tobytes()
 
 
+def moved(program, generation):
+    """For another chip, where `check` must find nothing new in its tasks."""
+    result = anetools.load(bytes_of(program), generation=generation)
+    assert result.generation == generation
+    known = {each.rule for each in anetools.check(program) if each.severity == "warning"} | {"driver-surfaces"}
+    assert not [each for each in anetools.check(result) if each.rule not in known]
+    return result
+
+
 def text_of(program):
     return "\n".join(yaml_lines(program))
 

@@ -10,7 +10,7 @@ from anetools.compiler.placement.allocation import allocate
 from anetools.compiler.retarget.buffers import interleave_of
 from anetools.compiler.retarget.tasks import Redrafting
 from anetools.compiler.selection.schedule import Draft
-from anetools.formats.convert import for_libane
+from anetools.formats.convert import for_libane, in_form
 from anetools.isa.operation import Operation, Planar
 from anetools.isa.planar import CONSTANTS
 from anetools.numerics.fp16 import INFINITY
@@ -31,7 +31,7 @@ def retarget(program: Program, chip: Generation) -> Program:
     try:
         require_described(program)
         program.require_arrays()
-        source = with_inferred_tensors(program)
+        source = in_form(program, "hwx") if program.form == "raw" else program
         drafts = Redrafting(source, _valid_operations(source), chip).schedule.drafts
         allocation = allocate(_frame(source, chip), drafts)
         operations = _valid_operations(allocation.program)

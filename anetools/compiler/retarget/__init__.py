@@ -16,7 +16,6 @@ from anetools.isa.planar import CONSTANTS
 from anetools.numerics.fp16 import INFINITY
 from anetools.program.declared import Declared
 from anetools.program.model import Program
-from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.specs.generations import Generation
 from anetools.verify.links import require_described
 from anetools.verify.validity import Examination

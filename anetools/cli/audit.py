@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -8,10 +8,10 @@ from anetools.base.errors import AneError, missing_extra, warn
 from anetools.base.files import Outputs
 from anetools.cli.array_arguments import Cases
 from anetools.cli.audit_report import as_plain, say_markdown, say_text
-from anetools.cli.common import FILE, FINDING, json_option, reads_programs, say_json
+from anetools.cli.common import FILE, FINDING, OUTPUT, json_option, reads_programs, say_json
 from anetools.cli.run_loader import Loader
 from anetools.runtime.execution import Options
-from anetools.tools.audit.cases import AuditCase, Auditor, Bound
+from anetools.tools.audit.auditor import AuditCase, Auditor
 from anetools.tools.audit.report import Audit
 from anetools.tools.plots import FORMATS
 
@@ -35,11 +35,11 @@ def _plotter() -> Callable[[Audit, str], bytes]:
     return plot
 
 
-def _bound(inputs: Sequence[str], stack: bool, assume_idle: bool, path: Path) -> Bound:
+def _bound(inputs: Sequence[str], stack: bool, assume_idle: bool, path: Path) -> Iterator[AuditCase]:
     loader = Loader(path, (), Options(assume_idle=assume_idle), raw=False)
     for case in Cases(loader.ports, inputs, (), stack):
         source, named = loader.bind(case)
-        yield AuditCase(named.name, named.inputs), source
+        yield AuditCase(named.name, named.inputs, source, path)
 
 
 @click.command("audit")
@@ -51,12 +51,13 @@ def _bound(inputs: Sequence[str], stack: bool, assume_idle: bool, path: Path) ->
 @click.option(
     "--rtol", type=click.FloatRange(min=0), default=0.01, help="The largest relative L2 error that passes (0.01)."
 )
+@click.option("--against", type=FILE, help="Take this model for the truth, such as the one before quantisation.")
 @click.option("--fix", is_flag=True, help="Write the model again, repaired, to -o; the status is then that model's.")
 @click.option(
     "-o",
     "--output",
     "outputs",
-    type=click.Path(path_type=Path, readable=False),
+    type=OUTPUT,
     multiple=True,
     help="An .svg or a .png of range and error by layer; with --fix, the .onnx or .mlpackage. May be repeated.",
 )
@@ -69,6 +70,7 @@ def command(
     inputs: Sequence[str],
     stack: bool,
     rtol: float,
+    against: Path | None,
     fix: bool,
     outputs: Sequence[Path],
     assume_idle: bool,
@@ -77,12 +79,13 @@ def command(
 ) -> None:
     """Say which layers lose the answer on the chip, and why; and repair them.
 
-    The status is 1 if an output's error against the float64 reference is above --rtol.
+    The status is 1 if an output's error against the float64 reference is above --rtol, or a finding is fatal.
 
     \b
     Examples:
       ane audit model.onnx --input inputs/
       ane audit model.onnx --input x.npy --fix -o repaired.onnx
+      ane audit int8.onnx --input x.npy --against float.onnx
       ane audit model.mlpackage --input x.npy -o layers.svg
     """
     if markdown and as_json:
@@ -95,7 +98,7 @@ def command(
         raise AneError(f"--output: found {models[0]}, expected a name that ends in .svg or .png, or else --fix")
     plot = _plotter() if pictures else None
 
-    auditor, bind = Auditor(rtol, assume_idle), partial(_bound, inputs, stack, assume_idle)
+    auditor, bind = Auditor(rtol, assume_idle, against), partial(_bound, inputs, stack, assume_idle)
     if fix:
         from anetools.tools.audit.repair import repair
 

@@ -9,9 +9,9 @@ from anetools.cli.common import counted, say, say_table
 from anetools.emulator.messages import layer_text
 from anetools.tools.audit.report import Audit, LayerFinding, OutputError, Repair
 
-_MOST_CHANGES = 40
+_MAX_CHANGES = 40
 _HEADROOM = ("largest", "limit", "headroom")
-_AGAINST = {"reference": "the float64 reference", "ideal": "the same tasks in float64"}
+_AGAINST = {"reference": "the float64 reference", "model": "the float model", "ideal": "the same tasks in float64"}
 
 
 def as_plain(audit: Audit) -> dict[str, Any]:
@@ -21,17 +21,43 @@ def as_plain(audit: Audit) -> dict[str, Any]:
 
 
 def _verdict(audit: Audit) -> str:
-    state, relation = ("passed", "within") if audit.passed else ("failed", "above")
-    return f"{state}: the error of {audit.error:.3g} against {_AGAINST[audit.against]} is {relation} {audit.rtol:g}"
+    state, relation = "passed" if audit.passed else "failed", "within" if audit.error <= audit.rtol else "above"
+    text = f"{state}: the error of {audit.error:.3g} against {_AGAINST[audit.against]} is {relation} {audit.rtol:g}"
+    if fatal := dict.fromkeys(each.cause for each in audit.findings if each.cause.is_fatal):
+        text += f"; fatal at any tolerance: {', '.join(fatal)}"
+    if parts := audit.quantisation:
+        return f"{text}; quantisation alone costs {parts.error:.3g}, and the chip adds {parts.chip_error:.3g}"
+    uncounted = "; what quantisation loses is not counted, which takes --against FLOAT_MODEL"
+    return text + uncounted * audit.is_quantised
 
 
 def _remarks(error: OutputError) -> str:
-    lost = f", {counted(error.not_finite, 'value')} not finite" if error.not_finite else ""
-    return lost + (f", in case {error.case}" if error.case is not None else "")
+    has_outliers = error.mismatches is None and error.error > 1.1 * error.relative_l2
+    remarks = (
+        error.not_finite and f"{counted(error.not_finite, 'value')} not finite",
+        error.true_not_finite and f"{counted(error.true_not_finite, 'true value')} infinite or NaN",
+        error.mismatches and f"{counted(error.mismatches, 'integer')} wrong",
+        has_outliers and f"{error.error:.3g} without its few large values",
+        error.worst_row and f"worst row {list(error.worst_row)} at {error.worst_row_error:.3g}",
+        error.top1_agreement is not None and f"top-1 agreement {error.top1_agreement:.1%}",
+        error.case is not None and f"in case {error.case}",
+    )
+    return "".join(f", {each}" for each in remarks if each)
+
+
+def _notes(audit: Audit) -> list[str]:
+    """A defect that many layers meet is said once."""
+    by_name = {each.name: [x for x in audit.defects if x.name == each.name] for each in audit.defects}
+    defects = [
+        f"known defect {name} at {first.layer}{f' and {len(rest)} more' if rest else ''}:"
+        f" {first.message} ({first.source})"
+        for name, (first, *rest) in by_name.items()
+    ]
+    return [*defects, *audit.notes]
 
 
 def _adds(finding: LayerFinding) -> str:
-    return f"{'about ' if finding.is_estimate else ''}{finding.adds:.2g}"
+    return "fatal" if finding.cause.is_fatal else f"{'about ' if finding.is_estimate else ''}{finding.adds:.2g}"
 
 
 def _times(ratio: float) -> str:
@@ -49,7 +75,10 @@ def _written(repair: Repair) -> str:
     if not repair.changes:
         return "unchanged, as " + ("it needs no repair" if repair.audit.passed else "no change that was tried helps")
     layers = counted(len({each.layer for each in repair.changes}), "layer")
-    return f"with changes to {layers}, which move its reference by {repair.function_change:.2g}"
+    before, after = repair.seconds_before, repair.seconds_after
+    time = f"its estimated time on the engine from {before * 1e3:.3g} to {after * 1e3:.3g} ms"
+    time += f" ({after / before - 1:+.0%})" if before else ""
+    return f"with changes to {layers}, which move its reference by {repair.function_change:.2g}, and {time}"
 
 
 def _left(audit: Audit) -> str:
@@ -65,7 +94,8 @@ def _say_audit(audit: Audit, heading: str) -> None:
     advised = set()
     for rank, finding in enumerate(audit.findings, 1):
         case = f", in case {finding.case}" if finding.case is not None else ""
-        say(f"{rank:2}. {layer_text(finding.layer, finding.module)}: {finding.cause}, adds {_adds(finding)}{case}")
+        adds = "" if finding.cause.is_fatal else f", adds {_adds(finding)}"
+        say(f"{rank:2}. {layer_text(finding.layer, finding.module)}: {finding.cause}{adds}{case}")
         say(f"    {finding.message}")
         if finding.advice not in advised:
             say(f"    to repair: {finding.advice}")
@@ -74,7 +104,7 @@ def _say_audit(audit: Audit, heading: str) -> None:
         say()
         say_table(("least headroom", *_HEADROOM), _headroom_rows(audit), right=(1, 3))
     say()
-    for note in audit.notes:
+    for note in _notes(audit):
         say(f"note: {note}")
     say(_verdict(audit), "green" if audit.passed else "red")
 
@@ -84,10 +114,10 @@ def say_text(audit: Audit) -> None:
     if repair := audit.repair:
         say()
         say(f"wrote {repair.path} {_written(repair)}", bold=True)
-        for layer, change in repair.changes[:_MOST_CHANGES]:
+        for layer, change in repair.changes[:_MAX_CHANGES]:
             say(f"  {layer}: {change}")
-        if len(repair.changes) > _MOST_CHANGES:
-            say(f"  and {len(repair.changes) - _MOST_CHANGES} more, which --json lists")
+        if len(repair.changes) > _MAX_CHANGES:
+            say(f"  and {len(repair.changes) - _MAX_CHANGES} more, which --json lists")
         if repair.changes:
             say()
             _say_audit(repair.audit, _left(repair.audit))
@@ -106,7 +136,7 @@ def _say_markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) ->
 
 
 def _say_markdown_audit(audit: Audit, heading: str) -> None:
-    say(f"**{_verdict(audit).capitalize()}.**")
+    say(f"**{_verdict(audit)[0].upper()}{_verdict(audit)[1:]}.**")
     say()
     _say_markdown_table(
         ("Output", "Relative L2 error", "Largest error"),
@@ -117,8 +147,8 @@ def _say_markdown_audit(audit: Audit, heading: str) -> None:
         ((layer_text(x.layer, x.module), x.cause, _adds(x), x.message, x.advice) for x in audit.findings),
     )
     _say_markdown_table(("Least headroom", *map(str.capitalize, _HEADROOM)), _headroom_rows(audit))
-    for note in audit.notes:
-        say(f"Note: {note}.")
+    for note in _notes(audit):
+        say(f"Note: {_escaped(note)}.")
         say()
 
 

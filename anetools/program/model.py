@@ -41,6 +41,7 @@ class Program:
     filler: tuple[Patch, ...] = ()  # bytes of the task stream that belong to no task
     container: Container = field(default_factory=Container)
     graph: object | None = None  # what the compiler made it from, which only the compiler reads
+    is_edited: bool = False  # by `set`, so that the graph no longer says what its tasks compute
     digest: Parts | None = None  # in a baseline, which has hashes in place of its constants
     cpu_steps: CpuSteps | None = None  # in the baseline of a model
 

@@ -131,8 +131,9 @@ class Executable(ABC):
         from anetools.graph.graph import Graph
         from anetools.graph.reference import evaluate
 
-        if not isinstance(self.graph, Graph):
-            raise AneError("arithmetic reference: found only tasks, expected a model or ops; try ideal arithmetic")
+        if not isinstance(self.graph, Graph) or any(each.is_edited for each in self.programs):
+            found = "only tasks" if self.graph is None else "tasks that were edited"
+            raise AneError(f"arithmetic reference: found {found}, expected a model or ops; try ideal arithmetic")
         results = evaluate(self.graph, self.graph_inputs(self.graph, inputs))
         return {port.name: np.array(results[port.name]).reshape(port.shape) for port in self.outputs}
 

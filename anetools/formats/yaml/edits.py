@@ -100,7 +100,7 @@ def edited(program: Program, changes: Sequence[Change], allowed: Iterable[FilePa
     if len(result.descriptors) == len(program.descriptors):
         pairs = zip(result.descriptors, program.descriptors, strict=True)
         result = replace(result, descriptors=tuple(new._replace(origin=old.origin) for new, old in pairs))
-    return replace(result, graph=program.graph)
+    return replace(result, graph=program.graph, is_edited=True)
 
 
 def with_fields(chip: Generation, entry: Entry, edits: Mapping[str, object]) -> Entry:

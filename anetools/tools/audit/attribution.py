@@ -5,7 +5,7 @@ take too long, so layers are measured in groups, and the group that may hold the
 """
 
 from collections.abc import Sequence
-from math import sqrt
+from math import hypot, inf, sqrt
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -17,7 +17,7 @@ from anetools.tools.audit.measures import norm
 _LINEAR_BELOW = 0.05  # effects under this add up, so one half's is the group's less the other's
 
 Effect = list[Array]
-"""For each output, its error over its size."""
+"""The outputs' errors, as `Metric.effect` gives them."""
 
 
 class Experiment(Protocol):
@@ -45,8 +45,9 @@ class _Group(NamedTuple):
         return self.size * sqrt(self.shares[0])
 
 
-def attribute(local_errors: Sequence[float], experiment: Experiment, runs: float, negligible: float) -> Shares:
-    """Spends at most `runs`, and looks into no group whose effect is `negligible`."""
+def attribute(local_errors: Sequence[float], experiment: Experiment, runs: float, error: float, rtol: float) -> Shares:
+    """Of the outputs' `error`. Spends at most `runs`."""
+    negligible = min(rtol, error) / 10
     weights = np.square(np.minimum(local_errors, 1.0))
 
     def group(layers: list[int], effect: Effect) -> _Group:
@@ -70,8 +71,14 @@ def attribute(local_errors: Sequence[float], experiment: Experiment, runs: float
     for each in groups:
         is_shared = len(each.layers) > 1
         for layer, share in zip(each.layers, each.shares, strict=True):
-            # Once the answer is lost, a greater error says nothing about any one member.
-            adds[layer], is_estimate[layer] = min(each.size, 1.0) * sqrt(share) if is_shared else each.size, is_shared
+            # An infinite error says nothing about any one member.
+            size = 1.0 if is_shared and each.size == inf else each.size
+            adds[layer], is_estimate[layer] = size * sqrt(share), is_shared
+    total = hypot(*adds)
+    if together > max(rtol, min(error, 1) / 2) and 0 < 2 * total < error:
+        # Errors that interact, as overflows do. The worst layers share the total.
+        for at in np.flatnonzero(np.array(adds) >= max(adds) / 2):
+            adds[at], is_estimate[at] = adds[at] * error / total, True
     return Shares(adds, is_estimate, together)
 
 

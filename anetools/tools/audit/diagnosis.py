@@ -1,24 +1,249 @@
-"""Why a stored value is wrong, and which of the user's layers is to blame."""
+"""Why a stored value is wrong, and which of the user's layers is to blame.
 
-from collections.abc import Callable, Container
-from math import sqrt
-from typing import NamedTuple
+Each way in which a compiled node can err is tried alone, in float64, to see how much it accounts for.
+"""
+
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from math import hypot, inf, ldexp, sqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.graph.activations import Activation, activated
 from anetools.graph.node import Node
-from anetools.graph.ops.arithmetic import Activate, Add, Div, Mul
+from anetools.graph.ops.arithmetic import Activate, Add, Div, Mul, Pow
+from anetools.graph.ops.filters import Filtering
 from anetools.graph.ops.functions import OneTable
 from anetools.graph.ops.movement import Movement
+from anetools.graph.ops.products import MatMul
 from anetools.graph.reference import value_of
+from anetools.numerics import mac, table_unit
+from anetools.numerics.precision import IDEAL
+from anetools.numerics.table import ONLY_LINES, IndexMode, Symmetry, Table, half
 from anetools.tools.audit import wording
-from anetools.tools.audit.defects import Defect, FusedPart, Suspect
-from anetools.tools.audit.losses import Loss, as_operand, as_stored
-from anetools.tools.audit.measures import span_of
+from anetools.tools.audit.losses import AuditedProgram, CodeSums, Loss, as_operand, as_stored
+from anetools.tools.audit.measures import (
+    ACCUMULATOR_LIMIT,
+    SMALLEST_NORMAL,
+    as_fp16,
+    difference,
+    finite_norm,
+    norm,
+    outliers,
+    relative,
+    span_of,
+)
+from anetools.tools.audit.reference import ReferenceRun, accumulates, sums_of
 from anetools.tools.audit.report import Cause, Explanation
-from anetools.tools.audit.stages import AuditedProgram
-from anetools.tools.audit.truth import Truth
+
+_OVERFLOWS = 65520.0  # the least number that rounds to infinity
+_FAR = 1e30  # stands for an infinity, and makes no NaN
+_MAX_FROM_ROUNDING = 0.01  # of constants that keep their 11 bits
+_SAMPLE = 1 << 14
+_CONSTANT_KEYS = ("weights", "bias", "scale", "factor", "first_factor")
+_KNOTS = {IndexMode.FROM_ZERO: (0, 32), IndexMode.CENTRED: (-16, 16), IndexMode.UP_TO_ZERO: (-32, 0)}
+
+
+class FusedPart(Enum):
+    """Of a fused node. Each may have been a layer of its own."""
+
+    MAIN = auto()
+    FACTOR = auto()
+    EPSILON = auto()
+    FUNCTION = auto()
+
+
+class Candidate(NamedTuple):
+    size: float  # the relative error that it causes by itself
+    explanation: Explanation
+    part: FusedPart = FusedPart.MAIN
+
+
+def _sample(values: Array) -> Array:
+    if values.size <= _SAMPLE:
+        return values.ravel()
+    return np.asarray(values.flat[np.random.default_rng(0).integers(values.size, size=_SAMPLE)])
+
+
+def _largest(values: Array) -> float:
+    return float(values.flat[np.abs(values).argmax()])
+
+
+def _with(node: Node, **keys: Any) -> Node:
+    return replace(node, op=replace(node.op, **keys))  # type: ignore[type-var]
+
+
+def _span(table: Table) -> tuple[float, float]:
+    """The inputs that its entries cover."""
+    low, high = half(table.x_low), half(table.x_high)
+    if table.index_mode in _KNOTS:
+        first, last = (ldexp(knot, -table.index_scale) for knot in _KNOTS[table.index_mode])
+        low, high = max(low, first), min(high, last)
+    return (-high if table.symmetry == Symmetry.ODD else low), high
+
+
+class Trial:
+    """A compiled node on correct operands. `argument` is what goes into its function, if it has one."""
+
+    def __init__(self, node: Node, operands: Sequence[Array], is_score: bool, skips_outliers: bool = False) -> None:
+        self.operands, self.is_score = operands, is_score
+        self.has_real_sums = accumulates(node)
+        key = "function" if isinstance(node.op, Activate) else "activation"
+        self.function: Activation | None = getattr(node.op, key, None)
+        self.node = replace(_with(node, **{key: None}), dtype="float16") if self.function else node
+        self.argument = value_of(self.node, operands).astype(np.float64, copy=False)
+        self.result = activated(self.function, self.argument)
+        self._name = self.function._name if self.function else ""
+        self._counted = (np.abs(self.result) < _OVERFLOWS) & (~outliers(self.result) if skips_outliers else True)
+
+    def candidates(self) -> Iterator[Candidate]:
+        yield from self._constants()
+        yield from self._epsilon()
+        yield from self._overflow()
+        yield from self._table()
+        yield from self._storing()
+
+    def _size(self, argument: Array) -> float:
+        return relative(activated(self.function, argument), self.result)
+
+    def _constants(self) -> Iterator[Candidate]:
+        op = self.node.op
+        is_compressed = isinstance(op, Filtering) and (op.quantised or op.weight_format != "float16")
+        keys = {key: np.asarray(getattr(op, key)) for key in _CONSTANT_KEYS if getattr(op, key, None) is not None}
+        keys = {} if is_compressed else {key: x for key, x in keys.items() if x.size > 1 or x.item() != 1}
+        given = {at: x.constant for at, x in enumerate(self.node.inputs) if x.constant is not None}
+        arrays = [x for x in (*keys.values(), *given.values()) if x.dtype.kind == "f" and x.itemsize > 2]
+        if not arrays:
+            return
+        for array in arrays:
+            lost = array[((array if self.is_score else np.abs(array)) >= _OVERFLOWS) & np.isfinite(array)]
+            if lost.size:
+                yield Candidate(inf, wording.constant_overflow(lost.size, _largest(lost)), self._part_of(array, keys))
+                return
+        rounded = _with(self.node, **{key: as_fp16(x).astype(np.float32) for key, x in keys.items()})
+        operands = [as_fp16(given[at]) if at in given else x for at, x in enumerate(self.operands)]
+        size = self._size(value_of(rounded, operands))
+        worst = max(arrays, key=lambda x: relative(as_fp16(_sample(x)), _sample(x)))
+        yield self._rounded_constant(worst, size, self._part_of(worst, keys))
+
+    @staticmethod
+    def _part_of(array: Array, keys: dict[str, Array]) -> FusedPart:
+        return FusedPart.FACTOR if any(keys.get(key) is array for key in _CONSTANT_KEYS[2:]) else FusedPart.MAIN
+
+    def _rounded_constant(self, array: Array, size: float, part: FusedPart) -> Candidate:
+        kept = as_fp16(array)
+        error, is_tiny = difference(kept, array), (np.abs(array) < SMALLEST_NORMAL) & (array != 0)
+        is_plain = norm(error[is_tiny]) <= norm(error[~is_tiny]) and size < _MAX_FROM_ROUNDING
+        if is_plain or not is_tiny.any():
+            return Candidate(size, wording.rounding(*span_of(self.result)))
+        if isinstance(self.node.op, Add) and array.size == 1 and part == FusedPart.MAIN:
+            return Candidate(size, wording.epsilon(array.item(), kept.item()))
+        zeros = int(np.count_nonzero(is_tiny & (kept == 0)))
+        rms = span_of(array[is_tiny].astype(np.float64)).rms
+        return Candidate(size, wording.tiny_weights(zeros, int(is_tiny.sum()) - zeros, array.size, rms), part)
+
+    def _epsilon(self) -> Iterator[Candidate]:
+        true = getattr(self.node.op, "epsilon", 0.0)
+        kept = float(as_fp16(np.array(true)))
+        if isinstance(self.node.op, Activate):  # it starts the accumulator
+            kept = round(kept * mac.GRID) / mac.GRID
+        if abs(kept - true) > abs(true) * 2.0**-10:
+            size = self._size(value_of(_with(self.node, epsilon=kept), self.operands))
+            yield Candidate(size, wording.epsilon(true, kept), FusedPart.EPSILON)
+
+    def _beyond(self, values: Array, limit: float) -> Array:
+        return np.asarray(((values if self.is_score else np.abs(values)) >= limit) & np.isfinite(values))
+
+    def _overflow(self) -> Iterator[Candidate]:
+        """Only the first stage that overflows. A function may hide it, as tanh does."""
+        has_sums = self.has_real_sums
+        sums = self.sums() if has_sums else self.argument
+        if has_sums and (in_sums := self._beyond(sums, ACCUMULATOR_LIMIT)).any():
+            found = wording.accumulator(int(in_sums.sum()), sums.size, _largest(sums[in_sums]))
+            yield Candidate(self._size(np.where(in_sums, np.copysign(_FAR, self.argument), self.argument)), found)
+        elif (lost := self._beyond(self.argument, _OVERFLOWS)).any():
+            found = wording.overflow(int(lost.sum()), lost.size, _largest(self.argument[lost]))
+            size = self._size(np.where(lost, np.copysign(_FAR, self.argument), self.argument))
+            yield Candidate(size, found, FusedPart.FACTOR if has_sums else FusedPart.MAIN)
+        elif (lost := self._beyond(self.result, _OVERFLOWS)).any():
+            found = wording.overflow(int(lost.sum()), lost.size, _largest(self.result[lost]), "exp" in self._name)
+            yield Candidate(inf, found, FusedPart.FUNCTION)
+
+    def sums(self) -> Array:
+        return sums_of(self.node, self.operands, self.argument)
+
+    def _table(self) -> Iterator[Candidate]:
+        function = self.function
+        if not function or not function._table:
+            return
+        x = _sample(self.argument[self._counted])
+        if not x.size:
+            return
+        true, (low, high) = activated(function, x), (each / function._before for each in _span(function._table))
+        error = difference(table_unit.evaluate(function._table, x * function._before, IDEAL) * function._after, true)
+        outside, worst, name = (x < low) | (x > high), int(np.abs(error).argmax()), self._name or "given"
+        if function._table.index_scale == ONLY_LINES:  # it has no curve to miss, only bounds and slopes in fp16
+            found = wording.rounding(*span_of(true))
+        elif norm(error[outside]) > norm(error[~outside]):
+            worst = int(np.abs(error * outside).argmax())
+            found = wording.table_range(name, float(outside.mean()), (low, high), float(x[worst]), float(true[worst]))
+        else:
+            found = wording.table_error(name, abs(float(error[worst])), float(x[worst]), span_of(true).rms)
+        yield Candidate(norm(error) / finite_norm(true), found, FusedPart.FUNCTION)
+
+    def _storing(self) -> Iterator[Candidate]:
+        values = _sample(self.result[self._counted])
+        error, is_tiny = difference(as_fp16(values), values), (np.abs(values) < SMALLEST_NORMAL) & (values != 0)
+        yield Candidate(norm(error[~is_tiny]) / finite_norm(values), wording.rounding(*span_of(self.result)))
+        if is_tiny.any():
+            found = wording.underflow(
+                float(is_tiny.mean()), span_of(values[is_tiny]).rms, span_of(values).peak, "exp" in self._name
+            )
+            yield Candidate(norm(error[is_tiny]) / finite_norm(values), found, FusedPart.FUNCTION)
+
+    def in_code_units(self, sums: CodeSums, size: float) -> Candidate | None:
+        """As `inside_accumulator`, for integer weights. None of their products is dropped."""
+        peak = sums.span.peak
+        if sums.overflows:
+            return Candidate(inf, wording.in_codes(wording.accumulator(sums.overflows, self.result.size, peak), peak))
+        bound = magnitude_of_sums(self.node, self.operands) * peak / (span_of(self.sums()).peak or 1)
+        is_possible = bound >= ACCUMULATOR_LIMIT and size > _MAX_FROM_ROUNDING
+        return Candidate(size, wording.in_codes(wording.partial_sums(peak, bound), bound)) if is_possible else None
+
+    def inside_accumulator(self, size: float) -> Candidate | None:
+        """For an error that nothing else accounts for: a sum's step, or a sum that left its range and came back."""
+        op, terms = self.node.op, self.node.op.reduction_length(self.node)
+        if not terms:
+            return None
+        sums = span_of(self.sums())
+        if size * sums.rms > 4 * terms / mac.GRID:  # more than every product can lose
+            bound = magnitude_of_sums(self.node, self.operands)
+            return Candidate(size, wording.partial_sums(sums.peak, bound)) if bound >= ACCUMULATOR_LIMIT else None
+        if size * sums.rms > 8 * sqrt(terms) / mac.GRID and size < _MAX_FROM_ROUNDING / 5:
+            return None  # more than they lose by chance, and too little to be anything but rounding
+        weights = op.weights if isinstance(op, Filtering) else self.operands[-1]
+        weights = weights if isinstance(op, Filtering | MatMul) else np.ones(1)
+        return Candidate(size, wording.dropped(_dropped_share(self.operands[0], weights), terms, sums.rms))
+
+
+def magnitude_of_sums(node: Node, operands: Sequence[Array]) -> float:
+    """The most that a partial sum can be."""
+    bare = replace(node, op=node.op.bare_sum(), dtype="float16")
+    if isinstance(bare.op, Filtering):
+        bias = bare.op.bias
+        bare = _with(bare, weights=np.abs(bare.op.weights.astype(np.float32)), bias=bias if bias is None else abs(bias))
+    return span_of(value_of(bare, [np.abs(each) for each in operands])).peak
+
+
+def _dropped_share(a: Array, b: Array) -> float:
+    """Of the products of two numbers that are not 0, taking the two operands as independent."""
+    samples = [_sample(each).astype(np.float64) for each in (a, b)]
+    left, right = (np.sort(mac.exponents(each[(each != 0) & np.isfinite(each)])) for each in samples)
+    return float(np.searchsorted(right, mac.DROP_BELOW - left).sum() / (left.size * right.size or 1))
+
 
 _OPS_OF = {
     FusedPart.MAIN: (),
@@ -31,12 +256,27 @@ _OPS_OF = {
 class Diagnosis(NamedTuple):
     node: Node  # of the user's graph
     explanation: Explanation
-    fused_with: tuple[str, ...]
+    fused_with: tuple[str, ...] = ()
+    is_proven: bool = True  # whether a cause that was tried accounts for the error
 
 
-def diagnose(loss: Loss, truth: Truth) -> Diagnosis:
-    with np.errstate(all="ignore"):
-        return _on_entry(loss, truth) if loss.stage is None else _in_tasks(loss, loss.stage, truth)
+def diagnose(loss: Loss, reference: ReferenceRun, skips_outliers: bool) -> Diagnosis:
+    if (stage := loss.stage) is None:
+        return _on_entry(loss, reference)
+    if skips_outliers and np.isfinite(loss.relative):
+        rest = ~outliers(reference.values[loss.node])
+        loss = loss._replace(relative=norm(loss.error[rest]) / finite_norm(reference.values[loss.node][rest]))
+    return _in_tasks(loss, stage, reference, skips_outliers)
+
+
+def bad_power(node: Node, reference: ReferenceRun) -> Explanation | None:
+    """Of a pow whose base has no logarithm on the chip. A constant, whole exponent takes any finite base."""
+    if not isinstance(node.op, Pow):
+        return None
+    base, exponent = (reference.values[each] for each in node.inputs)
+    is_whole = (exponent == np.rint(exponent)) & (node.inputs[1].constant is not None)
+    bad = np.broadcast_to(base, node.shape)[np.broadcast_to(((base < 0) & ~is_whole) | np.isinf(base), node.shape)]
+    return wording.power(bad.size, float(bad[0])) if bad.size else None
 
 
 def _back_to(known: Container[Node], last: Node) -> list[Node]:
@@ -53,18 +293,23 @@ def _back_to(known: Container[Node], last: Node) -> list[Node]:
     return list(found)
 
 
-def _on_entry(loss: Loss, truth: Truth) -> Diagnosis:
-    """An input, or what the host made, is only converted."""
+def _on_entry(loss: Loss, reference: ReferenceRun) -> Diagnosis:
+    """An input, or what the CPU made, is only converted."""
     conversion = Activate(None)(loss.node)
-    defects = Suspect(conversion, [truth.values[loss.node]], loss.node in truth.scores).defects()
-    explanation = max(defects, key=lambda each: each.size).explanation
+    candidates = Trial(conversion, [reference.values[loss.node]], loss.node in reference.masks).candidates()
+    explanation = max(candidates, key=lambda each: each.size).explanation
     if not loss.node.inputs and explanation.cause == Cause.RANGE:
         advice = "scale this input by a power of two before it reaches the model, and undo that in the first weights"
         explanation = explanation._replace(advice=advice)
-    return Diagnosis(loss.node, explanation, ())
+    return Diagnosis(loss.node, explanation)
 
 
-def _in_tasks(loss: Loss, stage: AuditedProgram, truth: Truth) -> Diagnosis:
+def _in_tasks(loss: Loss, stage: AuditedProgram, reference: ReferenceRun, skips_outliers: bool) -> Diagnosis:
+    members = _back_to({*stage.stored, *stage.inputs.values()}, loss.node)
+    members = [each for each in members if not isinstance(each.op, Movement)] or members
+    for node in members:
+        if explanation := bad_power(node, reference):
+            return Diagnosis(node, explanation)
     owners = {fused: node for node, fused in stage.stored.items()}
     owners |= {fused: stage.inputs[name] for name, fused in stage.compiled.graph.inputs.items()}
     values: dict[Node, Array] = {}
@@ -74,39 +319,43 @@ def _in_tasks(loss: Loss, stage: AuditedProgram, truth: Truth) -> Diagnosis:
             return node.constant
         if node in values:
             return values[node]
-        return as_operand(owners[node], as_stored(owners[node], truth), truth).reshape(node.shape)
+        return as_operand(owners[node], as_stored(owners[node], reference), reference).reshape(node.shape)
 
-    suspects: dict[Node, Suspect] = {}
+    trials: dict[Node, Trial] = {}
     for node in _back_to(owners, stage.stored[loss.node]):
         operands = [operand(each) for each in node.inputs]
         if isinstance(node.op, Movement):
             values[node] = value_of(node, operands)
         else:
-            suspects[node] = Suspect(node, operands, loss.node in truth.scores)
-            values[node] = suspects[node].result
-    defect, fused = _likeliest(suspects, loss, truth)
-
-    members = _back_to({*stage.stored, *stage.inputs.values()}, loss.node)
-    members = [each for each in members if not isinstance(each.op, Movement)] or members
+            trials[node] = Trial(node, operands, loss.node in reference.masks, skips_outliers)
+            trials[node].has_real_sums &= node.source.layer not in stage.code_sums
+            values[node] = trials[node].result
+    candidate, fused, is_proven = _likeliest(trials, loss, stage, reference)
     blamed = (
-        _last(members, lambda each: isinstance(each.op, _OPS_OF[defect.part]))
+        _last(members, lambda each: isinstance(each.op, _OPS_OF[candidate.part]))
         or _last(members, lambda each: each.source.layer == fused.source.layer)
         or members[-1]
     )
     layers = dict.fromkeys(layer for each in members for layer in (each.source.layer, *each.source.parts))
-    return Diagnosis(blamed, defect.explanation, tuple(layer for layer in layers if layer != blamed.source.layer))
+    others = tuple(layer for layer in layers if layer != blamed.source.layer)
+    return Diagnosis(blamed, candidate.explanation, others, is_proven)
 
 
 def _last(nodes: list[Node], fits: Callable[[Node], bool]) -> Node | None:
     return next(filter(fits, reversed(nodes)), None)
 
 
-def _likeliest(suspects: dict[Node, Suspect], loss: Loss, truth: Truth) -> tuple[Defect, Node]:
-    """The accumulator cannot be tried cheaply, so it gets what the other defects leave of the error."""
-    found = [(defect, node) for node, suspect in suspects.items() for defect in suspect.defects()]
-    explained = sum(min(defect.size, 1e30) ** 2 for defect, _ in found)
-    if loss.relative**2 > 2 * explained and explained < 1e6:
-        left = sqrt(loss.relative**2 - explained)
-        found += [(defect, node) for node, each in suspects.items() if (defect := each.inside_accumulator(left))]
-    found.append((Defect(0.0, wording.rounding(*span_of(truth.values[loss.node]))), loss.node))
-    return max(found, key=lambda each: each[0].size)
+def _likeliest(
+    trials: dict[Node, Trial], loss: Loss, stage: AuditedProgram, reference: ReferenceRun
+) -> tuple[Candidate, Node, bool]:
+    """The accumulator cannot be tried cheaply, so it gets what the other candidates leave of the error."""
+    found = [(candidate, node) for node, trial in trials.items() for candidate in trial.candidates()]
+    explained = hypot(*(candidate.size for candidate, _ in found))
+    if loss.relative > sqrt(2) * explained and explained < 1e3:
+        left = loss.relative * sqrt(1 - (explained / loss.relative) ** 2)
+        for node, each in trials.items():
+            sums = stage.code_sums.get(node.source.layer) if node.op.accumulates else None
+            if candidate := each.in_code_units(sums, left) if sums else each.inside_accumulator(left):
+                found.append((candidate, node))
+    found.append((Candidate(0.0, wording.rounding(*span_of(reference.values[loss.node]))), loss.node))
+    return *max(found, key=lambda each: each[0].size), explained > min(loss.relative, 1) / 4

@@ -1,17 +1,21 @@
-"""Sizes of arrays and of their differences, where some elements may be infinite."""
+"""Sizes of arrays and of their differences, where some elements may be infinite, and the error of an output."""
 
-from math import inf, isfinite, isnan, sqrt
+from math import inf, isfinite, isnan, prod, sqrt
+from types import EllipsisType
 from typing import NamedTuple
 
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.graph.masks import MASK_THRESHOLD
 from anetools.numerics import mac
 from anetools.tools.audit.report import LayerRange, OutputError
 
 FP16_LIMIT = 65504.0
 ACCUMULATOR_LIMIT = mac.RANGE / mac.GRID
 SMALLEST_NORMAL = 2.0**-14
+_MASK_SPREAD = 0.01
+_ELEMENT_GAP, _SLICE_GAP, _MIN_SLICE = 16, 4, 8
 
 
 class Span(NamedTuple):
@@ -23,7 +27,6 @@ class Span(NamedTuple):
         return LayerRange(layer, module, name, limit, self.peak, self.rms, limit / self.peak if self.peak else inf)
 
 
-@np.errstate(all="ignore")
 def norm(values: Array) -> float:
     """Infinite if any element is not finite."""
     size = sqrt(np.vdot(values, values))
@@ -40,7 +43,6 @@ def span_of(values: Array, above: float = -inf) -> Span:
     return Span(max(-low, high), norm(values) / sqrt(values.size or 1))
 
 
-@np.errstate(all="ignore")
 def difference(found: Array, true: Array) -> Array:
     """0 where the true value is not finite, since nothing can be expected there."""
     return np.where(np.isfinite(true), np.subtract(found, true, dtype=np.result_type(true, np.float32)), 0)
@@ -57,13 +59,87 @@ def relative(found: Array, true: Array) -> float:
     return norm(difference(found, true)) / finite_norm(true)
 
 
-def output_error(found: Array, true: Array) -> OutputError:
-    true = true.astype(np.float64, copy=False).reshape(found.shape)
-    error = difference(found, true)
-    lost = int(np.count_nonzero(~np.isfinite(error)))
-    return OutputError(norm(error) / finite_norm(true), inf if lost else float(np.abs(error).max(initial=0)), lost)
-
-
-@np.errstate(over="ignore")
 def as_fp16(values: Array) -> Array:
     return values.astype(np.float16)
+
+
+def holds_mask(values: Array) -> bool:
+    """A mask has one level, with perhaps a score added. Large numbers of many sizes are data."""
+    levels = np.abs(values[np.abs(values) >= -MASK_THRESHOLD])
+    if not levels.size or np.isinf(levels).any():
+        return bool(levels.size)
+    return bool(np.ptp(levels) <= (levels.max() * _MASK_SPREAD if levels.size < values.size else 0))
+
+
+def _outlier_bound(sizes: Array, gap: float) -> float:
+    """The least size in the upper half that is `gap` times the rms of all smaller ones, or infinity.
+
+    Beside only a few others it takes more, since so few may all be small by chance.
+    """
+    sizes = np.sort(sizes[sizes > 0]).astype(np.float64)
+    half = (len(sizes) + 1) // 2
+    counts = np.arange(half, len(sizes))
+    rms = np.sqrt(np.cumsum(np.square(sizes))[half - 1 : -1] / counts)
+    return float(sizes[half:][sizes[half:] > rms * np.maximum(gap, 2 ** (12 / counts))].min(initial=inf))
+
+
+def outliers(true: Array) -> Array:
+    """Elements so large that they would hide the others' error: alone, or as a whole row, token or channel."""
+    sizes = np.where(np.isfinite(true), np.abs(true), 0)
+    if true.min() >= 0 and sizes.max() <= 1:  # among probabilities, the few large ones are the answer
+        return np.zeros(true.shape, bool)
+    axes, found = range(true.ndim), np.zeros(true.shape, bool)
+    for summed in {(true.ndim - 1,), *(tuple(x for x in axes if x != axis) for axis in axes)} if true.ndim else ():
+        if prod(true.shape[axis] for axis in summed) >= _MIN_SLICE:
+            slices = np.sqrt(np.square(sizes, dtype=np.float64).sum(summed, keepdims=True))
+            found |= slices >= _outlier_bound(slices, _SLICE_GAP)
+    bound = _outlier_bound(sizes[~found], _ELEMENT_GAP)
+    return found | (sizes >= (bound if true.min() < 0 else max(bound, 1.0 + 1e-6)))
+
+
+class Metric:
+    """How the error of one output is measured: on all of it, without any mask, and without any outliers."""
+
+    def __init__(self, true: Array, is_integer: bool) -> None:
+        self.true, self.is_integer = true, is_integer
+        self._parts: list[Array | EllipsisType] = [...]
+        if not is_integer:
+            is_masked = (true <= MASK_THRESHOLD) & holds_mask(np.minimum(true, 0))
+            is_large = is_masked | outliers(np.where(is_masked, 0, true))
+            self._parts += [~each for each in (is_masked, is_large) if each.any() and not each.all()]
+        self._sizes = [finite_norm(true[part]) for part in self._parts]
+
+    def effect(self, found: Array) -> list[Array]:
+        """Arrays, of which the largest norm is the error."""
+        found = found.reshape(self.true.shape)
+        if self.is_integer:
+            return [(found != self.true) / np.float32(sqrt(found.size))]
+        error = difference(found, self.true)
+        return [(error[part] / size).astype(np.float32) for part, size in zip(self._parts, self._sizes, strict=True)]
+
+    def of(self, found: Array) -> OutputError:
+        true, found = self.true, found.reshape(self.true.shape)
+        error = difference(found, true)
+        lost = int(np.count_nonzero(~np.isfinite(error)))
+        missed = int(np.count_nonzero(~np.isfinite(true) & (found != true)))
+        return OutputError(
+            inf if missed else max(map(norm, self.effect(found))),
+            inf if missed else norm(error) / self._sizes[0],
+            inf if lost or missed else float(np.abs(error).max(initial=0)),
+            lost,
+            missed,
+            int(np.count_nonzero(found != true)) if self.is_integer else None,
+            *self._by_row(found, error),
+        )
+
+    def _by_row(self, found: Array, error: Array) -> tuple[tuple[int, ...] | None, float | None, float | None]:
+        axes = [axis for axis, extent in enumerate(found.shape) if extent > 1]
+        if self.is_integer or not axes:
+            return None, None, None
+        shape, counted = found.shape[: axes[-1] + 1], np.isfinite(self.true)
+        agreement = float(np.mean(found.reshape(shape).argmax(-1) == self.true.reshape(shape).argmax(-1)))
+        if len(axes) == 1:
+            return None, None, agreement
+        errors, sizes = (np.linalg.norm(np.where(counted, x, 0).reshape(shape), axis=-1) for x in (error, self.true))
+        errors = np.nan_to_num(errors / np.where(sizes > 0, sizes, sizes.max() or 1), nan=inf, posinf=inf)
+        return tuple(map(int, np.unravel_index(errors.argmax(), errors.shape))), float(errors.max()), agreement

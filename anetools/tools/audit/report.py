@@ -1,10 +1,11 @@
 """What an audit says. Every error is a relative L2 error: ||chip - reference|| / ||reference||."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-_MOST_FINDINGS, _MOST_HEADROOM = 10, 5
+MAX_FINDINGS, _MAX_HEADROOM_ROWS = 10, 5
+T = TypeVar("T")
 
 
 class Cause(StrEnum):
@@ -16,6 +17,18 @@ class Cause(StrEnum):
     EPSILON = "epsilon vanishes"
     WEIGHTS = "weights round to 0"
     ROUNDING = "rounding"
+    POW = "pow through log2"
+    NOT_FINITE = "true value not finite"
+    QUANTISATION = "quantisation"
+    COMPILER = "our fault"
+    INTEGERS = "integer overflow"
+    DEFECT = "known defect"
+    HAZARD = "device hazard"
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether it fails an audit whatever the outputs' errors."""
+        return self in (Cause.INTEGERS, Cause.DEFECT, Cause.HAZARD)
 
 
 class Explanation(NamedTuple):
@@ -26,9 +39,15 @@ class Explanation(NamedTuple):
 
 
 class OutputError(NamedTuple):
+    error: float  # what is judged: the worse of `relative_l2` and the same without outliers
     relative_l2: float
     max_abs: float
     not_finite: int  # elements that are finite in the reference
+    true_not_finite: int  # NaNs of the reference, and its infinities that the chip does not give
+    mismatches: int | None  # of integers, whose `error` is the root of the share that differs
+    worst_row: tuple[int, ...] | None  # its index, along the last axis with several elements
+    worst_row_error: float | None
+    top1_agreement: float | None  # the share of rows whose largest element is the reference's
     case: str | None = None  # of several, the worst
 
 
@@ -40,8 +59,8 @@ class LayerFinding(NamedTuple):
     advice: str
     numbers: Mapping[str, float]
     adds: float  # the worst output's error, if only this layer ran on the chip
-    is_estimate: bool  # `adds` is then a share of what was measured for a group of layers
-    local_error: float  # of its own result, from correct operands
+    is_estimate: bool = False  # `adds` is then a share of what was measured for a group of layers
+    local_error: float = 0.0  # of its own result, from correct operands
     fused_with: tuple[str, ...] = ()  # the other layers that run inside its tasks
     case: str | None = None
 
@@ -62,6 +81,20 @@ class LayerError(NamedTuple):
     adds: float
 
 
+class KnownDefect(NamedTuple):
+    name: str
+    layer: str
+    message: str
+    source: str
+
+
+class Quantisation(NamedTuple):
+    """The two parts of the error against the float model."""
+
+    error: float  # of the quantised model in float64
+    chip_error: float  # of the chip, against that
+
+
 class Change(NamedTuple):
     layer: str
     change: str
@@ -72,86 +105,65 @@ class Repair(NamedTuple):
     changes: tuple[Change, ...]
     function_change: float  # between the references of the two models
     audit: "Audit"  # of the model that was written; its findings are what could not be repaired
+    seconds_before: float  # on the engine, by `cost`
+    seconds_after: float
 
 
 class Audit(NamedTuple):
-    passed: bool  # no output's error is above `rtol`
-    rtol: float
-    against: str  # reference; or ideal, for tasks without a graph
-    outputs: Mapping[str, OutputError]
-    findings: tuple[LayerFinding, ...]  # worst first
-    headroom: tuple[LayerRange, ...]  # least first
-    notes: tuple[str, ...]  # what it could not see
-    layers: tuple[str, ...]  # in order, each that has an entry in `ranges` or `errors`
-    ranges: tuple[LayerRange, ...]
-    errors: tuple[LayerError, ...]
+    passed: bool = False  # no output's error is above `rtol`, and no finding is fatal
+    rtol: float = 0.0
+    against: str = "reference"  # or model, for another one; or ideal, for tasks without a graph
+    outputs: Mapping[str, OutputError] = {}
+    findings: tuple[LayerFinding, ...] = ()  # worst first
+    headroom: tuple[LayerRange, ...] = ()  # least first
+    notes: tuple[str, ...] = ()  # what it could not see
+    layers: tuple[str, ...] = ()  # in order, each that has an entry in `ranges` or `errors`
+    ranges: tuple[LayerRange, ...] = ()
+    errors: tuple[LayerError, ...] = ()
+    defects: tuple[KnownDefect, ...] = ()  # of Apple's software, whose triggers the model meets on this chip
+    is_quantised: bool = False
+    quantisation: Quantisation | None = None
     repair: Repair | None = None
 
     @property
     def error(self) -> float:
-        return max((each.relative_l2 for each in self.outputs.values()), default=0.0)
-
-
-class CaseAudit(NamedTuple):
-    """Of one input."""
-
-    against: str
-    outputs: Mapping[str, OutputError]
-    findings: Sequence[LayerFinding]
-    layers: Sequence[str]
-    ranges: Sequence[LayerRange]
-    errors: Sequence[LayerError]
-    notes: Sequence[str]
+        return max((each.error for each in self.outputs.values()), default=0.0)
 
 
 def reported(adds: Sequence[float], error: float, rtol: float) -> list[int]:
     """The layers that get a finding, worst first: those that add a tenth of the tolerance, and in a failure some."""
-    ranked = sorted(range(len(adds)), key=lambda at: -adds[at])[:_MOST_FINDINGS]
+    ranked = sorted(range(len(adds)), key=lambda at: -adds[at])[:MAX_FINDINGS]
     least = min(rtol / 10, adds[ranked[0]] / 2) if ranked and error > rtol else rtol / 10
     return [at for at in ranked if adds[at] > least]
 
 
-def merged(cases: Iterable[tuple[str | None, CaseAudit]], rtol: float) -> Audit:
-    """Each figure is that of the case where it is worst."""
-    outputs: dict[str, OutputError] = {}
-    findings: dict[tuple[str, Cause], LayerFinding] = {}
-    ranges: dict[tuple[str, str], LayerRange] = {}
-    errors: dict[str, LayerError] = {}
-    notes: dict[str, None] = {}
-    layers: dict[str, None] = {}
-    against = ""
-    for name, case in cases:
-        against, notes = case.against, notes | dict.fromkeys(case.notes)
-        layers |= dict.fromkeys(case.layers)
-        for output, error in case.outputs.items():
-            if output not in outputs or error.relative_l2 > outputs[output].relative_l2:
-                outputs[output] = error._replace(case=name)
-        for finding in case.findings:
-            key = finding.layer, finding.cause
-            if key not in findings or finding.adds > findings[key].adds:
-                findings[key] = finding._replace(case=name)
-        for span in case.ranges:
-            if span.peak >= ranges.get((span.layer, span.limit_of), span).peak:
-                ranges[span.layer, span.limit_of] = span
-        for each in case.errors:
-            if each.adds >= errors.get(each.layer, each).adds:
-                errors[each.layer] = each
-    return Audit(
-        passed=all(each.relative_l2 <= rtol for each in outputs.values()),
-        rtol=rtol,
-        against=against,
+def _worst(items: Iterable[T], key: Callable[[T], Hashable], size: Callable[[T], float]) -> tuple[T, ...]:
+    """The largest of each key, largest first."""
+    found: dict[Hashable, T] = {}
+    for each in sorted(items, key=size, reverse=True):
+        found.setdefault(key(each), each)
+    return tuple(found.values())
+
+
+def merged(cases: Sequence[tuple[str | None, Audit]]) -> Audit:
+    """Ranks and judges the audits of single inputs. Each figure is that of the case where it is worst."""
+    audits = [audit for _, audit in cases]
+    outputs = {
+        output: max((audit.outputs[output]._replace(case=name) for name, audit in cases), key=lambda x: x.error)
+        for output in audits[0].outputs
+    }
+    named = (each._replace(case=name) for name, audit in cases for each in audit.findings)
+    findings = _worst(named, lambda x: (x.layer, x.cause), lambda x: x.adds)
+    ranges = _worst((x for each in audits for x in each.ranges), lambda x: (x.layer, x.limit_of), lambda x: x.peak)
+    is_within = all(each.error <= audits[0].rtol for each in outputs.values())
+    return max(audits, key=lambda each: each.error)._replace(
+        passed=is_within and not any(each.cause.is_fatal for each in findings),
         outputs=outputs,
-        findings=tuple(sorted(findings.values(), key=lambda each: -each.adds)[:_MOST_FINDINGS]),
-        headroom=_tightest(ranges.values()),
-        notes=tuple(notes),
-        layers=tuple(layers),
-        ranges=tuple(ranges.values()),
-        errors=tuple(errors.values()),
+        findings=findings[:MAX_FINDINGS],
+        headroom=_worst(ranges, lambda x: x.layer, lambda x: -x.headroom)[:_MAX_HEADROOM_ROWS],
+        notes=tuple(dict.fromkeys(x for each in audits for x in each.notes)),
+        layers=tuple(dict.fromkeys(x for each in audits for x in each.layers)),
+        ranges=ranges,
+        errors=_worst((x for each in audits for x in each.errors), lambda x: x.layer, lambda x: x.adds),
+        defects=tuple(dict.fromkeys(x for each in audits for x in each.defects)),
     )
-
-
-def _tightest(ranges: Iterable[LayerRange]) -> tuple[LayerRange, ...]:
-    by_layer: dict[str, LayerRange] = {}
-    for each in sorted(ranges, key=lambda each: each.headroom):
-        by_layer.setdefault(each.layer, each)
-    return tuple(by_layer.values())[:_MOST_HEADROOM]

@@ -1,37 +1,40 @@
 """The audit of one input, for tasks without a graph. The same tasks in float64 stand in for the reference."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.base.tensors import ELEMENT_SIZES
 from anetools.emulator.context import Probe
-from anetools.emulator.overflow import Overflow
-from anetools.emulator.session import Progress, Run, Session
+from anetools.emulator.masks import MASK_LEVEL
+from anetools.emulator.overflow import Overflow, accumulated
+from anetools.emulator.session import Progress
 from anetools.isa.operation import Neural
-from anetools.runtime.executable import Inputs
+from anetools.runtime.executable import Executable, Inputs, Outputs
+from anetools.runtime.execution import Execution, Options
 from anetools.tools.audit import wording
 from anetools.tools.audit.attribution import Effect, attribute, with_error
 from anetools.tools.audit.measures import (
     ACCUMULATOR_LIMIT,
     FP16_LIMIT,
     SMALLEST_NORMAL,
+    Metric,
     Span,
     difference,
     finite_norm,
     norm,
-    output_error,
     span_of,
 )
-from anetools.tools.audit.report import CaseAudit, Explanation, LayerError, LayerFinding, reported
+from anetools.tools.audit.report import Audit, Explanation, LayerError, LayerFinding, reported
 
 _RUNS = 6  # in ideal arithmetic, for `attribute`
 _PLAIN_ROUNDING = 1e-3
-_MASK = -60000.0
-BLIND = (
-    "there is no graph, so the chip is compared with the same tasks in float64. Both share the tables, and the weights"
+_BLIND = (
+    "no graph describes these tasks, so the chip is compared with them in float64. Both share the tables, and weights"
     " and epsilons as fp16, so this cannot see table error or range, an epsilon that vanishes, weights that round"
     " to 0, or a fault of the compiler. Audit the model itself for those"
 )
@@ -42,78 +45,71 @@ class _Loss(NamedTuple):
     error: Array
     relative: float
     span: Span
+    sums: Span | None  # what its accumulators held
 
 
-def _losses(chip: Run, ideal: Run) -> Iterator[_Loss]:
+def _losses(chip: Execution, ideal: Execution) -> Iterator[_Loss]:
     """The chip goes on from the ideal result of each task."""
-    for progress, other in zip(chip.steps(probed=True), ideal.steps(), strict=True):
-        true, error = other.result, difference(progress.result, other.result).astype(np.float32)
+    for (_, run, progress), other in zip(chip.steps(probed=True), ideal.steps(), strict=True):
+        true, sums = other.progress.result, None
+        error = difference(progress.result, true).astype(np.float32)
         if not progress.overflow:  # any infinity is inherited, or a mask
             is_inherited = progress.probe and any(each.stage == "input" for each in progress.probe.infinities)
             error = np.where(np.isfinite(error) & (not is_inherited), error, 0)
-        span = span_of(true, -inf if progress.overflow else _MASK)
-        yield _Loss(progress, error, norm(error) / finite_norm(true), span)
-        chip.write(progress.operation.result, true)
+        assert run.executed
+        if progress.operation.multiply_adds and run.executed.operands[0].dtype.kind == "f":
+            sums = span_of(accumulated(run.session.plans[progress.task], run.executed))
+            sums = sums._replace(peak=max(sums.peak, ACCUMULATOR_LIMIT)) if _in_accumulator(progress) else sums
+        span = span_of(true, -inf if progress.overflow else MASK_LEVEL)
+        yield _Loss(progress, error, norm(error) / finite_norm(true), span, sums)
+        run.write(progress.operation.result, true)
 
 
-class _Injection:
-    def __init__(self, session: Session, inputs: Inputs, losses: Sequence[_Loss], true: Mapping[str, Array]) -> None:
-        self._session, self._inputs, self._losses, self._true = session, inputs, losses, true
-        self.keeps_infinity = False
+def _in_accumulator(progress: Progress) -> bool:
+    return progress.overflow is not None and progress.overflow.stage == "accumulator"
+
+
+class _Injection(NamedTuple):
+    start: Callable[[], Execution]
+    losses: Sequence[_Loss]
+    metrics: Mapping[str, Metric]
+    keeps_infinity: bool
 
     def cost(self, layers: Sequence[int]) -> float:
         return 1.0
 
     def effect(self, layers: Sequence[int]) -> Effect:
-        run, erring = Run(self._session, self._inputs, "ideal"), set(layers)
-        for task, operation, result, *_ in run.steps():
+        execution, erring = self.start(), set(layers)
+        for task, run, (_, operation, result, *_) in execution.steps():
             if task in erring:
-                run.write(operation.result, with_error(result, self._losses[task].error, self.keeps_infinity))
-        results = run.finish()
-        return [difference(results[name], true) / finite_norm(true) for name, true in self._true.items()]
+                run.write(operation.result, with_error(result, self.losses[task].error, self.keeps_infinity))
+        results = execution.finish()
+        return [x for name, metric in self.metrics.items() for x in metric.effect(results[name])]
 
 
-def audit_tasks(session: Session, inputs: Inputs, results: Mapping[str, Array], rtol: float) -> CaseAudit:
+def audit_tasks(source: Executable, inputs: Inputs, results: Outputs, rtol: float, options: Options) -> Audit:
     """`results` are the chip's outputs."""
-    ideal = Run(session, inputs, "ideal")
-    losses = list(_losses(Run(session, inputs), ideal))
-    true = ideal.finish()
-    outputs = {name: output_error(results[name], each) for name, each in true.items()}
-    error = max((each.relative_l2 for each in outputs.values()), default=0.0)
+    start = partial(Execution, source, inputs, options._replace(arithmetic="ideal"))
+    losses = list(_losses(Execution(source, inputs, options), ideal := start()))
+    metrics = {
+        name: Metric(true, results[name].dtype.kind != "f" and results[name].dtype.name not in ELEMENT_SIZES)
+        for name, true in ideal.finish().items()
+    }
+    outputs = {name: metric.of(results[name]) for name, metric in metrics.items()}
+    error = max((norm(x) for name, metric in metrics.items() for x in metric.effect(results[name])), default=0.0)
 
-    injection = _Injection(session, inputs, losses, true)
-    injection.keeps_infinity = any(each.not_finite for each in outputs.values())
-    shares = attribute([each.relative for each in losses], injection, _RUNS, negligible=min(rtol, error) / 10)
-    names = [(task.layer or f"task {at}", task.module) for at, task in enumerate(session.program.descriptors)]
-    findings = [
-        LayerFinding(
-            names[at][0],
-            names[at][1],
-            *_explained(losses[at]),
-            adds=shares.adds[at],
-            is_estimate=shares.is_estimate[at],
-            local_error=losses[at].relative,
-        )
+    injection = _Injection(start, losses, metrics, any(each.not_finite for each in outputs.values()))
+    shares = attribute([each.relative for each in losses], injection, _RUNS, error, rtol)
+    names = [(task.layer or f"task {task.index}", task.module) for task in source.tasks[: len(losses)]]
+    findings = tuple(
+        LayerFinding(names[at][0], names[at][1], *_explained(losses[at]), shares.adds[at], shares.is_estimate[at], losses[at].relative)
         for at in reported(shares.adds, error, rtol)
-    ]
+    )
     ranges = [each.span.against(FP16_LIMIT, *names[at]) for at, each in enumerate(losses)]
-    for name, loss in zip(names, losses, strict=True):
-        if sums := _sums(loss):
-            ranges.append(sums.against(ACCUMULATOR_LIMIT, *name))
-    errors = [LayerError(names[at][0], each.relative, shares.adds[at]) for at, each in enumerate(losses)]
-    return CaseAudit("ideal", outputs, findings, [each.layer for each in errors], ranges, errors, [BLIND])
-
-
-def _sums(loss: _Loss) -> Span | None:
-    """What a task's accumulators held, as far as an overflow or its result shows that."""
-    _, operation, _, _, overflow = loss.progress
-    engine, kernel = operation.engine, operation.kernel
-    if overflow and overflow.stage == "accumulator":
-        return loss.span._replace(peak=max(abs(overflow.true_value), ACCUMULATOR_LIMIT))
-    if not (isinstance(engine, Neural) and operation.multiply_adds and operation.sources[0].view.dtype == "float16"):
-        return None
-    is_hidden = engine.right_shift or not engine.scale or (kernel and (kernel.layout.table or kernel.layout.scale))
-    return None if is_hidden else Span(*(each / abs(engine.scale) for each in loss.span))
+    ranges += [each.sums.against(ACCUMULATOR_LIMIT, *names[at]) for at, each in enumerate(losses) if each.sums]
+    errors = tuple(LayerError(names[at][0], each.relative, shares.adds[at]) for at, each in enumerate(losses))
+    layers = tuple(each.layer for each in errors)
+    return Audit(False, rtol, "ideal", outputs, findings, (), (_BLIND,), layers, tuple(ranges), errors)
 
 
 def _explained(loss: _Loss) -> Explanation:
@@ -126,7 +122,7 @@ def _explained(loss: _Loss) -> Explanation:
         if share > 0.01:
             return wording.dropped(share, operation.multiply_adds // loss.error.size, loss.span.rms)
     if 0 < loss.span.peak < SMALLEST_NORMAL:
-        return wording.underflow(1.0, loss.span.rms)
+        return wording.underflow(1.0, loss.span.rms, loss.span.peak)
     return wording.rounding(*loss.span)
 
 

@@ -1,11 +1,13 @@
 """For each cause: what happened, in numbers, and what to change in the model's source."""
 
-from math import ceil, isfinite, log2
+from math import ceil, inf, log2, sqrt
 
 from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, FP16_LIMIT, SMALLEST_NORMAL
 from anetools.tools.audit.report import Cause, Explanation
 
 _MARGIN = 4
+_MAX_EXPONENT = 24  # fp16's least number is 2^-24
+_FLOAT32 = "no scale brings this into fp16: keep the layer in float32, off the engine, as coremltools' op_selector can"
 _UNDO = (
     ", with all that is added to it; undo that in the next weights, or before a norm scale its epsilon by the square"
 )
@@ -21,38 +23,44 @@ _FORMULAS = {
 _EXPONENTIAL = "subtract the largest input before the exponential, as softmax, log_softmax and logsumexp do"
 
 
-def _factor(ratio: float) -> str:
-    """The power of two that covers a ratio."""
-    exponent = max(ceil(log2(ratio)), 1) if isfinite(ratio) and ratio > 0 else 16
-    return str(2**exponent) if exponent <= 12 else f"2^{exponent}"
+def _scaled(advice: str, ratio: float) -> str:
+    """With the power of two that covers a ratio in place of {}, unless fp16 could not hold what undoes it."""
+    if not 0 < ratio <= 2.0**_MAX_EXPONENT:
+        return _FLOAT32
+    exponent = max(ceil(log2(ratio)), 1)
+    return advice.format(2**exponent if exponent <= 12 else f"2^{exponent}")
 
 
 def overflow(count: int, size: int, worst: float, of_exponential: bool = False) -> Explanation:
     message = f"{count} of {size} values leave fp16's range, which ends at 65504; the largest is {worst:+.6g}"
-    advice = f"divide its result by {_factor(abs(worst) * _MARGIN / FP16_LIMIT)} through its weights or operands{_UNDO}"
+    advice = _scaled("divide its result by {} through its weights or operands" + _UNDO, _excess(worst, FP16_LIMIT))
     numbers = {"values": count, "true_value": worst, "limit": FP16_LIMIT}
     return Explanation(Cause.RANGE, message, _EXPONENTIAL if of_exponential else advice, numbers)
 
 
+def _excess(worst: float, limit: float) -> float:
+    return abs(worst) * _MARGIN / limit
+
+
 def constant_overflow(count: int, worst: float) -> Explanation:
     message = f"{count} of its constants lie beyond fp16's range, which ends at 65504; the largest is {worst:+.6g}"
-    advice = f"divide the constants by {_factor(abs(worst) * _MARGIN / FP16_LIMIT)}, and multiply its input by the same"
+    advice = _scaled("divide the constants by {}, and multiply its input by the same", _excess(worst, FP16_LIMIT))
     return Explanation(Cause.RANGE, message, advice, {"values": count, "true_value": worst, "limit": FP16_LIMIT})
 
 
-def underflow(share: float, rms: float, of_exponential: bool = False) -> Explanation:
+def underflow(share: float, rms: float, peak: float, of_exponential: bool = False) -> Explanation:
     message = (
         f"{share:.0%} of its values lie under fp16's normal range, which starts at 6.1e-05, where they lose bits"
         f" or become 0; their rms is {rms:.3g}"
     )
-    advice = f"multiply its result by {_factor(SMALLEST_NORMAL * 16 / rms)} through its weights or operands{_UNDO}"
-    numbers = {"share": share, "rms": rms, "limit": SMALLEST_NORMAL}
-    return Explanation(Cause.RANGE, message, _EXPONENTIAL if of_exponential else advice, numbers)
+    ratio = SMALLEST_NORMAL * 16 / rms if rms else inf
+    advice = _scaled("multiply its result by {} through its weights or operands" + _UNDO, ratio)
+    advice = _EXPONENTIAL if of_exponential else advice if 2 * ratio * peak < FP16_LIMIT else _FLOAT32
+    return Explanation(Cause.RANGE, message, advice, {"share": share, "rms": rms, "limit": SMALLEST_NORMAL})
 
 
 def _smaller_sums(worst: float) -> str:
-    factor = _factor(abs(worst) * _MARGIN / ACCUMULATOR_LIMIT)
-    return f"divide its weights and bias, or one operand, by {factor}{_UNDO}"
+    return _scaled("divide its weights and bias, or one operand, by {}" + _UNDO, _excess(worst, ACCUMULATOR_LIMIT))
 
 
 def accumulator(count: int, size: int, worst: float) -> Explanation:
@@ -70,12 +78,23 @@ def partial_sums(peak: float, bound: float) -> Explanation:
     return Explanation(Cause.ACCUMULATOR, message, _smaller_sums(bound), numbers)
 
 
+def in_codes(explanation: Explanation, worst: float) -> Explanation:
+    """For a sum over integer weights, which a smaller scale does not change."""
+    advice = _scaled(
+        "divide its input by {}, and multiply its weights' scale by that", _excess(worst, ACCUMULATOR_LIMIT)
+    )
+    message = f"{explanation.message}, counted in its weights' codes, before their scale"
+    return explanation._replace(message=message, advice=f"{advice}; or keep its weights in fp16")
+
+
 def dropped(share: float, terms: int, rms: float) -> Explanation:
     message = (
         f"about {share:.0%} of its products are too small to reach the accumulator, and the rest are rounded to its"
         f" step of 1.5e-05; the sums, of {terms} terms each, have an rms of only {rms:.3g}"
     )
-    advice = f"multiply its weights and bias, or one operand, by {_factor(1 / rms if rms else 0)}{_UNDO}"
+    advice = _scaled(
+        "multiply its weights and bias, or one operand, by {}" + _UNDO, sqrt(terms) / 64 / rms if rms else inf
+    )
     return Explanation(Cause.DROPPED, message, advice, {"share": share, "terms": terms, "rms": rms})
 
 
@@ -105,8 +124,8 @@ def table_range(function: str, share: float, bounds: tuple[float, float], at: fl
 
 def epsilon(true: float, kept: float) -> Explanation:
     message = f"its epsilon of {true:.3g} is {kept:.3g} on the chip, and the values beside it are no larger"
-    factor = _factor((SMALLEST_NORMAL * _MARGIN / abs(true)) ** 0.5)
-    advice = f"multiply the norm's input by {factor} and its epsilon by the square of that, which keeps its result"
+    advice = "multiply the norm's input by {} and its epsilon by the square of that, which keeps its result"
+    advice = _scaled(advice, sqrt(SMALLEST_NORMAL * _MARGIN / abs(true)))
     return Explanation(Cause.EPSILON, message, advice, {"epsilon": true, "on_chip": kept})
 
 
@@ -115,9 +134,8 @@ def tiny_weights(zeros: int, subnormal: int, size: int, rms: float) -> Explanati
         f"{zeros} of its {size} weights round to 0 in fp16, and {subnormal} more lose bits under 6.1e-05;"
         f" their rms is {rms:.3g}"
     )
-    advice = (
-        f"multiply the weights by {_factor(SMALLEST_NORMAL * 64 / rms)}, and divide its input or its result by that"
-    )
+    advice = "multiply the weights by {}, and divide its input or its result by that"
+    advice = _scaled(advice, SMALLEST_NORMAL * 64 / rms)
     return Explanation(Cause.WEIGHTS, message, advice, {"zeros": zeros, "subnormal": subnormal, "rms": rms})
 
 
@@ -128,3 +146,43 @@ def rounding(peak: float, rms: float) -> Explanation:
         " else run this layer off the engine"
     )
     return Explanation(Cause.ROUNDING, message, advice, {"peak": peak, "rms": rms})
+
+
+def power(count: int, base: float) -> Explanation:
+    message = f"pow goes through log2, which has no right value for {count} of its bases, such as {base:.6g}"
+    advice = "clip the base, or take its magnitude and restore the sign; write a whole exponent as a constant"
+    return Explanation(Cause.POW, message, advice, {"values": count, "base": base})
+
+
+def not_finite(infinite: int, undefined: int) -> Explanation:
+    message = (
+        f"its true result has {infinite} infinite values and {undefined} NaNs, as an overflow or a division by 0 gives;"
+        " the chip goes on with 65536 for infinity, and has no NaN"
+    )
+    advice = "keep its operands where the op is defined, with an epsilon or a clip"
+    return Explanation(Cause.NOT_FINITE, message, advice, {"infinite": infinite, "nan": undefined})
+
+
+def lost_integers(description: str) -> Explanation:
+    advice = "keep them in an integer type, which stays on the CPU, until they are under 2048"
+    return Explanation(Cause.INTEGERS, f"integers pass 2048 on the engine: {description}", advice, {"limit": 2048})
+
+
+def compiler_fault(error: float) -> Explanation:
+    message = (
+        f"the same tasks are wrong by {error:.3g} in float64 too, and no table or weight explains it: the fault is"
+        " ours, in how this layer or a move next to it is compiled, and says nothing about the chip"
+    )
+    return Explanation(Cause.COMPILER, message, "report it as a bug of anetools, with the model", {"ideal": error})
+
+
+def hazard(message: str) -> Explanation:
+    advice = "`ane check` names the fields to mend"
+    return Explanation(Cause.HAZARD, f"a device would hang or corrupt the result: {message}", advice, {})
+
+
+def quantisation(weights: float, levels: int, of_input: bool) -> Explanation:
+    message = f"its weights, with {levels} levels in a channel, are {weights:.2g} from the float model's"
+    message += ", and its input is quantised too" if of_input else ""
+    advice = "keep this layer at more bits, or give it a scale or a palette for fewer weights"
+    return Explanation(Cause.QUANTISATION, message, advice, {"weight_error": weights, "levels": levels})

@@ -65,6 +65,6 @@ def _errors(axes: Axes, audit: Audit, places: dict[str, int]) -> None:
     axes.set_yscale("log")
     axes.set_ylim(bottom=max(axes.get_ylim()[0], min(_LEAST_ERROR, audit.rtol / 10 or _LEAST_ERROR)))
     for rank, finding in enumerate(audit.findings[:_LABELLED], 1):
-        point = places[finding.layer], finding.adds if isfinite(finding.adds) else _INFINITE_ERROR
+        point = places.get(finding.layer, 0), finding.adds if isfinite(finding.adds) else _INFINITE_ERROR
         axes.annotate(str(rank), point, (3, 3), textcoords="offset points", color=INK)
         axes.plot([], [], " ", label=f"{rank}. {label(finding.layer, 32)}")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.tools.audit import injection
+from anetools.tools.audit import reference as injection
 from anetools.tools.audit.attribution import attribute
 from support.onnx_models import model, saved
 
@@ -124,7 +124,7 @@ class Sum:
 @pytest.mark.parametrize("culprit", [0, 77, 199])
 def test_the_search_finds_one_layer_of_200_that_nothing_points_to(culprit):
     experiment = Sum(np.where(np.arange(200) == culprit, 0.02, 1e-4))
-    shares = attribute([3e-4] * 200, experiment, runs=10, negligible=1e-3)
+    shares = attribute([3e-4] * 200, experiment, runs=10, error=0.02, rtol=0.01)
     assert (np.argmax(shares.adds), shares.is_estimate[culprit]) == (culprit, False)
     assert shares.adds[culprit] == pytest.approx(0.02)
     assert experiment.runs <= 10

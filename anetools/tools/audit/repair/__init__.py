@@ -9,45 +9,53 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from anetools.base.arrays import Array
-from anetools.base.errors import AneError, warning_handler
+import numpy as np
+
+from anetools.base.errors import AneError
+from anetools.base.files.guard import note_input, note_output, note_package
+from anetools.base.files.outputs import copy_permissions
 from anetools.base.process import uninterrupted
-from anetools.tools.audit.cases import Auditor, Bound
+from anetools.tools.audit.auditor import Auditor, Cases, without_warnings
 from anetools.tools.audit.graphs import GraphAudit
-from anetools.tools.audit.measures import relative
-from anetools.tools.audit.repair.formulas import Rewrite, respell, rewrites_for
-from anetools.tools.audit.repair.needs import Needs
+from anetools.tools.audit.measures import Metric, norm
+from anetools.tools.audit.repair.editor import ModelEditor
+from anetools.tools.audit.repair.formulas import Rewrite, rewrite_formulas, rewrites_for
+from anetools.tools.audit.repair.ranges import RangesByLayer
 from anetools.tools.audit.repair.scaling import rescale
-from anetools.tools.audit.repair.steps import ModelEditor
 from anetools.tools.audit.report import Audit, Cause, Change, Repair
+from anetools.tools.cost.estimate import cost
 
 _ROUNDS = 3
 _GOOD = 0.25  # of the tolerance: a model with less error is left alone
 _SAME_FUNCTION = 2e-3  # a new constant of an fp16 model is rounded
+_FEWER_BITS = (6, 4, 2, 0)  # off each scale-up, in the order of trying: other inputs need the headroom
 _BEYOND_SCALING = (Cause.TABLE_ERROR, Cause.TABLE_RANGE, Cause.ROUNDING)
 
-Binder = Callable[[Path], Bound]
+Binder = Callable[[Path], Cases]
 
 
 @dataclass
-class _Witness:
-    needs: Needs = field(default_factory=Needs)
+class _Observations:
+    ranges: RangesByLayer = field(default_factory=RangesByLayer)
     rewrites: dict[Rewrite, None] = field(default_factory=dict)
-    outputs: list[Array] = field(default_factory=list)
+    outputs: list[Metric] = field(default_factory=list)
+    seconds: float = 0.0
 
-    def __call__(self, evidence: GraphAudit) -> None:
-        self.needs.add(evidence)
-        self.rewrites |= dict.fromkeys(rewrites_for(evidence))
-        self.outputs += evidence.truth.outputs.values()
+    def __call__(self, audited: GraphAudit) -> None:
+        self.ranges.add(audited)
+        self.rewrites |= dict.fromkeys(rewrites_for(audited))
+        self.outputs += audited.reference.metrics.values()
+        self.seconds = self.seconds or (cost(audited.source).seconds if audited.source.programs else 0.0)
 
 
 @dataclass
 class _Version:
     path: Path
     audit: Audit
-    witness: _Witness
+    observed: _Observations
     changes: tuple[Change, ...] = ()
     function_change: float = 0.0
 
@@ -72,11 +80,11 @@ def _editor(path: Path) -> ModelEditor:
     return PackageEditor(path)
 
 
-class _Workshop:
+class _Search:
     def __init__(self, source: Path, folder: Path, name: str, bind: Binder, auditor: Auditor) -> None:
         self._folder, self._name, self._bind, self._auditor = folder, name, bind, auditor
-        witness = _Witness()
-        self.original = _Version(source, auditor.audit(bind(source), witness), witness)
+        observed = _Observations()
+        self.original = _Version(source, auditor.audit(bind(source), observed), observed)
 
     def new_path(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._folder), self._name)
@@ -85,31 +93,33 @@ class _Workshop:
         editor = _editor(version.path)
         if not (changes := edit(editor)):
             return None
-        path, witness = self.new_path(), _Witness()
+        path, observed = self.new_path(), _Observations()
         editor.save(path)
         del editor
-        token = warning_handler.set(lambda problem: None)  # they would name a file that the user never sees
-        try:
-            audit = self._auditor.audit(self._bind(path), witness)
-        finally:
-            warning_handler.reset(token)
-        change = max(map(relative, witness.outputs, self.original.witness.outputs))
-        return _Version(path, audit, witness, (*version.changes, *changes), change) if change < _SAME_FUNCTION else None
+        with without_warnings():  # they would name a file that the user never sees
+            audit = self._auditor.audit(self._bind(path), observed)
+        pairs = zip(self.original.observed.outputs, observed.outputs, strict=True)
+        change = max(norm(each) for old, new in pairs for each in old.effect(new.true))
+        return (
+            _Version(path, audit, observed, (*version.changes, *changes), change) if change < _SAME_FUNCTION else None
+        )
 
-    def _rescaled(self, version: _Version) -> _Version | None:
-        audit = version.audit
+    def _rescaled(self, version: _Version) -> Iterator[_Version | None]:
+        audit, ranges = version.audit, version.observed.ranges
         has_room = all(each.headroom >= 1 for each in audit.headroom)
         if has_room and all(each.cause in _BEYOND_SCALING for each in audit.findings):
-            return None
-        return self._attempt(version, lambda editor: rescale(editor, version.witness.needs))
+            return
+        for bits in _FEWER_BITS:
+            if not bits or ranges.largest_raise > bits:
+                yield self._attempt(version, partial(rescale, ranges=ranges.lowered(bits)))
 
     def _candidates(self, version: _Version) -> Iterator[_Version | None]:
         """A new formula may pay only once it is scaled."""
-        rewrites = list(version.witness.rewrites)
-        if rewrites and (respelled := self._attempt(version, lambda editor: respell(editor, rewrites))):
-            yield respelled
-            yield self._rescaled(respelled)
-        yield self._rescaled(version)
+        rewrites = list(version.observed.rewrites)
+        if rewrites and (rewritten := self._attempt(version, lambda editor: rewrite_formulas(editor, rewrites))):
+            yield rewritten
+            yield from self._rescaled(rewritten)
+        yield from self._rescaled(version)
 
     def best(self) -> _Version:
         best = self.original
@@ -143,29 +153,46 @@ def require_fixable(source: Path, target: Path) -> None:
     is_same_kind = target.is_file() if suffix == ".onnx" else (target / "Manifest.json").is_file()
     if target.exists() and not is_same_kind:
         raise AneError(f"fix: found no model at {target}, expected a free name or a model to replace")
+    (note_package if source.is_dir() else note_input)(source)
+    for each in (target, *target.rglob("*")):
+        note_output(each)
 
 
+@np.errstate(all="ignore")
 def repair(source: Path, target: Path, bind: Binder, auditor: Auditor) -> Audit:
     """The audit of `source`, with its repair. `target` is written even if nothing can be improved."""
+    if auditor.against:
+        raise AneError("fix: found against too, expected only one: no repair undoes what quantisation loses")
     require_fixable(source, target)
     place = Path(os.path.realpath(target))
     try:
         with tempfile.TemporaryDirectory(prefix=".ane-", dir=place.parent) as folder:
-            workshop = _Workshop(source, Path(folder), f"{place.stem}{source.suffix}", bind, auditor)
-            best = workshop.best()
+            search = _Search(source, Path(folder), f"{place.stem}{source.suffix}", bind, auditor)
+            best = search.best()
             written = best.path
-            if best is workshop.original:
-                _editor(source).save(written := workshop.new_path())
-            _put_in_place(written, place, Path(folder))
+            if best is search.original:
+                _editor(source).save(written := search.new_path())
+            _put_in_place(written, place, source, Path(folder))
     except (OSError, shutil.Error) as error:
         raise AneError(f"{target}: cannot write: {getattr(error, 'strerror', None) or error}") from None
-    return workshop.original.audit._replace(repair=Repair(str(target), best.changes, best.function_change, best.audit))
+    seconds = search.original.observed.seconds, best.observed.seconds
+    done = Repair(str(target), best.changes, best.function_change, best.audit, *seconds)
+    return search.original.audit._replace(repair=done)
 
 
-def _put_in_place(written: Path, place: Path, spare: Path) -> None:
-    """With any external data. A folder that is there goes to `spare`, which is deleted."""
+def _put_in_place(written: Path, place: Path, source: Path, spare: Path) -> None:
+    """With any external data. A folder that is there goes to `spare`, which is deleted.
+
+    Each file has the permissions of the one that it replaces, or else of the one that it was made from.
+    """
+    names = {each: place if each == written else place.with_name(each.name) for each in written.parent.iterdir()}
+    for each, name in names.items():
+        note_output(name)
+        for file in (*each.rglob("*"), each):
+            inside = file.relative_to(each)
+            copy_permissions(next(x for x in (name / inside, place / inside, source / inside) if x.exists()), file)
     with uninterrupted():
         if place.is_dir():
             place.replace(spare / "former")
-        for each in list(written.parent.iterdir()):
-            each.replace(place if each == written else place.with_name(each.name))
+        for each, name in names.items():
+            each.replace(name)

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from math import pi, sqrt
 from typing import NamedTuple
 
-from anetools.graph.node import Node
-from anetools.graph.ops.arithmetic import Activate, Add, Div
+from anetools.graph.node import Node, Op, Origin
+from anetools.graph.ops.arithmetic import Activate, Add, Div, function_name
 from anetools.graph.ops.functions import OneTable
 from anetools.graph.ops.movement import Reshape
+from anetools.graph.ops.norms import log_softmax, log_sum_exp, shifted_exponentials
 from anetools.graph.ops.reductions import Reduce, Softmax
 from anetools.tools.audit.graphs import GraphAudit
 from anetools.tools.audit.measures import FP16_LIMIT
-from anetools.tools.audit.repair.steps import ModelEditor, SourceLayer
+from anetools.tools.audit.repair.editor import ModelEditor, SourceLayer
 from anetools.tools.audit.report import Cause, Change
-from anetools.tools.audit.truth import function_name
 
 _WORTH_A_CHANGE = 0.1  # of what the worst layer adds; the rest can wait for another round
 
@@ -45,7 +45,22 @@ class _Writer:
         self.steps.append(self._editor.step(op, [a, *others], *self._names(op), like=a))
         return self.steps[-1].outputs[0]
 
-    def reduce(self, function: str, x: str, keeps: bool = True) -> str:
+    def nodes(self, build: Callable[[Node, tuple[int, ...]], Node]) -> str:
+        """What `build` makes of x and the axes from the graph's own ops."""
+        axes = self.rewrite.axes
+        x = Node(Op(), (), (2,) * (max(axes) + 1), "float16", Origin())
+        result, names = build(x, axes), {x: self.x}
+
+        def emit(node: Node) -> str:
+            if node not in names:
+                op, (a, *others) = node.op, map(emit, node.inputs)
+                name = function_name(node) or op.keyword
+                names[node] = self._reduce(op.function, a) if isinstance(op, Reduce) else self(name, a, *others)
+            return names[node]
+
+        return emit(result) if self.rewrite.keeps_axes else self._reduce("max", emit(result), keeps=False)
+
+    def _reduce(self, function: str, x: str, keeps: bool = True) -> str:
         self.steps.append(self._editor.reduction(function, x, self.rewrite.axes, keeps, *self._names(function)))
         return self.steps[-1].outputs[0]
 
@@ -81,20 +96,9 @@ def _elu(do: _Writer, x: str) -> str:
     return do("add", do("max", x, 0.0), do("mul", negative, *do.rewrite.parameters))
 
 
-def _softmax(do: _Writer, x: str) -> str:
-    powers = do("exp", do("sub", x, do.reduce("max", x)))
-    return do("div", powers, do.reduce("sum", powers))
-
-
-def _log_softmax(do: _Writer, x: str) -> str:
-    shifted = do("sub", x, do.reduce("max", x))
-    return do("sub", shifted, do("log", do.reduce("sum", do("exp", shifted))))
-
-
-def _log_sum_exp(do: _Writer, x: str) -> str:
-    keeps, largest = do.rewrite.keeps_axes, do.reduce("max", x)
-    total = do.reduce("sum", do("exp", do("sub", x, largest)), keeps)
-    return do("add", do("log", total), largest if keeps else do.reduce("max", x, keeps))
+def _softmax(x: Node, axes: tuple[int, ...]) -> Node:
+    total = shifted_exponentials(x, axes)[-1]
+    return Div()(total.inputs[0], total)
 
 
 _FORMULAS: dict[str, Callable[[_Writer, str], str]] = {
@@ -107,9 +111,9 @@ _FORMULAS: dict[str, Callable[[_Writer, str], str]] = {
     "softplus": lambda do, x: do("add", do("max", x, 0.0), do("log", _bell(do, x))),
     "elu": _elu,
     "log_sigmoid": lambda do, x: do("sub", do("min", x, 0.0), do("log", _bell(do, x))),
-    "softmax": _softmax,
-    "log_softmax": _log_softmax,
-    "log_sum_exp": _log_sum_exp,
+    "softmax": lambda do, x: do.nodes(_softmax),
+    "log_softmax": lambda do, x: do.nodes(log_softmax),
+    "log_sum_exp": lambda do, x: do.nodes(log_sum_exp),
 }
 
 
@@ -153,18 +157,17 @@ def _unstable(node: Node) -> tuple[Rewrite, list[Node]] | None:
     return None
 
 
-def rewrites_for(evidence: GraphAudit) -> Iterator[Rewrite]:
+def rewrites_for(audited: GraphAudit) -> Iterator[Rewrite]:
     """A table that is too coarse for one layer is replaced in all, as it would be in the model's source."""
-    blamed = {each.node for each in evidence.diagnoses}
-    findings = evidence.audit.findings
+    blamed = {each.node for each, _ in audited.diagnoses}
     coarse = {
-        _table_name(diagnosis.node)
-        for diagnosis, finding in zip(evidence.diagnoses, findings, strict=True)
-        if finding.cause in (Cause.TABLE_ERROR, Cause.TABLE_RANGE)
-        and finding.adds >= findings[0].adds * _WORTH_A_CHANGE
+        _table_name(each.node)
+        for each, adds in audited.diagnoses
+        if each.explanation.cause in (Cause.TABLE_ERROR, Cause.TABLE_RANGE)
+        and adds >= audited.diagnoses[0][1] * _WORTH_A_CHANGE
     }
     covered: set[Node] = set()
-    for node, span in reversed(evidence.truth.spans.items()):
+    for node, span in reversed(audited.reference.spans.items()):
         name, unstable = _table_name(node), _unstable(node)
         if unstable and not blamed.isdisjoint(unstable[1]):
             covered.update(unstable[1])
@@ -173,7 +176,7 @@ def rewrites_for(evidence: GraphAudit) -> Iterator[Rewrite]:
             yield _rewrite(name, [node])  # as a product, it also lets a factor through
 
 
-def respell(editor: ModelEditor, rewrites: Sequence[Rewrite]) -> list[Change]:
+def rewrite_formulas(editor: ModelEditor, rewrites: Sequence[Rewrite]) -> list[Change]:
     """Layers that the file does not show as such, inside a function for one, are left as they are."""
     changes = []
     for rewrite in rewrites:

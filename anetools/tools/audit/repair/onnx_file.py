@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,38 +12,14 @@ from anetools.base.arrays import Array
 from anetools.frontends.onnx.call import domain_of
 from anetools.frontends.onnx.file import ModelFile
 from anetools.frontends.onnx.reader import BY_DEFINITION, layer_names
-from anetools.tools.audit.repair.steps import ModelEditor, Scaling, ScalingRule, SourceLayer
+from anetools.tools.audit.repair.editor import ModelEditor, Scaling, ScalingRule, SourceLayer
 
 _COMPOSITE = BY_DEFINITION | {"Attention", "Softsign"}
 _REAL = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
-_LARGEST_INLINE = 1_900_000_000  # a protobuf ends at 2 GiB
+_MAX_INLINE_BYTES = 1_900_000_000  # a protobuf ends at 2 GiB
 _AXES_AS_INPUT = {"max": 18, "sum": 13}  # from these opsets on
 _DEFAULT_EPSILON = 1e-5
 
-_MOVES = "Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Expand Tile Gather GatherElements GatherND"
-_LINEAR = "DepthToSpace SpaceToDepth Neg Abs Relu LeakyRelu PRelu AveragePool GlobalAveragePool GlobalMaxPool CumSum"
-_REDUCTIONS = "ReduceSum ReduceMean ReduceMax ReduceMin ReduceL1 ReduceL2 Resize Upsample MaxPool Dropout"
-_NORMS = "LayerNormalization RMSNormalization InstanceNormalization GroupNormalization"
-_RULES = {
-    **dict.fromkeys(f"{_MOVES} {_LINEAR} {_REDUCTIONS}".split(), ScalingRule(Scaling.SAME, ("0",))),
-    **dict.fromkeys(
-        ("Mul", "MatMul", "Gemm", "Conv", "ConvTranspose"), ScalingRule(Scaling.PRODUCT, ("0", "1"), ("2",))
-    ),
-    **dict.fromkeys(_NORMS.split(), ScalingRule(Scaling.NORM, ("0", "1"), ("2",), ("epsilon",))),
-    **dict.fromkeys(("Shape", "Size"), ScalingRule(Scaling.SHAPE, ("0",))),
-    **dict.fromkeys(("ArgMax", "ArgMin", "Sign"), ScalingRule(Scaling.NORM, ("0",))),
-    "Pad": ScalingRule(Scaling.SAME, ("0", "2")),
-    "Clip": ScalingRule(Scaling.SAME, ("0", "1", "2")),
-    "Where": ScalingRule(Scaling.SAME, ("1", "2")),
-    "Div": ScalingRule(Scaling.QUOTIENT, ("0", "1")),
-    "BatchNormalization": ScalingRule(Scaling.PRODUCT, ("0", "1"), ("2",), ("3",)),
-    "Sqrt": ScalingRule(Scaling.POWER, ("0",), power=0.5),
-    "Reciprocal": ScalingRule(Scaling.POWER, ("0",), power=-1),
-    "ReduceSumSquare": ScalingRule(Scaling.POWER, ("0",), power=2),
-    "Exp": ScalingRule(Scaling.EXP, ("0",)),
-    "Log": ScalingRule(Scaling.LOG, ("0",)),
-}
-_OF_ALL_INPUTS = ("Add", "Sub", "Sum", "Mean", "Max", "Min", "Concat")
 _ABSOLUTE_ATTRIBUTES = ("min", "max", "value", "extrapolation_value")  # numbers that a factor would have to reach
 
 
@@ -55,14 +32,23 @@ def _inner_names(node: NodeProto) -> Iterator[str]:
                 yield from (*inner.input, *_inner_names(inner))
 
 
+def _tensors(message: Any) -> Iterator[TensorProto]:
+    """Wherever they lie: in attributes, branches and functions too."""
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        for each in () if not field.message_type else [value] if hasattr(value, "ListFields") else value:
+            yield from _tensors(each)
+
+
 class OnnxEditor(ModelEditor):
     def __init__(self, path: Path) -> None:
         file = ModelFile(path)
         self._types = _element_types(file.model)
         self._model = onnx.load(path, format="protobuf", load_external_data=False)
         graph = self._model.graph
-        held = [each.t for node in graph.node for each in node.attribute if each.type == AttributeProto.TENSOR]
-        for tensor in (*graph.initializer, *held):
+        for tensor in _tensors(self._model):
             if tensor.data_location == TensorProto.EXTERNAL:
                 values = file.array(tensor).astype(helper.tensor_dtype_to_np_dtype(tensor.data_type), copy=False)
                 tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
@@ -86,8 +72,8 @@ class OnnxEditor(ModelEditor):
                 self._literals[node.output[0]] = attributes["value"].t
             elif "value_float" in attributes:
                 self._literals[node.output[0]] = numpy_helper.from_array(np.array(attributes["value_float"].f, "f4"))
-        rule = self._rule(node, attributes) if is_standard else ScalingRule()
-        if "epsilon" in rule.companions:
+        rule = self._rule(node, attributes, operands) if is_standard else ScalingRule()
+        if rule.kind == Scaling.NORM and rule.companions:
             epsilon = attributes["epsilon"].f if "epsilon" in attributes else _DEFAULT_EPSILON
             operands["epsilon"] = self.fresh(layer, "epsilon")
             self._literals[operands["epsilon"]] = numpy_helper.from_array(np.array(epsilon, np.float32))
@@ -96,22 +82,15 @@ class OnnxEditor(ModelEditor):
             layer, operands, list(node.output), rule, node, is_plain, node.op_type in ("Conv", "ConvTranspose")
         )
 
-    def _rule(self, node: NodeProto, attributes: dict[str, AttributeProto]) -> ScalingRule:
-        op, inputs = node.op_type, list(node.input)
-        if op != "Split" and any(node.output[1:]):
-            return ScalingRule()
-        if any(attributes[name].f for name in _ABSOLUTE_ATTRIBUTES if name in attributes):
-            return ScalingRule()
-        if op in _OF_ALL_INPUTS:
-            return ScalingRule(Scaling.SAME, tuple(map(str, range(len(inputs)))))
-        if op == "Cast" and attributes["to"].i in _REAL and self._types.get(inputs[0]) in _REAL:
-            return ScalingRule(Scaling.SAME, ("0",))
-        if op == "Einsum" and len(inputs) == 2:
-            return _RULES["Mul"]
-        if op == "Pow" and self.is_literal(inputs[1]) and (power := self.literal(inputs[1])).size == 1:
-            is_usable = 0 < abs(power.item()) <= 8
-            return ScalingRule(Scaling.POWER, ("0",), power=power.item()) if is_usable else ScalingRule()
-        return _RULES.get(op, ScalingRule())
+    def _rule(self, node: NodeProto, attributes: dict[str, AttributeProto], operands: dict[str, str]) -> ScalingRule:
+        op, inputs = node.op_type, node.input
+        is_opaque = (
+            (op != "Split" and any(node.output[1:]))
+            or any(attributes[name].f for name in _ABSOLUTE_ATTRIBUTES if name in attributes)
+            or (op == "Cast" and not (attributes["to"].i in _REAL and self._types.get(inputs[0]) in _REAL))
+            or (op == "Einsum" and len(inputs) != 2)
+        )
+        return ScalingRule() if is_opaque else self.rule(op, operands)
 
     def is_literal(self, name: str) -> bool:
         return name in self._literals
@@ -174,8 +153,9 @@ class OnnxEditor(ModelEditor):
                 if listed[at].name not in read:
                     del listed[at]
         self._model.ir_version = max(self._model.ir_version, 4)  # before, every initializer had to be an input
-        is_large = sum(each.ByteSize() for each in graph.initializer) > _LARGEST_INLINE
-        onnx.save(self._model, path, "protobuf", save_as_external_data=is_large, location=f"{path.name}.data")
+        is_large = sum(each.ByteSize() for each in _tensors(self._model)) > _MAX_INLINE_BYTES
+        data = f"{path.name}.data"
+        onnx.save(self._model, path, "protobuf", save_as_external_data=is_large, location=data, convert_attribute=True)
 
 
 def _element_types(skeleton: onnx.ModelProto) -> dict[str, int]:

@@ -3,44 +3,20 @@
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.base.errors import AneError
 from anetools.frontends.mil import package, program_file, read_function
 from anetools.frontends.mil.syntax import Statement
+from anetools.frontends.mil.weights import member
 from anetools.specs.mil import BlobRecord
-from anetools.tools.audit.repair.steps import ModelEditor, Scaling, ScalingRule, SourceLayer
+from anetools.tools.audit.repair.editor import ModelEditor, ScalingRule, SourceLayer
 
-_MOVES = "identity reshape reshape_like flatten2d expand_dims squeeze transpose tile split reverse crop slice_by_index"
-_LINEAR = "slice_by_size depth_to_space space_to_depth pixel_shuffle pixel_unshuffle gather gather_nd gather_along_axis"
-_POSITIVE = "abs relu leaky_relu prelu max_pool avg_pool l2_pool cumsum reduce_l1_norm reduce_l2_norm"
-_MEANS = "reduce_sum reduce_mean reduce_max reduce_min resize_bilinear upsample_bilinear upsample_nearest_neighbor"
-_NORM = ScalingRule(Scaling.NORM, ("x", "gamma"), ("beta",), ("epsilon",))
-_RULES = {
-    **dict.fromkeys(f"{_MOVES} {_LINEAR} {_POSITIVE} {_MEANS}".split(), ScalingRule(Scaling.SAME, ("x",))),
-    **dict.fromkeys(("add", "sub", "maximum", "minimum"), ScalingRule(Scaling.SAME, ("x", "y"))),
-    **dict.fromkeys(("mul", "matmul"), ScalingRule(Scaling.PRODUCT, ("x", "y"))),
-    **dict.fromkeys(("linear", "conv", "conv_transpose"), ScalingRule(Scaling.PRODUCT, ("x", "weight"), ("bias",))),
-    **dict.fromkeys(("layer_norm", "instance_norm", "l2_norm"), _NORM),
-    **dict.fromkeys(("reduce_argmax", "reduce_argmin", "sign"), ScalingRule(Scaling.NORM, ("x",))),
-    "shape": ScalingRule(Scaling.SHAPE, ("x",)),
-    "pad": ScalingRule(Scaling.SAME, ("x", "constant_val")),
-    "clip": ScalingRule(Scaling.SAME, ("x", "alpha", "beta")),
-    "select": ScalingRule(Scaling.SAME, ("a", "b")),
-    "scaled_dot_product_attention": ScalingRule(Scaling.SAME, ("value",)),
-    "real_div": ScalingRule(Scaling.QUOTIENT, ("x", "y")),
-    "batch_norm": ScalingRule(Scaling.PRODUCT, ("x", "gamma"), ("beta",), ("mean",)),
-    "square": ScalingRule(Scaling.POWER, ("x",), power=2),
-    "reduce_sum_square": ScalingRule(Scaling.POWER, ("x",), power=2),
-    "sqrt": ScalingRule(Scaling.POWER, ("x",), power=0.5),
-    "rsqrt": ScalingRule(Scaling.POWER, ("x",), companions=("epsilon",), power=-0.5),
-    "inverse": ScalingRule(Scaling.POWER, ("x",), companions=("epsilon",), power=-1),
-    "exp": ScalingRule(Scaling.EXP, ("x",)),
-    "log": ScalingRule(Scaling.LOG, ("x",), companions=("epsilon",)),
-}
 _EPSILONS = {"layer_norm": 1e-5, "instance_norm": 1e-5, "l2_norm": 1e-6, "rsqrt": 1e-12, "inverse": 1e-4, "log": 1e-45}
 _OP_NAMES = {"div": "real_div", "min": "minimum", "max": "maximum"}
 _ELEMENTS = {"float16": "FLOAT16", "float32": "FLOAT32", "int32": "INT32", "bool": "BOOL"}
@@ -108,22 +84,9 @@ class PackageEditor(ModelEditor):
                     self._literals[name] = argument
                     self._unnamed.add(name)
         is_plain = not statement.op.startswith(("reduce_log", "scaled_", "softplus_"))
-        return SourceLayer(
-            statement.layer, operands, outputs, self._rule(statement.op, operands, outputs), operation, is_plain
-        )
-
-    def _rule(self, op: str, operands: dict[str, str], outputs: list[str]) -> ScalingRule:
-        if op in ("concat", "stack"):
-            return ScalingRule(Scaling.SAME, tuple(key for key in operands if key.startswith("values")))
-        if op == "einsum":
-            return ScalingRule(Scaling.PRODUCT, ("values", "values.1"))
-        if op == "cast" and all(map(self._dtype, (operands.get("x", ""), outputs[0]))):
-            return ScalingRule(Scaling.SAME, ("x",))
-        if op == "pow" and (power := self._literals.get(operands.get("y", ""))) is not None and power.size == 1:
-            return (
-                ScalingRule(Scaling.POWER, ("x",), power=power.item()) if 0 < abs(power.item()) <= 8 else ScalingRule()
-            )
-        return _RULES.get(op, ScalingRule())
+        changes_kind = statement.op == "cast" and not all(map(self._dtype, (operands.get("x", ""), outputs[0])))
+        rule = ScalingRule() if changes_kind else self.rule(statement.op, operands)
+        return SourceLayer(statement.layer, operands, outputs, rule, operation, is_plain)
 
     def _dtype(self, name: str) -> str | None:
         """Of a tensor of real numbers."""
@@ -232,9 +195,13 @@ def _operation(op: str, output: str, layer: str, kind: Any) -> Any:
 def _links_out_of(folder: Path) -> Any:
     """What a copy leaves out: no link may bring a file from elsewhere into it, or lead round in a circle."""
 
+    def is_member(link: Path) -> bool:
+        with suppress(AneError):
+            return member(folder, str(link.relative_to(folder))).is_file()
+        return False
+
     def ignored(parent: str, names: list[str]) -> list[str]:
-        links = (each for each in map(Path(parent).joinpath, names) if each.is_symlink())
-        return [each.name for each in links if not (each.is_file() and each.resolve().is_relative_to(folder.resolve()))]
+        return [each.name for each in map(Path(parent).joinpath, names) if each.is_symlink() and not is_member(each)]
 
     return ignored
 

@@ -2,28 +2,27 @@
 
 Every tensor holds its true value times 2^k. Steps are visited in order, and each gets its operands with the exponents
 that its rule demands: a constant is rewritten, and anything else passes through a new multiplication. So the result is
-right whatever the windows wish for; they only decide which exponents are chosen.
+right whatever the preferred ranges are; they only decide which exponents are chosen.
 """
 
 from collections import defaultdict
 from fractions import Fraction
 from math import copysign, log
 
-from anetools.tools.audit.repair.needs import Exponents, Needs
-from anetools.tools.audit.repair.steps import ModelEditor, Scaling, SourceLayer
-from anetools.tools.audit.repair.windows import Windows
+from anetools.tools.audit.repair.editor import ModelEditor, Scaling, SourceLayer
+from anetools.tools.audit.repair.ranges import Exponents, RangesByLayer, TensorRanges
 from anetools.tools.audit.report import Change
 
-_WIDEST = 14  # the exponent of one factor, which must be a normal fp16 number
+_MAX_EXPONENT = 14  # the exponent of one factor, which must be a normal fp16 number
 
 
-def rescale(editor: ModelEditor, needs: Needs) -> list[Change]:
-    return _Scaling(editor, Windows(editor, needs)).run()
+def rescale(editor: ModelEditor, ranges: RangesByLayer) -> list[Change]:
+    return _Scaling(editor, TensorRanges(editor, ranges)).run()
 
 
 class _Scaling:
-    def __init__(self, editor: ModelEditor, windows: Windows) -> None:
-        self._editor, self._windows = editor, windows
+    def __init__(self, editor: ModelEditor, tensors: TensorRanges) -> None:
+        self._editor, self._tensors = editor, tensors
         self._done: list[SourceLayer] = []
         self._versions: dict[str, dict[int, str]] = {}  # of each tensor by exponent, the computed one first
         self._changes: defaultdict[str, list[str]] = defaultdict(list)
@@ -45,64 +44,66 @@ class _Scaling:
 
     def _decide(self, step: SourceLayer) -> int:
         """The exponent of the result. Those of the operands go into `_wanted`."""
-        rule, wish = step.rule, self._windows.wishes[step.outputs[0]]
+        rule, preferred = step.rule, self._tensors.preferred[step.outputs[0]]
         keys = [key for key in rule.operands if key in step.operands]
         variables = [key for key in keys if not self._editor.is_literal(step.operands[key])]
         for key in variables:
-            self._wanted[key] = self._windows.entry(step, step.operands[key]).nearest(
+            self._wanted[key] = self._tensors.entry(step, step.operands[key]).nearest(
                 self._exponent(step.operands[key])
             )
         match rule.kind:
             case Scaling.SAME:
-                exponent = self._common(step, variables, wish)
+                exponent = self._common(step, variables, preferred)
                 self._wanted |= dict.fromkeys(keys, exponent)
             case Scaling.PRODUCT | Scaling.QUOTIENT:
-                exponent = self._product(step, keys, variables, wish)
+                exponent = self._product(step, keys, variables, preferred)
             case Scaling.POWER:
-                exponent = self._power(keys[0], rule.power, wish)
+                exponent = self._power(keys[0], rule.power, preferred)
                 self._wanted |= dict.fromkeys(keys, self._wanted[keys[0]])
             case Scaling.NORM:
                 has_gain = len(keys) > 1 and keys[1] not in variables
-                exponent = self._windows.gain(step).nearest(wish.nearest(0)) if has_gain else 0
+                exponent = self._tensors.gain(step).nearest(preferred.nearest(0)) if has_gain else 0
                 self._wanted |= dict.fromkeys(keys[1:], exponent)
             case Scaling.EXP:
-                self._wanted[keys[0]], exponent = 0, wish.nearest(0)
+                self._wanted[keys[0]], exponent = 0, preferred.nearest(0)
             case _:
                 exponent = 0
         for key in step.operands.keys() & rule.companions:
             self._wanted[key] = self._wanted[keys[0]] * (2 if rule.kind == Scaling.NORM else 1)
         return exponent
 
-    def _common(self, step: SourceLayer, variables: list[str], wish: Exponents) -> int:
+    def _common(self, step: SourceLayer, variables: list[str], preferred: Exponents) -> int:
         """One that an operand has already, if it can be."""
         present = sorted((self._wanted[key] for key in variables), key=abs) or [0]
         if len(set(present)) > 1:
             for key in variables:
-                wish = wish.narrowed(self._windows.room(step.operands[key]))
-        return wish.nearest(min(present, key=lambda exponent: abs(wish.nearest(exponent) - exponent)))
+                preferred = preferred.narrowed(self._tensors.fits(step.operands[key]))
+        return preferred.nearest(min(present, key=lambda exponent: abs(preferred.nearest(exponent) - exponent)))
 
-    def _product(self, step: SourceLayer, keys: list[str], variables: list[str], wish: Exponents) -> int:
+    def _product(self, step: SourceLayer, keys: list[str], variables: list[str], preferred: Exponents) -> int:
         """Weights take what they can, and bring the result back toward its true value. The operands take the rest."""
         signs = {key: -1 if at and step.rule.kind == Scaling.QUOTIENT else 1 for at, key in enumerate(keys)}
         exponent = sum(signs[key] * self._wanted[key] for key in variables)
         if weights := [key for key in keys if key not in variables]:
             is_reciprocal = step.rule.kind == Scaling.QUOTIENT and weights[-1] == keys[0]  # whose 1 had best stay
-            gain = self._windows.gain(step).nearest(wish.nearest(exponent if is_reciprocal else 0) - exponent)
+            gain = self._tensors.gain(step).nearest(preferred.nearest(exponent if is_reciprocal else 0) - exponent)
             self._wanted[weights[-1]] = signs[weights[-1]] * gain
             exponent += gain
         for key in variables:
-            missing, had = wish.nearest(exponent) - exponent, self._wanted[key]
-            room = self._windows.room(step.operands[key])
-            self._wanted[key] = Exponents(min(room.low, had), max(room.high, had)).nearest(had + signs[key] * missing)
+            missing, had = preferred.nearest(exponent) - exponent, self._wanted[key]
+            fits = self._tensors.fits(step.operands[key])
+            self._wanted[key] = Exponents(min(fits.low, had), max(fits.high, had)).nearest(had + signs[key] * missing)
             exponent += signs[key] * (self._wanted[key] - had)
         return exponent
 
-    def _power(self, key: str, power: float, wish: Exponents) -> int:
+    def _power(self, key: str, power: float, preferred: Exponents) -> int:
         """The result's exponent must be whole, so that of a root's operand is even."""
         ratio, had = Fraction(power), self._wanted[key]
         nearby = range(had - 128, had + 129)
         exponents = {each: int(each * ratio) for each in nearby if (each * ratio).denominator == 1} | {0: 0}
-        self._wanted[key] = min(exponents, key=lambda k: (abs(wish.nearest(exponents[k]) - exponents[k]), abs(k - had)))
+        self._wanted[key] = min(
+            exponents, key=lambda k: (abs(preferred.nearest(exponents[k]) - exponents[k]), abs(k - had))
+        )
         return exponents[self._wanted[key]]
 
     def _version(self, step: SourceLayer, key: str, name: str) -> str:
@@ -122,10 +123,10 @@ class _Scaling:
 
     def _multiplied(self, name: str, exponent: int, output: str, layer: str) -> str:
         x = self._versions[name][self._exponent(name)]
-        if self._windows.is_foldable(name):  # a sum in between keeps the factor out of the weights
+        if self._tensors.is_foldable(name):  # a sum in between keeps the factor out of the weights
             x, exponent = self._emit("add", [x, x], self._editor.fresh(name, "twice"), layer), exponent - 1
-        while abs(exponent) > _WIDEST:
-            part = int(copysign(_WIDEST, exponent))
+        while abs(exponent) > _MAX_EXPONENT:
+            part = int(copysign(_MAX_EXPONENT, exponent))
             x, exponent = self._emit("mul", [x, 2.0**part], self._editor.fresh(name, "times"), layer), exponent - part
         return self._emit("mul", [x, 2.0**exponent], output, layer)
 

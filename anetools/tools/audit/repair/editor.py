@@ -1,6 +1,6 @@
 """A model's file as a list of steps, whatever its format, and how each step treats a factor on its operands."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import count
@@ -36,6 +36,42 @@ class ScalingRule(NamedTuple):
     power: float = 1.0
 
 
+def _rules(ops: str, kind: Scaling, *keys: str, power: float = 1.0) -> dict[str, ScalingRule]:
+    operands, biases, companions = (tuple(each.split()) for each in (*(keys or ["x 0"]), "", "")[:3])
+    return dict.fromkeys(ops.split(), ScalingRule(kind, operands, biases, companions, power))
+
+
+_KEEP_SCALE = """identity reshape reshape_like flatten2d expand_dims squeeze transpose tile split reverse crop
+    slice_by_index slice_by_size depth_to_space space_to_depth pixel_shuffle pixel_unshuffle gather gather_nd
+    gather_along_axis abs relu leaky_relu prelu max_pool avg_pool l2_pool cumsum reduce_l1_norm reduce_l2_norm
+    reduce_sum reduce_mean reduce_max reduce_min resize_bilinear upsample_bilinear upsample_nearest_neighbor cast
+    Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Expand Tile Gather GatherElements GatherND
+    DepthToSpace SpaceToDepth Neg Abs Relu LeakyRelu PRelu AveragePool GlobalAveragePool GlobalMaxPool CumSum
+    ReduceSum ReduceMean ReduceMax ReduceMin ReduceL1 ReduceL2 Resize Upsample MaxPool Dropout Cast"""
+_OF_ALL_OPERANDS = "add sub maximum minimum concat stack clip Add Sub Sum Mean Max Min Concat Clip"
+_PRODUCTS = "mul matmul linear conv conv_transpose einsum Mul MatMul Gemm Conv ConvTranspose Einsum"
+_NORMS = "layer_norm instance_norm l2_norm LayerNormalization RMSNormalization InstanceNormalization GroupNormalization"
+# MIL's operands go by their names, and ONNX's by their positions.
+_RULES = {
+    **_rules(_KEEP_SCALE, Scaling.SAME),
+    **_rules("pad Pad", Scaling.SAME, "x 0 constant_val 2"),
+    **_rules("select Where", Scaling.SAME, "a 1 b 2"),
+    **_rules("scaled_dot_product_attention", Scaling.SAME, "value"),
+    **_rules(_PRODUCTS, Scaling.PRODUCT, "x values 0 y weight values.1 1", "bias 2"),
+    **_rules("batch_norm BatchNormalization", Scaling.PRODUCT, "x 0 gamma 1", "beta 2", "mean 3"),
+    **_rules("real_div Div", Scaling.QUOTIENT, "x 0 y 1"),
+    **_rules(_NORMS, Scaling.NORM, "x 0 gamma 1", "beta 2", "epsilon"),
+    **_rules("reduce_argmax reduce_argmin sign ArgMax ArgMin Sign", Scaling.NORM),
+    **_rules("shape Shape Size", Scaling.SHAPE),
+    **_rules("square reduce_sum_square ReduceSumSquare", Scaling.POWER, power=2),
+    **_rules("sqrt Sqrt", Scaling.POWER, power=0.5),
+    **_rules("rsqrt", Scaling.POWER, "x", "", "epsilon", power=-0.5),
+    **_rules("inverse Reciprocal", Scaling.POWER, "x 0", "", "epsilon", power=-1),
+    **_rules("exp Exp", Scaling.EXP),
+    **_rules("log Log", Scaling.LOG, "x 0", "", "epsilon"),
+}
+
+
 @dataclass(eq=False)
 class SourceLayer:
     layer: str
@@ -46,11 +82,6 @@ class SourceLayer:
     is_plain: bool = True  # whether it is one op, and not several that the compiler takes apart
     takes_factors: bool = False  # whether converters fold a constant factor on its result into its weights
 
-    def __post_init__(self) -> None:
-        factors = [self.operands.get(key) for key in self.rule.operands]
-        if self.rule.kind == Scaling.PRODUCT and factors[0] == factors[1]:  # both must keep one name, to stay a square
-            self.rule = self.rule._replace(kind=Scaling.POWER, power=2)
-
 
 class ModelEditor:
     """Edits work on `steps`. A subclass reads and writes one format."""
@@ -60,6 +91,20 @@ class ModelEditor:
         self.inputs: Collection[str] = ()
         self.outputs: Collection[str] = ()  # the tensors that must keep their names and their values
         self._taken = set(names)
+
+    def rule(self, op: str, operands: Mapping[str, str]) -> ScalingRule:
+        """With the keys of only those operands that are there."""
+        rule = _RULES.get(op, ScalingRule())
+        exponent = operands.get("y") or operands.get("1", "")
+        if op in _OF_ALL_OPERANDS.split():
+            rule = ScalingRule(Scaling.SAME, tuple(key for key in operands if key not in ("axis", "interleave")))
+        elif op.lower() == "pow" and self.is_literal(exponent) and (power := self.literal(exponent)).size == 1:
+            rule = ScalingRule(Scaling.POWER, ("x", "0"), power=power.item()) if 0 < abs(power.item()) <= 8 else rule
+        rule = rule._replace(operands=tuple(key for key in rule.operands if key in operands))
+        factors = [operands[key] for key in rule.operands]
+        if rule.kind == Scaling.PRODUCT and factors[1:] == factors[:1]:  # both must keep one name, to stay a square
+            return rule._replace(kind=Scaling.POWER, power=2)
+        return rule if factors else ScalingRule()
 
     def is_literal(self, name: str) -> bool:
         """Whether it is real numbers that the file spells out, and that can therefore be changed."""
@@ -96,7 +141,6 @@ class ModelEditor:
         self._taken.add(name)
         return name
 
-    @np.errstate(over="ignore")
     def scaled_literal(self, name: str, exponent: int) -> str:
         """Numbers that stand for infinity stay finite."""
         values = self.literal(name)

@@ -75,7 +75,7 @@ def test_names_stay_text(ane):
         ("m.onnx --fix", "--fix needs one -o"),
         ("m.onnx -o out.onnx", "expected a name that ends in .svg or .png, or else --fix"),
         ("m.onnx --fix -o out.mlpackage", "expected a name that ends in .onnx"),
-        ("m.onnx --fix -o m.onnx", "which is the model"),
+        ("m.onnx --fix -o m.onnx", "which is the input"),
         ("m.onnx --fix -o folder.onnx", "found no model at folder.onnx"),
         ("m.onnx --fix -o absent/out.onnx", "absent/out.onnx: cannot write"),
         ("m.mil --fix -o out.mil", "expected an .onnx or an .mlpackage"),

@@ -21,7 +21,7 @@ from anetools.numerics import table_unit
 from anetools.numerics.fp16 import INFINITY
 from anetools.numerics.precision import EXACT
 from anetools.tools.audit.attribution import Effect, with_error
-from anetools.tools.audit.measures import Metric, Span, as_fp16, holds_mask, span_of
+from anetools.tools.audit.measures import FP16_LIMIT, Metric, Span, as_fp16, holds_mask, span_of
 from anetools.tools.audit.report import OutputError
 
 _SAFE_IN_FLOAT32 = 1e15  # its square, and a sum of many, is still finite
@@ -115,6 +115,13 @@ class Injection:
         self._has_overflow = any(np.isinf(error).any() for _, error in errors)
         self._whole = sum(self._work.values())
 
+    def _with_error(self, node: Node, values: Array, error: Array) -> Array:
+        """An integer may hang on a tie, which shows only where both numbers are rounded as the chip stores them."""
+        spoilt = with_error(values, error, self._keeps_infinity)
+        if not (node.is_real and any(each.is_integer for each in self._reference.metrics.values())):
+            return spoilt
+        return np.where(np.abs(spoilt) < FP16_LIMIT, as_fp16(spoilt), spoilt)
+
     def _downstream(self, layers: Sequence[int]) -> list[Node]:
         changed, found = {self._errors[at][0] for at in layers}, []
         for node in self._work:
@@ -132,14 +139,14 @@ class Injection:
         for node in nodes:
             del values[node]
         for node in errors.keys() & values.keys():
-            values[node] = with_error(values[node], errors[node], self._keeps_infinity)
+            values[node] = self._with_error(node, values[node], errors[node])
         for node in walk(nodes, values, reference.real):
             if self._has_overflow and isinstance(node.op, Activate):
                 values[node] = _beyond_the_table(node.op.function, values[node.inputs[0]], values[node])
             if not self._keeps_infinity:
                 values[node] = _kept_finite(values[node], reference.values[node])
             if node in errors:
-                values[node] = with_error(values[node], errors[node], self._keeps_infinity)
+                values[node] = self._with_error(node, values[node], errors[node])
         return [
             x for name, node in reference.graph.outputs.items() for x in reference.metrics[name].effect(values[node])
         ]

@@ -53,8 +53,8 @@ def _losses(chip: Execution, ideal: Execution) -> Iterator[_Loss]:
     for (_, run, progress), other in zip(chip.steps(probed=True), ideal.steps(), strict=True):
         true, sums = other.progress.result, None
         error = difference(progress.result, true).astype(np.float32)
-        if not progress.overflow:  # any infinity is inherited, or a mask
-            is_inherited = progress.probe and any(each.stage == "input" for each in progress.probe.infinities)
+        is_inherited = progress.probe and any(each.stage == "input" for each in progress.probe.infinities)
+        if not progress.overflow or (is_inherited and progress.overflow.stage == "table"):  # inherited, or a mask
             error = np.where(np.isfinite(error) & (not is_inherited), error, 0)
         assert run.executed
         if progress.operation.multiply_adds and run.executed.operands[0].dtype.kind == "f":
@@ -102,7 +102,14 @@ def audit_tasks(source: Executable, inputs: Inputs, results: Outputs, rtol: floa
     shares = attribute([each.relative for each in losses], injection, _RUNS, error, rtol)
     names = [(task.layer or f"task {task.index}", task.module) for task in source.tasks[: len(losses)]]
     findings = tuple(
-        LayerFinding(names[at][0], names[at][1], *_explained(losses[at]), shares.adds[at], shares.is_estimate[at], losses[at].relative)
+        LayerFinding(
+            names[at][0],
+            names[at][1],
+            *_explained(losses[at]),
+            shares.adds[at],
+            shares.is_estimate[at],
+            losses[at].relative,
+        )
         for at in reported(shares.adds, error, rtol)
     )
     ranges = [each.span.against(FP16_LIMIT, *names[at]) for at, each in enumerate(losses)]

@@ -8,9 +8,9 @@ import pytest
 
 import anetools
 from anetools.tools.audit.repair.onnx_file import OnnxEditor
+from anetools.tools.audit.repair.package_file import PackageEditor
 from anetools.tools.audit.repair.ranges import Exponents, LayerRanges, RangesByLayer
 from anetools.tools.audit.repair.scaling import rescale
-from anetools.tools.audit.repair.package_file import PackageEditor
 from anetools.tools.audit.report import Change
 from support.faulty_models import Planted
 from support.onnx_models import by_onnxruntime, model, relative_error, sample_inputs, saved
@@ -148,7 +148,8 @@ def test_a_scale_passes_through_a_packages_powers(op, tmp_path):
     assert rescale(editor, RangesByLayer(sum=LayerRanges(result=Exponents(4, 4))))
     editor.save(tmp_path / "scaled.mlpackage")
     old, new = (
-        anetools.run(anetools.load(each), inputs, arithmetic="reference") for each in (source, tmp_path / "scaled.mlpackage")
+        anetools.run(anetools.load(each), inputs, arithmetic="reference")
+        for each in (source, tmp_path / "scaled.mlpackage")
     )
     assert max(relative_error(new[name], old[name]) for name in old) < 1e-6
 

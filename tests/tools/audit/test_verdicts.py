@@ -124,7 +124,7 @@ def test_after_set_the_graph_is_no_reference(tmp_path):
 def test_a_program_that_would_hang_fails():
     b = anetools.Builder()
     b.output("y", b.conv(b.input("x", (1, 8, 1, 1)), noise(8, 8, 1, 1)))
-    audit = anetools.audit(b.build().set(HANGS), {"x": noise(1, 8, 1, 1)})
+    audit = anetools.audit(b.build().set({"tasks[0].common.tile_cfg.tile_height": 0}), {"x": noise(1, 8, 1, 1)})
     assert (audit.passed, audit.error < 0.01, audit.findings[0].cause) == (False, True, "device hazard")
 
 

@@ -146,8 +146,6 @@ def require_fixable(source: Path, target: Path) -> None:
         )
     if target.suffix.lower() != suffix:
         raise AneError(f"fix: found the output {target}, expected a name that ends in {suffix}, as the model's does")
-    if Path(os.path.realpath(target)).is_relative_to(os.path.realpath(source)):
-        raise AneError(f"fix: found the output {target}, which is the model or lies in it, expected another name")
     if Path(os.path.realpath(source)).is_relative_to(os.path.realpath(target)):
         raise AneError(f"fix: found the output {target}, which holds the model, expected another name")
     is_same_kind = target.is_file() if suffix == ".onnx" else (target / "Manifest.json").is_file()

@@ -15,7 +15,9 @@ FIRST_ADDRESS = 0x30000000
 SYMTAB, THREAD, WINDOW_32, IDENT, SEGMENT, NOTE, WINDOW_64 = 0x02, 0x04, 0x06, 0x08, 0x19, 0x31, 0x40
 LINKED_PROGRAM, BINDING, SIZED_PROGRAM = 1, 3, 4  # thread flavors
 INPUT, OUTPUT = 1, 2  # binding directions
-LARGEST_CYCLES_TAG, UNKNOWN_TAG = 9, 7  # program arguments
+SCRATCH_TAG, LARGEST_CYCLES_TAG = 2, 9  # program arguments
+SCRATCH_ARGUMENT = 3, 8 << 32 | 0x08020004  # follows the size of scratch; meaning unknown
+H16_ARGUMENT = 7, 0x461C4000  # fp32 10000; meaning unknown
 
 Header = Struct(
     "magic" / Int32ul,
@@ -181,7 +183,7 @@ DEBUG = SectionRole("__DEBUG", 0, 4, "__debug_info", 2, 0x32)
 RELOCATED = 0x100  # section flag; the segment then loses its flag 4
 
 Note = Struct("owner" / Bytes(16), "offset" / Int64ul, "size" / Int64ul)  # the offset counts from the command
-LAYERS_OWNER = b"anetools layers\0"  # of the note in which our own files name each task's layer
+LAYERS_OWNER = b"anetools layers\0"  # of the note or the string in which our own files name each task's layer
 
 
 class Style(NamedTuple):
@@ -196,6 +198,7 @@ class Style(NamedTuple):
     exact_used_size: bool  # an output's used size ends with its last element
     catalog: int
     input_desc: int
+    for_linux: bool = False  # the descriptor states scratch, and layer names lie among the strings
 
 
 # By the lowest major version that each applies to. Files of v4, v5, v7 and v9 confirm them.

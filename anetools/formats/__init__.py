@@ -1,5 +1,7 @@
 """Bytes to Program and back: .hwx, the Linux driver's .ane, and raw task streams."""
 
+from collections.abc import Callable
+
 from anetools.base.errors import AneError, DamagedFile
 from anetools.formats import driver, raw
 from anetools.formats.hwx import writer as hwx_writer
@@ -15,14 +17,14 @@ MAGIC = hwx.MAGIC.to_bytes(4, "little")
 _LAYOUTS = {"hwx": hwx_writer.lay_out, "ane": driver.lay_out, "raw": raw.lay_out}
 
 
-def read(data: bytes) -> Program:
-    """Parse any binary form, told from the content."""
+def read(data: bytes, port_table: Callable[[], bytes] = bytes) -> Program:
+    """Parse any binary form, told from the content. Only an H14 .ane file asks for the port table beside it."""
     if data.startswith(MAGIC):
         return read_hwx(data)
     if raw.looks_like_raw_stream(data):
         return raw.read_raw_stream(data)
     if driver.looks_like_driver_file(data):
-        return driver.read_driver_file(data)
+        return driver.read_driver_file(data, port_table)
     found = f"{len(data)} bytes that start with {data[:8].hex(' ')}" if data else "an empty file"
     raise DamagedFile(0, "header", f"found {found}, expected an .hwx, a .ane, an H13 task stream or YAML")
 

@@ -1,4 +1,4 @@
-"""A change of container form, and the fitting of a program to libane: the only steps that may renumber BARs."""
+"""A change of container form, and the fitting of a program to the Linux driver: the only steps that may renumber BARs."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,6 +6,12 @@ from dataclasses import replace
 from anetools.base.errors import AneError, one_of, warn
 from anetools.base.faults import Refused
 from anetools.base.tensors import Bytes, align, in_order
+from anetools.formats.bars import dma_bars, joined, rebased
+from anetools.formats.driver_hwx import has_loader
+from anetools.program.ident import FOR_LINUX, own_ident
+from anetools.program.task_places import place_tasks, stated_offsets
+from anetools.specs.driver import abi3
+from anetools.specs.generations import SCRATCH_BAR
 from anetools.formats.driver import require_generation, slots
 from anetools.formats.driver_binding import libane_faults, tiling_faults
 from anetools.formats.driver_order import with_inputs_in_order
@@ -39,31 +45,67 @@ def in_form(program: Program, form: str) -> Program:
     stated, program = program.tensors, with_inferred_tensors(program)
     if guessed := [f"{each.name} {list(each.shape)}" for each in program.tensors if each not in stated]:
         warn(f"a raw stream has no tensors, so these are inferred from its tasks: {', '.join(guessed)}")
+    if form != "raw":
+        _require_tensors(program)
     count = program.container.program_overrides.get("task_count")
     container = Container(overrides={} if count is None or form == "raw" else {"program": {"task_count": count}})
-    constants, moves = _on_one_bar(program.constants)
+    constants, moves = joined(dict(sorted(program.constants.items())), CONSTANTS_BAR)
     if moves and not program.chip.traits.bars_in_header:
         raise AneError(f"constants: found a kernel segment, expected only BAR 1 in {form} form on {program.generation}")
     # Only an .hwx can start anywhere but at 0, so the tasks are laid out afresh.
-    tasks = tuple(_rebased(program.chip, task, moves)._replace(offset=None) for task in program.descriptors)
+    tasks = tuple(rebased(program.chip, task, moves)._replace(offset=None) for task in program.descriptors)
     sections = {CONSTANTS_BAR: constants if len(constants) or form == "raw" else EMPTY_CONSTANTS}
     converted = Program(program.chip, form, program.tensors, tasks, sections, program.scratch, container=container)
     return for_libane(converted) if form == "ane" else converted
 
 
+def _require_tensors(program: Program) -> None:
+    read, written = dma_bars(program.chip, program.descriptors)
+    known = {tensor.bar for tensor in program.tensors} | program.constants.keys()
+    if lacking := sorted(bar for bar in (read | written) - known if bar > SCRATCH_BAR):
+        raise AneError(
+            f"tasks: found a DMA on BAR {', '.join(map(str, lacking))}, expected a tensor there, "
+            "without which the converted program could not run; state it under inputs or outputs"
+        )
+
+
+def for_driver(program: Program) -> Program:
+    """An .hwx for H16 or H17 as the Linux driver takes it, as far as its tensors allow. Any other stays as it is."""
+    if not has_loader(program):
+        return program
+    chip, container = program.chip, program.container
+    if container.procedure == Container().procedure:
+        container = container._replace(procedure=abi3.PROCEDURE)
+    if container.ident is None:
+        container = container._replace(ident=own_ident(chip) + FOR_LINUX)
+    read, _ = dma_bars(chip, program.descriptors)
+    used = {bar: data for bar, data in sorted(program.constants.items(), reverse=True) if bar in read}
+    if not used:
+        return replace(program, container=container)
+    kernel_bar = max((tensor.bar for tensor in program.tensors), default=chip.traits.first_bar) + 1
+    kernel, moves = joined(used, kernel_bar)
+    tasks = tuple(rebased(chip, task, moves) for task in program.descriptors) if moves else program.descriptors
+    constants = {CONSTANTS_BAR: EMPTY_CONSTANTS, kernel_bar: kernel}
+    return replace(program, descriptors=tasks, constants=constants, container=container)
+
+
 def for_libane(program: Program) -> Program:
     """A program in ane form, with its tensors on the BARs where libane puts them. Refuses what libane cannot tile."""
     require_generation(program)
-    for fault in tiling_faults(program):
-        raise Refused(fault)
     chip, by_slot = program.chip, slots(program)
-    if not chip.traits.bars_in_header:  # the loader finds the BARs from the tasks, so they keep their order
+    if chip.traits.bars_in_header:
+        for fault in tiling_faults(program):
+            raise Refused(fault)
+    else:  # a port table names the BARs, so they keep their order
         by_slot = dict(enumerate(sorted(program.tensors, key=lambda tensor: tensor.bar), driver.FIRST_SLOT))
     moves = {tensor.bar: (slot, 0) for slot, tensor in by_slot.items() if tensor.bar != slot < driver.BARS}
-    tasks = tuple(_rebased(chip, task, moves) for task in program.descriptors)
+    tasks = tuple(rebased(chip, task, moves) for task in program.descriptors)
     tensors = in_order(tensor._replace(bar=slot) for slot, tensor in by_slot.items())
     program = replace(program, tensors=tensors, descriptors=tasks)
-    return with_inputs_in_order(program) if chip.traits.bars_in_header else program
+    if chip.traits.bars_in_header:
+        return with_inputs_in_order(program)
+    places, _ = place_tasks(chip, tasks, across_pages=True)  # the loader stops at a gap
+    return replace(program, descriptors=stated_offsets(chip, tasks, places))
 
 
 def with_payload_offset(program: Program, offset: int) -> Program:
@@ -74,30 +116,3 @@ def with_payload_offset(program: Program, offset: int) -> Program:
     overrides = dict(program.container.overrides)
     overrides["header"] = {**overrides.get("header", {}), "payload_offset": offset}
     return replace(program, container=program.container._replace(overrides=overrides))
-
-
-def _on_one_bar(sections: Mapping[int, Bytes]) -> tuple[Bytes, dict[int, tuple[int, int]]]:
-    """The kernel segments appended to __const, and the new BAR and offset of each."""
-    if len(sections) == 1:
-        return sections[CONSTANTS_BAR], {}
-    joined, moves = bytearray(), {}
-    for bar in sorted(sections):
-        joined += bytes(align(len(joined), STREAM_ALIGNMENT) - len(joined))
-        moves[bar] = CONSTANTS_BAR, len(joined)
-        joined += sections[bar]
-    return memoryview(joined).toreadonly(), moves
-
-
-def _rebased(chip: Generation, task: Task, moves: Mapping[int, tuple[int, int]]) -> Task:
-    """`moves` gives each old BAR's new one, and the offset in it."""
-    if not chip.traits.bars_in_header:
-        return task._replace(bars={at: moves[bar][0] if bar in moves else bar for at, bar in task.bars.items()})
-    cores = [core for core in range(CORES) if task.get(chip, f"kernel_dma_src.coeff_dma_cfg_{core}.en")]
-    selectors = [(port.selector, port.selector_enable, [port.dma_base]) for port in PORTS.values()]
-    selectors.append((KERNEL_BAR, KERNEL_BAR_ENABLE, [f"kernel_dma_src.coeff_base_{core}.addr" for core in cores]))
-    for selector, enable, bases in selectors:
-        if task.get(chip, enable) and task.get(chip, selector) in moves:
-            bar, shift = moves[task.get(chip, selector)]
-            shifted = {base: task.get(chip, base) + shift for base in bases if shift}
-            task = with_values(chip, task, shifted | {selector: bar})
-    return task

@@ -3,11 +3,14 @@
 Its header lists tensors by slot. On H13 libane binds slot k to BAR k; on H14 a slot is only a buffer's id.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from anetools.base.errors import AneError, DamagedFile
+from anetools.base.errors import AneError, DamagedFile, warn
+from anetools.base.faults import Refused
 from anetools.base.tensors import Tensor, align
-from anetools.formats.driver_tensors import MOST_TENSORS, batch_stride, read_tensors, scratch_reach
+from anetools.formats.driver_ports import Port, ports_of, read_table, write_table
+from anetools.formats.driver_tensors import MOST_TENSORS, batch_stride, listed_tensors, read_tensors, scratch_reach
 from anetools.formats.hwx import macho
 from anetools.formats.image import Image
 from anetools.formats.rules import Fields, Learner, Observed, Rules, build
@@ -42,6 +45,21 @@ def slots(program: Program) -> dict[int, Tensor]:
     inputs, outputs = (sorted(each, key=lambda tensor: tensor.bar) for each in (program.inputs, program.outputs))
     leading = len(outputs) if program.chip.traits.bars_in_header else 1
     return dict(enumerate([*outputs[:leading], *inputs, *outputs[leading:]], driver.FIRST_SLOT))
+
+
+def has_ports(program: Program) -> bool:
+    """Whether a port table goes with its file."""
+    return program.form == "ane" and not program.chip.traits.bars_in_header
+
+
+def port_table(program: Program, name: str = "program") -> bytes:
+    return write_table(name, ports_of(slots(program), program.scratch))
+
+
+def stated_shapes(program: Program) -> list[tuple[int, ...]]:
+    """The header's shape for each slot, which differs from `slots` where a file lists its inputs in another order."""
+    nchw = Rules(program.container).settle("header", nchw=_slot_tables(program, 0, driver.PAGE_SHIFT)[1])["nchw"]
+    return [tuple(nchw[6 * slot : 6 * slot + 4]) for slot in range(driver.BARS)]
 
 
 def payload_offset(program: Program) -> int | None:
@@ -127,7 +145,16 @@ def _generation(text: bytes, first_size: int) -> Generation:
     return h14 if text[:at] in (ZERO_PREFIX.data, STREAM_PREFIX) and own_size == first_size else by_name("h13")
 
 
-def read_driver_file(data: bytes) -> Program:
+def _usable_ports(table: bytes, header: Fields) -> list[Port]:
+    try:
+        return read_table(table, header["src_count"]) if table else []
+    except Refused as refusal:
+        warn(f"the port table is passed over: {refusal}")
+        return []
+
+
+def read_driver_file(data: bytes, table: Callable[[], bytes] = bytes) -> Program:
+    """`table` gives the port table, which only H14 has, or nothing."""
     header = read_header(data)
     start = header["payload_offset"]
     text = data[start : start + header["tsk_size"]]
@@ -146,7 +173,12 @@ def read_driver_file(data: bytes) -> Program:
     scratch = (
         header["tiles"][SCRATCH_BAR] << header["tile_shift"] if chip.traits.bars_in_header else scratch_reach(program)
     )
-    program = replace(program, tensors=read_tensors(program, header), scratch=scratch)
+    program = replace(program, scratch=scratch, port_table=table() if has_ports(program) else None)
+    if ports := _usable_ports(program.port_table or b"", header):
+        scratch = next((port.size for port in ports if port.bar == SCRATCH_BAR and port.direction == "scratch"), 0)
+        program = replace(program, tensors=listed_tensors(program, header, ports), scratch=scratch)
+    else:
+        program = replace(program, tensors=read_tensors(program, header))
     learner = Learner(program.container, Observed({"header": header, "program": {"task_count": header["td_count"]}}))
     image = lay_out(program, stored_stream(chip, text, found), learner)
     return replace(program, container=image.leftovers(data, learner.container))

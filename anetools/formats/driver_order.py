@@ -5,8 +5,8 @@ It puts first the inputs that a source port names, and overlooks a port that has
 
 from dataclasses import replace
 
+from anetools.formats.bars import uses_dma
 from anetools.formats.driver_binding import named_bars
-from anetools.formats.driver_tensors import uses_dma
 from anetools.isa.task import Task
 from anetools.program.model import Program
 from anetools.program.stream_fields import with_values

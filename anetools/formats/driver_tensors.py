@@ -5,7 +5,9 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from anetools.base.errors import DamagedFile
-from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT, Tensor, align, in_order
+from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT, Tensor, align, default_strides, in_order
+from anetools.formats.bars import port_bars
+from anetools.formats.driver_ports import Port
 from anetools.formats.rules import Fields
 from anetools.isa.operation import Operation
 from anetools.isa.task import Task
@@ -16,7 +18,6 @@ from anetools.specs.generations import SCRATCH_BAR, Generation
 from anetools.specs.ports import FIRST, RESULT, RESULT_TYPE, SECOND, SOURCE2_TYPE, SOURCE_TYPE, PortFields
 
 MOST_TENSORS = driver.BARS - driver.FIRST_SLOT
-_PORT_TYPES = {FIRST: SOURCE_TYPE, SECOND: SOURCE2_TYPE, RESULT: RESULT_TYPE}
 
 
 class _Format(NamedTuple):
@@ -27,11 +28,6 @@ class _Format(NamedTuple):
 def batch_stride(channels: int, interleave: int, plane: int) -> int:
     """The only one that a header can imply."""
     return -(-channels // max(interleave, 1)) * plane
-
-
-def uses_dma(chip: Generation, task: Task, port: PortFields) -> bool:
-    """Of a port's four types, 0 is L2 and 3 is a chain."""
-    return task.get(chip, _PORT_TYPES[port]) in (1, 2)
 
 
 def _reaches(program: Program) -> dict[int, int]:
@@ -52,14 +48,7 @@ def _port_uses(program: Program) -> tuple[dict[int, _Format], set[int]]:
     """The format in which tile DMA sees each BAR, and the BARs that it writes. Undecodable tasks count too."""
     chip, formats, written = program.chip, {}, set()
     for task in program.descriptors:
-        for port in _PORT_TYPES:
-            if not uses_dma(chip, task, port):
-                continue
-            bar = (
-                task.get(chip, port.selector)
-                if chip.traits.bars_in_header
-                else task.bars.get(chip.address(port.dma_base), 0)
-            )
+        for port, bar in port_bars(chip, task):
             dtype = chip.field(port.dtype).kind.codes.get(task.get(chip, port.dtype), "float16")
             interleave = max(task.get(chip, f"{port.dma_format}.interleave"), 1)
             formats[bar] = _Format(dtype if dtype in ELEMENT_SIZES else "float16", interleave)
@@ -113,3 +102,18 @@ def read_tensors(program: Program, header: Fields) -> tuple[Tensor, ...]:
         _tensor(header, slot, bar, slot in output_slots, formats.get(bar, _Format()))
         for slot, bar in zip(output_slots + input_slots, output_bars + input_bars, strict=True)
     )
+
+
+def listed_tensors(program: Program, header: Fields, ports: Sequence[Port]) -> tuple[Tensor, ...]:
+    """Those of an H14 port table. Each is laid out as the header's slot says, unless its port states otherwise."""
+    formats, tensors = _port_uses(program)[0], []
+    for port in (each for each in ports if each.direction != "scratch"):
+        is_output, seen = port.direction == "output", formats.get(port.bar, _Format())
+        seen = seen._replace(dtype=port.dtype) if port.dtype and port.bar not in formats else seen
+        tensor = _tensor(header, port.buffer_id, port.bar, is_output, seen)._replace(name=port.name)
+        if port.shape and port.strides and port.strides[3] == tensor.strides[3]:
+            tensor = tensor._replace(shape=port.shape, strides=port.strides)
+        elif port.shape and port.shape != tensor.shape:
+            tensor = tensor._replace(shape=port.shape, strides=default_strides(port.shape, *seen))
+        tensors.append(tensor)
+    return in_order(tensors)

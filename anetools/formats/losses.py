@@ -7,6 +7,7 @@ from typing import NamedTuple
 from anetools import formats as containers
 from anetools.base.errors import AneError, DamagedFile, warn
 from anetools.base.tensors import Tensor, tensor_path
+from anetools.formats.driver import port_table
 from anetools.isa.kernel_dma import core_streams
 from anetools.program.container import Container
 from anetools.program.model import Program
@@ -96,6 +97,6 @@ def _stored_tensors(program: Program) -> tuple[Tensor, ...]:
     bare = replace(program, constants={}, container=Container(overrides=program.container.overrides))
     data = containers.write(bare).tobytes()
     try:
-        return containers.read(data).tensors
+        return containers.read(data, lambda: port_table(program)).tensors
     except DamagedFile:  # made so on purpose, through stated fields
         return program.tensors

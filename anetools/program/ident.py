@@ -7,6 +7,8 @@ from anetools.specs import hwx
 from anetools.specs.generations import Generation
 
 MAKER = b"\n\tassembled by anetools\n"
+FOR_LINUX = b"\tfor the Linux driver\n"
+"""Ends the ident of a file that is laid out as the H16 and H17 driver demands."""
 
 
 def own_ident(chip: Generation) -> bytes:
@@ -28,6 +30,8 @@ def compiler_version(ident: bytes) -> str | None:
 
 
 def style_of(chip: Generation, container: Container) -> hwx.Style:
-    version = compiler_version(ident_of(chip, container)) or compiler_version(own_ident(chip)) or ""
+    ident = ident_of(chip, container)
+    version = compiler_version(ident) or compiler_version(own_ident(chip)) or ""
     major = int(version.partition(".")[0])
-    return hwx.STYLES[max(first for first in hwx.STYLES if first <= major)]
+    style = hwx.STYLES[max(first for first in hwx.STYLES if first <= major)]
+    return style._replace(for_linux=ident.endswith(FOR_LINUX))

@@ -44,6 +44,7 @@ class Program:
     is_edited: bool = False  # by `set`, so that the graph no longer says what its tasks compute
     digest: Parts | None = None  # in a baseline, which has hashes in place of its constants
     cpu_steps: CpuSteps | None = None  # in the baseline of a model
+    port_table: bytes | None = None  # that lay beside an H14 .ane file; empty if it was read without one
 
     @property
     def generation(self) -> str:

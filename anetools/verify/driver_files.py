@@ -1,10 +1,11 @@
-"""The rules for a .ane file: whether each version of libane would bind and tile it as its tasks expect."""
+"""The rules of the Linux loaders: whether they would take a file, and bind and tile it as its tasks expect."""
 
 from collections.abc import Iterator
 
 from anetools.base.faults import Fault
 from anetools.formats.driver import ZERO_PREFIX, payload_offset, slots
 from anetools.formats.driver_binding import libane_faults, named_bars
+from anetools.formats.driver_hwx import loader_faults
 from anetools.program.model import Program
 from anetools.specs import driver
 from anetools.specs.ports import FIRST, RESULT, SECOND
@@ -12,22 +13,12 @@ from anetools.specs.ports import FIRST, RESULT, SECOND
 
 def driver_faults(program: Program) -> Iterator[Fault]:
     if program.form != "ane":
+        yield from loader_faults(program)
         return
     faults = libane_faults(program)
     yield from faults
-    if not program.chip.traits.bars_in_header:
-        yield from _h14_payload(program)
-    elif all(fault.rule == "driver-tiling" for fault in faults):
+    if program.chip.traits.bars_in_header and all(fault.rule == "driver-tiling" for fault in faults):
         yield from _input_order(program)
-
-
-def _h14_payload(program: Program) -> Iterator[Fault]:
-    if (offset := payload_offset(program)) != driver.PAYLOAD_OFFSETS[0]:
-        yield Fault("driver-payload", "container.overrides.header.payload_offset", f"{offset:#x}", "0x1000")
-    for patch in program.filler:
-        if any(patch.data):
-            expected = f"zeros in the stream's first {len(ZERO_PREFIX.data)} bytes and between tasks"
-            yield Fault("driver-payload", "container.filler", f"other bytes at {patch.offset:#x}", expected)
 
 
 def _input_order(program: Program) -> Iterator[Fault]:

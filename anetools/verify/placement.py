@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from anetools.base.faults import Fault
+from anetools.formats.driver import has_ports
 from anetools.formats.stream import Stream
 from anetools.program.model import Program
 from anetools.specs.compiler import TEXT_BOUNDARY
@@ -27,6 +28,6 @@ def placement_faults(program: Program, stream: Stream) -> Iterator[Fault]:
         yield from resident_faults(tasks)
     for number, (offset, size) in enumerate(stream.places):
         boundary = (offset // TEXT_BOUNDARY + 1) * TEXT_BOUNDARY
-        if offset + size > boundary:
+        if offset + size > boundary and not has_ports(program):  # whose loader allows no gap
             expected = f"{boundary:#x}, so that its {size:#x} bytes cross no multiple of 16 KiB"
             yield Fault("text-boundary", "offset", hex(offset), expected, number)

@@ -64,8 +64,13 @@ VALIDITY = {
 DRIVER_FILES = {
     "driver-output-bar": _error("A .ane file's tasks write another BAR than its header's output"),
     "driver-input-bar": _error("A .ane file's input is on another BAR than its header implies"),
-    "driver-tiling": _error("libane cannot tile a tensor of a .ane file"),
+    "driver-tiling": _error("libane cannot tile a tensor of an H13 .ane file"),
     "driver-payload": _error("An H14 .ane file's payload is not as its loader demands"),
+    "driver-ports": _error("libane refuses an H14 .ane file's port table, or a task leaves its ports"),
+    "driver-binding": _error("Without a port table, libane binds an H14 .ane file's BARs to the wrong buffers"),
+    "driver-container": _warning("The H16 and H17 Linux driver refuses the .hwx's container"),
+    "driver-surfaces": _warning("That driver takes only 2 to 4 plain fp16 tensors, of which one is an output"),
+    "driver-constants": _warning("On H16 and H17, omarchy's libane binds no constants but `__KERN_0`"),
     "driver-input-order": _warning("omarchy's libane takes a .ane file's inputs in another order than the header's"),
 }
 

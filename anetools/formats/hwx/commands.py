@@ -10,12 +10,11 @@ from anetools.formats.rules import Fields, Rules, build, decode, zero_fields
 from anetools.formats.stream import Stream
 from anetools.program.model import Program
 from anetools.specs import hwx
-from anetools.specs.generations import TEXT_BAR
+from anetools.specs.generations import TEXT_BAR, Generation
 
 BODY_OFFSET = hwx.Command.sizeof()
 STATE_OFFSET = BODY_OFFSET + hwx.Thread.sizeof()
 _OUTPUT_SUFFIX = "@output"
-_TAG_7_PAYLOAD = 0x461C4000  # fp32 10000; meaning unknown
 
 
 class Body(NamedTuple):
@@ -105,16 +104,17 @@ def descriptor(
     if flavor not in hwx.PROGRAMS:
         raise AneError(f"container.overrides.program.flavor: found {flavor}, expected 1 or 4")
     schema, spacing = hwx.PROGRAMS[flavor], hwx.BAR_SPACING[flavor]
-    bars = [0] * 256
+    bars, unlisted = [0] * 256, rules.settle(key, unlisted_bars=0)["unlisted_bars"]
     for bar, address in addresses.items():
         if bar * spacing >= len(bars):
             raise AneError(f"BAR: found {bar}, expected 0 to {len(bars) // spacing - 1}")
-        bars[bar * spacing] = address
+        bars[bar * spacing] = 0 if unlisted >> bar & 1 else address
 
     def over_tasks(path: str) -> list[int]:
         return [task.get(chip, path) for task in program.descriptors]
 
-    rule: Fields = zero_fields(schema) | {"bars": bars, "task_count": len(program.descriptors), "cache_size": 0}
+    scratch = program.scratch if style.for_linux else 0
+    rule: Fields = zero_fields(schema) | {"bars": bars, "task_count": len(program.descriptors), "cache_size": scratch}
     rule["log_event_count"] = sum(map(int.bit_count, over_tasks("header.log_events.mask")))
     rule["debug_event_count"] = sum(map(int.bit_count, over_tasks("header.debug_log_events.mask")))
     rule["debug_event_count"] += len(program.descriptors) * chip.traits.quirks.debug_events_per_task
@@ -127,14 +127,20 @@ def descriptor(
         rule |= {"entry": addresses[TEXT_BAR], "text_words": min(end, len(stream.data)) // 4, "unknown_820": 4}
         rule |= {"unknown_838": (1 << 64) - 1, "unknown_844": 0xFFFF}
 
-    listed = [(hwx.UNKNOWN_TAG, _TAG_7_PAYLOAD)] if chip.traits.kernel_segment else []
-    listed.append((hwx.LARGEST_CYCLES_TAG, max(over_tasks("header.size.exe_cycles"), default=0)))
-    arguments = len(listed).to_bytes(8, "little")
-    arguments += b"".join(hwx.Argument.build({"tag": tag, "size": 8, "payload": value}) for tag, value in listed)
+    arguments = descriptor_arguments(chip, scratch, max(over_tasks("header.size.exe_cycles"), default=0))
     arguments = rules.settle(key, arguments=arguments if style.arguments else b"")["arguments"]
     count = (schema.sizeof() + len(arguments)) // 4
     fields = rules.settle(key, **rule, name_offset=STATE_OFFSET + 4 * count)
+    count = rules.settle(key, count=count)["count"]
     return _thread(key, flavor, count, build(schema, key, fields) + arguments, [(fields["name_offset"], procedure)])
+
+
+def descriptor_arguments(chip: Generation, scratch: int, cycles: int) -> bytes:
+    listed = [(hwx.SCRATCH_TAG, scratch), hwx.SCRATCH_ARGUMENT] if scratch else []
+    listed += [hwx.H16_ARGUMENT] if chip.traits.kernel_segment else []
+    listed.append((hwx.LARGEST_CYCLES_TAG, cycles))
+    built = (build(hwx.Argument, "program", {"tag": tag, "size": 8, "payload": value}) for tag, value in listed)
+    return len(listed).to_bytes(8, "little") + b"".join(built)
 
 
 def command(key: str, body: Body, rules: Rules) -> bytes:

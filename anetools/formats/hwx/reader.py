@@ -9,12 +9,13 @@ from construct import Struct
 
 from anetools.base.errors import DamagedFile
 from anetools.base.tensors import Bytes, Tensor, in_order
+from anetools.formats.bars import dma_bars
 from anetools.formats.hwx import macho
 from anetools.formats.hwx import procedures as hwx_procedures
 from anetools.formats.hwx import relocations as hwx_relocations
 from anetools.formats.hwx import symbols as hwx_symbols
 from anetools.formats.hwx.commands import BODY_OFFSET, STATE_OFFSET, tensor_name
-from anetools.formats.hwx.layers import with_layers
+from anetools.formats.hwx.layers import named_by_note, named_by_strings
 from anetools.formats.hwx.macho import Command, Section, Segment
 from anetools.formats.hwx.writer import lay_out
 from anetools.formats.rules import Fields, Learner, Observed, Relocations, Symbol, decode
@@ -22,7 +23,7 @@ from anetools.formats.stream import Stream, read_stream, stored_stream, walk
 from anetools.isa.kernel_dma import core_streams
 from anetools.isa.task import Task
 from anetools.program.container import Container, ForeignCommand, ForeignSection, Patch
-from anetools.program.ident import own_ident
+from anetools.program.ident import FOR_LINUX, own_ident
 from anetools.program.model import Program
 from anetools.specs import hwx
 from anetools.specs.framing import STREAM_PREFIX
@@ -33,13 +34,15 @@ def read_hwx(data: bytes) -> Program:
     return _Reader(data).read()
 
 
-def _thread(command: Command, schemas: dict[int, Struct], *names: str) -> Fields | None:
+def thread_state(command: Command, schemas: dict[int, Struct], *names: str) -> Fields | None:
     """A thread command's state and its strings, where it has one of these flavors and is well formed."""
     head = command.fields(hwx.Thread) if command.cmd == hwx.THREAD else None
     if not head or head["flavor"] not in schemas:
         return None
     schema, end = schemas[head["flavor"]], STATE_OFFSET + 4 * head["count"]
     fields = command.fields(schema, STATE_OFFSET)
+    if fields and "name_offset" in fields and end > len(command.data):  # mil-hwx-compiler's H14 count is too high
+        end = fields["name_offset"] // 4 * 4
     if not fields or not STATE_OFFSET + schema.sizeof() <= end <= len(command.data):
         return None
     strings = {name: command.string(fields[f"{name}_offset"], end) for name in names}
@@ -64,7 +67,7 @@ class _Reader:
         self.foreign: list[ForeignSection] = []
 
     def read(self) -> Program:
-        program = self._claim_first("program", lambda command: _thread(command, hwx.PROGRAMS, "name"))
+        program = self._claim_first("program", lambda command: thread_state(command, hwx.PROGRAMS, "name"))
         ident = self._claim_first("ident", _ident).get("text", b"")
         table = self._claim_first("symtab", lambda c: c.fields(hwx.Symtab) if c.cmd == hwx.SYMTAB else None)
         symbols = macho.read_symbols(self.data, table) if table else []
@@ -75,11 +78,18 @@ class _Reader:
         bar_at = {address: bar for bar, address in reversed(list(enumerate(bars))) if address and bar > SCRATCH_BAR}
 
         text, constants = self._claim_text(bars[CONSTANTS_BAR] if bars else None)
+        stream, tasks, filler = self._tasks(text, program)
+        if program:
+            unlisted = self._unlisted_bars(tasks, procedure, bars)
+            program["unlisted_bars"] = sum(1 << bar for bar in unlisted.values())
+            bar_at |= unlisted
         tensors = in_order(self._claim_tensors(procedure, bar_at))
         kernels, scratch = self._claim_buffers(bar_at, bars[SCRATCH_BAR] if bars else 0)
         self._claim_foreign_segments()
-        stream, tasks, filler = self._tasks(text, program)
-        tasks = self._claim_layers(tasks)
+        if not ident.endswith(FOR_LINUX):
+            tasks = self._claim_layers(tasks)
+        elif table:
+            tasks = named_by_strings(tasks, self._strings()) or tasks
         foreign = [command for command in self.commands if command.offset not in self.keys]
         for index, command in enumerate(foreign):
             self._claim(command.offset, f"command {index}", {"cmdsize": len(command.data)})
@@ -141,21 +151,49 @@ class _Reader:
                     return text, matches[0]
         raise DamagedFile(hwx.Header.sizeof(), "load commands", "found no __text section, expected one")
 
+    def _windows(self) -> Iterator[tuple[bytes, int, Fields]]:
+        """Each window command's symbol, offset and fields."""
+        for command in self.commands:
+            if (schema := hwx.WINDOWS.get(command.cmd)) and (fields := command.fields(schema)):
+                symbol = command.string(fields["name_offset"], BODY_OFFSET + schema.sizeof())
+                if symbol is not None:
+                    yield symbol, command.offset, fields
+
+    def _bindings(self, procedure: bytes) -> Iterator[tuple[Command, Fields]]:
+        for command in self.commands:
+            found = thread_state(command, {hwx.BINDING: hwx.Binding}, "procedure", "tensor", "symbol")
+            if found and found["procedure"] == procedure and found["direction"] in (hwx.INPUT, hwx.OUTPUT):
+                yield command, found
+
+    def _unlisted_bars(self, tasks: tuple[Task, ...], procedure: bytes, bars: list[int]) -> dict[int, int]:
+        """By address, the BAR of each tensor that the BAR table leaves out.
+
+        In rising order, such outputs take the BARs that tasks write, and such inputs those that they only read.
+        """
+        addresses = {symbol: fields["address"] for symbol, _, fields in self._windows()}
+        missing: dict[int, list[int]] = {hwx.INPUT: [], hwx.OUTPUT: []}
+        for _, found in self._bindings(procedure):
+            if (address := addresses.get(found["symbol"])) and address not in bars:
+                missing[found["direction"]].append(address)
+        if not any(missing.values()):
+            return {}
+        read, written = dma_bars(self.chip, tasks)
+        unlisted = {}
+        for direction, used in ((hwx.INPUT, read - written), (hwx.OUTPUT, written)):
+            free = sorted(bar for bar in used if SCRATCH_BAR < bar < len(bars) and not bars[bar])
+            if len(free) == len(missing[direction]):
+                unlisted |= dict(zip(sorted(missing[direction]), free, strict=True))
+        return unlisted
+
     def _claim_tensors(self, procedure: bytes, bar_at: dict[int, int]) -> Iterator[Tensor]:
         """A tensor is a binding of our procedure, a window name, a segment and a BAR that all agree."""
         windows: dict[bytes, tuple[int, Fields]] = {}
-        for command in self.commands:
-            schema = hwx.WINDOWS.get(command.cmd)
-            if schema and (fields := command.fields(schema)) and fields["address"] in bar_at:
-                symbol = command.string(fields["name_offset"], BODY_OFFSET + schema.sizeof())
-                if symbol is not None:
-                    windows.setdefault(symbol, (command.offset, fields))
+        for symbol, offset, fields in self._windows():
+            if fields["address"] in bar_at:
+                windows.setdefault(symbol, (offset, fields))
         buffers = {s.sections[0].fields["addr"]: at for at, s in self._unclaimed() if _is_buffer(s, stored=False)}
         names: set[str] = set()
-        for command in self.commands:
-            found = _thread(command, {hwx.BINDING: hwx.Binding}, "procedure", "tensor", "symbol")
-            if not found or found["procedure"] != procedure or found["direction"] not in (hwx.INPUT, hwx.OUTPUT):
-                continue
+        for command, found in self._bindings(procedure):
             offset, window = windows.get(found["symbol"], (0, {"address": None}))
             if window["address"] not in buffers:
                 continue
@@ -194,7 +232,7 @@ class _Reader:
 
     def _claim_layers(self, tasks: tuple[Task, ...]) -> tuple[Task, ...]:
         for command in self.commands:
-            if named := with_layers(tasks, command):
+            if named := named_by_note(tasks, command):
                 self._claim(command.offset, "layers", {})
                 return named
         return tasks
@@ -206,11 +244,15 @@ class _Reader:
                 is_free = segment.name.startswith("__") and segment.name not in self.fields and " " not in segment.name
                 self._claim_segment(offset, segment.name if is_free else f"{segment.name}#{offset:x}")
 
+    def _strings(self) -> bytes:
+        table = self.fields["symtab"]
+        return self.data[table["stroff"] : table["stroff"] + table["strsize"]]
+
     def _describe_symbols(self, symbols: list[Symbol], tensors: tuple[Tensor, ...]) -> None:
         """Note the few numbers that differ between compilers and would otherwise make many symbols foreign."""
         by_name = {symbol.name: symbol for symbol in symbols}
         table = self.fields["symtab"]
-        strings = self.data[table["stroff"] : table["stroff"] + table["strsize"]]
+        strings = self._strings()
         table["string_padding"] = max(len(strings) - len(strings.rstrip(b"\0")) - 1, 0)
         table["catalog"] = next(
             (n for n, name in enumerate(hwx_symbols.CATALOG) if name not in by_name), len(hwx.TYPES)

@@ -12,7 +12,7 @@ from anetools.formats.hwx import relocations as hwx_relocations
 from anetools.formats.hwx import segments as hwx_segments
 from anetools.formats.hwx import symbols as hwx_symbols
 from anetools.formats.hwx.commands import Body
-from anetools.formats.hwx.layers import has_layers, layer_note
+from anetools.formats.hwx.layers import has_layers, layer_note, layer_strings
 from anetools.formats.hwx.segments import PlannedSection, PlannedSegment
 from anetools.formats.image import Image
 from anetools.formats.rules import Rules, Symbol, build
@@ -37,7 +37,7 @@ def _lay_out(program: Program, stream: Stream, rules: Rules) -> Image:
     style = style_of(program.chip, program.container)
     planned = {segment.key: segment for segment in hwx_segments.plan_segments(program, style, stream.data)}
     windows = [(t, commands.symbol_name(t, style, rules)) for t in hwx_segments.window_order(program, style)]
-    order = _command_order(program, list(planned), windows, rules)
+    order = _command_order(program, list(planned), windows, style, rules)
     segments = [planned[key] for key in order if key in planned]
     hwx_segments.assign_addresses(segments, rules)
     sections = [section for segment in segments for section in segment.sections]
@@ -55,7 +55,8 @@ def _lay_out(program: Program, stream: Stream, rules: Rules) -> Image:
     if "symtab" in built:
         by_rule = hwx_symbols.rule_symbols(program, windows, by_bar, style, rules)
         symbols = rules.symbols(by_rule, {section.key: (section.number, section.address) for section in sections})
-        built["symtab"], end = _add_symbols(image, symbols, end, rules)
+        layers = layer_strings(program.descriptors) if style.for_linux else b""
+        built["symtab"], end = _add_symbols(image, symbols, layers, end, rules)
 
     if relocated := rules.table("relocated"):
         in_text = hwx_relocations.by_register(program, stream, relocated)
@@ -79,7 +80,7 @@ def _lay_out(program: Program, stream: Stream, rules: Rules) -> Image:
     return image
 
 
-def _command_order(program: Program, segments: Sequence[str], windows: Windows, rules: Rules) -> list[str]:
+def _command_order(program: Program, segments: Sequence[str], windows: Windows, style: hwx.Style, rules: Rules) -> list[str]:
     bindings = sorted(windows, key=lambda window: (window[0].is_output, window[1]))
     keys = [
         *segments,
@@ -88,7 +89,7 @@ def _command_order(program: Program, segments: Sequence[str], windows: Windows, 
         *(f"binding {tensor.bar}" for tensor, _ in bindings),
         "ident",
         *(f"command {index}" for index in range(len(program.container.commands))),
-        *(["layers"] if has_layers(program.descriptors) else []),
+        *(["layers"] if has_layers(program.descriptors) and not style.for_linux else []),
         "symtab",
     ]
     order = rules.arrange(keys)
@@ -131,9 +132,10 @@ def _refuse_shared_addresses(segments: Sequence[PlannedSegment], built: Mapping[
             raise DamagedFile(hwx.Header.sizeof() + sum(map(len, earlier)), after.key, problem)
 
 
-def _add_symbols(image: Image, symbols: Sequence[Symbol], start: int, rules: Rules) -> tuple[bytes, int]:
+def _add_symbols(image: Image, symbols: Sequence[Symbol], layers: bytes, start: int, rules: Rules) -> tuple[bytes, int]:
     """Returns the symtab command, and the end of the tables."""
     entries, strings = hwx_symbols.symbol_tables(symbols)
+    strings += layers
     table = rules.settle("symtab", symoff=start, string_padding=0) | {"nsyms": len(symbols)}
     table |= rules.settle(
         "symtab", stroff=table["symoff"] + len(entries), strsize=len(strings) + table["string_padding"]

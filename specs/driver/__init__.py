@@ -1,4 +1,6 @@
-"""The Linux driver: its ioctls, and its .ane file, which is a header without a magic number, tasks and constants."""
+"""What the Linux drivers' three ABIs share: the node, its common ioctls, and the .ane file of H13 and H14."""
+
+from typing import NamedTuple
 
 from construct import Array, Int32sl, Int32ul, Int64ul, Padding, Struct
 
@@ -22,15 +24,37 @@ Header = Struct(
     "nchw" / Array(BARS * 6, Int64ul),  # for each slot: N, C, H, W, channel stride, row stride
 )
 
-NODE = "/dev/accel/accel0"
+FOLDER = "/dev/accel"
+NODE = f"{FOLDER}/accel0"
 FIRST_ADDRESS, ADDRESS_WINDOW = 0x4000, 0xE0000000  # the one address space that all open files share
-NETWORK_ID = 0x40  # the driver's, which every client writes into the first task
 VERSION_STRINGS = {"name": b"ane", "date": b"20230103", "description": b"Apple Neural Engine driver"}
+ABIS = {"h13": 1, "h14": 2, "h16": 3, "h17": 3}  # the major of the DRM version
 
-VERSION, BO_INIT, BO_FREE, SUBMIT = 0xC0406400, 0xC0186441, 0xC0086442, 0xC0986443
-ARGUMENTS = {
-    VERSION: Struct(
-        "version" / Array(3, Int32sl),
+
+class Call(NamedTuple):
+    """An ioctl. A field named `pad` must be 0."""
+
+    name: str
+    number: int
+    argument: Struct
+
+    @property
+    def has_reply(self) -> bool:
+        return bool(self.number >> 31)
+
+
+def is_core_call(number: int) -> bool:
+    """Whether an ioctl is DRM's own, and no driver's."""
+    return not 0x40 <= number & 0xFF < 0xA0
+
+
+VERSION = Call(
+    "VERSION",
+    0xC0406400,
+    Struct(
+        "major" / Int32sl,
+        "minor" / Int32sl,
+        "patch" / Int32sl,
         Padding(4),
         "name_length" / Int64ul,
         "name" / Int64ul,
@@ -39,14 +63,20 @@ ARGUMENTS = {
         "description_length" / Int64ul,
         "description" / Int64ul,
     ),
-    BO_INIT: Struct("handle" / Int32ul, "pad" / Int32ul, "size" / Int64ul, "offset" / Int64ul),
-    BO_FREE: Struct("handle" / Int32ul, "pad" / Int32ul),
-    SUBMIT: Struct(
-        "tsk_size" / Int64ul,
-        "td_count" / Int32ul,
-        "td_size" / Int32ul,
-        "handles" / Array(BARS, Int32ul),
-        "btsp_handle" / Int32ul,
+)
+GET_CAPS = Call(
+    "GET_CAPS",
+    0xC0206440,
+    Struct(
+        "flags" / Int32ul,
+        "size" / Int32ul,
+        "abi" / Int32ul,
+        "family" / Int32ul,  # 13 for H13
+        "section_size" / Int32ul,
+        "bind_size" / Int32ul,
+        "entry_size" / Int32ul,
         "pad" / Int32ul,
     ),
-}
+)
+BO_INIT = Call("BO_INIT", 0xC0186441, Struct("handle" / Int32ul, "pad" / Int32ul, "size" / Int64ul, "offset" / Int64ul))
+BO_FREE = Call("BO_FREE", 0xC0086442, Struct("handle" / Int32ul, "pad" / Int32ul))

@@ -58,6 +58,7 @@ class Traits(NamedTuple):
     kernel_segment: bool = False  # the compiler keeps coefficients out of __TEXT
     sparse_mask_bits: int = 16
     driver_file_alignment: int | None = None  # of the constants after the tasks, if it has .ane files
+    driver_abi: int | None = None  # of its Linux driver
 
     @property
     def products(self) -> list[str]:
@@ -79,13 +80,14 @@ KNOWN = {each.name: each for each in (
         features=frozenset({Feature.SHARED_SOURCE_WORD, Feature.SHARED_SOURCE_DMA, Feature.NE_DEPTH,
                             Feature.REPORTED_HANGS}),
         linked_tasks=True, dense_records=True, bars_in_header=True, writes_every_register=True,
-        first_bar=4, sparse_mask_bits=8, driver_file_alignment=16,
+        first_bar=4, sparse_mask_bits=8, driver_file_alignment=16, driver_abi=1,
     ),
     Traits(
         "h14", 5, "M2 family, A15", registers="h14", arithmetic=M1_SUMS, evidence=Evidence.RESULTS,
         quirks=CompilerQuirks(Events(0, 0x8, 0x22), Events(0xFFF800, 0x68, 0x68), sparse_under_stride=True,
                               slices_with_gain=True, debug_events_per_task=1, dataset_id=0xE),
         features=_LATER | {Feature.SHARED_SOURCE_WORD, Feature.PRODUCT}, first_bar=4, driver_file_alignment=64,
+        driver_abi=2,
     ),
     Traits(
         "h15", 6, "M3 family, A16", registers="h15", arithmetic=M1_SUMS, evidence=Evidence.PROGRAMS,
@@ -93,11 +95,12 @@ KNOWN = {each.name: each for each in (
     ),
     Traits(
         "h16", 7, "M4 family, A17 Pro", registers="h16", arithmetic=M4_SUMS, evidence=Evidence.RESULTS,
-        quirks=_H16_QUIRKS, features=_LATER, kernel_segment=True,
+        quirks=_H16_QUIRKS, features=_LATER, kernel_segment=True, driver_abi=3,
     ),
     Traits(
         "h17", 9, "M5 family, A18", registers="h17", arithmetic=M4_SUMS, evidence=Evidence.RESULTS,
         quirks=_H16_QUIRKS._replace(winograd=True, gain_joins_table=True), features=_LATER, kernel_segment=True,
+        driver_abi=3,
     ),
     Traits(
         "h18", 10, "A19", registers="h18", arithmetic=M4_SUMS, evidence=Evidence.PROGRAMS,

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, cast
 import click
 
 from anetools import formats as containers
-from anetools.base.errors import AneError, printable
+from anetools.base.errors import AneError, printable, warn
+from anetools.base.files import Outputs
 from anetools.base.files.guard import allow_rewrite, is_same_file
 from anetools.base.files.outputs import STANDARD_OUTPUT
 from anetools.cli.common import (
@@ -19,6 +20,7 @@ from anetools.cli.common import (
 )
 from anetools.formats.convert import in_form, with_payload_offset
 from anetools.formats.driver_binding import readers
+from anetools.formats.driver_hwx import loader_faults
 from anetools.program.model import FORMS, Program
 from anetools.runtime import storage
 
@@ -70,6 +72,7 @@ def command(
         chunks = containers.write(loaded).chunks()
     if output is None and is_standard(program):
         output = STANDARD_OUTPUT
+    is_implied = output is None
     if output is None:
         output = program.with_suffix(storage.SUFFIXES[loaded.form])
         if is_same_file(program, output) and _moves(program, loaded):
@@ -79,9 +82,12 @@ def command(
     keeps_form = isinstance(source, Program) and source.form == loaded.form
     if keeps_form and is_same_file(program, output) and not storage.is_yaml(program):
         allow_rewrite(program)
+        allow_rewrite(storage.port_table_of(program))
     refuse_terminal(output)
     storage.note_misleading_name(output, loaded.form)
-    storage.save_chunks(chunks, output)
+    with Outputs() as outputs:
+        storage.write_binary(outputs, loaded, chunks, output, is_implied)
+    _note_loader_faults(loaded, output)
     if loaded.form == "ane":
         _note(readers(loaded))
     if source.cpu_layers:
@@ -104,6 +110,8 @@ def _write_folder(model: "Model", source: Path, output: Path | None, form: str) 
         )
     with naming(source):
         storage.save_folder(model, folder, form, is_implied=output is None)
+    for number, program in enumerate(model.programs if form == "hwx" else ()):
+        _note_loader_faults(program, folder / f"part{number}.hwx")
     _note(f"the host works between {len(model.segments)} programs, so {folder} is a folder; its model.json joins them")
 
 
@@ -115,6 +123,12 @@ def _note_cpu_steps(model: "Model") -> None:
     written = {tensor.name for tensor in model.program.outputs}
     if missing := [port.name for port in model.outputs if port.name not in written]:
         _note(f"the host computes {', '.join(missing)}; the program gives {', '.join(sorted(written))}")
+
+
+def _note_loader_faults(program: Program, path: Path) -> None:
+    """No error, since an .hwx may be meant for macOS."""
+    for fault in loader_faults(program):
+        warn(f"{path} will not load under Linux: {fault.describe()}")
 
 
 def _note(text: str) -> None:

@@ -172,7 +172,7 @@ def parse(data: bytes, path: Path, may_be_digest: bool = False) -> Program:
     with naming(path):
         if meta["shapes"]:
             warn("the program keeps its shapes, since --shape fixes only the open extents of a model")
-        return storage.parse(data, path.parent, allowed_folders(), may_be_digest, meta["generation"])
+        return storage.parse(data, path, allowed_folders(), may_be_digest, meta["generation"])
 
 
 def load_any(path: Path, may_be_digest: bool = False, shapes: ShapeOptions | None = None) -> Executable:

@@ -12,7 +12,7 @@ from anetools.compiler.passes import fuse
 from anetools.compiler.placement.allocation import allocate
 from anetools.compiler.settings import apply_settings
 from anetools.compiler.tensors import as_tensor
-from anetools.formats.convert import for_libane
+from anetools.formats.convert import for_driver, for_libane
 from anetools.graph.graph import Graph, rewrite
 from anetools.graph.node import Node, NodeError
 from anetools.graph.ops.boundary import Input, Output, RegisterTask
@@ -88,7 +88,8 @@ def compile_with_places(graph: Graph, frame: Program, declared: Sequence[Declare
         places[node] = StoredValue(
             allocation.last_tasks[after], location.space, base, strides[len(strides) - node.rank :]
         )
-    return Compiled(replace(allocation.program, graph=graph), fused, places)
+    program = allocation.program if entries else for_driver(allocation.program)
+    return Compiled(replace(program, graph=graph), fused, places)
 
 
 def with_tensors(frame: Program, declared: Sequence[Declared], taken: Sequence[int] = ()) -> Program:

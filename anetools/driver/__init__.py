@@ -1,1 +1,1 @@
-"""A stand-in for the Linux driver's device, over the emulator."""
+"""The Linux drivers' ABIs, from both sides: the driver emulator of `ane device`, and a client for a real node."""

@@ -53,13 +53,14 @@ class _Log:
 
 
 def run_command(
-    command: Sequence[str], say: Callable[[str], None], record: Path | None = None, assume_idle: bool = False
+    command: Sequence[str], say: Callable[[str], None], generation: str, record: Path | None, **options: bool
 ) -> Outcome:
-    """`say` gets what a device could not tell. The device is gone when the command ends."""
+    """`say` gets what a device could not tell. The device is gone when the command ends. `options` are `Driver`'s."""
     log, recorder = _Log(say), Recorder(record) if record else None
-    driver = Driver(Submitter(log.notice, recorder.watching if recorder else None), assume_idle)
+    driver = Driver(Submitter(log.notice, recorder.watching if recorder else None), generation, **options)
     with _private_folder() as name:
         socket, key = Path(name) / "socket", secrets.token_hex(KEY_SIZE // 2)
+        preload.make_node_folder(Path(name))
         environment = preload.environment(preload.library(Path(name)), socket, key)
         with closing(Server(socket, key, driver, log.failure)) as server, _started(command, environment) as child:
             _allow_many_buffers()

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import stat
 import subprocess
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,7 +24,10 @@ def is_listable(path: Path) -> bool:
 def library(fallback: Path) -> Path:
     """`fallback` is the folder to build in where there can be no cache."""
     identity = _SOURCE.read_bytes() + repr((_FLAGS, platform.machine(), platform.libc_ver())).encode()
-    path = (_cache() or fallback) / f"preload-{hashlib.sha256(identity).hexdigest()[:16]}.so"
+    name = f"preload-{hashlib.sha256(identity).hexdigest()[:16]}.so"
+    path = (_cache() or fallback) / name
+    if path.is_symlink() or (path.exists() and not _is_trusted(path)):
+        path = fallback / name
     if not path.exists():
         _build(path)
     return path
@@ -31,16 +35,29 @@ def library(fallback: Path) -> Path:
 
 def _cache() -> Path | None:
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "anetools"
-    if not folder.is_absolute() or not is_listable(folder):
+    if not folder.is_absolute():
         return None
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        status = folder.stat()
+        folder = folder.resolve()
+        # The command runs whatever lies here, so nobody else may put it there, or swap a folder above it.
+        is_private = _is_trusted(folder) and all(_is_trusted(each, is_above=True) for each in folder.parents)
     except OSError:
         return None
-    # The command runs whatever lies here, so nobody else may have put it there.
-    is_private = status.st_uid == os.geteuid() and not status.st_mode & 0o002
-    return folder if is_private and os.access(folder, os.W_OK) else None
+    return folder if is_private and is_listable(folder) and os.access(folder, os.W_OK) else None
+
+
+def _is_trusted(path: Path, is_above: bool = False) -> bool:
+    """In a sticky folder, such as /tmp, others cannot rename what is ours."""
+    status = path.stat()
+    is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not (is_above and status.st_mode & stat.S_ISVTX)
+    return status.st_uid in (os.geteuid(), 0) and not is_shared
+
+
+def make_node_folder(private: Path) -> None:
+    """What a client that lists /dev/accel is shown, beside the socket."""
+    (private / "accel").mkdir()
+    (private / "accel" / "accel0").symlink_to(os.devnull)
 
 
 def _build(path: Path) -> None:
@@ -53,6 +70,7 @@ def _build(path: Path) -> None:
             lines = built.stderr.splitlines() or [f"status {built.returncode}"]
             first = next((line for line in lines if "error" in line), lines[-1])
             raise AneError(f"cc could not build the device's library: {first}")
+        partial.chmod(0o700)
         partial.replace(path)
     except FileNotFoundError:
         raise AneError("found no C compiler, expected `cc` on the PATH to build the device's library once") from None

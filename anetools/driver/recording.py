@@ -65,7 +65,7 @@ def _save_start(folder: Path, device: Device, job: Job) -> Program | None:
         program = _program(device, job)
         chunks, inputs = containers.write(program).chunks(), list(_arrays(device, job, program, program.inputs))
     except AneError:
-        buffers = {f"bar{bar}": buffer for bar, buffer in job.buffers.items()} | {"bootstrap": job.bootstrap}
+        buffers = {f"bar{bar}": buffer for bar, buffer in job.buffers.items()} | {"bootstrap": job.first}
         _save_arrays(folder / "buffers.npz", ((name, buffer.data) for name, buffer in buffers.items()))
         return None
     _save_arrays(folder / "inputs.npz", inputs)
@@ -89,7 +89,7 @@ def _program(device: Device, job: Job) -> Program:
 def _without_links(chip: Generation, task: Task) -> Task:
     """The tasks are laid out afresh, and the last one that ran may link to one that did not."""
     words, pinned = dict(task.words), dict(task.pinned)
-    for register, field in map(chip.fields.__getitem__, _LINKS):
+    for register, field in (chip.fields[path] for path in _LINKS if chip.traits.linked_tasks):
         words[register.address] &= ~field.mask
         pinned[register.address] = pinned.get(register.address, 0) & ~field.mask
     return task._replace(words=words, pinned={address: mask for address, mask in pinned.items() if mask})
@@ -97,6 +97,9 @@ def _without_links(chip: Generation, task: Task) -> Task:
 
 def _constants(program: Program, job: Job) -> dict[int, Bytes]:
     """BAR 1 without the zeros that fill its last page, and any other buffer that holds packed coefficients."""
+    if job.roles:
+        bars = (bar for bar, role in job.roles.items() if role == "constants")
+        return {CONSTANTS_BAR: bytes(PAGE), **{bar: job.buffers[bar].data.tobytes() for bar in bars}}
     sections: dict[int, Bytes] = {}
     used = 0
     for operation in program.decoded:
@@ -108,7 +111,7 @@ def _constants(program: Program, job: Job) -> dict[int, Bytes]:
             used = max([used, *(stream.offset + stream.size for stream in kernel.streams)])
         elif kernel and not kernel.layout.is_matrix and driver.FIRST_SLOT <= kernel.space in job.buffers:
             sections[kernel.space] = job.buffers[kernel.space].data.tobytes()
-    data = job.buffers[TEXT_BAR].data[job.constants_at :].tobytes()
+    data = job.buffers[TEXT_BAR].data[job.offsets[CONSTANTS_BAR] :].tobytes()
     size = align(max(used, len(data.rstrip(b"\0"))), STREAM_ALIGNMENT)
     return {CONSTANTS_BAR: data[:size] or bytes(PAGE)} | sections
 

@@ -1,7 +1,8 @@
 """The other end of preload.c: it gives out memory files, and passes their ioctls to the driver.
 
 A request is the key, a memory file's inode, a call and its argument. A reply is an errno, then the argument as the
-call leaves it. The socket lies in a folder of the user's own, and only the command's environment has the key.
+call leaves it. Before that the server may ask to read or write the caller's memory, as a kernel would.
+The socket lies in a folder of the user's own, and only the command's environment has the key.
 """
 
 import errno
@@ -17,13 +18,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from anetools.driver.driver import Driver, DriverFile
+from anetools.driver.abi1 import Abi1File
+from anetools.driver.abi2 import Abi2File
+from anetools.driver.abi3 import Abi3File
+from anetools.driver.driver import Driver, DriverFile, UserMemory
 from anetools.specs import driver
+from anetools.specs.driver import abi3
 
 KEY_SIZE = 32
-_REQUEST, _STATUS = struct.Struct(f"={KEY_SIZE}sQQ"), struct.Struct("=i")
+FILES: dict[int, type[DriverFile]] = {1: Abi1File, 2: Abi2File, 3: Abi3File}
+_REQUEST, _REPLY, _STATUS = struct.Struct(f"={KEY_SIZE}sQQ"), struct.Struct("=iIQQ"), struct.Struct("=i")
+_DONE, _READ, _WRITE = range(3)  # the kinds of reply
+_CHUNK = 1 << 16
 _OPEN_CALL, _MMAP_CALL = 0, 1
-_OPEN_ARGUMENT, _MMAP_ARGUMENT, _CREDENTIALS = struct.Struct("=Q"), struct.Struct("=3Q"), struct.Struct("=iII")
+_OPEN_ARGUMENT, _MMAP_ARGUMENT, _CREDENTIALS = struct.Struct("=Q"), struct.Struct("=4Q"), struct.Struct("=iII")
 _LARGEST_REQUEST = _REQUEST.size + (1 << 14)
 _FILE_SIZE = 1 << 46  # by which preload.c knows the file; it is sparse
 _KEPT_AFTER_FREE = 64 << 20  # bytes, for clients that read a mapping after BO_FREE
@@ -31,7 +39,7 @@ _POLL_SECONDS = 0.02
 
 
 class MemoryFile:
-    """What a client has in place of the node: each buffer's bytes, at its mmap offset."""
+    """What a client has in place of the node: each buffer's bytes, where `mmap` is sent to find them."""
 
     def __init__(self) -> None:
         self._fd = os.memfd_create("accel0", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
@@ -72,6 +80,32 @@ class MemoryFile:
         os.close(self._fd)
 
 
+class _Caller(UserMemory):
+    """Its library copies the bytes through the socket, and so the kernel checks each pointer."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+
+    def read(self, address: int, size: int) -> bytes:
+        data = bytearray()
+        while len(data) < size:
+            length = min(size - len(data), _CHUNK)
+            self._connection.send(_REPLY.pack(0, _READ, (address + len(data)) % (1 << 64), length))
+            answer = self._connection.recv(_STATUS.size + length)
+            if len(answer) < _STATUS.size + length:
+                return super().read(address, size)
+            data += answer[_STATUS.size :]
+        return bytes(data)
+
+    def write(self, address: int, data: bytes) -> None:
+        for at in range(0, len(data), _CHUNK):
+            chunk = data[at : at + _CHUNK]
+            self._connection.send(_REPLY.pack(0, _WRITE, (address + at) % (1 << 64), len(chunk)))
+            self._connection.send(chunk)
+            if self._connection.recv(_STATUS.size) != _STATUS.pack(0):
+                super().write(address, data)
+
+
 class Server:
     def __init__(self, path: Path, key: str, owner: Driver, failed: Callable[[OSError], None]) -> None:
         """`failed` is told of each call that gets an errno."""
@@ -110,17 +144,17 @@ class Server:
         (_, inode, call), argument = _REQUEST.unpack_from(message), message[_REQUEST.size :]
         fds, error, result = [], 0, b""
         try:
-            if call in (_OPEN_CALL, driver.BO_INIT):
+            if call in (_OPEN_CALL, driver.BO_INIT.number, abi3.H16_LOAD.number) or self._driver.is_wedged:
                 self._release_abandoned()
             if call == _OPEN_CALL and len(argument) == _OPEN_ARGUMENT.size:
                 fds.append(self._open(*_OPEN_ARGUMENT.unpack(argument)))
             else:
-                result = self._call(inode, call, argument)
+                result = self._call(inode, call, argument, _Caller(connection))
         except OSError as failure:
             error = failure.errno or errno.EIO
             self._failed(failure)
         try:
-            socket.send_fds(connection, [_STATUS.pack(error), result], fds)
+            socket.send_fds(connection, [_REPLY.pack(error, _DONE, 0, 0), result], fds)
         finally:
             for fd in fds:
                 os.close(fd)
@@ -132,20 +166,20 @@ class Server:
 
     def _open(self, access_mode: int) -> int:
         memory = MemoryFile()
-        self._files[memory.inode] = memory, DriverFile(self._driver, memory)
+        self._files[memory.inode] = memory, FILES[self._driver.abi](self._driver, memory)
         return memory.open_for_client(access_mode)
 
-    def _call(self, inode: int, call: int, argument: bytes) -> bytes:
+    def _call(self, inode: int, call: int, argument: bytes, caller: UserMemory) -> bytes:
         if inode not in self._files:
             raise OSError(errno.ENODEV, "found a descriptor that another `ane device` gave out")
         _, file = self._files[inode]
         if call != _MMAP_CALL or len(argument) != _MMAP_ARGUMENT.size:
-            return file.ioctl(call, argument)
-        offset, size, flags = _MMAP_ARGUMENT.unpack(argument)
+            return file.ioctl(call, argument, caller)
+        offset, size, flags, protection = _MMAP_ARGUMENT.unpack(argument)
         if not flags & mmap.MAP_SHARED:
             raise OSError(errno.EINVAL, "mmap: found a private mapping, expected MAP_SHARED")
-        file.map(offset, size)
-        return b""
+        place = file.mapped(offset, size, bool(protection & mmap.PROT_WRITE)).place
+        return _MMAP_ARGUMENT.pack(place, size, flags, protection)
 
     def _release_abandoned(self) -> None:
         for inode, (memory, file) in list(self._files.items()):

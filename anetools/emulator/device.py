@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 from numbers import Integral
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.base.faults import Fault, Refused
 from anetools.base.limits import enforce
@@ -21,10 +23,11 @@ from anetools.isa.targets import target
 from anetools.numerics.precision import EXACT
 from anetools.program.buffers import Buffer
 from anetools.program.model import Program
-from anetools.specs.generations import CONSTANTS_BAR, L2_SIZE, TEXT_BAR
+from anetools.specs.generations import CONSTANTS_BAR, L2_SIZE, SCRATCH_BAR, TEXT_BAR
 from anetools.verify.access import Access
 from anetools.verify.chains import chain_faults
 from anetools.verify.checker import Finding
+from anetools.verify.dataflow import DEFINED, Dataflow
 from anetools.verify.grades import Grade, weakest
 from anetools.verify.hangs import is_reported_hang
 from anetools.verify.hazards import HANGS, hazards
@@ -50,6 +53,9 @@ class Device:
     def __init__(self, generation: str = "h13", *, assume_idle: bool = False) -> None:
         self._chip, self._assume_idle = target(generation), assume_idle
         self._dram, self._l2 = AddressSpace(), np.zeros(L2_SIZE, np.uint8)
+        # Which bytes are defined, as `Dataflow` keeps them. A client may spread its tasks over submissions.
+        self._l2_states = np.zeros(L2_SIZE, np.uint8)
+        self._scratch_states = WeakKeyDictionary[DeviceBuffer, Array]()
 
     def allocate(self, size: int, memory: Writable | None = None) -> DeviceBuffer:
         """Whole pages of zeros, right after the buffer before. `memory`, such as an mmap, is used in their place."""
@@ -82,6 +88,7 @@ class Device:
             if any(is_reported_hang(self._chip, program.descriptors[each.task or 0], each) for each in fatal):
                 return _hung(faults + dangers)
             raise refusal(fatal, program.descriptors)
+        faults += self._undefined_reads(program, bars, is_sound=not faults)
         rules = self._run(program, bars)
         grade = Grade.GUESSED if any(fault.is_unknown_bit for fault in faults) else weakest(self._chip, rules)
         return Submission([_finding(fault) for fault in faults + dangers], hung=False, grade=str(grade), rules=rules)
@@ -116,6 +123,34 @@ class Device:
             if operation.kernel:
                 faults += access.kernel_faults(operation.kernel)
             yield from (fault._replace(task=index) for fault in dict.fromkeys(faults))
+
+    def _undefined_reads(self, program: Program, bars: Mapping[int, int], is_sound: bool) -> list[Fault]:
+        """Reads of L2 or scratch that nothing wrote, where they reach another buffer. The host defines all others."""
+        if not is_sound:  # what such tasks leave behind is not followed
+            self._l2_states[:] = DEFINED
+            self._scratch_states.clear()
+            return []
+        operations = [each for each in program.decoded if isinstance(each, Operation)]
+        results = dict.fromkeys(each.result for each in operations if each.result.in_dram)
+        buffers, states = {L2: Buffer("L2", L2_SIZE, "l2")}, {L2: self._l2_states}
+        for bar in {SCRATCH_BAR, *(view.space for view in results)} & bars.keys():
+            if holder := self._dram.holding(bars[bar]):
+                kept = self._scratch_states.get(holder) if bar == SCRATCH_BAR else None
+                if kept is None:
+                    is_fresh = bar == SCRATCH_BAR and not holder.data.any()
+                    kept = np.full(holder.size, 0 if is_fresh else DEFINED, np.uint8)
+                if bar == SCRATCH_BAR:
+                    self._scratch_states[holder] = kept
+                states[bar] = kept[bars[bar] - holder.address :]
+                buffers[bar] = Buffer(f"BAR {bar}", len(states[bar]), "scratch")
+        flow = Dataflow(self._chip, buffers, states)
+        for index, operation in enumerate(operations):
+            flow.step(index, operation)
+        outputs = [view for view in results if view.space != SCRATCH_BAR] if flow.reads else []
+        faults = [fault for view in outputs for fault in flow.result_faults(view)]
+        for each in states.values() if flow.reads else ():
+            each[each != DEFINED] = 0  # a mark means nothing to the next submission
+        return list(dict.fromkeys(faults))
 
     def _goes_on_after(self, fault: Fault) -> bool:
         if fault.is_unknown_bit:

@@ -1,32 +1,25 @@
-"""A change of container form, and the fitting of a program to the Linux driver: the only steps that may renumber BARs."""
+"""A change of container form, and fitting a program to the Linux driver: the only steps that renumber BARs."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from anetools.base.errors import AneError, one_of, warn
 from anetools.base.faults import Refused
-from anetools.base.tensors import Bytes, align, in_order
+from anetools.base.tensors import in_order
 from anetools.formats.bars import dma_bars, joined, rebased
-from anetools.formats.driver_hwx import has_loader
-from anetools.program.ident import FOR_LINUX, own_ident
-from anetools.program.task_places import place_tasks, stated_offsets
-from anetools.specs.driver import abi3
-from anetools.specs.generations import SCRATCH_BAR
 from anetools.formats.driver import require_generation, slots
 from anetools.formats.driver_binding import libane_faults, tiling_faults
+from anetools.formats.driver_hwx import has_loader
 from anetools.formats.driver_order import with_inputs_in_order
 from anetools.formats.losses import warn_of_losses
-from anetools.isa.kernel_dma import KERNEL_BAR, KERNEL_BAR_ENABLE
-from anetools.isa.task import Task
 from anetools.program.container import Container
+from anetools.program.ident import FOR_LINUX, own_ident
 from anetools.program.link import EMPTY_CONSTANTS
 from anetools.program.model import FORMS, Program
 from anetools.program.raw_tensors import with_inferred_tensors
-from anetools.program.stream_fields import with_values
+from anetools.program.task_places import place_tasks, stated_offsets
 from anetools.specs import driver
-from anetools.specs.coefficients import STREAM_ALIGNMENT
-from anetools.specs.generations import CONSTANTS_BAR, CORES, Generation
-from anetools.specs.ports import PORTS
+from anetools.specs.driver import abi3
+from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR
 
 
 def in_form(program: Program, form: str) -> Program:
@@ -34,6 +27,8 @@ def in_form(program: Program, form: str) -> Program:
     if form not in FORMS:
         raise AneError(f"format: {one_of(str(form), FORMS)}")
     if form == program.form:
+        if program.port_table is not None:  # it is written with a table of its own
+            program = replace(program, port_table=None)
         for fault in libane_faults(program) if form == "ane" else ():
             warn(f"{fault.describe()}; it is written as it stands")
         warn_of_losses(program)

@@ -142,7 +142,7 @@ def readers(program: Program) -> str:
     """Which versions of libane load a .ane file, as a sentence."""
     offset = payload_offset(program)
     if not program.chip.traits.bars_in_header:
-        return "only omarchy's libane loads H14; give it the port table, as in `ane-run --anec FILE --ports NAME.ports.json`"
+        return "only omarchy's libane loads H14; give it the port table: ane-run --anec FILE --ports NAME.ports.json"
     if offset == driver.PAYLOAD_OFFSETS[0]:
         return "the payload is at 0x1000, for allbilly's and omarchy's libane; eiln's needs --payload-offset 0x800"
     return "the payload is at 0x800, for eiln's and allbilly's libane; omarchy's needs --payload-offset 0x1000"

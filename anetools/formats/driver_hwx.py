@@ -13,7 +13,7 @@ from anetools.formats.hwx import macho
 from anetools.formats.hwx.commands import STATE_OFFSET, descriptor_arguments
 from anetools.formats.hwx.macho import Command, Segment
 from anetools.formats.hwx.reader import thread_state
-from anetools.formats.rules import decode
+from anetools.formats.rules import Fields, decode
 from anetools.program import records
 from anetools.program.model import Program
 from anetools.specs import framing, hwx
@@ -27,7 +27,7 @@ _PROGRAM = {hwx.SIZED_PROGRAM: hwx.PROGRAMS[hwx.SIZED_PROGRAM]}
 
 
 def has_loader(program: Program) -> bool:
-    return program.form == "hwx" and program.generation in abi3.FIRST_BARS
+    return program.form == "hwx" and program.chip.traits.driver_abi == 3
 
 
 def loader_faults(program: Program) -> list[Fault]:
@@ -61,6 +61,18 @@ def kernel_faults(program: Program, data: bytes) -> Iterator[Fault]:
     yield from _stream_faults(program, segments)
 
 
+def surfaces_of(program: Program, data: bytes) -> tuple[Tensor, ...]:
+    """The tensors in the order of their segments, in a file without `kernel_faults`."""
+    commands = macho.read_commands(data, macho.parse(hwx.Header, data, 0, "header"))
+    addresses = _addresses(list(macho.read_segments(data, commands).values()), hwx.INPUT_WINDOW.segment)
+    bars = _descriptor(commands)[1]["bars"][:: hwx.BAR_SPACING[hwx.SIZED_PROGRAM]]
+    return tuple(sorted(program.tensors, key=lambda tensor: addresses.index(bars[tensor.bar])))
+
+
+def _descriptor(commands: list[Command]) -> tuple[Command | None, Fields]:
+    return next(((each, state) for each in commands if (state := thread_state(each, _PROGRAM, "name"))), (None, {}))
+
+
 def _fault(path: str, found: object, expected: str, task: int | None = None) -> Fault:
     return Fault("driver-container", path, str(found), f"{expected}, for the Linux driver", task)
 
@@ -87,7 +99,9 @@ def _constant_faults(program: Program) -> Iterator[Fault]:
     read, _ = dma_bars(program.chip, program.descriptors)
     if CONSTANTS_BAR in read or len(program.constants) > 2:
         found = "a read of BAR 1" if CONSTANTS_BAR in read else "several kernel segments"
-        yield Fault("driver-constants", "constants", found, "all in __KERN_0, the only ones that omarchy's libane binds")
+        yield Fault(
+            "driver-constants", "constants", found, "all in __KERN_0, the only ones that omarchy's libane binds"
+        )
 
 
 def _command_faults(commands: list[Command], surfaces: int) -> Iterator[Fault]:
@@ -98,7 +112,9 @@ def _command_faults(commands: list[Command], surfaces: int) -> Iterator[Fault]:
         yield _fault("container.commands", f"the command {cmd:#x}", "none of that kind")
     flavors = [(command.fields(hwx.Thread) or {}).get("flavor") for command in commands if command.cmd == hwx.THREAD]
     if Counter(flavors) != Counter({hwx.SIZED_PROGRAM: 1, hwx.BINDING: surfaces}):
-        yield _fault("container.commands", f"the thread flavors {flavors}", "one descriptor, and each surface's binding")
+        yield _fault(
+            "container.commands", f"the thread flavors {flavors}", "one descriptor, and each surface's binding"
+        )
     for cmd, name in ((hwx.IDENT, "ident"), (hwx.NOTE, "note")):
         sizes = [len(command.data) for command in commands if command.cmd == cmd]
         if len(sizes) > 1 or max(sizes, default=0) > abi3.MAX_TEXT_COMMAND:
@@ -121,7 +137,9 @@ def _segment_faults(program: Program, segments: list[Segment]) -> Iterator[Fault
     others = [segment for segment in segments if segment.name not in _SEGMENTS]
     for number, segment in enumerate(others):
         if segment.name != hwx.KERNEL.segment.format(number):
-            yield _fault("container.sections", f"the segment {segment.name!r}", f"only {', '.join(_SEGMENTS)}, __KERN_n")
+            yield _fault(
+                "container.sections", f"the segment {segment.name!r}", f"only {', '.join(_SEGMENTS)}, __KERN_n"
+            )
             return
     if any(a.fields["vmaddr"] + a.fields["vmsize"] != b.fields["vmaddr"] for a, b in pairwise(others)):
         yield _fault("container.overrides", "a gap between kernel segments", "none")
@@ -134,8 +152,9 @@ def _addresses(segments: list[Segment], name: str) -> list[int]:
 
 
 def _descriptor_faults(program: Program, commands: list[Command], segments: list[Segment]) -> Iterator[Fault]:
-    command, found = next(((c, state) for c in commands if (state := thread_state(c, _PROGRAM, "name"))), (None, {}))
+    command, found = _descriptor(commands)
     if command is None:
+        yield _fault("container.commands", "no descriptor that can be read", "one")
         return
     # With scratch, the descriptor says how much of it is usable.
     usable = found["cache_size"] if 0 < found["cache_size"] <= program.scratch else program.scratch
@@ -144,9 +163,8 @@ def _descriptor_faults(program: Program, commands: list[Command], segments: list
     if (found["arguments"], found["cache_size"], found["count"]) != (arguments, usable, size // 4):
         expected = f"{size // 4:#x} words that state {usable:#x} bytes of scratch, as in what anetools compiles"
         yield _fault("container.overrides.program.arguments", f"a descriptor of {found['count']:#x} words", expected)
-    elif found["name_offset"] != STATE_OFFSET + size or len(command.data) != STATE_OFFSET + size + 8:
-        if program.container.procedure == abi3.PROCEDURE:
-            yield _fault("container.overrides.program.cmdsize", hex(len(command.data)), hex(STATE_OFFSET + size + 8))
+    elif found["name"] == abi3.PROCEDURE.encode() and len(command.data) != STATE_OFFSET + size + 8:
+        yield _fault("container.overrides.program.cmdsize", hex(len(command.data)), hex(STATE_OFFSET + size + 8))
     for name, value in abi3.DESCRIPTOR_FIELDS.items():
         if found[name] != value:
             yield _fault(f"container.overrides.program.{name}", found[name], repr(value))
@@ -159,7 +177,8 @@ def _descriptor_faults(program: Program, commands: list[Command], segments: list
     fixed |= dict(zip((SCRATCH_BAR,), _addresses(segments, hwx.SCRATCH.segment), strict=False))
     surfaces = _addresses(segments, hwx.INPUT_WINDOW.segment)
     surfaces.sort(key=lambda address: found["bars"].index(address) if address in found["bars"] else 0)
-    listed, firsts = surfaces + _addresses(segments, "__KERN_"), abi3.FIRST_BARS[program.generation]
+    listed, usual = surfaces + _addresses(segments, "__KERN_"), program.chip.traits.first_bar
+    firsts = (usual, usual - 1) if program.generation == abi3.LENIENT else (usual,)
     if all(table != fixed | dict(enumerate(listed, first)) for first in firsts):
         bars = ", ".join(f"{bar:g}" for bar in table if bar > SCRATCH_BAR)
         expected = f"the tensors from BAR {firsts[0]} on without a gap, and then the kernel segments"
@@ -187,7 +206,7 @@ def _stream_faults(program: Program, segments: list[Segment]) -> Iterator[Fault]
     end = max((place.offset + place.size for place in places), default=0)
     for patch in program.filler:
         is_prefix = not patch.offset and len(patch.data) == len(framing.STREAM_PREFIX)
-        if any(patch.data) or (chip.name == "h16" and (is_prefix or patch.offset >= end)):
+        if any(patch.data) or (chip.name != abi3.LENIENT and (is_prefix or patch.offset >= end)):
             expected = "a first word of 1, zeros between the tasks, and on H16 nothing after the last"
             yield _fault("container.filler", f"{len(patch.data)} bytes at {patch.offset:#x}", expected)
     allowed = {address for span in abi3.REGISTERS for address in span[::4]}

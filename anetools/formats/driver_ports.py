@@ -63,9 +63,9 @@ def read_table(text: bytes, input_count: int) -> list[Port]:
     is_table = isinstance(table, dict) and isinstance(table.get("program"), str)
     _require(is_table and isinstance(table.get("ports"), list), "", "another form", "a text `program`, a list `ports`")
     ports = [_port(f"[{at}]", entry) for at, entry in enumerate(table["ports"])]
-    tensor_names = [port.name for port in ports if port.direction != "scratch"]
-    listed = {"bar_slot": [p.bar for p in ports], "buffer_id": [p.buffer_id for p in ports], "name": tensor_names}
-    for key, values in listed.items():
+    names = [port.name for port in ports if port.direction != "scratch"]
+    bars, ids = [port.bar for port in ports], [port.buffer_id for port in ports]
+    for key, values in dict[str, Sequence[object]](bar_slot=bars, buffer_id=ids, name=names).items():
         _require(len(set(values)) == len(values), "", f"a {key} twice", "each once")
     inputs, outputs = (sum(port.direction == each for port in ports) for each in _DIRECTIONS[:2])
     _require(inputs == input_count, "", f"{inputs} inputs", f"the header's {input_count}")

@@ -10,12 +10,11 @@ from anetools.formats.bars import port_bars
 from anetools.formats.driver_ports import Port
 from anetools.formats.rules import Fields
 from anetools.isa.operation import Operation
-from anetools.isa.task import Task
 from anetools.program.model import Program
 from anetools.program.raw_tensors import dram_views
 from anetools.specs import driver
-from anetools.specs.generations import SCRATCH_BAR, Generation
-from anetools.specs.ports import FIRST, RESULT, RESULT_TYPE, SECOND, SOURCE2_TYPE, SOURCE_TYPE, PortFields
+from anetools.specs.generations import SCRATCH_BAR
+from anetools.specs.ports import RESULT
 
 MOST_TENSORS = driver.BARS - driver.FIRST_SLOT
 

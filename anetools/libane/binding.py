@@ -15,7 +15,8 @@ from anetools.base.errors import AneError, warn
 from anetools.base.files.reading import StrPath
 from anetools.base.limits import enforce
 from anetools.base.tensors import ELEMENT_SIZES, Tensor
-from anetools.driver.driver import Driver, DriverFile
+from anetools.driver.abi1 import Abi1File
+from anetools.driver.driver import Driver
 from anetools.driver.submissions import Submitter
 from anetools.emulator.inputs import bind_inputs
 from anetools.formats.driver import slots
@@ -77,7 +78,7 @@ class model:
         return [self._result(_stored(result, buffer)) for result, buffer in zip(results, self.outputs, strict=True)]
 
     def _open(self) -> OpenDevice:
-        return DriverFile(Driver(Submitter(lambda notice: warn(notice.text))))
+        return Abi1File(Driver(Submitter(lambda notice: warn(notice.text))))
 
     def _result(self, view: Array) -> Array:
         """A copy, which stays valid after the next call."""

@@ -11,6 +11,7 @@ from anetools.base.tensors import align
 from anetools.formats.driver import read_header
 from anetools.libane.tiling import Nchw, tile, untile
 from anetools.specs import driver
+from anetools.specs.driver import abi1
 from anetools.specs.generations import TEXT_BAR
 from anetools.specs.hwx import PAGE
 
@@ -37,8 +38,8 @@ class Network:
             raise AneError(f".ane header.tiles[0]: found room for {room} bytes, expected the payload's {len(payload)}")
         self._buffers[TEXT_BAR][: len(payload)] = payload
         bootstrap[: header["td_size"]] = payload[: header["td_size"]]
-        bootstrap[2] = driver.NETWORK_ID
-        bootstrap[3] &= 0x0F
+        first_word = bootstrap[:4].view("<u4")
+        first_word[0] = abi1.LIBANE_CLEARED.put(abi1.NETWORK_FIELD.put(int(first_word[0]), abi1.NETWORK_ID), 0)
 
         first_input = driver.FIRST_SLOT + header["dst_count"]
         self._output_slots = range(driver.FIRST_SLOT, first_input)
@@ -48,9 +49,9 @@ class Network:
         return tuple(self._header["nchw"][6 * slot : 6 * slot + 6])
 
     def _allocate(self, size: int) -> tuple[int, Array]:
-        size, schema = align(size, PAGE), driver.ARGUMENTS[driver.BO_INIT]
+        size, schema = align(size, PAGE), driver.BO_INIT.argument
         request = schema.build({"handle": 0, "pad": 0, "size": size, "offset": 0})
-        reply = schema.parse(self._device.ioctl(driver.BO_INIT, request))
+        reply = schema.parse(self._device.ioctl(driver.BO_INIT.number, request))
         return reply["handle"], np.frombuffer(self._device.map(reply["offset"], size), np.uint8)
 
     def send(self, inputs: Sequence[Array]) -> None:
@@ -60,7 +61,7 @@ class Network:
     def execute(self) -> None:
         fields = {name: self._header[name] for name in ("tsk_size", "td_count", "td_size")}
         fields |= {"handles": self._handles, "btsp_handle": self._bootstrap_handle, "pad": 0}
-        self._device.ioctl(driver.SUBMIT, driver.ARGUMENTS[driver.SUBMIT].build(fields))
+        self._device.ioctl(abi1.SUBMIT.number, abi1.SUBMIT.argument.build(fields))
 
     def read(self) -> list[Array]:
         return [untile(self._buffers[slot], self._nchw(slot)) for slot in self._output_slots]

@@ -19,6 +19,8 @@ from anetools.base.files.reading import TEXT_ENCODINGS, StrPath, as_path, is_bin
 from anetools.base.process import rare_collections
 from anetools.base.tensors import Bytes
 from anetools.formats.convert import in_form
+from anetools.formats.driver import has_ports, port_table
+from anetools.formats.driver_binding import guess_faults
 from anetools.isa.targets import target
 from anetools.program import model as data_model
 from anetools.program.ident import MAKER
@@ -63,10 +65,10 @@ def is_yaml(path: Path) -> bool:
 
 
 def parse(
-    data: bytes, folder: Path, allowed: Sequence[Path] = (), may_be_digest: bool = False, generation: str | None = None
+    data: bytes, path: Path, allowed: Sequence[Path] = (), may_be_digest: bool = False, generation: str | None = None
 ) -> Program:
-    """A binary or YAML. Array paths count from `folder`, and the program is compiled for, or moved to, `generation`."""
-    program = _parsed(data, folder, allowed, may_be_digest, generation)
+    """A binary or YAML as read from `path`, compiled for or moved to `generation`. Other files lie beside it."""
+    program = _parsed(data, path, allowed, may_be_digest, generation)
     if generation is not None and target(generation) is not program.chip:
         from anetools.compiler.retarget import retarget
 
@@ -75,11 +77,11 @@ def parse(
 
 
 def _parsed(
-    data: bytes, folder: Path, allowed: Sequence[Path], may_be_digest: bool, generation: str | None
+    data: bytes, path: Path, allowed: Sequence[Path], may_be_digest: bool, generation: str | None
 ) -> data_model.Program:
     if is_binary(data):
         try:
-            return containers.read(data)
+            return containers.read(data, lambda: _read_port_table(path))
         except AneError:
             if not _WIDE_TEXT.match(data):
                 raise
@@ -95,14 +97,23 @@ def _parsed(
         return compile_ops(fields, arrays, document.item_lines, generation)
 
     with rare_collections():
-        document, arrays = parser.parse(data), ArrayReader(folder, allowed)
+        document, arrays = parser.parse(data), ArrayReader(path.parent, allowed)
         program = read_program(document, arrays, compiled)
     if not may_be_digest:
         program.require_arrays()
     if program.container.patches and not program.digest:
         # A patch may land on anything, so only the bytes say what the program is.
-        return containers.read(containers.write(program).tobytes())
+        return containers.read(containers.write(program).tobytes(), lambda: port_table(program))
     return program
+
+
+def port_table_of(path: Path) -> Path:
+    return path.parent / f"{path.stem}.ports.json"
+
+
+def _read_port_table(path: Path) -> bytes:
+    beside = (port_table_of(path), path.parent / "ports.json") if path.is_file() else ()
+    return next((read_file(each) for each in beside if each.is_file()), b"")
 
 
 def load(
@@ -125,7 +136,7 @@ def load(
     with naming(source):
         if is_model(path):
             return load_model(path, generation, shapes)
-        return parse(read_file(source), path.parent, allowed, generation=generation)
+        return parse(read_file(source), path, allowed, generation=generation)
 
 
 def executable_of(given: object, argument: str = "program", may_be_digest: bool = False) -> Executable:
@@ -138,7 +149,7 @@ def executable_of(given: object, argument: str = "program", may_be_digest: bool 
         raise AneError(f"{argument}: found a {type(given).__name__}, expected a Program, a Model or a path")
     path = as_path(given, argument)
     with naming(path):
-        return load_model(path) if is_model(path) else parse(read_file(path), path.parent, may_be_digest=may_be_digest)
+        return load_model(path) if is_model(path) else parse(read_file(path), path, may_be_digest=may_be_digest)
 
 
 def executable_for(given: object, inputs: Inputs) -> Executable:
@@ -171,7 +182,8 @@ def save(program: Executable, path: StrPath, *, format: str | None = None) -> No
     else:
         converted = in_form(whole.program, format or whole.form)
         note_misleading_name(path, converted.form)
-        save_chunks(containers.write(converted).chunks(), path)
+        with Outputs() as outputs:
+            write_binary(outputs, converted, containers.write(converted).chunks(), path)
 
 
 def save_folder(model: "Model", folder: Path, form: str, is_implied: bool = False) -> None:
@@ -188,16 +200,18 @@ def save_folder(model: "Model", folder: Path, form: str, is_implied: bool = Fals
     with Outputs() as outputs:
         outputs.make_folder(folder)
         for name, program, entry in zip(names, model.programs, described["programs"], strict=True):
-            chunks = containers.write(in_form(program, form)).chunks()
+            converted = in_form(program, form)
+            chunks = containers.write(converted).chunks()
             if is_implied and not may_replace(folder / name, chunks, earlier):
                 raise foreign_file(folder / name)
             entry |= {"file": name, "sha256": _hash(chunks)}
-            with outputs.writing(folder / name) as stream:
-                stream.writelines(chunks)
+            write_binary(outputs, converted, chunks, folder / name)
         outputs.open(folder / _MANIFEST).write(json.dumps(described, indent=2).encode() + b"\n")
         for path in folder.iterdir():
             if _PART_NAME.fullmatch(path.name) and path.name not in names and may_replace(path, None, earlier):
                 outputs.remove(path)
+                if port_table_of(path).is_file():
+                    outputs.remove(port_table_of(path))
 
 
 def _recorded_hashes(manifest: Path) -> set[str] | None:
@@ -221,6 +235,27 @@ def note_misleading_name(path: Path, form: str) -> None:
     named = {".hwx": "hwx", ".ane": "ane", ".anec": "ane"}.get(path.suffix.lower(), form)
     if named != form:
         warn(f"{path} is written in {form} form; ask for the format {named} to convert it")
+
+
+def write_binary(
+    outputs: Outputs, program: data_model.Program, chunks: Iterable[Bytes], path: Path, is_implied: bool = False
+) -> None:
+    """With the port table of an H14 .ane file. Beside a name that `is_implied`, another table is not replaced."""
+    with outputs.writing(path) as stream:
+        stream.writelines(chunks)
+    if not has_ports(program):
+        return
+    if not is_replaceable(path):
+        for fault in guess_faults(program):
+            warn(f"a stream has no port table beside it: {fault.describe()}")
+        return
+    table, beside = port_table(program, path.stem), port_table_of(path)
+    if beside.is_file() and beside.stat().st_size == len(table) and beside.read_bytes() == table:
+        return
+    if is_implied and beside.exists():
+        raise foreign_file(beside)
+    with outputs.writing(beside) as stream:
+        stream.write(table)
 
 
 def save_chunks(chunks: Iterable[Bytes], path: Path) -> None:

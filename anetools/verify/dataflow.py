@@ -21,14 +21,16 @@ from anetools.specs.ports import PORTS
 from anetools.verify import addressing
 
 # A byte's state. Those between are marks, so that the minimum over a result's inputs is its state.
-_UNWRITTEN, _DEFINED = 0, 0xFF
+_UNWRITTEN, DEFINED = 0, 0xFF
 _WORDS = {1: "uint8", 2: "uint16"}  # hold the states of an element of that size
 
 
 class Dataflow:
-    def __init__(self, chip: Generation, buffers: Mapping[int, Buffer]) -> None:
+    def __init__(self, chip: Generation, buffers: Mapping[int, Buffer], states: Mapping[int, Array] = {}) -> None:
+        """`states` are those of the buffers that earlier tasks have used."""
         self.chip, self.buffers = chip, buffers
         self.states = {space: np.zeros(each.size, np.uint8) for space, each in buffers.items() if not _is_full(each)}
+        self.states |= states
         # Views that are wholly defined. Tasks come back to the same few, and only a marked write can spoil one.
         self._defined: dict[int, set[View]] = {space: set() for space in self.states}
         self.reads: list[Fault] = []
@@ -69,8 +71,8 @@ class Dataflow:
         return [] if states is None else self._reads_behind(states)
 
     def _reads_behind(self, states: Array) -> list[Fault]:
-        counts = np.bincount(states.reshape(-1), minlength=_DEFINED + 1)
-        return [self.reads[mark] for mark in np.flatnonzero(counts[1:_DEFINED])]
+        counts = np.bincount(states.reshape(-1), minlength=DEFINED + 1)
+        return [self.reads[mark] for mark in np.flatnonzero(counts[1:DEFINED])]
 
     def _states(self, view: View) -> Array | None:
         """Each element's state, or None where all are defined."""
@@ -95,7 +97,7 @@ class Dataflow:
         offset %= self.buffers[view.space].size  # L2 wraps
         found = f"a read of {np.count_nonzero(unwritten)} elements that nothing wrote"
         found += f", the first at {self.buffers[view.space].name}+{offset:#x}"
-        if len(self.reads) < _DEFINED - 1:
+        if len(self.reads) < DEFINED - 1:
             self.reads.append(Fault("undefined-read", self.chip.path(field), found, "0 that reach an output", index))
         states[unwritten] = len(self.reads)
         return states
@@ -117,9 +119,7 @@ class Dataflow:
         channels = None
         for group, outputs, view in parts:
             if (states := self._read(view, index, field)) is not None:
-                channels = (
-                    np.full((layout.groups, layout.outputs), _DEFINED, np.uint8) if channels is None else channels
-                )
+                channels = np.full((layout.groups, layout.outputs), DEFINED, np.uint8) if channels is None else channels
                 worst = states[0, 0, 0].min(axis=0) if view.dtype == "float16" else states.min()
                 channels[group, outputs] = np.minimum(channels[group, outputs], worst)
         return channels
@@ -137,7 +137,7 @@ class Dataflow:
             return
         else:
             defined.add(view)
-            states = np.asarray(_DEFINED, np.uint8)
+            states = np.asarray(DEFINED, np.uint8)
         both_bytes = states.astype(np.uint16) * np.uint16(0x0101) if size == 2 else states
         addressing.store(self.states[view.space], view, np.asarray(both_bytes))
 
@@ -157,7 +157,7 @@ def _element_states(words: Array) -> Array | None:
 
 
 def _propagate(operation: Operation, operands: list[Array | None], weights: Array | None) -> Array:
-    engine, states = operation.engine, np.full(operation.shape, _DEFINED, np.uint8)
+    engine, states = operation.engine, np.full(operation.shape, DEFINED, np.uint8)
     for number, (source, operand) in enumerate(zip(operation.sources, operands, strict=True)):
         if operand is not None:
             operand = operand.swapaxes(CHANNEL, COLUMN) if source.transposed else operand
@@ -178,5 +178,5 @@ def _propagate(operation: Operation, operands: list[Array | None], weights: Arra
 
 
 def _over_windows(states: Array, window: Window, taps: Pair) -> Array:
-    fill = None if window.fill == "replicate" else _DEFINED
+    fill = None if window.fill == "replicate" else DEFINED
     return np.asarray(strided.windows(states, window, taps, fill).min(axis=(-2, -1)))

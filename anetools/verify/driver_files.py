@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from anetools.base.faults import Fault
-from anetools.formats.driver import ZERO_PREFIX, payload_offset, slots
+from anetools.formats.driver import slots
 from anetools.formats.driver_binding import libane_faults, named_bars
 from anetools.formats.driver_hwx import loader_faults
 from anetools.program.model import Program
-from anetools.specs import driver
 from anetools.specs.ports import FIRST, RESULT, SECOND
 
 

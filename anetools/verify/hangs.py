@@ -12,6 +12,7 @@ from anetools.specs.ports import FIRST, RESULT, RESULT_ENABLE, RESULT_TYPE, SOUR
 _HANG_ON_ZERO = (
     "common.conv_cfg",
     "common.group_conv_cfg",
+    "common.in_depth",
     "ne.mac_cfg",
     FIRST.dma_format,
     RESULT.dma_format,

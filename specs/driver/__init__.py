@@ -28,7 +28,6 @@ FOLDER = "/dev/accel"
 NODE = f"{FOLDER}/accel0"
 FIRST_ADDRESS, ADDRESS_WINDOW = 0x4000, 0xE0000000  # the one address space that all open files share
 VERSION_STRINGS = {"name": b"ane", "date": b"20230103", "description": b"Apple Neural Engine driver"}
-ABIS = {"h13": 1, "h14": 2, "h16": 3, "h17": 3}  # the major of the DRM version
 
 
 class Call(NamedTuple):

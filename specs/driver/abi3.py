@@ -33,7 +33,7 @@ MAPPING_STEP = 1 << 32  # surface i maps at i + 1 of these
 # What the kernel demands of the file.
 PROCEDURE = "main"
 MAX_COMMANDS, MAX_TEXT_COMMAND, MIN_BINDING = 64, 0x1000, 0xD48
-FIRST_BARS = {"h16": (6,), "h17": (6, 5)}
+LENIENT = "h17"  # its BARs may start one lower, its stream with 0, and padding may follow its tasks
 DESCRIPTOR_FIELDS = {
     "unknown_818": 0,
     "unknown_820": 4,

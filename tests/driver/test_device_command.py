@@ -126,7 +126,7 @@ def test_each_wrong_call_gets_its_errno(device, library, language):
 
 
 def test_every_way_to_open_finds_the_device(device, library):
-    assert device("sh", "-c", f"'{library}' opens") == (["0 ane 20230103 Apple 26"] * 9, "")
+    assert device("sh", "-c", f"'{library}' opens") == (["1 ane 20230103 Apple 26"] * 9, "")
 
 
 @pytest.mark.parametrize(

@@ -39,14 +39,14 @@ def test_an_h14_file_is_read_and_written():
     assert assemble(source(h14_file()), "ane") == data
     document = source(data)
     assert (document["generation"], document["format"], "container" in document) == ("h14", "ane", False)
-    assert survives(data) and rules(data) == []
+    assert survives(data) and rules(data) == ["driver-binding"]  # its one task writes nothing
 
 
 def test_an_h14_payload_with_apples_prefix_is_kept_and_found():
     data = bytearray(h14_anec(h14_file()))
     data[0x1000] = 1
     assert anetools.load(bytes(data)).generation == "h14"
-    assert survives(bytes(data)) and rules(bytes(data)) == ["driver-payload"]
+    assert survives(bytes(data)) and rules(bytes(data)) == ["driver-payload", "driver-binding"]
 
 
 @samples("rebuilt/h14_add_*", "rebuilt/h14_matvec_256.hwx", "rebuilt/h14_softmax*")

@@ -6,12 +6,13 @@ import struct
 import numpy as np
 
 import anetools
-from anetools.driver.driver import Driver, DriverFile
+from anetools.driver.abi1 import Abi1File
+from anetools.driver.driver import Driver
 from anetools.driver.submissions import Submitter
 from support.driver_clients import difference_file, header_of, two_step_file
 
 VERSION, BO_INIT, BO_FREE, SUBMIT, PAGE = 0xC0406400, 0xC0186441, 0xC0086442, 0xC0986443, 0x4000
-_ERRNOS = {errno.EINVAL, errno.ENOMEM, errno.ENOSPC, errno.ETIMEDOUT, errno.EOPNOTSUPP}
+_ERRNOS = {errno.EINVAL, errno.ENOMEM, errno.ENOSPC, errno.ETIMEDOUT, errno.EOPNOTSUPP, errno.ENOTTY}
 _STEP = struct.Struct("<BHI")
 
 
@@ -19,7 +20,7 @@ class Client:
     def __init__(self, driver=None):
         self.notices = []
         self.driver = driver or Driver(Submitter(self.notices.append))
-        self.file = DriverFile(self.driver)
+        self.file = Abi1File(self.driver)
 
     def allocate(self, size):
         """The handle, and the buffer's whole pages."""

@@ -10,7 +10,7 @@ from anetools.compiler.placement.allocation import allocate
 from anetools.compiler.retarget.buffers import interleave_of
 from anetools.compiler.retarget.tasks import Redrafting
 from anetools.compiler.selection.schedule import Draft
-from anetools.formats.convert import for_libane, in_form
+from anetools.formats.convert import for_driver, for_libane, in_form
 from anetools.isa.operation import Operation, Planar
 from anetools.isa.planar import CONSTANTS
 from anetools.numerics.fp16 import INFINITY
@@ -37,7 +37,7 @@ def retarget(program: Program, chip: Generation) -> Program:
         for draft, last in zip(drafts, allocation.last_tasks, strict=True):
             assert isinstance(draft, Draft)
             _require_same_meaning(chip, draft, operations[last])
-        return for_libane(allocation.program) if allocation.program.form == "ane" else allocation.program
+        return (for_libane if allocation.program.form == "ane" else for_driver)(allocation.program)
     except AneError as error:
         raise AneError(f"cannot move the program from {program.generation} to {chip.name}: {error}") from None
 

@@ -178,7 +178,7 @@ class _Reader:
         if not any(missing.values()):
             return {}
         read, written = dma_bars(self.chip, tasks)
-        unlisted = {}
+        unlisted: dict[int, int] = {}
         for direction, used in ((hwx.INPUT, read - written), (hwx.OUTPUT, written)):
             free = sorted(bar for bar in used if SCRATCH_BAR < bar < len(bars) and not bars[bar])
             if len(free) == len(missing[direction]):

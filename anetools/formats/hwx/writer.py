@@ -80,7 +80,9 @@ def _lay_out(program: Program, stream: Stream, rules: Rules) -> Image:
     return image
 
 
-def _command_order(program: Program, segments: Sequence[str], windows: Windows, style: hwx.Style, rules: Rules) -> list[str]:
+def _command_order(
+    program: Program, segments: Sequence[str], windows: Windows, style: hwx.Style, rules: Rules
+) -> list[str]:
     bindings = sorted(windows, key=lambda window: (window[0].is_output, window[1]))
     keys = [
         *segments,

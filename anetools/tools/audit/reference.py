@@ -109,7 +109,7 @@ class Injection:
     """The experiment of `attribute`. Only what lies downstream of an error is computed again."""
 
     def __init__(self, reference: ReferenceRun, errors: Sequence[tuple[Node, Array]], keeps_infinity: bool) -> None:
-        self._truth, self._errors, self._keeps_infinity = reference, errors, keeps_infinity
+        self._reference, self._errors, self._keeps_infinity = reference, errors, keeps_infinity
         nodes = [node for node in reference.graph.nodes if node.inputs]
         self._work = {x: _CALL + x.size * (1 + x.op.reduction_length(x) / _TERMS_PER_ELEMENT) for x in nodes}
         self._has_overflow = any(np.isinf(error).any() for _, error in errors)
@@ -134,7 +134,7 @@ class Injection:
         return sum(self._work[node] for node in self._downstream(layers)) / self._whole
 
     def effect(self, layers: Sequence[int]) -> Effect:
-        reference, nodes = self._truth, self._downstream(layers)
+        reference, nodes = self._reference, self._downstream(layers)
         errors, values = dict(self._errors[at] for at in layers), dict(reference.values)
         for node in nodes:
             del values[node]

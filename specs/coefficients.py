@@ -46,6 +46,15 @@ INDEX_MODE = Field("index_mode", 0, 5, INDEX_MODES, FILES)
 SYMMETRY = Field("symmetry", 5, 3, enum(none=0, odd=3, positive=6), FILES)
 CONTROL_SPARE = Field("unknown_bits", 8, 8, UINT, FILES)
 
+
+def table_control(index_mode: str, symmetry: str = "none") -> int:
+    """An activation table's control word, from the names of its modes."""
+    word = 0
+    for field, name in ((INDEX_MODE, index_mode), (SYMMETRY, symmetry)):
+        word = field.put(word, next(code for code, each in field.kind.codes.items() if each == name))
+    return word
+
+
 # Sparse weights: this length, then packets of a mask and one value for each of its set bits.
 SparseLength = Int24ul
 

@@ -12,8 +12,8 @@ from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Output, RegisterTask
 
 
-def pinned_nodes(graph: Graph) -> set[Node]:
-    """The nodes whose tasks the user counts on. They are not fused, and have plain operands and results.
+def unfused_nodes(graph: Graph) -> set[Node]:
+    """The nodes that share no task with a neighbour: none is a view, or transposes for another.
 
     A task at register level may read or write any tensor, so beside one that is every node.
     """
@@ -22,7 +22,7 @@ def pinned_nodes(graph: Graph) -> set[Node]:
     return {node for node in graph.nodes if node.source.settings}
 
 
-def wanted_columns(graph: Graph, pinned: Collection[Node]) -> dict[Node, int]:
+def wanted_columns(graph: Graph, unfused: Collection[Node]) -> dict[Node, int]:
     """For each node, an axis counted from the end of at least four."""
     columns: dict[Node, int] = {}
     wishes: dict[Node, int] = {}  # of each node, for its operands
@@ -31,5 +31,5 @@ def wanted_columns(graph: Graph, pinned: Collection[Node]) -> dict[Node, int]:
         is_plain = not users or any(isinstance(user.op, Output) for user in users)
         column = -1 if is_plain else wishes[users[0]]
         columns[node] = column if -column <= max(node.rank, 4) else -1
-        wishes[node] = -1 if node in pinned else operand_column(node.op, columns[node], *node.inputs) or -1
+        wishes[node] = -1 if node in unfused else operand_column(node.op, columns[node], *node.inputs) or -1
     return columns

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from anetools.base.errors import AneError
 from anetools.base.tensors import default_strides
-from anetools.compiler.layout import pinned_nodes, wanted_columns
+from anetools.compiler.layout import unfused_nodes, wanted_columns
 from anetools.compiler.op_lowerings import lower, operand_column, view
 from anetools.compiler.selection.movement import along, copy
 from anetools.compiler.selection.region import Region
@@ -32,9 +32,9 @@ class Lowering:
         self.schedule = Schedule(chip)
         self.regions: dict[Node, Region] = {}
         self.stored: dict[Node, Stored] = {}  # the nodes that tasks make: no input, constant or view
-        self.drafts: dict[Origin, list[Draft]] = {}  # of each op that has settings
-        self._pinned = pinned_nodes(graph)
-        self._columns = wanted_columns(graph, self._pinned)
+        self.drafts: dict[Origin, dict[Node, list[Draft]]] = {}  # of each op that has settings
+        self._unfused = unfused_nodes(graph)
+        self._columns = wanted_columns(graph, self._unfused)
         for node in graph.nodes:
             try:
                 self._add(node)
@@ -55,23 +55,25 @@ class Lowering:
             self._write(as_tensor(node), node.inputs[0])
         else:
             schedule.added_axes = max(4 - max(each.rank for each in node.inputs), 0)
-            viewed = None if node in self._pinned else view(op, schedule, self.regions[node.inputs[0]])
+            viewed = None if node in self._unfused else view(op, schedule, self.regions[node.inputs[0]])
             self.regions[node] = viewed or self._compute(node)
 
     def _compute(self, node: Node) -> Region:
         schedule, sources, column = self.schedule, [self.regions[each] for each in node.inputs], self._columns[node]
-        if node in self._pinned:
+        if node in self._unfused:
             sources, column = [self._plain(source) for source in sources], -1
         elif operand_column(node.op, column, *node.inputs) is None:
             sources, column = [along(schedule, source, -1) for source in sources], -1
         target, first = Region.fresh(four_axes(node.shape), node.dtype, column), len(schedule.drafts)
-        schedule.is_pinned = node in self._pinned
+        shared = schedule.copies
+        schedule.copies = {} if node in self._unfused else shared
         lower(node.op, schedule, target, *sources)
-        schedule.is_pinned = False
+        schedule.copies = shared
         self.stored[node] = Stored(len(schedule.drafts) - 1, target)
         if node.source.settings:
             made = [each for each in schedule.drafts[first:] if isinstance(each, Draft)]
-            self.drafts.setdefault(node.source, []).extend(made)
+            own = [each for each in made if each.result.buffer not in schedule.broadcast_buffers]
+            self.drafts.setdefault(node.source, {})[node] = own
         return target
 
     def _plain(self, region: Region) -> Region:

@@ -28,7 +28,7 @@ from anetools.graph.node import Elementwise, Node, Op
 from anetools.graph.ops.arithmetic import Abs, Activate, BinaryOp
 from anetools.graph.ops.convolution import Conv, ConvTranspose
 from anetools.graph.ops.filters import Filtering, palette_of
-from anetools.graph.ops.movement import Broadcast, Concat, Reshape, Slice, Transpose
+from anetools.graph.ops.movement import Broadcast, Concat, Reshape, Reverse, Slice, Transpose
 from anetools.graph.ops.pooling import Pool, Upsample
 from anetools.graph.ops.products import Linear, MatMul
 from anetools.graph.ops.reductions import LayerNorm, Reduce, Softmax
@@ -67,6 +67,8 @@ def operand_column(op: Op, column: int, *inputs: Node) -> int | None:
             axis = op.axis - x.rank
             return column_beside(shape, axis, column) if norms.sums_in_neural_engine(shape, axis) else axis
         case Slice() if op.step > 1 or op.start * ELEMENT_SIZES.get(x.dtype, 1) % ROW_ALIGNMENT:
+            return column_beside(shape, op.axis - x.rank, column)
+        case Reverse():
             return column_beside(shape, op.axis - x.rank, column)
         case Transpose() if -column <= x.rank:
             return op.axes[column] - x.rank
@@ -132,6 +134,8 @@ def lower(op: Op, schedule: Schedule, target: Region, *sources: Region) -> None:
             movement.concatenate(schedule, sources, (op.axis or 0) + added, target)
         case Slice():
             movement.copy_slice(schedule, x, _ranges(op, schedule, x), target)
+        case Reverse():
+            movement.reverse(schedule, x, op.axis + added, target)
         case Transpose():
             movement.copy(schedule, _transposed(op, schedule, x), target)
         case Reshape():

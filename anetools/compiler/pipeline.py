@@ -12,6 +12,7 @@ from anetools.compiler.passes import fuse
 from anetools.compiler.placement.allocation import allocate
 from anetools.compiler.settings import apply_settings
 from anetools.compiler.tensors import as_tensor
+from anetools.compiler.verifier import verify
 from anetools.formats.convert import for_driver, for_libane
 from anetools.graph.graph import Graph, rewrite
 from anetools.graph.node import Node, NodeError
@@ -81,6 +82,8 @@ def compile_with_places(graph: Graph, frame: Program, declared: Sequence[Declare
     report(f"placing {len(lowering.schedule.drafts)} tasks")
     allocation = allocate(with_tensors(frame, list(by_name.values()), taken), lowering.schedule.drafts)
 
+    report("verifying")
+    verify(allocation.program, allocation.intended)
     places = {}
     for node, (after, region) in lowering.stored.items():
         location = allocation.locations[region.buffer]

@@ -3,44 +3,101 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
+from math import prod
 
 from anetools.base.errors import AneError
+from anetools.compiler.selection.norms import sums_in_neural_engine
+from anetools.compiler.selection.planes import plane_axes
+from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft
+from anetools.compiler.selection.windowed import LARGEST_WINDOW
 from anetools.formats.yaml.edits import with_fields
-from anetools.graph.node import NodeError, Origin, Setting
+from anetools.graph.node import Node, NodeError, Origin, Setting
+from anetools.graph.ops.convolution import Conv, ConvTranspose
+from anetools.graph.ops.movement import Reshape
+from anetools.graph.ops.pooling import Pool
+from anetools.graph.ops.products import Linear, MatMul
+from anetools.graph.ops.reductions import LayerNorm, Reduce, Softmax
 from anetools.program.blocks import Entry
-from anetools.specs.generations import Generation
+from anetools.program.declared import four_axes
+from anetools.specs.compiler import LARGEST_POOL, MOST_PIXELS, WIDEST_UNSTRIDED_KERNEL
+from anetools.specs.generations import CORES, Generation
 
-_TASK = re.compile(r"(?:tasks)?[.\[]?(-?[0-9]{1,9})\]?\.", re.ASCII)
+_TASK = re.compile(r"(op_tasks|tasks)?[.\[]?(-?[0-9]{1,9})\]?\.", re.ASCII)
 
 
-def apply_settings(chip: Generation, source: Origin, drafts: Sequence[Draft]) -> None:
-    """`drafts` are the op's own tasks, which a path's `tasks[k]` counts."""
+def apply_settings(chip: Generation, source: Origin, drafts: Mapping[Node, Sequence[Draft]]) -> None:
+    """`drafts` are those of each of the op's nodes."""
     jobs: list[list[Draft]] = []  # a task that had to be cut into pieces counts once
-    for draft in drafts:
-        if not draft.continues:
-            jobs.append([])
-        jobs[-1].append(draft)
+    renumbered_from = None
+    for node, own in drafts.items():
+        first = len(jobs)
+        for draft in own:
+            if not draft.continues:
+                jobs.append([])
+            jobs[-1].append(draft)
+        if renumbered_from is None and (at := _first_renumbered(node, len(jobs) - first)) is not None:
+            renumbered_from = first + at
     by_task: dict[int, dict[str, Setting]] = {}
     for setting in source.settings:
-        index, field = _task_of(source, setting.path, len(jobs))
+        index, field = _task_of(source, setting.path, len(jobs), renumbered_from)
         by_task.setdefault(index, {})[field] = setting
     for index, settings in by_task.items():
         for draft in jobs[index]:
             draft.edits += (partial(_edited, chip, source, settings),)
 
 
-def _task_of(source: Origin, path: str, count: int) -> tuple[int, str]:
+def _task_of(source: Origin, path: str, count: int, renumbered_from: int | None) -> tuple[int, str]:
     """Which of an op's tasks a path means, and the rest of it. The index may be left off for the only one."""
     named = _TASK.match(path)
-    if named and -count <= int(named[1]) < count:
-        return int(named[1]) % count, path[named.end() :]
-    if not named and count == 1:
-        return 0, path
-    problem = f"this op is {count} tasks: expected a path that starts with tasks[0] to tasks[{count - 1}]"
-    raise NodeError(
-        source, problem if count else "found a value that no task makes, expected the result of an op", path
-    )
+    index, field = (int(named[2]), path[named.end() :]) if named else (0, path)
+    word = "tasks" if renumbered_from is None else "op_tasks"
+    expected = f"a path that starts with {word}[0]" + f" to {word}[{count - 1}]" * (count > 1)
+    if not count:
+        problem = "found a value that no task makes, expected the result of an op"
+    elif renumbered_from is not None and not 0 <= index < renumbered_from and not (named and named[1] == "op_tasks"):
+        problem = (
+            "this path meant another task in version 1.1, where `set` changed an op's tasks."
+            f" See today's with `ane info`, without the `set`, and give {expected}"
+        )
+    elif -count <= index < count and (named or count == 1):
+        return index % count, field
+    else:
+        problem = f"this op is {count} tasks: expected {expected}"
+    raise NodeError(source, problem, path)
+
+
+def _first_renumbered(node: Node, count: int) -> int | None:
+    """The first of a node's tasks that may not be the one that version 1.1 had in its place."""
+    op, shape = node.op, four_axes(node.inputs[0].shape)
+    match op:
+        case Conv() | ConvTranspose() if count > 1:  # an odd width of column pairs is cut off by a copy
+            is_wide = (op.size if isinstance(op, Conv) else op.weights.shape)[-1] > WIDEST_UNSTRIDED_KERNEL
+            return count - 1 if is_wide else None
+        case Linear():
+            return 0 if prod(shape) == 1 else None
+        case MatMul():
+            return 0 if shape[-2] > CORES else None
+        case Pool() if max(op.size) <= LARGEST_WINDOW:
+            return 0 if max(op.size) > LARGEST_POOL or any(step % 3 == 0 for step in op.stride or ()) else None
+        case Reshape():
+            narrow, wide = sorted((shape[-1], four_axes(node.shape)[-1]))
+            was_direct = narrow == wide or (wide % narrow == 0 and Region.fresh(shape, node.dtype).is_aligned(narrow))
+            return 0 if count == 1 and not was_direct else None
+        case Softmax() if sums_in_neural_engine(shape, op.axis - node.rank):
+            return 0
+        case Softmax() | Reduce() | LayerNorm():
+            axes = [axis - node.rank for axis in ((op.axis,) if isinstance(op, Softmax) else op.axes)]
+            is_last = axes == list(range(-len(axes), 0))
+            is_turned = len(axes) == 1 and shape[axes[0]] * shape[-1] > 1 and plane_axes(shape, axes) == axes
+            if not (is_last or is_turned) or prod(shape[axis] for axis in axes) > MOST_PIXELS:
+                return 0
+            if isinstance(op, Reduce):
+                return None
+            if not is_last:  # the copy back is gone
+                return count if isinstance(op, Softmax) else 4
+            return 3 if isinstance(op, LayerNorm) and op.weights is not None and op.bias is not None else None
+    return None
 
 
 def _edited(chip: Generation, source: Origin, settings: Mapping[str, Setting], entry: Entry) -> Entry:

@@ -12,11 +12,12 @@ from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import MIN_DIVISOR, Div, Max, Min, Mul, Pow
 from anetools.graph.ops.boundary import Foreign
 from anetools.graph.ops.filters import Filtering
-from anetools.graph.ops.functions import Prelu
+from anetools.graph.ops.functions import FloorDiv, Prelu
 from anetools.graph.ops.images import Pad
 from anetools.graph.ops.norms import BatchNorm
 from anetools.graph.ops.pooling import Pool, Upsample, is_upsampling_factor
-from anetools.graph.ops.reductions import Norm
+from anetools.graph.ops.products import MatMul
+from anetools.graph.ops.reductions import LayerNorm, Norm
 from anetools.graph.values import image_shape, is_fp16_factor, overflows_fp16
 
 
@@ -91,16 +92,35 @@ def constant_range(node: Node) -> str | None:
         return "a constant is beyond float16's range"
     if isinstance(node.op, Mul) and not all(is_fp16_factor(x.constant) for x in node.inputs if x.constant is not None):
         return "a factor is too small for float16"
-    divisor = node.inputs[1].constant if isinstance(node.op, Div) else None
+    divisor = node.inputs[1].constant if isinstance(node.op, Div | FloorDiv) else None
     if divisor is not None and (np.abs(divisor[divisor != 0], dtype=np.float64) < MIN_DIVISOR).any():
         return "a divisor is too small for float16"
+    return None
+
+
+def weight_range(node: Node) -> str | None:
+    """For ops that are written by hand, and so have no CPU. Any other factor is applied in steps."""
+    op = node.op
+    factors: dict[str, Array | None] = {}
+    if isinstance(op, Filtering):
+        factors = {"weights": op.weights, "scale": op.scale}
+    elif isinstance(op, LayerNorm):
+        factors = {"weights": op.weights}
+    elif isinstance(op, MatMul):
+        factors = {name: each.constant for name, each in zip(op.operands, node.inputs, strict=True)}
+    for name, values in factors.items():
+        if values is not None and (overflows_fp16(values) or (name == "scale" and not is_fp16_factor(values))):
+            return (
+                f"{name}: found a magnitude of {np.abs(values[np.isfinite(values)]).max():g}, expected one within"
+                " float16's range; move a power of two into a `mul` of the result"
+            )
     return None
 
 
 Constraint = Callable[[Node], str | None]
 
 LOWERABLE: tuple[Constraint, ...] = (_foreign_op, _tensor_type, _pool_size, _upsampling_factor, _power_base)
-"""What any op must meet. A program that is written as ops has no CPU, and its constants are fp16 by definition."""
+"""What any op must meet."""
 
 CONSTRAINTS = (*LOWERABLE, constant_range)
 

@@ -1,7 +1,10 @@
 """Build a program from ops, in Python."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from inspect import Parameter, Signature
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -74,8 +77,7 @@ class Builder:
         source = self._sources[value.source]
         source = source._replace(settings=(*source.settings, *(Setting(*each) for each in fields.items())))
         # A wrong path is refused at once, and so leaves the builder usable.
-        probe = Graph.of([Output(Declared("", True))(value)])
-        compile_graph(with_sources(probe, {value.source: source}), self._frame)
+        compile_graph(with_sources(_alone(value), {value.source: source}), self._frame)
         self._sources[value.source] = source
 
     def build(self) -> Program:
@@ -123,6 +125,19 @@ class Builder:
         table goes on as a straight line where the function does, and else holds its end value, with a warning.
         """
         return fit(function, low, high)
+
+
+def _alone(value: Node) -> Graph:
+    """The op that made a value, with inputs in place of its operands. Its tasks do not depend on its neighbours."""
+    names = map(str, count())
+
+    @cache
+    def copied(node: Node) -> Node:
+        if node.source == value.source:
+            return replace(node, inputs=tuple(map(copied, node.inputs)))
+        return Input(Declared(next(names), False, node.shape, node.dtype))()
+
+    return Graph.of([Output(Declared("", True))(copied(value))])
 
 
 def _layout(

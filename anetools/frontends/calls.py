@@ -7,10 +7,11 @@ import numpy as np
 
 from anetools.base.arrays import Array, as_array, chip_array
 from anetools.base.errors import AneError, one_of
-from anetools.compiler.support import LOWERABLE, unsupported_reason
+from anetools.compiler.support import LOWERABLE, unsupported_reason, weight_range
 from anetools.graph.activations import NAMED, Activation
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import registry
+from anetools.graph.ops.arithmetic import Div, Mul
 from anetools.graph.ops.functions import OneTable
 from anetools.graph.ops.keys import Key, KeyKind, keys_of
 from anetools.graph.ops.movement import Split, reshaped, with_rank
@@ -59,7 +60,7 @@ def _results(op: type[Op], inputs: Sequence[Node], values: dict[str, Any]) -> li
             y = function(*(inputs if name == "function" else _results(op, inputs, values | {name: None})))
             return _results(registry()["activation"], [y], {"function": None, "dtype": dtype}) if dtype else [y]
     node = op(**values)(*inputs)
-    if reason := unsupported_reason(node, LOWERABLE):
+    if reason := unsupported_reason(node, (*LOWERABLE, weight_range)):
         raise AneError(reason)
     return [node]
 
@@ -89,10 +90,15 @@ def _array(name: str, value: Any) -> Array:
     return array.copy()
 
 
+def takes_any_factor(op: type[Op]) -> bool:
+    """Whether its constant operand need not fit fp16."""
+    return op in (Mul, Div)
+
+
 def note_misfits(op: type[Op], operands: Sequence[Any], arguments: Mapping[str, Any]) -> None:
     """Warn of the arrays of a call that do not fit fp16. A reader of text does so itself, at each one's place."""
     for each in operands:
-        if not isinstance(each, Node):
+        if not isinstance(each, Node) and not takes_any_factor(op):
             chip_array("constant", each)
     for name, each in arguments.items():
         if keys_of(op)[name].kind is KeyKind.ARRAY and each is not None:

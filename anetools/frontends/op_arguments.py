@@ -40,11 +40,12 @@ def read_argument(kind: KeyKind, node: ValueNode, arrays: ArrayReader) -> Any:
     return _number_or_word(node, words=kind is not KeyKind.INTEGERS)
 
 
-def read_numbers(node: ValueNode, arrays: ArrayReader) -> Array:
+def read_numbers(node: ValueNode, arrays: ArrayReader, must_fit: bool = True) -> Array:
     """In the precision that they are given, which the reference keeps."""
     array = arrays.read(node, "float16" if _has_bits(node.value) else None)
-    with node.blamed():
-        chip_array("array", array)  # for its warnings
+    if must_fit:
+        with node.blamed():
+            chip_array("array", array)  # for its warnings
     return array
 
 

@@ -11,7 +11,7 @@ from anetools.formats.yaml.schema.nodes import Quoted, ValueNode, is_numeral
 from anetools.formats.yaml.schema.tasks import is_op
 from anetools.formats.yaml.schema.tensors import Declaration
 from anetools.formats.yaml.schema.whole import ProgramReader
-from anetools.frontends.calls import call
+from anetools.frontends.calls import call, takes_any_factor
 from anetools.frontends.op_arguments import FUNCTION_KEYS, read_argument, read_function, read_numbers
 from anetools.graph import node as ir
 from anetools.graph.activations import NAMED
@@ -214,9 +214,9 @@ class _OpReader:
         if not op.takes_constants or are_bare_names:
             return [self._tensor(each) for each in given]
         quoted = [each.value for each in given if isinstance(each.value, Quoted)]
-        return [self._operand(each, quoted) for each in given]
+        return [self._operand(op, each, quoted) for each in given]
 
-    def _operand(self, node: ValueNode, quoted: Sequence[str]) -> Any:
+    def _operand(self, op: type[Op], node: ValueNode, quoted: Sequence[str]) -> Any:
         """A numeral is a tensor where it is spelt as that tensor's `output` was. In `["2", 2]` the second is not."""
         if self._is_name(node):
             return self._tensor(node)
@@ -225,7 +225,7 @@ class _OpReader:
                 return self._tensor(node)
             if node.value in self.waiting and not self.waiting[node.value].tensor.is_output:
                 node.warn(f'taken as a number; write "{node.value}" for the input of that name')
-        return read_numbers(node, self.arrays)
+        return read_numbers(node, self.arrays, must_fit=not takes_any_factor(op))
 
     def _is_known(self, node: ValueNode) -> bool:
         return isinstance(node.value, str) and (node.value in self.values or node.value in self.waiting)

@@ -14,7 +14,7 @@ from anetools.isa.coefficients.packing import bits_of
 from anetools.numerics.precision import IDEAL
 from anetools.numerics.table import ONLY_LINES, Table, half, half_bits
 from anetools.numerics.table_unit import evaluate
-from anetools.specs.coefficients import ENTRIES, INDEX_MODE, SYMMETRY
+from anetools.specs.coefficients import ENTRIES, table_control
 
 _APPLES = ("sigmoid", "tanh", "gelu", "silu", "exp2", "sqrt", "rsqrt", "reciprocal", "log2")
 _SMALLEST = 2.0**-24
@@ -63,12 +63,12 @@ class Activation:
         words = tuple(bits_of(chip_array("entries", entries).ravel()).tolist())
         if len(words) != ENTRIES:
             raise AneError(f"entries: found {len(words)}, expected {ENTRIES}")
-        mode = 0 if low == 0 else 1 if low == -high else 2 if high == 0 else None
+        mode = "from_zero" if low == 0 else "centred" if low == -high else "up_to_zero" if high == 0 else ""
         scale = log2((ENTRIES - 1) / (high - low)) if low < high and isfinite(high - low) else 0.5
-        if mode is None or not scale.is_integer() or (odd and mode) or not -10 <= scale <= 29:
+        if not mode or not scale.is_integer() or (odd and low) or not -10 <= scale <= 29:
             expected = "0 to 2^k" if odd else "0 to 2^k, -2^k to 2^k or -2^k to 0"
             raise AneError(f"range: found {low:g} to {high:g}, expected {expected}")
-        control = SYMMETRY.put(INDEX_MODE.put(0, mode), 3 if odd else 0)
+        control = table_control(mode, "odd" if odd else "none")
         first, last = words[0], words[-1]
         return cls(Table(half_bits(low), half_bits(high), first, last, words, 0, first, 0, last, int(scale), control))
 
@@ -80,7 +80,9 @@ def require_half(name: str, number: float) -> None:
 
 def _lines(bounds: tuple[float, float], results: tuple[float, float], at_zero: float, left_slope: float) -> Table:
     x_low, x_high, y_low, y_high, entry, left, right = map(half_bits, (*bounds, *results, at_zero, left_slope, 1))
-    return Table(x_low, x_high, y_low, y_high, (entry,) * ENTRIES, left, 0, right, 0, ONLY_LINES, INDEX_MODE.put(0, 1))
+    return Table(
+        x_low, x_high, y_low, y_high, (entry,) * ENTRIES, left, 0, right, 0, ONLY_LINES, table_control("centred")
+    )
 
 
 NAMED = {name: Activation(KNOWN_TABLES[name], _name=name) for name in _APPLES} | {

@@ -15,14 +15,8 @@ from anetools.numerics.fp16 import every_fp16
 from anetools.numerics.precision import EXACT
 from anetools.numerics.table import ONLY_LINES, Table, half, half_bits
 from anetools.numerics.table_unit import evaluate
-from anetools.specs.coefficients import ENTRIES, INDEX_MODE, SYMMETRY
+from anetools.specs.coefficients import ENTRIES, table_control
 
-_FLAT = (0,) * ENTRIES
-_ODD = SYMMETRY.put(0, 3)
-_INFINITY = half_bits(inf)
-
-FRACTION = Activation(Table(0, _INFINITY, 0, 0, _FLAT, 0, 0, 0, 0, 0, INDEX_MODE.put(_ODD, 3)))
-WHOLE_PART = Activation(Table(0, _INFINITY, 0, _INFINITY, _FLAT, 0, 0, 0, 0, 0, INDEX_MODE.put(_ODD, 4)))
 _ROUNDS, _POINTS = 30, 1025
 _WIDEST_FIT = 2**14
 _TAIL_POINTS = 32
@@ -74,7 +68,7 @@ def hard_sigmoid(alpha: float, beta: float) -> Activation:
     require_half("beta", beta)
     bounds = (-beta * 5, (1 - beta) * 5)
     x_low, x_high, one, at_zero, slope = map(half_bits, (*bounds, 1, beta, 0.2))
-    entries, centred = (at_zero,) * ENTRIES, INDEX_MODE.put(0, 1)
+    entries, centred = (at_zero,) * ENTRIES, table_control("centred")
     table = Table(x_low, x_high, 0, one, entries, slope, at_zero, slope, at_zero, ONLY_LINES, centred)
     return Activation(table, _before=half(half_bits(alpha * 5)), _name="hard_sigmoid", _parameters=(alpha, beta))
 

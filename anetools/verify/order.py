@@ -10,8 +10,10 @@ from anetools.isa.encode.order import (
     HAS_WEIGHTS_WRITER,
     LAST_KERNEL_DMA,
     NEURAL_WAITS,
+    OVERWRITES_WEIGHTS,
     PLANAR_WAITS,
     TASK_IDS,
+    WEIGHTS_IN_FLIGHT,
     WEIGHTS_WRITER,
 )
 from anetools.isa.encode.ports import RESULT_IN_DRAM, ROUTING, SOURCE_IN_DRAM, routing_of
@@ -27,11 +29,15 @@ _LAST_LINKS = ("header.id.eon", "header.control.last_task")
 
 def dram_faults(tasks: Sequence[Placed]) -> Iterator[Fault]:
     written: dict[int, deque[Placed]] = {}  # by BAR
+    weights_read: deque[tuple[int, View]] = deque(maxlen=WEIGHTS_IN_FLIGHT)
     for task in tasks:
         yield from _routing_faults(task)
         yield from _scratch_faults(task, written)
+        yield from _overwrite_faults(task, weights_read)
         if weights := weights_span(task.operation):
             yield from _weights_faults(task, weights, written.get(weights.space, ()))
+            if weights.space in written:
+                weights_read.append((task.number, weights))
         if task.operation.result.in_dram:
             written.setdefault(task.operation.result.space, deque(maxlen=_REMEMBERED_WRITES)).append(task)
 
@@ -71,6 +77,13 @@ def _weights_faults(task: Placed, weights: View, writers: Sequence[Placed]) -> I
         yield task.fault("weights-dependency", WEIGHTS_WRITER, f"{writer % TASK_IDS}, {reason}")._replace(
             cited=(writer,)
         )
+
+
+def _overwrite_faults(task: Placed, weights_read: Sequence[tuple[int, View]]) -> Iterator[Fault]:
+    readers = [number for number, weights in weights_read if task.operation.result.meets(weights)]
+    if readers and OVERWRITES_WEIGHTS in task.registers.chip.fields and not task.registers[OVERWRITES_WEIGHTS]:
+        expected = f"1, since it overwrites the coefficients of tasks[{readers[-1]}]"
+        yield task.fault("weights-overwrite", OVERWRITES_WEIGHTS, expected)
 
 
 def first_task_faults(task: Placed) -> Iterator[Fault]:

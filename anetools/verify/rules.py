@@ -98,6 +98,7 @@ PLACEMENT = {
     "kernel-width": _warning("A kernel is wider than 8 at stride 1"),
     "l2-dependency": _warning("A task reads a result in L2 without a wait for the engine that writes it"),
     "weights-dependency": _warning("`tde` and `dtid` do not name the task that writes a task's coefficients"),
+    "weights-overwrite": _warning("A result overwrites an earlier task's coefficients without `unknown_19`"),
     "dram-flags": _warning("On H13, `src_loc` or `dst_loc` disagrees with where a source or the result lies"),
     "live-outs": _warning("From H14 on, `live_outs` lacks a part of L2 that a later task reads"),
     "first-task": _warning("The first task does not set all four alias bits in both L2 words"),

@@ -103,35 +103,41 @@ def test_long_rows_of_a_runtime_product_fit_kernel_memory(generation, terms):
 
 NORM = ["reduce", "reduce", "gain_offset"]
 SOFTMAX = ["reduce", "elementwise", "copy", "reduce", "elementwise"]
-PINNED = {  # files that were written against these tasks must keep working
-    "linear": (lambda b, x: b.linear(x, np.tri(40)), ["copy", "conv"]),
-    "matmul": (lambda b, x: b.matmul(x, b.transpose(x)), ["conv"] * 4),
-    "layer_norm": (lambda b, x: b.layer_norm(x, 2.0, 1.0), [*NORM, "elementwise", "elementwise"]),
-    "layer_norm of rows": (lambda b, x: b.layer_norm(x, axes="h"), ["copy", *NORM, "copy"]),
-    "softmax of channels": (lambda b, x: b.softmax(x, "c"), ["copy", *SOFTMAX, "copy"]),
-    "reduce of rows": (lambda b, x: b.reduce(x, "sum", "h"), ["copy", "reduce"]),
-    "transpose": (lambda b, x: b.transpose(x), ["copy"]),
-    "slice": (lambda b, x: b.slice(x, "h", 1), ["copy"]),
-    "reshape": (lambda b, x: b.reshape(x, (-1, 1)), ["copy", "copy"]),
+SETTINGS = {  # an op's tasks, and how many of them version 1.1 had in the same places
+    "linear": (lambda b, x: b.linear(x, np.tri(40)), ["copy", "conv"], 2),
+    "broadcast": (lambda b, x: b.add(x, np.arange(40.0)), ["elementwise"], 1),
+    "matmul": (lambda b, x: b.matmul(x, b.transpose(x)), ["conv"] * 4, 0),
+    "layer_norm": (lambda b, x: b.layer_norm(x, 2.0, 1.0), [*NORM, "copy", "gain_offset"], 3),
+    "layer_norm of rows": (lambda b, x: b.layer_norm(x, axes="h"), ["copy", *NORM], 4),
+    "softmax": (lambda b, x: b.softmax(x), SOFTMAX, 5),
+    "softmax of channels": (lambda b, x: b.softmax(x, "c"), ["max", "elementwise", "copy", "sum", "elementwise"], 0),
+    "reduce of rows": (lambda b, x: b.reduce(x, "sum", "h"), ["copy", "reduce"], 2),
+    "transpose": (lambda b, x: b.transpose(x), ["copy"], 1),
+    "slice": (lambda b, x: b.slice(x, "h", 1), ["copy"], 1),
+    "reshape": (lambda b, x: b.reshape(x, (-1, 1)), ["copy"], 0),
 }
 
 
-@pytest.mark.parametrize("case", PINNED)
-def test_the_paths_of_settings_count_an_ops_plainest_tasks(case):
-    function, expected = PINNED[case]
+@pytest.mark.parametrize("case", SETTINGS)
+def test_settings_change_no_bit_and_are_never_renumbered(case):
+    function, expected, unmoved = SETTINGS[case]
 
-    def network(b, x, pinned=True):
+    def network(b, x, has_settings=True):
         y = function(b, b.linear(x, np.eye(40)))
-        if pinned:
-            b.set(y, {f"tasks[{at}].header.size.exe_cycles": 1000 + at for at in range(len(expected))})
+        for at in range(len(expected) * has_settings):
+            path = f"tasks[{at}].header.size.exe_cycles"
+            if at >= unmoved:
+                with pytest.raises(anetools.AneError, match=r"another task in version 1\.1.*op_tasks\[0\]"):
+                    b.set(y, {path: 1})
+            b.set(y, {path if at < unmoved else f"op_{path}": 1000 + at})
         return b.linear(y, np.eye(y.shape[-1]))
 
-    x = small(2, 20, 40)
+    x = RNG.normal(size=(2, 20, 40))
     program, result = compiled(network, x)
     marks = [task.fields["header.size.exe_cycles"] for task in program.tasks]
     marked = [(mark - 1000, kind) for mark, kind in zip(marks, kinds(program), strict=True) if mark >= 1000]
     assert marked == list(enumerate(expected))
-    np.testing.assert_allclose(result, compiled(lambda b, x: network(b, x, False), x)[1], 4e-3, 2e-3)
+    np.testing.assert_array_equal(result, compiled(lambda b, x: network(b, x, False), x)[1])
 
 
 def test_a_stored_node_has_its_task_and_its_address():

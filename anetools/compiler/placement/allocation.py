@@ -22,8 +22,9 @@ from anetools.isa.encode.task import encode
 from anetools.isa.kernel_dma import KERNEL_BASE
 from anetools.isa.operation import L2, Operation
 from anetools.isa.task import Task
-from anetools.program.blocks import Constant, Entry, Reference
+from anetools.program.blocks import Constant, Entry, Parts, Reference
 from anetools.program.container import Patch
+from anetools.program.link import place
 from anetools.program.model import Program
 from anetools.specs.generations import CONSTANTS_BAR, L2_SIZE, Generation
 from anetools.specs.ports import PORTS
@@ -33,6 +34,7 @@ class Allocation(NamedTuple):
     program: Program
     locations: Mapping[Storage, Location]
     last_tasks: list[int]  # of each step, which may have been cut into several
+    intended: dict[int, Operation]  # by task, but for those that the user wrote or changed
 
 
 def allocate(frame: Program, steps: Sequence[Draft | Entry]) -> Allocation:
@@ -59,7 +61,20 @@ def allocate(frame: Program, steps: Sequence[Draft | Entry]) -> Allocation:
             assert operation
             task = _task(chip, step, operation, order, buffers.free_from[order.number])
             entries.append(blocks.entry(step, operation, task))
-    return Allocation(replace(frame, scratch=buffers.scratch).linked(entries), buffers.locations, last_tasks)
+    offsets = place(Parts(tuple(entries), ()))
+    linked = {
+        buffer: buffers.locations[buffer]._replace(base=offsets[block])
+        for buffer, block in blocks.data.items()
+        if block in offsets
+    }
+    addresses = buffers.locations | linked
+    intended = {
+        index: operation_of(chip, draft, addresses.__getitem__) if entry.references else operation
+        for index, (draft, operation, entry) in enumerate(zip(drafts, operations, entries, strict=True))
+        if draft and operation and not draft.edits
+    }
+    program = replace(frame, scratch=buffers.scratch).linked(entries)
+    return Allocation(program, buffers.locations, last_tasks, intended)
 
 
 def _fitted(chip: Generation, steps: Sequence[Draft | Entry]) -> tuple[list[Draft | Entry], list[int], list[int]]:

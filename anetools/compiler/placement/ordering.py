@@ -9,11 +9,9 @@ from collections.abc import Sequence
 
 from anetools.compiler.selection.region import Storage
 from anetools.compiler.selection.schedule import Draft
-from anetools.isa.encode.order import Order
+from anetools.isa.encode.order import WEIGHTS_IN_FLIGHT, Order
 from anetools.isa.operation import Neural, Operation, View
 from anetools.isa.tiling import weights_span
-
-_REMEMBERED_WEIGHTS = 8  # kernel DMA has long finished with any before these
 
 
 def orders(
@@ -22,7 +20,7 @@ def orders(
     """A task given at register level has no Draft, and no Operation either if it cannot be decoded."""
     result: list[Order] = []
     writers: dict[Storage | str, int] = {}
-    weights_read: deque[View] = deque(maxlen=_REMEMBERED_WEIGHTS)
+    weights_read: deque[View] = deque(maxlen=WEIGHTS_IN_FLIGHT)
     for index, (draft, operation) in enumerate(zip(drafts, operations, strict=True)):
         before = operations[index - 1] if index else None
         weights_writer = writers.get(_memory(draft.weights.buffer)) if draft and draft.weights else None

@@ -34,9 +34,8 @@ def convolve(
         finishing(schedule, f.activation, y) as result,
         windowed.within_stride(schedule, window, result) as (window, result),
     ):
-        is_paired = wide_kernels.needs_column_pairs(window) and not schedule.is_pinned
         wants_sparse = window.stride != (1, 1) and schedule.chip.traits.quirks.sparse_under_stride
-        if is_paired:
+        if wide_kernels.needs_column_pairs(window):
             f, window = wide_kernels.in_column_pairs(f, window)
         f = f._replace(sparse=_is_sparse(f, window, wants_sparse))
         with _whole_positions(schedule, window, groups, result) as whole:

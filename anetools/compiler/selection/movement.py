@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import accumulate
 from math import prod
 
-from anetools.compiler.selection.axes import Roles, spare_axis, tasks_over
+from anetools.compiler.selection.axes import Roles, column_beside, spare_axis, tasks_over
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, constant_region, cores_for
 from anetools.graph.activations import Activation
@@ -13,6 +13,8 @@ from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.modes import NeuralMode, Nonlinear
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Kernel, Neural, Window
+
+_REVERSED_AT_ONCE = 4
 
 
 def copy(
@@ -66,22 +68,21 @@ def along(schedule: Schedule, region: Region, column: int) -> Region:
     column %= len(region.shape)
     if region.runs_along(column):
         return region._replace(column=column)
-    if (region, column) in schedule.copies and not schedule.is_pinned:
-        return schedule.copies[region, column]
-    values = region.constant
-    turned = copied(schedule, region, column) if values is None else constant_region(values, column)
-    if not schedule.is_pinned:
+    if (region, column) not in schedule.copies:
+        values = region.constant
+        turned = copied(schedule, region, column) if values is None else constant_region(values, column)
         schedule.copies[region, column] = turned
-    return turned
+    return schedule.copies[region, column]
 
 
 def for_broadcast(schedule: Schedule, region: Region, shape: Sequence[int]) -> Region:
     """An operand of PE work of this shape. Apple's compiler never streams one that is broadcast, but holds it in L2."""
     is_in_dram = region.buffer.tensor is not None or region.buffer.data is not None
-    if not is_in_dram or prod(region.shape) == prod(shape) or schedule.is_pinned:
+    if not is_in_dram or prod(region.shape) == prod(shape):
         return region
     if (region, region.column) not in schedule.copies:
         schedule.copies[region, region.column] = copied(schedule, region, region.column)
+        schedule.broadcast_buffers.add(schedule.copies[region, region.column].buffer)
     return schedule.copies[region, region.column]
 
 
@@ -128,6 +129,33 @@ def concatenate(schedule: Schedule, sources: Sequence[Region], axis: int, target
             copy(schedule, source, joined.part(axis, start, source.shape[axis]))
 
 
+def reverse(schedule: Schedule, source: Region, axis: int, target: Region) -> None:
+    """No stride is negative. So each round reverses runs of a few blocks, which are the next round's blocks."""
+    source = along(schedule, source, column_beside(source.shape, axis, source.column))
+    extent, block = source.shape[axis], 1
+    with written(schedule, target, target.column != axis, source.column) as result:
+        while True:
+            run, left = block * _REVERSED_AT_ONCE, source.shape[axis]
+            in_runs = left - left % run if left > run else 0
+            for start in range(in_runs, left, block):
+                copy(schedule, source.part(axis, start, block), result.part(axis, extent - start - block, block))
+            if not in_runs:
+                return
+            runs = source.part(axis, 0, in_runs)
+            source = _outermost(runs, axis)
+            before, after = (each.split(axis, run) for each in (runs, source))
+            for start in range(0, run, block):
+                copy(schedule, before.part(axis + 1, start, block), after.part(axis + 1, run - start - block, block))
+            block = run
+
+
+def _outermost(like: Region, axis: int) -> Region:
+    """A buffer with this axis outermost, so that a task can join a part of it with all the others."""
+    order = [axis, *(each for each in range(len(like.shape)) if each != axis)]
+    region = Region.fresh([like.shape[each] for each in order], like.dtype, order.index(like.column))
+    return region.arranged([order.index(each) for each in range(len(order))])
+
+
 def _reshape_views(old: Sequence[int], new: Sequence[int], dtype: str) -> dict[int, Region]:
     """For each column, from the end and longest first, under which a reshape is a view: that view."""
     longest_first = sorted(range(-1, -len(old) - 1, -1), key=old.__getitem__, reverse=True)
@@ -144,12 +172,9 @@ def column_to_reshape(old: Sequence[int], new: Sequence[int], dtype: str, wanted
 
 def reshape(schedule: Schedule, source: Region, target: Region) -> None:
     """A reshape that copies: once if either side can be viewed in the other's shape, and else twice."""
-    narrow, wide = sorted((source.shape[-1], target.shape[-1]))
-    # The paths of a pinned op count two copies, unless the rows stay whole or are cut at aligned columns.
-    is_direct = not schedule.is_pinned or narrow == wide or (wide % narrow == 0 and source.is_aligned(narrow))
-    if is_direct and (view := source.reshaped(target.shape)):
+    if view := source.reshaped(target.shape):
         copy(schedule, view, target)
-    elif is_direct and (view := target.reshaped(source.shape)):
+    elif view := target.reshaped(source.shape):
         copy(schedule, source, view)
     else:
         # At worst an axis of extent 1 is the column. With one element in each row, any grouping is free.

@@ -30,7 +30,7 @@ def sums_in_neural_engine(shape: Sequence[int], axis: int) -> bool:
 
 def softmax(schedule: Schedule, source: Region, axis: int, target: Region) -> None:
     axis %= len(source.shape)
-    if sums_in_neural_engine(source.shape, axis) and not schedule.is_pinned:
+    if sums_in_neural_engine(source.shape, axis):
         _softmax_of_channels(schedule, source, axis, target)
         return
     plane = Plane(tuple(each for each in range(len(source.shape)) if each != axis), (), (), axis)
@@ -91,7 +91,7 @@ def layer_norm(
     target: Region,
     feeds_linear: bool,
 ) -> None:
-    gains = None if gain is None or offset is None or schedule.is_pinned else folded_gains(gain, offset)
+    gains = None if gain is None or offset is None else folded_gains(gain, offset)
     if gains:
         unit = Region.fresh(source.shape, column=target.column)
         normalise(schedule, source, axes, epsilon, unit)

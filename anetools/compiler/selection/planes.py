@@ -48,7 +48,7 @@ def plane_for(schedule: Schedule, shape: Sequence[int], axes: Sequence[int]) -> 
     """
     rank = len(shape)
     channels, height, width = range(rank - 3, rank)
-    over = {axis % rank for axis in (axes if schedule.is_pinned else plane_axes(shape, axes))}
+    over = {axis % rank for axis in plane_axes(shape, axes)}
     has_slices = over == {channels, height, width} and min(shape[channels], shape[height]) > 1
     slices = (height,) if has_slices and Feature.REDUCE_DEPTH in schedule.chip.traits.features else ()
     *rows, column = sorted(over.difference(slices))
@@ -57,9 +57,8 @@ def plane_for(schedule: Schedule, shape: Sequence[int], axes: Sequence[int]) -> 
 
 def planes_of(schedule: Schedule, region: Region, plane: Plane) -> Region:
     """An operand as [*kept, slice, row, column], with the columns along the rows of its buffer."""
-    if not schedule.is_pinned:
-        region = along(schedule, region, plane.column)
-    if view := _direct_view(schedule, region, plane):
+    region = along(schedule, region, plane.column)
+    if view := plane.view(region):
         return view
     planes = plane.fresh(region)
     copy(schedule, region, planes)
@@ -71,7 +70,7 @@ def planes_of(schedule: Schedule, region: Region, plane: Plane) -> Region:
 @contextmanager
 def result_planes(schedule: Schedule, target: Region, plane: Plane) -> Iterator[Region]:
     """Where to write a whole tensor as [*kept, slice, row, column]."""
-    if view := _direct_view(schedule, target, plane):
+    if view := plane.view(target):
         yield view
         return
     planes = plane.fresh(target)
@@ -79,11 +78,3 @@ def result_planes(schedule: Schedule, target: Region, plane: Plane) -> Iterator[
     assert view
     yield view
     copy(schedule, planes, target)
-
-
-def _direct_view(schedule: Schedule, region: Region, plane: Plane) -> Region | None:
-    """A pinned op copies unless its planes are evenly spaced and untransposed, for its paths count those copies."""
-    view = plane.view(region)
-    if view and schedule.is_pinned and (region.column != plane.column or not view.merged(0, len(plane.kept))):
-        return None
-    return view

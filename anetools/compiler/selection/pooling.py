@@ -11,7 +11,6 @@ from anetools.compiler.selection.filters import Filter, chip_number
 from anetools.compiler.selection.pointwise import combine
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule, constant_region
-from anetools.compiler.selection.windowed import LARGEST_WINDOW
 from anetools.isa.modes import Fill, Gather, PlanarKind, PlanarOp, Second
 from anetools.isa.operation import Planar, Window
 from anetools.specs.compiler import LARGEST_POOL, LARGEST_POOL_STRIDE
@@ -23,9 +22,9 @@ _LARGEST_PLAIN_MEAN = 8  # terms; more have weights under 1, so that means up to
 
 
 def pool(schedule: Schedule, x: Region, function: str, window: Window, count_padding: bool, y: Region) -> None:
-    is_large = max(window.size) > (LARGEST_WINDOW if schedule.is_pinned else LARGEST_POOL)
+    is_large = max(window.size) > LARGEST_POOL
     is_global = window.size == x.shape[2:] and window.positions == (1, 1) and window.padding == (0, 0)
-    is_awkward = any(stride % 3 == 0 for stride in window.stride) and not schedule.is_pinned
+    is_awkward = any(stride % 3 == 0 for stride in window.stride)
     if is_global and is_large:
         reduction.reduce(schedule, x, "mean" if function == "average" else function, (2, 3), y)
     elif function in ("max", "min"):
@@ -46,8 +45,7 @@ def pool(schedule: Schedule, x: Region, function: str, window: Window, count_pad
 
 
 def _planar_pool(schedule: Schedule, engine: Planar, x: Region, window: Window, y: Region) -> None:
-    largest = windowed.LARGEST_STRIDE if schedule.is_pinned else LARGEST_POOL_STRIDE
-    with windowed.within_stride(schedule, window, y, largest) as (window, result):
+    with windowed.within_stride(schedule, window, y, LARGEST_POOL_STRIDE) as (window, result):
         # The input stops at the last element that a window uses.
         for axis, overhang in enumerate(window.overhang(window.size, (x.shape[2], x.shape[3])), 2):
             x = x.part(axis, 0, x.shape[axis] + min(overhang, 0))

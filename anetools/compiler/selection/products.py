@@ -25,8 +25,7 @@ def linear(schedule: Schedule, x: Region, f: Filter, y: Region) -> None:
     """Weights act on the last axis. The result is transposed on its way out if that axis is its column."""
     last = len(x.shape) - 1
     tokens = column_beside(y.shape, last, x.column if y.column == last else y.column) % len(y.shape)
-    source = _as_image(along(schedule, x, tokens), tokens) if not schedule.is_pinned else None
-    source = source or _as_image(copied(schedule, x, tokens), tokens)
+    source = _as_image(along(schedule, x, tokens), tokens) or _as_image(copied(schedule, x, tokens), tokens)
     target = _as_image(y, tokens)
     assert source
     assert target
@@ -83,10 +82,9 @@ def _bands(schedule: Schedule, rows: int, terms: int) -> Iterator[tuple[range, i
     lanes = _LANES
     while lanes > 1 and 2 * lanes * terms > KERNEL_MEMORY:
         lanes //= 2
-    if schedule.is_pinned or rows <= CORES or lanes == 1:
+    whole = rows if _is_aligned_layout(schedule) else rows - rows % _ALIGNED_ROWS
+    if rows <= CORES or lanes == 1:
         whole = 0
-    else:
-        whole = rows if _is_aligned_layout(schedule) else rows - rows % _ALIGNED_ROWS
     if whole:
         yield range(whole), lanes
     if whole < rows:

@@ -63,7 +63,7 @@ def _shape(sources: Sequence[Region]) -> tuple[int, ...]:
 def reduce_planes(schedule: Schedule, engine: Planar, sources: Sequence[Region], target: Region) -> None:
     """Regions are [*kept, slice, row, column]."""
     *kept, _, rows, columns = _shape(sources)
-    width = _fold_width(columns) if rows == 1 and not schedule.is_pinned else None
+    width = _fold_width(columns) if rows == 1 else None
     if width:
         # Under the widest patch, each of several rows is summed as if it were alone.
         widest = schedule.chip.traits.quirks.widest_pair_patch if len(sources) > 1 else WIDEST_PATCH

@@ -9,7 +9,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.limits import enforce
-from anetools.compiler.selection.region import Region
+from anetools.compiler.selection.region import Region, Storage
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.operation import CHANNEL, COLUMN, Neural, Planar
@@ -63,9 +63,8 @@ class Schedule:
         self.drafts: list[Draft | Entry] = []  # an Entry is a task given at register level
         self.origin = self.layer = self.module = ""
         self.added_axes = 0  # of extent 1, ahead of the operand's own, in the regions of the op at hand
-        # An op with `set` takes the plainest tasks, which its paths count, and shares none with another op.
-        self.is_pinned = False
         self.copies: dict[tuple[Region, int], Region] = {}  # of a region, by the axis along their rows
+        self.broadcast_buffers: set[Storage] = set()  # the copies that only bring a broadcast operand to L2
         self._constants: dict[object, Constant] = {}
 
     def add(self, step: Draft) -> None:

@@ -18,7 +18,7 @@ from anetools.graph.composites.arithmetic import clipped, softsign
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import arithmetic, functions, logic
 from anetools.graph.ops.arithmetic import Activate, Add, Max, Min, Mul
-from anetools.graph.ops.boundary import Foreign
+from anetools.graph.ops.boundary import Foreign, is_truth_input
 from anetools.graph.ops.movement import with_rank
 from anetools.graph.ops.reductions import Softmax
 from anetools.graph.own_tables import thresholded_relu
@@ -59,8 +59,8 @@ _ELEMENTWISE: dict[str, tuple[Op | None, Callable[..., Array]]] = {
     "Or": (Max(), np.logical_or),
     "Xor": (logic.NotEqual(), np.logical_xor),
     "IsNaN": (None, np.isnan),
-    "Floor": (None, np.floor),
-    "Ceil": (None, np.ceil),
+    "Floor": (functions.Floor(), np.floor),
+    "Ceil": (functions.Ceil(), np.ceil),
     "Log1p": (None, np.log1p),
     "Expm1": (None, np.expm1),
 }
@@ -78,6 +78,7 @@ _FUNCTIONS: dict[str, Callable[..., Op]] = {
     "HardSigmoid": functions.HardSigmoid,
     "HardSwish": functions.Hardswish,
     "ThresholdedRelu": lambda alpha: Activate(thresholded_relu(float(np.nextafter(alpha, inf)))),
+    "Atan": functions.Atan,
     "Round": functions.Round,
     "Sin": functions.Sin,
     "Cos": functions.Cos,
@@ -91,10 +92,10 @@ def _in_numpy(call: Call, function: Callable[..., Array], *operands: Node) -> No
 
 def _applied(call: Call, *operands: Node) -> Node:
     op, function = _ELEMENTWISE[call.op_type]
-    is_logic = any(map(is_comparison, operands))
+    is_logic = any(is_comparison(each) or is_truth_input(each) for each in operands)
     if op is None or not (operands[0].is_real or is_logic) or all(each.constant is not None for each in operands):
         return _in_numpy(call, function, *operands)
-    result = op(*(as_real(call, each) for each in operands))
+    result = op(*(each if is_truth_input(each) else as_real(call, each) for each in operands))
     return as_truth(call, result) if is_logic or isinstance(op, logic.Comparison) else result
 
 
@@ -194,6 +195,8 @@ def _cast(call: Call) -> Node:
         raise NoGraphOp
     if x.dtype == dtype.name:
         return x
+    if dtype.kind == "b" and x.is_real and x.constant is None and not isinstance(x.op, Foreign):
+        return as_truth(call, Activate(Activation._steps(1, 0, 1))(x))
     return foreign(call, partial(converted, dtype=dtype), [x], x.shape, dtype)
 
 

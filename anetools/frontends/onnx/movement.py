@@ -65,11 +65,7 @@ def _slice(call: Call) -> Node:
     axes, steps = call.integers("axes", 3) or range(len(starts)), call.integers("steps", 4) or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         axis = own_axis(x, axis)
-        kept = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
-        if step < 0 and len(kept) > 1:
-            x = _gathered(call, x, constant(np.arange(kept.start, kept.stop, kept.step)), axis)
-        else:
-            x = sliced(x, axis, kept)
+        x = sliced(x, axis, range(x.shape[axis])[max(start, -x.shape[axis]) : end : step])
     return x
 
 

@@ -60,7 +60,8 @@ def _contracted(a: Node, of_a: list[str], b: Node, of_b: list[str], kept: set[st
         x = transposed(x, [list(extents).index(label) for label in (*batch, *down, *across)])
         return Reshape((*x.shape[: len(batch)], prod(extents[label] for label in down), -1))(x)
 
-    y = product(matrices(a, in_a, rows, terms), matrices(b, in_b, terms, columns))
+    left, right = matrices(a, in_a, rows, terms), matrices(b, in_b, terms, columns)
+    y = product(left, right) if terms else Mul()(left, right)
     shape = (*y.shape[:-2], *(in_a[label] for label in rows), *(in_b[label] for label in columns))
     return reshaped(y, shape), [*batch, *rows, *columns]
 

@@ -18,6 +18,7 @@ from anetools.graph.ops.reductions import Reduce
 from anetools.graph.values import overflows_fp16
 
 REDUCTIONS = ("sum", "mean", "max", "min", "l1_norm", "l2_norm", "sum_square", "log_sum", "log_sum_exp")
+_MAX_THIN_MATRICES = 32
 _STANDS_FOR_INFINITY = 1e38  # as in coremltools
 
 
@@ -31,8 +32,20 @@ def product(a: Node, b: Node) -> Node:
         return reshaped(product(with_rank(a, 2), b), (*b.shape[:-2], b.shape[-1]))
     b = folded(b)
     if b.constant is None or prod(b.shape[:-2]) > 1:
-        return MatMul()(a, b)
+        return _batched_product(a, b)
     return with_rank(Linear(**filter_keys(reshaped(b, b.shape[-2:]), transposed=True))(a), b.rank)
+
+
+def _batched_product(a: Node, b: Node) -> Node:
+    """H13 takes a task for each matrix, so many outer products or dot products are elementwise work instead."""
+    y = MatMul()(a, b)
+    if prod(y.shape[:-2]) <= _MAX_THIN_MATRICES or not y.is_real:
+        return y
+    if a.shape[-1] == 1:
+        return Mul()(a, b)
+    if y.shape[-2:] == (1, 1):
+        return reduced("sum", Mul()(a, reshaped(b, (*b.shape[:-2], 1, -1))), (y.rank - 1,))
+    return y
 
 
 def biased(y: Node, bias: Node, axis: int) -> Node:

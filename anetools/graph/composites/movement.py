@@ -6,10 +6,9 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.base.limits import enforce
 from anetools.graph.node import Node, constant
 from anetools.graph.ops.images import Pad
-from anetools.graph.ops.movement import Concat, Slice, Transpose, reshaped
+from anetools.graph.ops.movement import Concat, Reverse, Slice, Transpose, reshaped
 from anetools.graph.values import with_extent
 
 _MAX_SLICES = 64
@@ -32,9 +31,8 @@ def sliced(x: Node, axis: int, kept: range) -> Node:
         return constant(np.empty(with_extent(x.shape, axis, len(kept)), x.dtype))
     if kept == range(x.shape[axis]):
         return x
-    if kept.step < 0:
-        enforce("tasks", len(kept), "tasks")
-        return joined([Slice(axis, at, at + 1)(x) for at in kept], axis)
+    if kept.step < 0 and len(kept) > 1:
+        return Reverse(axis)(sliced(x, axis, kept[::-1]))
     return Slice(axis, kept.start, kept[-1] + 1, kept.step if len(kept) > 1 else 1)(x)
 
 
@@ -66,8 +64,8 @@ def as_slices(x: Node, axis: int, indices: Array) -> Node | None:
     runs: list[range] = []
     for index in (int(each) % x.shape[axis] for each in indices.flat):
         last = runs[-1] if runs else range(0)
-        if last and index > last[-1] and (len(last) == 1 or index == last[-1] + last.step):
-            runs[-1] = range(last.start, index + 1, index - last[-1])
+        if last and index != last[-1] and (len(last) == 1 or index == last[-1] + last.step):
+            runs[-1] = range(last.start, 2 * index - last[-1], index - last[-1])
         else:
             runs.append(range(index, index + 1))
         if len(runs) > _MAX_SLICES:

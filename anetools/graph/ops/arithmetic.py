@@ -9,11 +9,12 @@ from anetools.base.arrays import Array
 from anetools.graph.activations import NAMED, Activation, activated
 from anetools.graph.node import Elementwise, Node, Op, Shape
 from anetools.graph.ops.keys import KeyKind
-from anetools.graph.values import FP16_MAX, broadcast
+from anetools.graph.values import FP16_MAX, broadcast, is_fp16_factor
 
 _MAX_FACTORS = 8  # of a power that is multiplied out
 _MAX_MASK_SCALE = 64
 _FIRST_FACTOR = 2.0**15  # of a reciprocal beyond fp16, which is applied in two steps
+_MAX_STEP = 14  # the exponent of a power of two that is a normal fp16 number either way
 MIN_DIVISOR = 1 / (_FIRST_FACTOR * FP16_MAX)
 
 
@@ -96,6 +97,20 @@ class Mul(BinaryOp, keyword="mul"):
 
     def constant_factors(self, *inputs: Node) -> Array | None:
         return next((each.constant for each in inputs if each.constant is not None), None)
+
+    def expand(self, *inputs: Node) -> Node | None:
+        """A factor beyond fp16 is a number within it and powers of two, each of which moves x toward the result."""
+        x, other = inputs if inputs[0].constant is None else inputs[::-1]
+        if x.constant is not None or other.constant is None or is_fp16_factor(other.constant):
+            return None
+        # Beyond three steps every result is 0 or infinite.
+        fractions, exponents = np.frexp(other.constant.astype(np.float64))
+        exponents = exponents.clip(-3 * _MAX_STEP, 3 * _MAX_STEP)
+        x = Activate(NAMED["relu"])(x) if self.input_relu else x
+        while exponents.max() > _MAX_STEP or exponents.min() <= -_MAX_STEP:
+            step = (exponents - exponents.clip(1 - _MAX_STEP, _MAX_STEP)).clip(-_MAX_STEP, _MAX_STEP)
+            x, exponents = Mul()(x, np.ldexp(1.0, step)), exponents - step
+        return replace(self, input_relu=False)(x, np.ldexp(fractions, exponents))
 
 
 class Max(BinaryOp, keyword="max"):

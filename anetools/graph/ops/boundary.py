@@ -29,6 +29,11 @@ class Input(Op, keyword="input"):
         return self.tensor.dtype or "float16"
 
 
+def is_truth_input(node: Node) -> bool:
+    """The engine reads a model's truth values as bytes, so logic on them needs no CPU."""
+    return isinstance(node.op, Input) and node.dtype == "bool"
+
+
 class Output(Op, keyword="output"):
     """Gives its operand a name and, where the tensor states one, a type."""
 

@@ -1,4 +1,4 @@
-"""Functions of one number beyond Apple's published tables. Their tables and their steps are ours, but for erf."""
+"""Functions that take several tables, or one of our own. Those of `erf`, `ceil` and `atan` are Apple's."""
 
 from functools import cache
 from math import pi
@@ -11,10 +11,15 @@ from anetools.base.errors import AneError
 from anetools.graph import own_tables
 from anetools.graph.activations import NAMED, Activation, activated
 from anetools.graph.node import Node, Op
-from anetools.graph.ops.arithmetic import Abs, Activate, Add, Min, Mul
+from anetools.graph.ops.arithmetic import Abs, Activate, Add, Binary, Div, Min, Mul, Sub
 from anetools.graph.ops.convolution import Conv
 from anetools.graph.ops.keys import channel_axis
 from anetools.graph.ops.movement import Concat, reshaped
+from anetools.isa.coefficients.known_tables import KNOWN_TABLES
+
+_fraction, _trunc, _atan_inner, _atan_outer = (
+    Activate(Activation(KNOWN_TABLES[name])) for name in ("fraction", "trunc", "atan_inner", "atan_outer")
+)
 
 
 class OneTable(Op):
@@ -109,12 +114,59 @@ class Round(Op, keyword="round"):
 
     def expand(self, *inputs: Node) -> Node:
         """The whole part and the fraction both have the sign of x, and every step is exact."""
-        (x,), fraction = inputs, Activate(own_tables.FRACTION)
-        whole = Activate(own_tables.WHOLE_PART)(x)
+        (x,) = inputs
+        whole = _trunc(x)
         # Under an odd whole part a fraction has a spare last bit, which tips a half over.
-        tipped = Add()(fraction(x), Mul()(fraction(Mul()(whole, 0.5)), 2.0**-10))
+        tipped = Add()(_fraction(x), Mul()(_fraction(Mul()(whole, 0.5)), 2.0**-10))
         is_over_half = Activate(Activation._steps(0, 0, 1))(Add()(Abs()(tipped), -0.5))
         return Add()(whole, Mul()(is_over_half, Activate(Activation._steps(-1, 0, 1))(x)))
+
+
+class Ceil(Op, keyword="ceil"):
+    """Up to a whole number."""
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.asarray(np.ceil(arrays[0]))
+
+    def expand(self, *inputs: Node) -> Node:
+        step = Activate(Activation._steps(0, 0, 1))(_fraction(*inputs))
+        return Add()(_trunc(*inputs), step)
+
+
+class Floor(Op, keyword="floor"):
+    """Down to a whole number."""
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.asarray(np.floor(arrays[0]))
+
+    def expand(self, *inputs: Node) -> Node:
+        step = Activate(Activation._steps(-1, 0, 0))(_fraction(*inputs))
+        return Add()(_trunc(*inputs), step)
+
+
+class FloorDiv(Binary, keyword="floor_div"):
+    """a / b, down to a whole number."""
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.asarray(np.floor(arrays[0] / arrays[1]))
+
+    def expand(self, *inputs: Node) -> Node:
+        """A rounded reciprocal puts 15 / 3 under 5. So take the nearest quotient, less 1 where its product passes a."""
+        a, b = inputs
+        nearest = Floor()(Add()(Div()(a, b), 0.5))
+        sign = Activate(Activation._steps(-1, 0, 1))(b) if b.constant is None else np.sign(b.constant)
+        excess = Mul()(Sub()(Mul()(nearest, b), a), sign)
+        return Sub()(nearest, Activate(Activation._steps(0, 0, 1))(excess))
+
+
+class Atan(Op, keyword="atan"):
+    """The arctangent."""
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.asarray(np.arctan(arrays[0]))
+
+    def expand(self, *inputs: Node) -> Node:
+        return Add()(_atan_outer(*inputs), _atan_inner(*inputs))
 
 
 @cache
@@ -143,16 +195,16 @@ class Wave(Op):
         Their count does not fit fp16's 11 bits, so it is a rough one and a correction.
         """
         x = reshaped(inputs[0], (1, 1, -1, (1, *inputs[0].shape)[-1]))
-        (unit, high, low), whole = _angle_unit(), Activate(own_tables.WHOLE_PART)
+        unit, high, low = _angle_unit()
 
         def less(*turns: Node) -> Node:
             weights = np.array([[unit, *[-high, -low] * len(turns)]])
             terms = Concat(1)(x, *(each for each in turns for _ in range(2)))
             return Conv(weights, np.array(self.phase * unit))(terms)
 
-        rough = whole(Mul()(x, 1 / (2 * pi)))
+        rough = _trunc(Mul()(x, 1 / (2 * pi)))
         rest = Mul()(less(rough), 1 / (high + low))  # under 16 turns
-        correction = Add()(whole(Add()(rest, 16.5)), -16)
+        correction = Add()(_trunc(Add()(rest, 16.5)), -16)
         return reshaped(Activate(own_tables.sine(unit))(less(rough, correction)), inputs[0].shape)
 
 

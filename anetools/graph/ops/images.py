@@ -10,7 +10,7 @@ from anetools.base.errors import AneError
 from anetools.base.limits import enforce
 from anetools.graph.node import Node, Op, Shape
 from anetools.graph.ops.convolution import Conv
-from anetools.graph.ops.movement import Concat, Movement, Slice, Tile, Transpose, reshaped
+from anetools.graph.ops.movement import Concat, Movement, Reverse, Slice, Tile, Transpose, reshaped
 from anetools.graph.ops.pooling import Upsample, is_upsampling_factor
 from anetools.graph.ops.products import Linear
 from anetools.graph.values import choice, image_shape, like, pair, with_extent
@@ -59,9 +59,9 @@ class Pad(Movement, keyword="pad"):
         if self.mode == "replicate":
             edge = last if is_after else 0
             return [Tile(with_extent((1,) * x.rank, axis, count))(Slice(axis, edge, edge + 1)(x))]
-        enforce("tasks", count, "tasks")
-        first = last - 1 if is_after else count
-        return [Slice(axis, at, at + 1)(x) for at in range(first, first - count, -1)]
+        first = last - count if is_after else 1
+        border = Slice(axis, first, first + count)(x)
+        return [Reverse(axis)(border) if count > 1 else border]
 
     def expand(self, *inputs: Node) -> Node:
         (x,) = inputs

@@ -77,6 +77,15 @@ class Slice(Movement, keyword="slice"):
         return arrays[0][(*[slice(None)] * self.axis, slice(self.start, self.stop, self.step))]
 
 
+class Reverse(Movement):
+    """The elements along one axis, last first."""
+
+    axis: int
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.flip(arrays[0], self.axis)
+
+
 class Split(Op, keyword="split"):
     """Several results: `parts` equal ones along an axis, or one for each of several sizes."""
 

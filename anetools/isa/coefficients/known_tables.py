@@ -2,6 +2,8 @@
 
 from math import inf
 
+import numpy as np
+
 from anetools.numerics.table import ONLY_LINES, IndexMode, Symmetry, Table, half
 from anetools.specs.coefficients import ENTRIES
 from anetools.specs.tables import TABLE_WORDS
@@ -11,6 +13,7 @@ def _table(text: str) -> Table:
     x_low, x_high, y_low, y_high, *rest = (int(word, 16) for word in text.split())
     left_slope, left_intercept, right_slope, right_intercept, index_scale, control = rest[ENTRIES:]
     lines = left_slope, left_intercept, right_slope, right_intercept
+    index_scale = int(np.uint16(index_scale).view(np.int16))
     return Table(x_low, x_high, y_low, y_high, tuple(rest[:ENTRIES]), *lines, index_scale, control)
 
 

@@ -12,6 +12,8 @@ DEPENDENCY_MODE = "tile_dma_src.src1_dma_cfg.dependency_mode"
 HAS_WEIGHTS_WRITER, WEIGHTS_WRITER = "header.flags.tde", "header.dependency.dtid"
 LIVE_OUTS, EVENTS = "header.live_outs.mask", "header.log_events.mask"
 LAST_KERNEL_DMA = "kernel_dma_src.master_cfg.last_task"
+OVERWRITES_WEIGHTS = "tile_dma_dst.dma_cfg.unknown_19"
+WEIGHTS_IN_FLIGHT = 8  # tasks with runtime weights: kernel DMA has long finished with any before these
 TASK_IDS = 1 << 16
 _TAGS = 1 << 8
 
@@ -49,7 +51,7 @@ def encode_order(writes: Writes, order: Order, sources: int) -> None:
         writes[HAS_WEIGHTS_WRITER] = 1
         writes.force(WEIGHTS_WRITER)
         writes[WEIGHTS_WRITER] = order.weights_writer % TASK_IDS
-    writes.hint("tile_dma_dst.dma_cfg.unknown_19", order.overwrites_weights)
+    writes.hint(OVERWRITES_WEIGHTS, order.overwrites_weights)
     writes.hint(LIVE_OUTS, order.live_outs)
 
     writes[EVENTS] = quirks.events.of(order.is_first, order.is_last)

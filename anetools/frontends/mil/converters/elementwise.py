@@ -15,6 +15,7 @@ from anetools.graph.composites.arithmetic import clipped, softsign
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import functions, logic
 from anetools.graph.ops.arithmetic import Abs, Activate, Add, Div, Max, Min, Mul, Pow, Square, Sub
+from anetools.graph.ops.boundary import is_truth_input
 from anetools.graph.values import broadcast, choice
 
 # Each op on the engine, and for integers and masks on the host.
@@ -25,6 +26,7 @@ _BINARY: dict[str, tuple[Op, Callable[..., Array]]] = {
     "maximum": (Max(), np.maximum),
     "minimum": (Min(), np.minimum),
     "real_div": (Div(), np.divide),
+    "floor_div": (functions.FloorDiv(), np.floor_divide),
     "pow": (Pow(), np.float_power),
     "equal": (logic.Equal(), np.equal),
     "not_equal": (logic.NotEqual(), np.not_equal),
@@ -42,11 +44,14 @@ _UNARY: dict[str, Op] = {
     "softplus": MilSoftplus(),
     "sin": functions.Sin(),
     "cos": functions.Cos(),
+    "atan": functions.Atan(),
     "round": MilRound(),
 }
 _OF_INTEGERS_TOO: dict[str, tuple[Op, Callable[..., Array]]] = {
     "abs": (Abs(), np.abs),
     "square": (Square(), np.square),
+    "floor": (functions.Floor(), np.floor),
+    "ceil": (functions.Ceil(), np.ceil),
     "sign": (Activate(Activation._steps(-1, 0, 1)), np.sign),
     "logical_not": (Activate(Activation._steps(0, 1, 0)), np.logical_not),
 }
@@ -61,7 +66,7 @@ def _real(node: Node) -> Node:
 
 def _either(call: Call, op: Op, function: Callable[..., Array], *operands: Node) -> Node:
     """Truth values that the engine made are real numbers here, and so stay on it."""
-    if any(each.is_real for each in operands):
+    if any(each.is_real or is_truth_input(each) for each in operands):
         return op(*map(_real, operands))
     return call.on_host(function, *operands, shape=broadcast(*(each.shape for each in operands)))
 

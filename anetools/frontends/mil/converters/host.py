@@ -17,11 +17,8 @@ from anetools.graph.values import broadcast, choice, with_extent
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "acos": np.arccos,
     "asin": np.arcsin,
-    "atan": np.arctan,
     "atanh": np.arctanh,
-    "ceil": np.ceil,
     "cosh": np.cosh,
-    "floor": np.floor,
     "sinh": np.sinh,
     "tan": np.tan,
 }
@@ -40,10 +37,10 @@ def _function(call: Call) -> Node:
     return call.on_host(_FUNCTIONS[call.op], call.node(), shape=call.node().shape)
 
 
-@converts("floor_div", "mod")
-def _division(call: Call) -> Node:
+@converts("mod")
+def _mod(call: Call) -> Node:
     x, y = call.node("x"), call.node("y")
-    return call.on_host(np.floor_divide if call.op == "floor_div" else np.mod, x, y, shape=broadcast(x.shape, y.shape))
+    return call.on_host(np.mod, x, y, shape=broadcast(x.shape, y.shape))
 
 
 def _batched(function: Callable[..., Array], batch_axes: int, x: Array, indices: Array) -> Array:

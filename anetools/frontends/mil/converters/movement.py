@@ -8,7 +8,7 @@ import numpy as np
 
 from anetools.base.errors import AneError
 from anetools.frontends.mil.call import Call, converts
-from anetools.graph.composites.movement import as_slices, joined, padded, sliced
+from anetools.graph.composites.movement import joined, padded, sliced
 from anetools.graph.node import Node
 from anetools.graph.ops.images import Pad
 from anetools.graph.ops.keys import own_axes, own_axis
@@ -109,21 +109,15 @@ def _indexes(call: Call, x: Node) -> list[slice]:
     return indexes
 
 
-def _sliced(call: Call, x: Node, indexes: list[slice]) -> Node:
+def _sliced(x: Node, indexes: list[slice]) -> Node:
     for axis, index in enumerate(indexes):
-        kept = range(x.shape[axis])[index]
-        if kept.step > 0 or not kept:
-            x = sliced(x, axis, kept)
-        else:
-            indices = np.arange(kept.start, kept.stop, kept.step)
-            take = partial(np.take, indices=indices, axis=axis)
-            x = as_slices(x, axis, indices) or call.on_host(take, x)
+        x = sliced(x, axis, range(x.shape[axis])[index])
     return x
 
 
 @converts("slice_by_index")
 def _slice_by_index(call: Call) -> Node:
-    x = _sliced(call, call.node(), _indexes(call, call.node()))
+    x = _sliced(call.node(), _indexes(call, call.node()))
     dropped = call.wholes("squeeze_mask", [0] * x.rank)
     return reshaped(x, tuple(extent for extent, is_dropped in zip(x.shape, dropped, strict=True) if not is_dropped))
 
@@ -132,7 +126,7 @@ def _slice_by_index(call: Call) -> Node:
 def _slice_by_size(call: Call) -> Node:
     x = call.node()
     spans = zip(call.wholes("begin"), call.wholes("size"), x.shape, strict=True)
-    return _sliced(call, x, [slice(at % n, None if size < 0 else at % n + size) for at, size, n in spans])
+    return _sliced(x, [slice(at % n, None if size < 0 else at % n + size) for at, size, n in spans])
 
 
 def _updated(x: np.ndarray, update: np.ndarray, indexes: tuple[slice, ...]) -> np.ndarray:
@@ -151,14 +145,14 @@ def _slice_update(call: Call) -> Node:
 def _reverse(call: Call) -> Node:
     x = call.node()
     axes = own_axes(x, call.wholes("axes", range(x.rank)))
-    return _sliced(call, x, [slice(None, None, -1 if axis in axes else 1) for axis in range(x.rank)])
+    return _sliced(x, [slice(None, None, -1 if axis in axes else 1) for axis in range(x.rank)])
 
 
 @converts("crop")
 def _crop(call: Call) -> Node:
     x = call.node()
     edges = [slice(first, -last or None) for first, last in map(call.wholes, ("crop_height", "crop_width"))]
-    return _sliced(call, x, [slice(None)] * (x.rank - 2) + edges)
+    return _sliced(x, [slice(None)] * (x.rank - 2) + edges)
 
 
 @converts("pad")

@@ -1,7 +1,7 @@
 """An op's `set:`, given to the tasks that the op became."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from math import prod
 
@@ -13,8 +13,9 @@ from anetools.compiler.selection.schedule import Draft
 from anetools.compiler.selection.windowed import LARGEST_WINDOW
 from anetools.formats.yaml.edits import with_fields
 from anetools.graph.node import Node, NodeError, Origin, Setting
+from anetools.graph.ops.arithmetic import Mul
 from anetools.graph.ops.convolution import Conv, ConvTranspose
-from anetools.graph.ops.movement import Reshape
+from anetools.graph.ops.movement import Reshape, Reverse
 from anetools.graph.ops.pooling import Pool
 from anetools.graph.ops.products import Linear, MatMul
 from anetools.graph.ops.reductions import LayerNorm, Reduce, Softmax
@@ -29,7 +30,7 @@ _TASK = re.compile(r"(op_tasks|tasks)?[.\[]?(-?[0-9]{1,9})\]?\.", re.ASCII)
 def apply_settings(chip: Generation, source: Origin, drafts: Mapping[Node, Sequence[Draft]]) -> None:
     """`drafts` are those of each of the op's nodes."""
     jobs: list[list[Draft]] = []  # a task that had to be cut into pieces counts once
-    renumbered_from = None
+    renumbered_from = 0 if any(_is_new(node, drafts) for node in drafts) else None
     for node, own in drafts.items():
         first = len(jobs)
         for draft in own:
@@ -67,6 +68,16 @@ def _task_of(source: Origin, path: str, count: int, renumbered_from: int | None)
     raise NodeError(source, problem, path)
 
 
+def _is_new(node: Node, own: Collection[Node]) -> bool:
+    """Version 1.1 had no reversal, and applied no factor in steps."""
+    has_steps = _is_scaling(node) and any(each in own and _is_scaling(each) for each in node.inputs)
+    return has_steps or isinstance(node.op, Reverse)
+
+
+def _is_scaling(node: Node) -> bool:
+    return isinstance(node.op, Mul) and node.inputs[1].constant is not None
+
+
 def _first_renumbered(node: Node, count: int) -> int | None:
     """The first of a node's tasks that may not be the one that version 1.1 had in its place."""
     op, shape = node.op, four_axes(node.inputs[0].shape)
@@ -86,18 +97,27 @@ def _first_renumbered(node: Node, count: int) -> int | None:
             return 0 if count == 1 and not was_direct else None
         case Softmax() if sums_in_neural_engine(shape, op.axis - node.rank):
             return 0
-        case Softmax() | Reduce() | LayerNorm():
-            axes = [axis - node.rank for axis in ((op.axis,) if isinstance(op, Softmax) else op.axes)]
-            is_last = axes == list(range(-len(axes), 0))
-            is_turned = len(axes) == 1 and shape[axes[0]] * shape[-1] > 1 and plane_axes(shape, axes) == axes
-            if not (is_last or is_turned) or prod(shape[axis] for axis in axes) > MOST_PIXELS:
-                return 0
-            if isinstance(op, Reduce):
-                return None
-            if not is_last:  # the copy back is gone
-                return count if isinstance(op, Softmax) else 4
-            return 3 if isinstance(op, LayerNorm) and op.weights is not None and op.bias is not None else None
+        case Softmax():
+            return _first_renumbered_step(node, (op.axis,), count, steps=5)
+        case Reduce():
+            return _first_renumbered_step(node, op.axes, count, steps=1)
+        case LayerNorm():
+            affine = (op.weights is not None) + (op.bias is not None)
+            first = _first_renumbered_step(node, op.axes, count - affine, steps=3)
+            return 3 if first is None and affine == 2 else first  # the gain and the offset took a task each
     return None
+
+
+def _first_renumbered_step(node: Node, axes: Sequence[int], count: int, steps: int) -> int | None:
+    """Over any but the last axes, these steps had a copy ahead of them, and but for a reduction one after them."""
+    shape, axes = four_axes(node.inputs[0].shape), [axis - node.rank for axis in axes]
+    if prod(shape[axis] for axis in axes) > MOST_PIXELS:
+        return 0
+    if axes == list(range(-len(axes), 0)):
+        return None
+    if count != 1 + steps or len(plane_axes(shape, axes)) > 1:
+        return 0
+    return None if isinstance(node.op, Reduce) else count
 
 
 def _edited(chip: Generation, source: Origin, settings: Mapping[str, Setting], entry: Entry) -> Entry:

@@ -1,13 +1,14 @@
 """The last step of every compilation: the program must pass `check`, and each task must mean what was intended."""
 
 from collections.abc import Iterator, Mapping
-from math import isclose, isnan
+from math import copysign, isclose, isinf, isnan
 
 from anetools.base.faults import Fault
 from anetools.formats.stream import write_stream
 from anetools.isa.canonical import canonical
 from anetools.isa.names import Names
 from anetools.isa.operation import Operation, Planar
+from anetools.numerics.fp16 import INFINITY
 from anetools.program.model import Program
 from anetools.verify import lints
 from anetools.verify.placed import placed_tasks
@@ -65,5 +66,7 @@ def _differences(decoded: Operation, intended: Operation, names: Names) -> Itera
 
 def _is_same(found: object, expected: object) -> bool:
     if isinstance(found, float) and isinstance(expected, float):
+        if isinf(expected):  # a register of 32 bits holds the number that the chip takes fp16's infinity for
+            return found in (expected, copysign(INFINITY, expected))
         return isclose(found, expected, rel_tol=_REGISTER_PRECISION) or (isnan(found) and isnan(expected))
     return found == expected

@@ -168,3 +168,35 @@ def test_an_input_that_is_broadcast_is_copied_to_l2_once():
     assert kinds(program) == ["copy", "elementwise", "elementwise"]
     assert [each.sources[1].view.in_dram for each in program.decoded[1:]] == [False, False]
     np.testing.assert_array_equal(result, (x + row) * row)
+
+
+def test_the_bits_of_a_sum_do_not_depend_on_the_room_in_l2():
+    x = RNG.normal(size=(4096, 1, 512))
+    (_, crowded), (_, alone) = (compiled(lambda b, x: b.reduce(x, "sum"), each) for each in (x, x[:64]))
+    np.testing.assert_array_equal(crowded[:64], alone)
+
+
+def test_each_image_of_a_batch_gets_the_same_gains_in_a_tables_task():
+    x, gain, offset = small(2, 3, 4, 5), np.reshape([0.5, 1, 2], (3, 1, 1)), np.reshape([1, -1, 0.5], (3, 1, 1))
+    program, y = compiled(lambda b, x: b.activation(b.add(b.mul(x, gain), offset), "tanh"), x, generation="h17")
+    assert len(program.tasks) == 1
+    np.testing.assert_allclose(y, np.tanh(x * gain + offset), atol=4e-3)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 16000), (2, 3, 300), (300, 40)])
+def test_a_reflection_takes_tasks_by_the_logarithm_of_its_length(shape):
+    x = RNG.normal(size=shape).astype(np.float16)
+    sides = [(256, 255) if extent > 256 else (0, 0) for extent in shape]
+    program, y = compiled(lambda b, x: b.pad(x, np.ravel(sides), "reflect"), x)
+    assert len(program.tasks) < 60
+    np.testing.assert_array_equal(y, np.pad(x, sides, "reflect"))
+
+
+def test_a_setting_compiles_only_its_own_op():
+    b = anetools.Builder()
+    y = b.input("x", (4, 8))
+    with anetools.limits(tasks=2):
+        for _ in range(10):
+            b.set(y := b.activation(y, "relu"), {"ne.post_scale.scale": 2})
+    b.output("y", y)
+    assert (execute(b.build(), {"x": np.ones((4, 8))})["y"] == 1024).all()

@@ -7,7 +7,11 @@ import numpy as np
 import pytest
 
 import anetools
-from support.random_graphs import GENERATIONS, VIEWS, NotInFormatError, RandomGraph
+from anetools.compiler.pipeline import expand
+from anetools.graph.ops import registry
+from anetools.runtime.model_files import read_model
+from support.mil import coremltools, mil_builder
+from support.random_graphs import GENERATIONS, VIEWS, NotInFormatError, RandomGraph, Tensor
 from support.random_ops import OPS, outputs_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::anetools.AneWarning")
@@ -49,3 +53,31 @@ def test_an_op_agrees_with_its_definition(case, tmp_path):
 def test_every_op_after_every_view_on_every_generation(op, view, generation, tmp_path):
     turn = list(VIEWS).index(view) + GENERATIONS.index(generation)
     verified(tmp_path, op, view, generation, FORMS[:: (-1) ** turn])
+
+
+def test_every_op_of_the_graph_is_in_the_table(tmp_path):
+    seen = set()
+    for case in QUICK:
+        drawing, outputs = drawn(*case)
+        graph = read_model(drawing.save(tmp_path, outputs))
+        seen |= {node.op.keyword for node in (*graph.nodes, *expand(graph).nodes)}
+    assert set(registry()) - seen == {"split"}  # whose results are slices
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("op", OPS)
+def test_the_expected_values_of_mil_are_those_of_coremltools(op):
+    graph, _ = drawn(op, "plain", "h13", FORMS[::-1])
+    for in_mil, result in graph.mil_ops:
+        arguments = {key: _constant(each) for key, each in in_mil.arguments.items()}
+        with coremltools().converters.mil.mil.Function({}, opset_version=coremltools().target.iOS18):
+            inferred = getattr(mil_builder(), in_mil.op)(**arguments)
+        assert inferred.shape == result.shape
+        if inferred.val is not None:  # not every op has a value inference
+            np.testing.assert_allclose(inferred.val, result.value, 1e-3, 1e-3)
+
+
+def _constant(given):
+    if isinstance(given, Tensor):
+        return given.value
+    return [_constant(each) for each in given] if isinstance(given, tuple) else given

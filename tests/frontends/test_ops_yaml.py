@@ -187,9 +187,8 @@ def test_a_mistake_has_its_file_line_and_path(keys, path, message, ane, tmp_path
 @pytest.mark.parametrize(
     "keys",
     [
-        "op: mul, inputs: [x, 1e-12]",
+        "op: add, inputs: [x, 1e-12]",
         "op: layer_norm, input: x, epsilon: 1e-12",
-        "op: linear, input: x, weights: 1, scale: 1e-12",
         "op: activation, input: x, function: leaky_relu, slope: 1e-12",
     ],
 )

@@ -44,6 +44,13 @@ def product():
     return net.program(net.op("matmul", net.op("activation", net.input(4, 32), function="relu"), net.input(32, 8)))
 
 
+def two_products():
+    """The second one's coefficients take the scratch that the first one's had."""
+    net = Net()
+    right = net.input(32, 32)
+    return net.program(net.op("matmul", net.op("matmul", net.input(32, 32), right), right))
+
+
 def shifts(shift):
     return {f"common.cfg.sh_{name}": shift for name in ("min", "pref", "max")}
 
@@ -84,6 +91,7 @@ EXAMPLES = {
     "kernel-width": (lambda: conv(size=(1, 10), stride=(1, 2), sparse=False), 0, {"common.conv_cfg.sx": 1}, "kw"),
     "l2-dependency": (chain, 2, {"l2.src_cfg.alias_conv_result": False}, "alias_conv_result"),
     "weights-dependency": (product, 1, {"header.flags.tde": False}, "tde"),
+    "weights-overwrite": (two_products, 2, {"tile_dma_dst.dma_cfg.unknown_19": False}, "unknown_19"),
     "dram-flags": (add, 0, {"header.flags.dst_loc": False}, "dst_loc"),
     "live-outs": (lambda: chain("h16"), 1, {"header.live_outs.mask": 0}, "live_outs.mask"),
     "first-task": (add, 0, {"l2.result_cfg.alias_planar_src": False}, "alias_planar_src"),

@@ -9,7 +9,7 @@ from anetools.base.arrays import Array
 from anetools.graph.activations import NAMED, Activation, activated
 from anetools.graph.node import Elementwise, Node, Op, Shape
 from anetools.graph.ops.keys import KeyKind
-from anetools.graph.values import FP16_MAX, broadcast, is_fp16_factor
+from anetools.graph.values import FP16_MAX, broadcast, is_fp16_factor, overflows_fp16
 
 _MAX_FACTORS = 8  # of a power that is multiplied out
 _MAX_MASK_SCALE = 64
@@ -99,18 +99,20 @@ class Mul(BinaryOp, keyword="mul"):
         return next((each.constant for each in inputs if each.constant is not None), None)
 
     def expand(self, *inputs: Node) -> Node | None:
-        """A factor beyond fp16 is a number within it and powers of two, each of which moves x toward the result."""
         x, other = inputs if inputs[0].constant is None else inputs[::-1]
         if x.constant is not None or other.constant is None or is_fp16_factor(other.constant):
             return None
-        # Beyond three steps every result is 0 or infinite.
-        fractions, exponents = np.frexp(other.constant.astype(np.float64))
-        exponents = exponents.clip(-3 * _MAX_STEP, 3 * _MAX_STEP)
         x = Activate(NAMED["relu"])(x) if self.input_relu else x
-        while exponents.max() > _MAX_STEP or exponents.min() <= -_MAX_STEP:
-            step = (exponents - exponents.clip(1 - _MAX_STEP, _MAX_STEP)).clip(-_MAX_STEP, _MAX_STEP)
-            x, exponents = Mul()(x, np.ldexp(1.0, step)), exponents - step
-        return replace(self, input_relu=False)(x, np.ldexp(fractions, exponents))
+        return replace(self, input_relu=False)(*_in_steps(x, other.constant))
+
+
+def _in_steps(x: Node, factors: Array) -> tuple[Node, Array]:
+    """x times powers of two, each of which moves it toward the product, and the factors within fp16 that are left."""
+    fractions, exponents = np.frexp(factors.astype(np.float64))
+    exponents = exponents.clip(-3 * _MAX_STEP, 3 * _MAX_STEP)  # beyond that, every product is 0 or infinite
+    while (step := (exponents - exponents.clip(1 - _MAX_STEP, _MAX_STEP)).clip(-_MAX_STEP, _MAX_STEP)).any():
+        x, exponents = Mul()(x, np.ldexp(1.0, step)), exponents - step
+    return x, np.ldexp(fractions, exponents)
 
 
 class Max(BinaryOp, keyword="max"):
@@ -181,6 +183,8 @@ class Div(Binary, keyword="div"):
             return Mul()(a, Activate(NAMED["reciprocal"])(b))
         with np.errstate(divide="ignore"):
             factors = 1 / b.constant.astype(np.float64)
+        if overflows_fp16(b.constant):
+            return Mul()(*_in_steps(a, factors))
         is_beyond_fp16 = np.isfinite(factors) & (np.abs(factors) > FP16_MAX)
         if not is_beyond_fp16.any():
             return Mul()(a, factors)

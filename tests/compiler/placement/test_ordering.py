@@ -40,3 +40,10 @@ def test_a_product_names_the_task_that_writes_its_coefficients(generation):
     writer = max(at for at, each in enumerate(program.decoded) if each.result.space == product.kernel.space)
     task = program.descriptors[-1]
     assert (task.get(program.chip, "header.flags.tde"), task.get(program.chip, "header.dependency.dtid")) == (1, writer)
+
+
+def test_a_copy_over_earlier_coefficients_is_marked_as_in_apples_programs():
+    net = Net()
+    right = net.input(32, 32)
+    program = net.program(net.op("matmul", net.op("matmul", net.input(32, 32), right), right))
+    assert [task.fields["tile_dma_dst.dma_cfg.unknown_19"] for task in program.tasks] == [False, False, True, False]

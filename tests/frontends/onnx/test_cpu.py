@@ -72,7 +72,7 @@ def test_an_op_that_onnxruntime_lacks_is_named(tmp_path):
 
 def test_only_a_run_needs_onnxruntime(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    loaded = anetools.load(saved(one("float[2] x", "y = Atan(x)"), tmp_path))
+    loaded = anetools.load(saved(one("float[2] x", "y = Tan(x)"), tmp_path))
     with pytest.raises(AneError, match=r"onnxruntime package.*pip install .*\[onnx\]"):
         anetools.run(loaded, {"x": [1, 2]})
 

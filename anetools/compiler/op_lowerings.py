@@ -1,5 +1,6 @@
 """How each primitive op becomes tasks: the layout that it prefers, whether it can be a view, and its lowering."""
 
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -24,11 +25,12 @@ from anetools.compiler.selection.gains import affine
 from anetools.compiler.selection.planes import plane_axes
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule
+from anetools.graph.composites.movement import padded
 from anetools.graph.node import Elementwise, Node, Op
 from anetools.graph.ops.arithmetic import Abs, Activate, BinaryOp
 from anetools.graph.ops.convolution import Conv, ConvTranspose
 from anetools.graph.ops.filters import Filtering, palette_of
-from anetools.graph.ops.movement import Broadcast, Concat, Reshape, Reverse, Slice, Transpose
+from anetools.graph.ops.movement import Broadcast, Concat, Reshape, Reverse, Slice, Transpose, reshaped
 from anetools.graph.ops.pooling import Pool, Upsample
 from anetools.graph.ops.products import Linear, MatMul
 from anetools.graph.ops.reductions import LayerNorm, Reduce, Softmax
@@ -37,12 +39,15 @@ from anetools.isa.coefficients.layout import Pair
 from anetools.isa.modes import Fill, PlanarOp, Second
 from anetools.numerics.reduction import Finish
 from anetools.program.declared import four_axes
+from anetools.specs.compiler import TALLEST_KERNEL, WIDEST_KERNEL
 
 
 def expansion(node: Node) -> Node | None:
     """The same result from other ops, or None for a node that `lower` takes."""
     if isinstance(node.op, ConvTranspose):
         return _phases_as_channels(node.op, *node.inputs)
+    if isinstance(node.op, Conv):
+        return _strides_as_channels(node.op, node)
     return node.op.expand(*node.inputs)
 
 
@@ -214,6 +219,28 @@ def _phases_as_channels(op: ConvTranspose, *inputs: Node) -> Node | None:
     shuffled = Transpose((0, 1, 4, 2, 5, 3))(Reshape((batch, outputs, down, across, *y.shape[2:]))(y))
     whole = Reshape((batch, outputs, y.shape[2] * down, -1))(shuffled)
     return Reshape(op.result_shape(*inputs))(Slice(3, 0, columns)(Slice(2, 0, rows)(whole)))
+
+
+def _strides_as_channels(op: Conv, node: Node) -> Node | None:
+    """A long kernel under a long stride, as in an STFT: each stride's inputs become channels, under a short kernel."""
+    is_long = op.size[0] > TALLEST_KERNEL or op.size[1] > WIDEST_KERNEL
+    is_plain = op.padding_mode == "zero" and max(op.dilation) == 1 and not op.quantised and not op.palette_bits
+    is_tiled = op.stride == op.size and not any(op.padding)  # which the pass for patches takes
+    if not is_long or not is_plain or is_tiled or max(op.stride) <= windowed.LARGEST_STRIDE:
+        return None
+    x = reshaped(node.inputs[0], image_shape(node.inputs[0].shape))
+    window = op.window(x.shape)
+    taps = [-(-size // step) for size, step in zip(op.size, op.stride, strict=True)]
+    blocks = [positions + count - 1 for positions, count in zip(window.positions, taps, strict=True)]
+    axes = zip(window.padding, blocks, op.stride, x.shape[2:], strict=True)
+    x = padded(x, [(0, 0), (0, 0), *((before, count * step - before - n) for before, count, step, n in axes)])
+    extra = [(0, count * step - size) for count, step, size in zip(taps, op.stride, op.size, strict=True)]
+    weights = np.pad(op.weights, [(0, 0), (0, 0), *extra])
+    (down, across), order = op.stride, (0, 1, 3, 5, 2, 4)
+    weights = weights.reshape(len(weights), -1, taps[0], down, taps[1], across).transpose(order)
+    x = Transpose(order)(Reshape((*x.shape[:2], blocks[0], down, blocks[1], across))(x))
+    short = replace(op, weights=weights.reshape(len(weights), -1, *taps), stride=(1, 1), padding=(0,))
+    return reshaped(short(Reshape((x.shape[0], -1, *blocks))(x)), node.shape)
 
 
 def _fused_reduce(op: FusedReduce, schedule: Schedule, target: Region, operands: list[Region]) -> None:

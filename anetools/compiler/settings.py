@@ -6,6 +6,8 @@ from functools import partial
 from math import prod
 
 from anetools.base.errors import AneError
+from anetools.compiler.selection.axes import spare_axis
+from anetools.compiler.selection.convolution import MAX_BATCH
 from anetools.compiler.selection.norms import sums_in_neural_engine
 from anetools.compiler.selection.planes import plane_axes
 from anetools.compiler.selection.region import Region
@@ -15,13 +17,13 @@ from anetools.formats.yaml.edits import with_fields
 from anetools.graph.node import Node, NodeError, Origin, Setting
 from anetools.graph.ops.arithmetic import Mul
 from anetools.graph.ops.convolution import Conv, ConvTranspose
-from anetools.graph.ops.movement import Reshape, Reverse
+from anetools.graph.ops.movement import Reshape, Reverse, Transpose
 from anetools.graph.ops.pooling import Pool
 from anetools.graph.ops.products import Linear, MatMul
 from anetools.graph.ops.reductions import LayerNorm, Reduce, Softmax
 from anetools.program.blocks import Entry
 from anetools.program.declared import four_axes
-from anetools.specs.compiler import LARGEST_POOL, MOST_PIXELS, WIDEST_UNSTRIDED_KERNEL
+from anetools.specs.compiler import LARGEST_POOL, MOST_PIXELS, WIDEST_KERNEL, WIDEST_UNSTRIDED_KERNEL
 from anetools.specs.generations import CORES, Generation
 
 _TASK = re.compile(r"(op_tasks|tasks)?[.\[]?(-?[0-9]{1,9})\]?\.", re.ASCII)
@@ -69,9 +71,9 @@ def _task_of(source: Origin, path: str, count: int, renumbered_from: int | None)
 
 
 def _is_new(node: Node, own: Collection[Node]) -> bool:
-    """Version 1.1 had no reversal, and applied no factor in steps."""
+    """Version 1.1 had no reversal, applied no factor in steps, and made no channels of a convolution's stride."""
     has_steps = _is_scaling(node) and any(each in own and _is_scaling(each) for each in node.inputs)
-    return has_steps or isinstance(node.op, Reverse)
+    return has_steps or isinstance(node.op, Reverse) or (isinstance(node.op, Transpose) and node.source.op == "conv")
 
 
 def _is_scaling(node: Node) -> bool:
@@ -82,11 +84,18 @@ def _first_renumbered(node: Node, count: int) -> int | None:
     """The first of a node's tasks that may not be the one that version 1.1 had in its place."""
     op, shape = node.op, four_axes(node.inputs[0].shape)
     match op:
+        case Conv() | ConvTranspose() if shape[0] > MAX_BATCH and not getattr(op, "batch_as_depth", False):
+            return 0 if count < shape[0] else None
+        case Conv() if max(op.size) > WIDEST_KERNEL and (max(op.dilation) > 1 or not op.weights.all()):
+            return 0 if count > 1 else None  # empty blocks of the kernel were copied too
         case Conv() | ConvTranspose() if count > 1:  # an odd width of column pairs is cut off by a copy
             is_wide = (op.size if isinstance(op, Conv) else op.weights.shape)[-1] > WIDEST_UNSTRIDED_KERNEL
             return count - 1 if is_wide else None
-        case Linear():
-            return 0 if prod(shape) == 1 else None
+        case Linear() if prod(shape) == 1:
+            return 0
+        case Linear():  # the axes ahead of the tokens are a batch where others follow them
+            tokens = spare_axis(shape, len(shape) - 1)
+            return 1 if prod(shape[:tokens]) > MAX_BATCH and prod(shape[tokens + 1 : -1]) > 1 else None
         case MatMul():
             return 0 if shape[-2] > CORES else None
         case Pool() if max(op.size) <= LARGEST_WINDOW:

@@ -77,7 +77,7 @@ def _onnx_model(nodes, inputs, outputs, constants):
     inputs = [_declared(name, array) for name, array in inputs.items()]
     constants = [numpy_helper.from_array(array, name) for name, array in constants.items()]
     graph = helper.make_graph(nodes, "random", inputs, outputs, constants)
-    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
+    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 23)])
 
 
 class RandomGraph:

@@ -109,9 +109,8 @@ def layer_norm_of_any_axes(g):
 
 def rms_norm(g):
     x = g.tensor()
-    squares = g.op(Onnx("Pow", x, 2.0), None, 0.0)
-    mean = g.op(Onnx("Add", g.op(Onnx("ReduceMean", squares, [-1]), None), 0.125), None)
-    return g.op(Onnx("Div", x, g.op(Onnx("Sqrt", mean), None)._replace(error=0)), None, 0.01)
+    axis = g.axis(x)
+    return g.op(Onnx("RMSNormalization", x, g.numbers(x.shape[axis:]), axis=axis, epsilon=0.125), None, 0.01)
 
 
 def batch_norm(g):
@@ -176,7 +175,7 @@ def conv(g, axes, is_transposed=False, is_constant=True):
     inputs, outputs = (g.pick(1, 1, 2, 3, 17 if prod(kernel) < 20 else 2) for _ in range(2))
     if is_transposed:
         extents = [extent + size for extent, size in zip(extents, kernel, strict=True)]
-    x = g.tensor((g.pick(1, 1, 2), groups * inputs, *extents))
+    x = g.tensor((g.pick(1, 1, 2, 17 if prod(extents) < 300 else 3), groups * inputs, *extents))
     shape = (groups * inputs, outputs, *kernel) if is_transposed else (groups * outputs, inputs, *kernel)
     weights, bias = g.weights(*shape) if is_constant else g.tensor(shape), g.numbers(groups * outputs)
     names = ("ConvTranspose", "conv_transpose") if is_transposed else ("Conv", "conv")
@@ -184,9 +183,22 @@ def conv(g, axes, is_transposed=False, is_constant=True):
     return g.op(Onnx(names[0], x, weights, bias, group=groups, dilations=steps, **in_onnx), in_mil, 0.01)
 
 
+def long_conv(g):
+    """As an STFT, or a layer of WaveNet."""
+    taps, stride, dilation = g.pick((64, 16, 1), (50, 20, 1), (15, 4, 1), (200, 5, 1), (3, 1, 40), (2, 2, 100))
+    pads, channels = [g.pick(0, 7, 40), g.pick(0, 33)], g.pick(1, 2)
+    x = g.tensor((g.pick(1, 2), channels, taps * dilation + g.pick(0, 1, 31, 129, 300)))
+    weights, keys = g.weights(3, channels, taps), {"strides": [stride], "dilations": [dilation]}
+    in_mil = Mil("conv", x=x, weight=weights, pad_type="custom", pad=pads, **keys)
+    return g.op(Onnx("Conv", x, weights, pads=pads, **keys), in_mil, 0.01)
+
+
 def pool(g, axes, is_max):
     extents, _, in_onnx, in_mil = windows(g, axes, (1, 2, 2, 3, 3, 5, 7, 12))
-    x, in_mil = g.tensor((g.pick(1, 2), g.pick(1, 3, 17), *extents)), in_mil | {"kernel_sizes": in_onnx["kernel_shape"]}
+    x, in_mil = (
+        g.tensor((*g.pick((1, 1), (2, 3), (1, 17), (17, 2)), *extents)),
+        in_mil | {"kernel_sizes": in_onnx["kernel_shape"]},
+    )
     if is_max:
         return g.op(Onnx("MaxPool", x, **in_onnx), Mil("max_pool", x=x, **in_mil))
     counts = g.pick(True, False)
@@ -325,6 +337,7 @@ OPS = {
     "einsum": einsum,
     **{f"conv {axes}d": partial(conv, axes=axes) for axes in (1, 2, 3)},
     **{f"conv_transpose {axes}d": partial(conv, axes=axes, is_transposed=True) for axes in (1, 2, 3)},
+    "long conv": long_conv,
     "conv of two tensors": lambda g: conv(g, 2, is_constant=False),
     **{f"max_pool {axes}d": partial(pool, axes=axes, is_max=True) for axes in (1, 2, 3)},
     **{f"avg_pool {axes}d": partial(pool, axes=axes, is_max=False) for axes in (1, 2, 3)},

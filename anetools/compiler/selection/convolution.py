@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from math import prod
 
+import numpy as np
+
 from anetools.base.limits import enforce
 from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT
 from anetools.compiler.selection import wide_kernels, windowed
@@ -22,11 +24,15 @@ from anetools.isa.tiling import is_small_source
 from anetools.specs.compiler import MOST_GROUPS, MOST_LANES, MOST_PIXELS
 from anetools.specs.generations import CORES, Feature
 
+MAX_BATCH = 16  # up to here each image takes a task, as in Apple's programs
+
 
 def convolve(
     schedule: Schedule, x: Region, f: Filter, window: Window, groups: int, y: Region, batch_as_depth: bool = False
 ) -> None:
     """Regions are [batch, channel, row, column]. The result's rows may run along its channels."""
+    if x.shape[0] > MAX_BATCH and not batch_as_depth:
+        x, f, window, groups, y = _without_batch(x, f, window, groups, y)
     f = on_chip(f, schedule.chip, x.dtype)
     if wide_kernels.needs_blocks(window):
         x, f, window = wide_kernels.in_blocks(schedule, x, f, window)
@@ -69,6 +75,23 @@ def sum_of_parts(
             combine(schedule, Planar(PlanarKind.ELEMENTWISE, second=Second.SRC2), [so_far, addend], total)
     assert total
     activate(schedule, total, activation, y)
+
+
+def _without_batch(
+    x: Region, f: Filter, window: Window, groups: int, y: Region
+) -> tuple[Region, Filter, Window, int, Region]:
+    """The same sums, with the batch as the rows where a window keeps to one, or as more channels of a depthwise one."""
+    batch, channels, rows, _ = x.shape
+    is_by_row = (window.size[0], window.stride[0], window.phases[0], window.positions[0]) == (1, 1, 1, rows)
+    if is_by_row and rows < batch:
+        x, y = (region.arranged((2, 1, 0, 3)) for region in (x, y))
+        return x, f, window._replace(positions=(batch, window.positions[1])), groups, y
+    if groups == channels == len(f.weights) and y.column != 1:
+        source, result = (region.merged(0, 2) for region in (x, y))
+        if source and result:
+            every = np.tile(np.arange(channels), batch)
+            return source.widened(4), f.outputs(every), window, len(every), result.widened(4)
+    return x, f, window, groups, y
 
 
 def _is_sparse(f: Filter, window: Window, by_default: bool) -> bool:
@@ -182,7 +205,8 @@ def _convolve_in_parts(
         for group in range(groups):
             source = x.part(1, group * fan_in + inputs.start, inputs.stop - inputs.start)
             first = group * outputs
-            _convolve(schedule, source, share.outputs(first, outputs), window, 1, result.part(1, first, outputs), False)
+            own = share.outputs(slice(first, first + outputs))
+            _convolve(schedule, source, own, window, 1, result.part(1, first, outputs), False)
 
     # The factor ahead of a table is already in the filter's scale, and the caller applies the one after it.
     activation = f.activation and replace(f.activation, _before=1.0, _after=1.0)

@@ -42,14 +42,14 @@ class Filter(NamedTuple):
     def weight_type(self) -> str:
         return (self.weights if self.zero_point is None else self.zero_point).dtype.name
 
-    def outputs(self, first: int, count: int) -> "Filter":
+    def outputs(self, index: slice | Array) -> "Filter":
         """The filter of some output channels."""
-        index = slice(first, first + count)
         return self._replace(
             weights=self.weights[index],
             bias=None if self.bias is None else self.bias[index],
             scale=self.scale if isinstance(self.scale, float) else self.scale[index],
             zero_point=None if self.zero_point is None else self.zero_point[index],
+            unit=None if self.unit is None else self.unit[index],
         )
 
 

@@ -88,7 +88,8 @@ class Kernels(NamedTuple):
 
     def task(self, first: int, share: Share) -> tuple[Neural, Coefficients]:
         """The engine and the coefficients of the share that starts at this output channel."""
-        f, layout = self.f.outputs(first, share.groups * share.outputs), self._stored(self.layout(share))
+        f = self.f.outputs(slice(first, first + share.groups * share.outputs))
+        layout = self._stored(self.layout(share))
         table = f.activation._table if f.activation else None
         engine = Neural(
             mode=NeuralMode.CONV,

@@ -32,17 +32,22 @@ def in_blocks(schedule: Schedule, x: Region, f: Filter, window: Window) -> tuple
     if wide > _widest(window):
         wide = _BLOCK if _widest(window) >= _BLOCK else _NARROW_BLOCK
     down, across = -(-window.size[0] // high), -(-window.size[1] // wide)
-    enforce("tasks", down * across, "tasks")
     rows, columns = ((n - 1) * s + k for n, s, k in zip(window.positions, window.stride, (high, wide), strict=True))
     extent = rows + (down - 1) * high, columns + (across - 1) * wide
-    x = windowed.padded(schedule, x, window.padding, extent, window.fill)
-    stacked = Region.fresh((x.shape[0], x.shape[1] * down * across, rows, columns), x.dtype)
-    for block, (row, column) in enumerate(np.ndindex(down, across)):
-        shifted = range(row * high, row * high + rows), range(column * wide, column * wide + columns)
-        copy_slice(schedule, x, [*map(range, x.shape[:2]), *shifted], stacked.part(1, block, x.shape[1], down * across))
     extra = [(0, down * high - window.size[0]), (0, across * wide - window.size[1])]
     blocks = np.pad(f.weights, [(0, 0)] * 4 + extra).reshape(*f.weights.shape[:4], down, high, across, wide)
-    weights = blocks.swapaxes(5, 6).reshape(*f.weights.shape[:3], -1, high, wide)
+    blocks = blocks.swapaxes(5, 6)
+    is_used = np.asarray(blocks.any((0, 1, 2, 3, 6, 7)))  # a dilation leaves most blocks empty
+    is_used[0, 0] = True
+    corners = (np.argwhere(is_used) * (high, wide)).tolist()
+    enforce("tasks", len(corners), "tasks")
+
+    x = windowed.padded(schedule, x, window.padding, extent, window.fill)
+    stacked = Region.fresh((x.shape[0], x.shape[1] * len(corners), rows, columns), x.dtype)
+    for block, (top, left) in enumerate(corners):
+        shifted = range(top, top + rows), range(left, left + columns)
+        copy_slice(schedule, x, [*map(range, x.shape[:2]), *shifted], stacked.part(1, block, x.shape[1], len(corners)))
+    weights = blocks[:, :, :, :, is_used].reshape(*f.weights.shape[:3], -1, high, wide)
     return stacked, f._replace(weights=weights), window._replace(size=(high, wide), padding=(0, 0))
 
 

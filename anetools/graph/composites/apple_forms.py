@@ -4,7 +4,7 @@ from anetools.graph import own_tables
 from anetools.graph.activations import NAMED, Activation
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Abs, Activate, Add, Mul
-from anetools.graph.ops.functions import Round, Softplus
+from anetools.graph.ops.functions import trunc, Round, Softplus
 
 
 class MilSoftplus(Softplus):
@@ -18,5 +18,5 @@ class MilRound(Round):
     """sign(x) * floor(|x| + 0.5). The sum is rounded to fp16, so 1025 gives 1026."""
 
     def expand(self, *inputs: Node) -> Node:
-        size = Activate(own_tables.WHOLE_PART)(Add()(Abs()(*inputs), 0.5))
+        size = trunc(Add()(Abs()(*inputs), 0.5))
         return Mul()(Activate(Activation._steps(-1, 0, 1))(*inputs), size)

@@ -18,7 +18,7 @@ from anetools.graph.ops.reductions import Reduce
 from anetools.graph.values import overflows_fp16
 
 REDUCTIONS = ("sum", "mean", "max", "min", "l1_norm", "l2_norm", "sum_square", "log_sum", "log_sum_exp")
-_MAX_THIN_MATRICES = 32
+_MAX_MATRICES = 32
 _STANDS_FOR_INFINITY = 1e38  # as in coremltools
 
 
@@ -37,10 +37,14 @@ def product(a: Node, b: Node) -> Node:
 
 
 def _batched_product(a: Node, b: Node) -> Node:
-    """H13 takes a task for each matrix, so many outer products or dot products are elementwise work instead."""
+    """H13 takes a task for each matrix. So many that share an operand become one, and thin ones elementwise work."""
     y = MatMul()(a, b)
-    if prod(y.shape[:-2]) <= _MAX_THIN_MATRICES or not y.is_real:
+    if prod(y.shape[:-2]) <= _MAX_MATRICES or not (a.is_real and b.is_real):
         return y
+    if prod(b.shape[:-2]) == 1:
+        return reshaped(MatMul()(reshaped(a, (-1, a.shape[-1])), reshaped(b, b.shape[-2:])), y.shape)
+    if prod(a.shape[:-2]) == 1 and a.constant is None:
+        return Transpose()(_batched_product(Transpose()(b), Transpose()(a)))
     if a.shape[-1] == 1:
         return Mul()(a, b)
     if y.shape[-2:] == (1, 1):

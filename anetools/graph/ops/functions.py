@@ -17,7 +17,7 @@ from anetools.graph.ops.keys import channel_axis
 from anetools.graph.ops.movement import Concat, reshaped
 from anetools.isa.coefficients.known_tables import KNOWN_TABLES
 
-_fraction, _trunc, _atan_inner, _atan_outer = (
+_fraction, trunc, _atan_inner, _atan_outer = (
     Activate(Activation(KNOWN_TABLES[name])) for name in ("fraction", "trunc", "atan_inner", "atan_outer")
 )
 
@@ -115,7 +115,7 @@ class Round(Op, keyword="round"):
     def expand(self, *inputs: Node) -> Node:
         """The whole part and the fraction both have the sign of x, and every step is exact."""
         (x,) = inputs
-        whole = _trunc(x)
+        whole = trunc(x)
         # Under an odd whole part a fraction has a spare last bit, which tips a half over.
         tipped = Add()(_fraction(x), Mul()(_fraction(Mul()(whole, 0.5)), 2.0**-10))
         is_over_half = Activate(Activation._steps(0, 0, 1))(Add()(Abs()(tipped), -0.5))
@@ -130,7 +130,7 @@ class Ceil(Op, keyword="ceil"):
 
     def expand(self, *inputs: Node) -> Node:
         step = Activate(Activation._steps(0, 0, 1))(_fraction(*inputs))
-        return Add()(_trunc(*inputs), step)
+        return Add()(trunc(*inputs), step)
 
 
 class Floor(Op, keyword="floor"):
@@ -141,7 +141,7 @@ class Floor(Op, keyword="floor"):
 
     def expand(self, *inputs: Node) -> Node:
         step = Activate(Activation._steps(-1, 0, 0))(_fraction(*inputs))
-        return Add()(_trunc(*inputs), step)
+        return Add()(trunc(*inputs), step)
 
 
 class FloorDiv(Binary, keyword="floor_div"):
@@ -202,9 +202,9 @@ class Wave(Op):
             terms = Concat(1)(x, *(each for each in turns for _ in range(2)))
             return Conv(weights, np.array(self.phase * unit))(terms)
 
-        rough = _trunc(Mul()(x, 1 / (2 * pi)))
+        rough = trunc(Mul()(x, 1 / (2 * pi)))
         rest = Mul()(less(rough), 1 / (high + low))  # under 16 turns
-        correction = Add()(_trunc(Add()(rest, 16.5)), -16)
+        correction = Add()(trunc(Add()(rest, 16.5)), -16)
         return reshaped(Activate(own_tables.sine(unit))(less(rough, correction)), inputs[0].shape)
 
 

@@ -117,6 +117,8 @@ class RandomGraph:
         values = self.rng.normal(size=shape) * scale
         if kind in ("halves", "divisors"):
             values = np.rint(values * 6) / 2
+        if kind == "no ties":
+            values = np.rint(values * 6) / 2 + 0.25
         if kind in ("positive", "divisors"):
             values = (np.abs(values) + 0.5) * (1 if kind == "positive" else self.rng.choice((-1, 1), shape))
         return np.asarray(values, np.float16).astype(np.float32)

@@ -268,7 +268,8 @@ OPS = {
     "abs": u("Abs", "abs", error=None),
     "neg": u("Neg", None, error=None),
     "sign": u("Sign", "sign", error=None, kind="halves"),
-    "round": u("Round", "round", error=None),
+    "round": u("Round", "round", error=None, kind="no ties"),  # Apple's chip takes a half away from zero
+    "round to even": u("Round", None, error=None, kind="halves"),
     "floor": u("Floor", "floor", error=None, kind="halves"),
     "ceil": u("Ceil", "ceil", error=None, kind="halves"),
     "square": u(None, "square", error=0.0, formula=np.square),

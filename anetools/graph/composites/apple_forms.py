@@ -1,10 +1,9 @@
 """Functions that Apple's compiler computes less accurately than we can. MIL has its forms; ONNX and ops have ours."""
 
-from anetools.graph import own_tables
 from anetools.graph.activations import NAMED, Activation
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Abs, Activate, Add, Mul
-from anetools.graph.ops.functions import trunc, Round, Softplus
+from anetools.graph.ops.functions import Round, Softplus, trunc
 
 
 class MilSoftplus(Softplus):

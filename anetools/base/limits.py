@@ -46,8 +46,8 @@ def limit(name: str, default: int | None = None) -> int:
 
 
 def enforce(name: str, found: int, what: str, default: int | None = None) -> None:
-    if found > (most := limit(name, default)):
-        raise AneError(f"{what}: found {found:,}, over the {name} limit of {most:,}; raise it with --limit {name}=N")
+    if found > (maximum := limit(name, default)):
+        raise AneError(f"{what}: found {found:,}, over the {name} limit of {maximum:,}; raise it with --limit {name}=N")
 
 
 @contextmanager

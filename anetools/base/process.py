@@ -1,12 +1,14 @@
-"""Settings of the whole process: the signals that stop a command, and the garbage collector."""
+"""Around long work: the signals that stop it, the garbage collector, and whoever listens to its progress."""
 
 import gc
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 _STOPS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]  # Windows has no SIGHUP
+listener: ContextVar[Callable[[str], None] | None] = ContextVar("progress", default=None)
 
 
 def treat_stops_as_ctrl_c() -> None:
@@ -41,3 +43,8 @@ def rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*thresholds)
+
+
+def report(stage: str) -> None:
+    if tell := listener.get():
+        tell(stage)

@@ -185,7 +185,7 @@ def load_any(path: Path, may_be_digest: bool = False, shapes: ShapeOptions | Non
 
 
 def load(path: Path, may_be_digest: bool = False) -> Program:
-    """For a command that works on one program: of a model, the engine's share."""
+    """For a command that works on one program: of a model, what runs on the engine."""
     loaded = load_any(path, may_be_digest)
     with naming(path):
         return loaded.program

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from anetools.base.progress import listener
+from anetools.base.process import listener
 
 
 @contextmanager

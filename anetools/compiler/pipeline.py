@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from anetools.base.errors import AneError
-from anetools.base.progress import report
+from anetools.base.process import report
 from anetools.compiler.lowering import Lowering
 from anetools.compiler.op_lowerings import expansion
 from anetools.compiler.passes import fuse

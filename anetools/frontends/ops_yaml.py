@@ -8,7 +8,6 @@ from anetools.compiler.pipeline import compile_graph
 from anetools.compiler.tensors import require_valid
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.nodes import Quoted, ValueNode, is_numeral
-from anetools.formats.yaml.schema.tasks import is_op
 from anetools.formats.yaml.schema.tensors import Declaration
 from anetools.formats.yaml.schema.whole import ProgramReader
 from anetools.frontends.calls import call, takes_any_factor

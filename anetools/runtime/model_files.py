@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from anetools.base.errors import AneError, warning_handler
 from anetools.base.files.reading import as_path, mapping, refuse_wrapper
 from anetools.base.limits import budget
-from anetools.base.progress import report
+from anetools.base.process import report
 from anetools.isa import targets
 
 if TYPE_CHECKING:

@@ -170,7 +170,7 @@ def save(program: Executable, path: StrPath, *, format: str | None = None) -> No
     """Write a program in its own form, or as `format`: hwx, ane, raw or yaml. A .yaml name implies yaml.
 
     YAML's large arrays go to an .npz beside it. Nothing is replaced until all is written.
-    A model is written as its engine's share: one program, or a folder of several.
+    Of a model, what runs on the engine is written: one program, or a folder of several.
     """
     path = as_path(path, "path", "a file's name")
     whole = executable_of(program)

@@ -47,18 +47,18 @@ def compare(found: Array, expected: Array, tolerance: Tolerance | None = None) -
     if squeezed(found.shape) != squeezed(expected.shape):
         raise AneError(f"found a reference of shape {expected.shape}, expected {found.shape}")
     results, references = found.reshape(-1), expected.reshape(-1)
-    mismatches, largest, most_steps, worst = 0, 0.0, 0, list[tuple[float, int]]()
+    mismatches, largest, max_steps, worst = 0, 0.0, 0, list[tuple[float, int]]()
     for (tile,) in tiles(results.shape, _TILE):
         error, steps, passes = _errors(results[tile], references[tile], tolerance or Tolerance(ulp=0))
         failing = np.flatnonzero(~passes)
         mismatches += len(failing)
-        largest, most_steps = max(largest, float(error.max())), max(most_steps, int(steps.max()))
+        largest, max_steps = max(largest, float(error.max())), max(max_steps, int(steps.max()))
         worst += ((-error[at], tile.start + at) for at in failing[np.argsort(-error[failing], kind="stable")[:_WORST]])
     listed = [
         Mismatch(tuple(map(int, np.unravel_index(at, found.shape))), float(results[at]), float(references[at]))
         for _, at in sorted(worst)[:_WORST]
     ]
-    return ArrayComparison(found.size, mismatches, largest, most_steps, listed)
+    return ArrayComparison(found.size, mismatches, largest, max_steps, listed)
 
 
 @np.errstate(invalid="ignore", over="ignore")

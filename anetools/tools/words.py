@@ -12,7 +12,7 @@ from anetools.base.errors import DamagedFile, printable
 from anetools.base.faults import Refused
 from anetools.formats.salvage import Salvaged
 from anetools.formats.stream import write_stream
-from anetools.formats.yaml.schema.scalars import Hex, field_value
+from anetools.formats.yaml.schema.nodes import Hex, field_value
 from anetools.formats.yaml.schema.shown_registers import UNKNOWN_BITS
 from anetools.formats.yaml.spelling import float_text, scalar_text
 from anetools.isa.coefficients.layout import Layout

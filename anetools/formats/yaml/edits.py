@@ -17,14 +17,20 @@ from anetools.base.errors import AneError, warn
 from anetools.formats.losses import require_edits_kept
 from anetools.formats.yaml import parser
 from anetools.formats.yaml.dropped_edits import Change, refuse_dropped
-from anetools.formats.yaml.paths import indexes_of, key_of, resolved, shown_shape, split_path
+from anetools.formats.yaml.lookup import indexes_of, key_of, resolved, shown_shape, split_path
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.coefficients import ConstantReader
 from anetools.formats.yaml.schema.nodes import Path, ValueNode, collected_warnings
 from anetools.formats.yaml.schema.registers import RegisterReader
 from anetools.formats.yaml.schema.shown_registers import RegisterLister
-from anetools.formats.yaml.schema.tasks import TaskReader, task_values
-from anetools.formats.yaml.schema.whole import ProgramReader, frame_values, part_values, top_level
+from anetools.formats.yaml.schema.whole import (
+    ProgramReader,
+    TaskReader,
+    frame_values,
+    part_values,
+    task_values,
+    top_level,
+)
 from anetools.program.blocks import Entry
 from anetools.program.link import link_pins
 from anetools.program.model import Program
@@ -81,7 +87,7 @@ def edited(program: Program, changes: Sequence[Change], allowed: Iterable[FilePa
             values = edit.applied(ValueNode(values))
             stated += [(target, value) for target in edit.targets]
         if values["generation"] != program.generation:  # the same names may stand for other bits
-            values["tasks"] = [each.unfolded().value for each in ValueNode(values["tasks"], ("tasks",)).items()]
+            values["tasks"] = [each.expanded().value for each in ValueNode(values["tasks"], ("tasks",)).items()]
         try:
             with collected_warnings() as notes:
                 reader = ProgramReader(top_level(ValueNode(values)), arrays)

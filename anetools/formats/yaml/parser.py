@@ -85,8 +85,8 @@ def _syntax_problem(text: str, error: yaml.MarkedYAMLError) -> str:
 
 def lines_of(text: bytes, paths: Sequence[Path]) -> list[int]:
     """The line of the deepest part of each path that the text spells out. Only errors and warnings pay for this."""
-    folded = [tuple(str(step).lower() for step in path) for path in paths]
-    wanted = {path[:length] for path in folded for length in range(len(path) + 1)}
+    lowered = [tuple(str(step).lower() for step in path) for path in paths]
+    wanted = {path[:length] for path in lowered for length in range(len(path) + 1)}
     get = Loader(text).get_event
 
     def walk(start: Event, path: tuple[str, ...]) -> None:
@@ -106,7 +106,7 @@ def lines_of(text: bytes, paths: Sequence[Path]) -> list[int]:
     found: dict[tuple[str, ...], int] = {(): line_of(root) if root else 1}
     wanted.discard(())
     walk(root, ())
-    return [next(found[path[:n]] for n in range(len(path), -1, -1) if path[:n] in found) for path in folded]
+    return [next(found[path[:n]] for n in range(len(path), -1, -1) if path[:n] in found) for path in lowered]
 
 
 def _where(event: Event, path: Path, problem: str) -> str:
@@ -127,7 +127,7 @@ class _Builder:
         self.anchors: dict[str, Any] = {}
         self.extents: dict[int, _Extent] = {}  # by id, of what is or may be repeated
         self.item_lines: dict[int, int] = {}
-        self.expansion, self.deepest = 0, limit("yaml_depth")
+        self.expansion, self.max_depth = 0, limit("yaml_depth")
 
     def document(self) -> Any:
         self.next()
@@ -148,7 +148,7 @@ class _Builder:
             return self.alias(event, path)
         if event.tag not in _PLAIN_TAGS:
             raise AneError(_where(event, path, f"found the tag {event.tag}, expected plain YAML"))
-        if len(path) > self.deepest:
+        if len(path) > self.max_depth:
             enforce("yaml_depth", len(path), f"line {line_of(event)}: levels of nesting")
         if kind is MappingStartEvent:
             value: Any = self.mapping(path)
@@ -166,7 +166,7 @@ class _Builder:
         if event.anchor not in self.anchors:
             raise AneError(_where(event, path, f"alias: {one_of(event.anchor, self.anchors)}"))
         value, size, depth = self.extent(self.anchors[event.anchor])
-        if len(path) + depth > self.deepest:
+        if len(path) + depth > self.max_depth:
             enforce("yaml_depth", len(path) + depth, _where(event, path, "levels of nesting"))
         self.expansion += size
         if self.expansion > limit("yaml_expansion"):

@@ -11,9 +11,8 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import printable
-from anetools.formats.yaml.paths import shown_shape
-from anetools.formats.yaml.schema.nodes import Quoted
-from anetools.formats.yaml.schema.scalars import Hex, field_value, float_value
+from anetools.formats.yaml.lookup import shown_shape
+from anetools.formats.yaml.schema.nodes import Hex, Quoted, field_value, float_value
 from anetools.program.blocks import Digest
 from anetools.specs.fields import Field
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from anetools.base.errors import printable
 from anetools.formats.yaml.schema.arrays import SIDECAR_KEY
-from anetools.formats.yaml.schema.nodes import Folded
+from anetools.formats.yaml.schema.nodes import Lazy
 from anetools.formats.yaml.schema.shown_registers import UNKNOWN_BITS, RegisterLister, register_values
 from anetools.formats.yaml.schema.whole import CPU_KEY, frame_values, part_values
 from anetools.formats.yaml.spelling import Sidecar, array_text, cells, flow, key, quote
@@ -54,7 +54,7 @@ def yaml_lines(
     if program.chip.described:
         for index, task in zip(chosen, values["tasks"], strict=True):
             yield f"  # {index}: {printable(summarise(program.decoded[index], names))}"
-            yield from _task_lines(task.unfold(), index, sidecar)
+            yield from _task_lines(task.expand(), index, sidecar)
             if everything:
                 yield from _derived_comments(program, task.item, index)
     else:
@@ -88,9 +88,9 @@ def _task_lines(values: dict[str, Any], index: int, sidecar: Sidecar | None) -> 
         else:
             lines.append(f"{name}: {flow(value)}")
     yield "  - " + ("\n    ".join(lines) or "{}")
-    if isinstance(coefficients, Folded):
+    if isinstance(coefficients, Lazy):
         yield "    coefficients:"
-        yield from _coefficient_lines(coefficients.unfold(), f"tasks.{index}", "      ", sidecar)
+        yield from _coefficient_lines(coefficients.expand(), f"tasks.{index}", "      ", sidecar)
     elif coefficients:
         yield f"    coefficients: {flow(coefficients)}"
 
@@ -133,15 +133,15 @@ def _word_lines(values: Mapping[str, Any]) -> Iterator[str]:
         yield f"    bytes: {flow(values['bytes'])}"
 
 
-def _constant_lines(blocks: Mapping[str, Folded], sidecar: Sidecar | None) -> Iterator[str]:
+def _constant_lines(blocks: Mapping[str, Lazy], sidecar: Sidecar | None) -> Iterator[str]:
     if blocks:
         yield "constants:"
     for name, block in blocks.items():
         if block.item.layout:
             yield key(name, "  ")
-            yield from _coefficient_lines(block.unfold(), f"constants.{name}", "    ", sidecar)
+            yield from _coefficient_lines(block.expand(), f"constants.{name}", "    ", sidecar)
         else:
-            yield f"{key(name, '  ')} {flow(block.unfold(), f'constants.{name}', sidecar)}"
+            yield f"{key(name, '  ')} {flow(block.expand(), f'constants.{name}', sidecar)}"
 
 
 def _container_lines(values: Mapping[str, Any], sidecar: Sidecar | None) -> Iterator[str]:

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import anetools
-from anetools.formats.yaml.schema.scalars import float_bits
+from anetools.formats.yaml.schema.nodes import float_bits
 from anetools.formats.yaml.spelling import float_text
 from support.common import FIXTURES
 from support.programs import bytes_of
@@ -85,7 +85,8 @@ def test_names_stay_text(ane, name):
 
 def test_json_escapes_in_a_name():
     name = "😀\\ud83d\\ude00"
-    assert anetools.load(json.dumps(yaml.safe_load(TANH) | {"inputs": {name: [77]}}).encode()).inputs[0].name == name
+    text = json.dumps(yaml.safe_load(TANH) | {"inputs": {name: [77]}}, ensure_ascii=False)
+    assert anetools.load(text.encode()).inputs[0].name == name
 
 
 def test_a_digest_is_for_diff_only(ane):

@@ -16,8 +16,7 @@ from anetools.base.files import ArrayFile
 from anetools.base.files.npy import ShapeCheck
 from anetools.base.limits import enforce
 from anetools.base.tensors import ELEMENT_SIZES, Bytes
-from anetools.formats.yaml.schema.nodes import Quoted, ValueNode, is_numeral, to_real
-from anetools.formats.yaml.schema.scalars import Hex, float_bits
+from anetools.formats.yaml.schema.nodes import Hex, Quoted, ValueNode, float_bits, is_numeral, to_real
 from anetools.program.blocks import Digest
 
 BYTE_KEYS = ("text", "hex", "zeros", "repeat", "size", "float16", "array")

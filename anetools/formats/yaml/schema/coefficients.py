@@ -10,8 +10,16 @@ from anetools.base.arrays import Array, squeezed
 from anetools.base.errors import AneError, one_of
 from anetools.formats.yaml.migrations import FORMAT_VERSION, migrated_layout
 from anetools.formats.yaml.schema.arrays import BYTE_KEYS, ArrayReader, bytes_values, read_digest
-from anetools.formats.yaml.schema.nodes import Folded, Quoted, ValueNode
-from anetools.formats.yaml.schema.scalars import Hex, field_number, field_value, float_bits, float_value
+from anetools.formats.yaml.schema.nodes import (
+    Hex,
+    Lazy,
+    Quoted,
+    ValueNode,
+    field_number,
+    field_value,
+    float_bits,
+    float_value,
+)
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import ARRAYS, OPTIONAL_ARRAYS, Coefficients, needed_arrays
 from anetools.numerics.table import CONTROL_FIELDS, HALVES, Table
@@ -110,16 +118,16 @@ class ConstantReader:
         version: int = FORMAT_VERSION,
     ) -> None:
         self.named, self.reader, self.is_digest, self.version = named, reader, is_digest, version
-        reader.foresee(node for node in named.values() if not isinstance(node.value, Folded))
-        self.unfolded: dict[str, ValueNode] = {}
+        reader.foresee(node for node in named.values() if not isinstance(node.value, Lazy))
+        self.expanded: dict[str, ValueNode] = {}
         self.made: dict[tuple[str, Layout | None], Constant] = {}
 
     def _node(self, user: ValueNode, name: str) -> ValueNode:
         if name not in self.named:
             user.fail(f"constant: {one_of(name, self.named)}")
-        if name not in self.unfolded:
-            self.unfolded[name] = self.named[name].unfolded()
-        return self.unfolded[name]
+        if name not in self.expanded:
+            self.expanded[name] = self.named[name].expanded()
+        return self.expanded[name]
 
     def data(self, user: ValueNode, name: str) -> Constant:
         if (name, None) not in self.made:

@@ -3,8 +3,7 @@
 from typing import Any
 
 from anetools.formats.yaml.schema.arrays import BYTE_KEYS, ArrayReader, bytes_values, string_values
-from anetools.formats.yaml.schema.nodes import ValueNode
-from anetools.formats.yaml.schema.scalars import Hex
+from anetools.formats.yaml.schema.nodes import Hex, ValueNode
 from anetools.program.container import Container, ForeignCommand, ForeignSection, ForeignSymbol, Patch
 from anetools.program.model import Program
 

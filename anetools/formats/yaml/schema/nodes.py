@@ -4,15 +4,18 @@ A single value is a Python number or flag, or text that spells one: YAML and a c
 """
 
 import re
+import struct
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from math import isinf
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from anetools.base.errors import AneError, issue_warning, one_of, warning_handler
+from anetools.specs.fields import Field
 
 Path = tuple[str | int, ...]
 
@@ -27,17 +30,19 @@ _KINDS: dict[type, str] = {list: "a list", dict: "a mapping", np.ndarray: "an ar
 
 Note = tuple[Path, str]
 _notes: ContextVar[list[Note] | None] = ContextVar("notes", default=None)
+Scalar = bool | int | float | str
+_FORMATS = {16: "<e", 32: "<f"}
 
 
 class Quoted(str):
     """Text that stands in quotes, or has to: it is never meant as a number where a name may stand."""
 
 
-class Folded(NamedTuple):
+class Lazy(NamedTuple):
     """A task or a constant block whose values are made only on demand, since that may mean unpacking weights."""
 
     item: Any
-    unfold: Callable[[], dict[str, Any]]
+    expand: Callable[[], dict[str, Any]]
 
 
 def placed(path: Path, problem: str) -> str:
@@ -159,8 +164,8 @@ class ValueNode:
     def is_scalar(self) -> bool:
         return isinstance(self.value, str | int | float)
 
-    def unfolded(self) -> "ValueNode":
-        return ValueNode(self.value.unfold(), self.path) if isinstance(self.value, Folded) else self
+    def expanded(self) -> "ValueNode":
+        return ValueNode(self.value.expand(), self.path) if isinstance(self.value, Lazy) else self
 
     def entries(self) -> dict[str, "ValueNode"]:
         """A mapping whose keys are the user's own names."""
@@ -213,3 +218,57 @@ class ValueNode:
 
     def integers(self, low: int = 0, high: int = (1 << 64) - 1) -> tuple[int, ...]:
         return tuple(item.integer(low, high) for item in self.items())
+
+
+class Hex(int):
+    """A number that reads best in hexadecimal."""
+
+
+@lru_cache(maxsize=1 << 12)
+def float_value(bits: int, width: int = 16) -> float | str:
+    """The shortest decimal that gives these bits. A NaN is its bits, as text."""
+    value = np.frombuffer(bits.to_bytes(width // 8, "little"), _FORMATS[width])[0]
+    return Quoted(hex(bits)) if np.isnan(value) else float(np.format_float_scientific(value))
+
+
+@lru_cache(maxsize=1 << 17)
+def float_bits(text: str, width: int = 16) -> int:
+    """Hexadecimal stands for the bits themselves. A finite number that would become infinite is refused."""
+    if text.strip().lower().startswith("0x"):
+        bits = to_integer(text)
+        if bits >> width:
+            raise ValueError(f"found {text}, expected the {width} bits of a float")
+        return bits
+    try:
+        return int.from_bytes(struct.pack(_FORMATS[width], to_real(text)), "little")
+    except OverflowError:
+        raise ValueError(f"found {text[:40]}, expected a number within fp{width}'s range, or .inf") from None
+
+
+def field_value(field: Field, number: int) -> Scalar:
+    """What the number that `Field.get` gives stands for: a flag, a float, a mode's name or itself."""
+    kind = field.kind
+    if kind.name == "bool":
+        return bool(number)
+    if kind.name.startswith("fp"):
+        return float_value(number, field.width)
+    if number in kind.codes:
+        return kind.codes[number]
+    return Hex(number) if kind.hexadecimal else number
+
+
+def field_number(field: Field, text: str) -> int:
+    """The number that `Field.put` takes. Raises ValueError with what was found and what is allowed."""
+    kind, name = field.kind, text.strip().lower()
+    if kind.name.startswith("fp"):
+        return float_bits(text, field.width)
+    codes = {each: code for code, each in kind.codes.items()}
+    if kind.name == "bool":
+        codes = {word: int(is_on) for word, is_on in BOOLEANS.items()}
+    elif "off" in codes:  # other YAML tools turn a bare `off` into false
+        codes = {word: 0 for word, is_on in BOOLEANS.items() if not is_on} | codes
+    if name in codes:
+        return codes[name]
+    if codes and not name[:1].isdigit():
+        raise ValueError(one_of(text, ("true", "false") if kind.name == "bool" else kind.codes.values()))
+    return to_integer(text)

@@ -6,8 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from anetools.formats.yaml.migrations import former_register
-from anetools.formats.yaml.schema.nodes import SourceError, ValueNode, to_integer
-from anetools.formats.yaml.schema.scalars import field_number
+from anetools.formats.yaml.schema.nodes import SourceError, ValueNode, field_number, to_integer
 from anetools.formats.yaml.schema.shown_registers import UNKNOWN_BITS, UNKNOWN_BLOCK, ZEROABLE, starting_words
 from anetools.isa.task import Task
 from anetools.program.blocks import Constant, Entry, Reference

@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from anetools.formats.yaml.schema.nodes import Quoted
-from anetools.formats.yaml.schema.scalars import Hex, Scalar, field_value
+from anetools.formats.yaml.schema.nodes import Hex, Quoted, Scalar, field_value
 from anetools.isa.task import Task
 from anetools.program.blocks import Entry
 from anetools.program.stream_fields import derived_mask

@@ -3,8 +3,7 @@
 from typing import Any, NamedTuple
 
 from anetools.base.tensors import Tensor, default_strides
-from anetools.formats.yaml.schema.nodes import ValueNode
-from anetools.formats.yaml.schema.scalars import Hex
+from anetools.formats.yaml.schema.nodes import Hex, ValueNode
 from anetools.program.declared import Declared
 from anetools.specs import hwx
 from anetools.specs.generations import SCRATCH_BAR

@@ -1,4 +1,4 @@
-"""A whole program as values, and back."""
+"""A task and a whole program as values, and back."""
 
 import struct
 from collections.abc import Mapping, Sequence
@@ -6,15 +6,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from anetools.base.faults import Refused
 from anetools.formats.yaml.migrations import FORMAT_VERSION, UNSTATED_VERSION, migrated_program
 from anetools.formats.yaml.schema.arrays import ArrayReader
-from anetools.formats.yaml.schema.coefficients import ConstantReader, constant_values
+from anetools.formats.yaml.schema.coefficients import ConstantReader, coefficient_values, constant_values
 from anetools.formats.yaml.schema.container import container_values, read_container
-from anetools.formats.yaml.schema.nodes import Folded, Quoted, ValueNode
-from anetools.formats.yaml.schema.scalars import Hex
-from anetools.formats.yaml.schema.shown_registers import RegisterLister
-from anetools.formats.yaml.schema.tasks import TaskReader, task_values
+from anetools.formats.yaml.schema.nodes import Hex, Lazy, Quoted, SourceError, ValueNode
+from anetools.formats.yaml.schema.registers import FRAMING_KEYS, RegisterReader
+from anetools.formats.yaml.schema.shown_registers import RegisterLister, framing_values
 from anetools.formats.yaml.schema.tensors import read_tensors, tensor_values
+from anetools.isa.neural import decode_layout
+from anetools.isa.registers import Registers
 from anetools.isa.targets import unknown_name
 from anetools.program.blocks import Entry, Parts
 from anetools.program.container import Container, Patch
@@ -22,12 +24,65 @@ from anetools.program.declared import complete
 from anetools.program.digest import as_digest
 from anetools.program.ident import style_of
 from anetools.program.model import FORMS, CpuSteps, Program
+from anetools.program.stream_fields import home_bar
 from anetools.specs import driver, framing, generations
-from anetools.specs.generations import Generation
+from anetools.specs.generations import CONSTANTS_BAR, Generation
 
 KEYS = ("ane", "digest", "generation", "format", "inputs", "outputs", "scratch", "tasks", "constants", "container")
 CPU_KEY = "x-anetools-host"  # in the digest of a model; earlier releases ignore it
 _USERS_OWN = ("x-", ".")  # how the keys start that only hold anchors
+NAME_KEYS = ("layer", "module")
+
+
+def task_values(registers: RegisterLister, entry: Entry) -> dict[str, Any]:
+    """Its own coefficients stay lazy, and shared ones go by their name."""
+    task, constant = entry.task, entry.coefficients
+    values: dict[str, Any] = {key: getattr(task, key) for key in NAME_KEYS if getattr(task, key)}
+    values |= registers.values(entry) | framing_values(task)
+    if constant and constant.name:
+        values["coefficients"] = constant.name
+    elif constant:
+        usual_bar = home_bar(registers.chip, task, entry.layout) if entry.layout else CONSTANTS_BAR
+        values["coefficients"] = Lazy(entry, partial(coefficient_values, constant, usual_bar))
+    return values
+
+
+def is_op(task: ValueNode) -> bool:
+    return isinstance(task.value, dict) and not task.value.keys().isdisjoint(("op", "Op", "OP"))
+
+
+class TaskReader:
+    """Tasks at register level."""
+
+    def __init__(self, chip: Generation, constants: ConstantReader) -> None:
+        self.chip, self.constants = chip, constants
+        self.registers = RegisterReader(chip, constants.data)
+        self.keys = dict.fromkeys((*self.registers.blocks, *FRAMING_KEYS, *NAME_KEYS, "coefficients", "op"))
+
+    def read(self, node: ValueNode) -> Entry:
+        fields: Mapping[str, ValueNode] = node.fields(self.keys)
+        entry = self.registers.read(fields)
+        if "op" in fields:
+            fields["op"].fail("found an op, expected registers: ops are compiled only when a file is read")
+        if not fields.keys().isdisjoint(NAME_KEYS):
+            layer, module = (fields[key].text() if key in fields else "" for key in NAME_KEYS)
+            entry = entry._replace(task=entry.task._replace(layer=layer, module=module))
+        return self._with_coefficients(entry, fields["coefficients"]) if "coefficients" in fields else entry
+
+    def _with_coefficients(self, entry: Entry, node: ValueNode) -> Entry:
+        try:
+            layout = decode_layout(Registers(self.chip, entry.task))
+        except Refused as refusal:
+            fault = refusal.fault
+            problem = f"found {fault.found}, expected {fault.expected} to pack the task's coefficients"
+            raise SourceError((*node.path[:-1], *fault.field.split(".")), problem) from None
+        bar = home_bar(self.chip, entry.task, layout) if layout else CONSTANTS_BAR
+        if isinstance(node.value, Lazy) and layout:
+            before: Entry = node.value.item
+            if layout == before.layout and bar == home_bar(self.chip, before.task, layout):  # so nothing is unpacked
+                return entry._replace(coefficients=before.coefficients, layout=layout)
+        constant = self.constants.coefficients(node.expanded(), layout, bar)
+        return entry._replace(coefficients=constant, layout=layout) if constant else entry
 
 
 def frame_values(program: Program, everything: bool = False) -> dict[str, Any]:
@@ -47,12 +102,12 @@ def frame_values(program: Program, everything: bool = False) -> dict[str, Any]:
 
 
 def part_values(program: Program, parts: Parts, registers: RegisterLister) -> dict[str, Any]:
-    """`tasks` and `constants`, with each task and each block folded."""
+    """`tasks` and `constants`, with each task and each block lazy."""
     if program.chip.described:
-        tasks: list[Any] = [Folded(entry, partial(task_values, registers, entry)) for entry in parts.entries]
+        tasks: list[Any] = [Lazy(entry, partial(task_values, registers, entry)) for entry in parts.entries]
     else:
         tasks = [_word_values(b"".join(patch.data for patch in program.filler))]
-    named = {each.name: Folded(each, partial(constant_values, each)) for each in parts.blocks() if each.name}
+    named = {each.name: Lazy(each, partial(constant_values, each)) for each in parts.blocks() if each.name}
     return {"tasks": tasks, "constants": named}
 
 
@@ -68,7 +123,7 @@ def _word_values(stream: bytes) -> dict[str, Any]:
 def _read_words(tasks: Sequence[ValueNode]) -> tuple[Patch, ...]:
     parts = []
     for task in tasks:
-        fields = task.unfolded().fields(("words", "bytes"), ("words",))
+        fields = task.expanded().fields(("words", "bytes"), ("words",))
         parts += [word.to_bytes(4, "little") for word in fields["words"].integers(0, 0xFFFFFFFF)]
         parts += [fields["bytes"].hexadecimal()] if "bytes" in fields else []
     return (Patch(0, b"".join(parts)),)
@@ -134,12 +189,12 @@ class ProgramReader:
         self.task_reader = TaskReader(chip, self.constants)
 
     def entry(self, node: ValueNode) -> Entry:
-        """A task at register level. One that is still folded is as it was, unless a block that it names has changed."""
-        if isinstance(node.value, Folded):
+        """A task at register level. One that is still lazy is as it was, unless a block that it names has changed."""
+        if isinstance(node.value, Lazy):
             entry: Entry = node.value.item
             if not entry.references and not (entry.coefficients and entry.coefficients.name):
                 return entry
-        return self.task_reader.read(node.unfolded())
+        return self.task_reader.read(node.expanded())
 
     def program(self) -> Program:
         frame, chip = self.frame, self.frame.chip

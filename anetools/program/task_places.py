@@ -1,7 +1,7 @@
 """Where each task lies in the stream, and the header fields that follow from that."""
 
 from bisect import bisect, insort
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ def _offset_by_rule(chip: Generation, end: int, size: int) -> int:
 
 
 def place_tasks(
-    chip: Generation, tasks: Sequence[Task], rule: Callable[[Generation, int, int], int] = _offset_by_rule
+    chip: Generation, tasks: Sequence[Task], across_pages: bool = False
 ) -> tuple[list[Place], list[tuple[int, ...]]]:
     """Each task's place and record words. A stated offset gives way when earlier tasks have grown into its place."""
     places: list[Place] = []
@@ -49,7 +49,7 @@ def place_tasks(
         if task.offset is not None and _is_free(chip, Place(task.offset, size), ordered):
             place = Place(task.offset, size)
         else:
-            place = Place(rule(chip, end, size), size)
+            place = Place(following_offset(chip, end) if across_pages else _offset_by_rule(chip, end, size), size)
         places.append(place)
         insort(ordered, place)
         end = max(end, place.offset + size)

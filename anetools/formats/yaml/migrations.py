@@ -6,7 +6,7 @@ from functools import cache
 
 from anetools.isa.coefficients.layout import Layout
 from anetools.program.model import Program
-from anetools.program.task_places import following_offset, place_tasks, stated_offsets
+from anetools.program.task_places import place_tasks, stated_offsets
 from anetools.specs.fields import FILES, SINGLE, UNRULED, Field, Register
 from anetools.specs.generations import Generation
 from anetools.specs.kinds import BOOL, UINT
@@ -60,7 +60,7 @@ def migrated_program(version: int, program: Program) -> Program:
     if version > 1:
         return program
     chip = program.chip
-    places, _ = place_tasks(chip, program.descriptors, lambda chip, end, size: following_offset(chip, end))
+    places, _ = place_tasks(chip, program.descriptors, across_pages=True)
     tasks = stated_offsets(chip, program.descriptors, places)
     if not program.digest:
         return replace(program, descriptors=tasks)

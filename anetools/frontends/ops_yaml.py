@@ -9,7 +9,7 @@ from anetools.compiler.tensors import require_valid
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.nodes import Quoted, ValueNode, is_numeral
 from anetools.formats.yaml.schema.tensors import Declaration
-from anetools.formats.yaml.schema.whole import ProgramReader
+from anetools.formats.yaml.schema.whole import ProgramReader, is_op
 from anetools.frontends.calls import call, takes_any_factor
 from anetools.frontends.op_arguments import FUNCTION_KEYS, read_argument, read_function, read_numbers
 from anetools.graph import node as ir

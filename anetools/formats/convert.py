@@ -11,12 +11,13 @@ from anetools.formats.driver_binding import libane_faults, tiling_faults
 from anetools.formats.driver_hwx import has_loader
 from anetools.formats.driver_order import with_inputs_in_order
 from anetools.formats.losses import warn_of_losses
+from anetools.isa.task import Task
 from anetools.program.container import Container
 from anetools.program.ident import FOR_LINUX, own_ident
 from anetools.program.link import EMPTY_CONSTANTS
 from anetools.program.model import FORMS, Program
 from anetools.program.raw_tensors import with_inferred_tensors
-from anetools.program.task_places import place_tasks, stated_offsets
+from anetools.program.task_places import Place, following_offset, stated_offsets
 from anetools.specs import driver
 from anetools.specs.driver import abi3
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR
@@ -99,8 +100,16 @@ def for_libane(program: Program) -> Program:
     program = replace(program, tensors=tensors, descriptors=tasks)
     if chip.traits.bars_in_header:
         return with_inputs_in_order(program)
-    places, _ = place_tasks(chip, tasks, across_pages=True)  # the loader stops at a gap
-    return replace(program, descriptors=stated_offsets(chip, tasks, places))
+    return replace(program, descriptors=_without_gaps(program))
+
+
+def _without_gaps(program: Program) -> tuple[Task, ...]:
+    """The H14 loader stops at a gap, so no task moves up to a page boundary."""
+    places, end = [], 0
+    for _, size in program.places:
+        places.append(Place(following_offset(program.chip, end), size))
+        end = sum(places[-1])
+    return stated_offsets(program.chip, [task._replace(offset=None) for task in program.descriptors], places)
 
 
 def with_payload_offset(program: Program, offset: int) -> Program:

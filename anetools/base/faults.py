@@ -14,6 +14,7 @@ class Fault(NamedTuple):
     expected: str
     task: int | None = None
     cited: tuple[int, ...] = ()  # other tasks, one for each {} in `expected`
+    remedy: int | None = None  # a value of the field that clears it, where that is plain
 
     def numbered_from(self, first_task: int) -> "Fault":
         """In a model, task indices run through all its programs."""

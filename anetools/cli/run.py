@@ -14,6 +14,7 @@ from anetools.cli.run_loader import Loader
 from anetools.cli.run_report import Report, is_finding, say_reports
 from anetools.runtime import storage
 from anetools.runtime.execution import ARITHMETICS, Options
+from anetools.runtime.model_files import is_model
 from anetools.tools.comparison import Tolerance
 
 _AT_LEAST_0 = click.FloatRange(min=0)
@@ -59,6 +60,7 @@ def _run_cases(loader: Loader, runner: CaseRunner, cases: Cases, destination: De
     "-o", "--output", type=OUTPUT, help="A .npy, an .npz for several outputs, or -; a folder for a folder of inputs."
 )
 @click.option("--raw", is_flag=True, help="--input, --expect and -o are a device's buffers: bytes under the strides.")
+@click.option("--save-inputs", type=FOLDER, metavar="DIR", help="Write each input as a device's buffer, NAME.bin.")
 @click.option("--stack", is_flag=True, help="Run once for each item along the inputs' first axis.")
 @click.option(
     "--layout", "layouts", multiple=True, metavar="barN=SHAPE[:STRIDES]", help="State a tensor of a raw stream."
@@ -97,6 +99,7 @@ def command(
     inputs: Sequence[str],
     output: Path | None,
     raw: bool,
+    save_inputs: Path | None,
     stack: bool,
     layouts: Sequence[str],
     strict: bool,
@@ -130,6 +133,8 @@ def command(
         raise click.UsageError("--raw goes by the program's own tensors, so it takes neither --stack nor --until")
     options = Options(arithmetic, strict, assume_idle, until)
     loader = Loader(program, layouts, options, raw)
+    if save_inputs and is_model(program):
+        raise click.UsageError("--save-inputs needs a program with buffers; `ane asm` makes one of a model")
     ports = loader.ports
     cases = Cases(ports, inputs, expect, stack)
 
@@ -142,6 +147,7 @@ def command(
             drift=drift,
             stop_on=stop_on,
             dump=dump,
+            input_folder=save_inputs,
             tolerance=tolerance,
         )
         reports = _run_cases(loader, runner, cases, destination)

@@ -14,7 +14,9 @@ from anetools.base.tensors import Tensor
 from anetools.cli.array_arguments import Arrays, Case
 from anetools.cli.common import refuse_terminal
 from anetools.cli.run_report import Report, step_report
+from anetools.emulator.inputs import shaped_inputs
 from anetools.emulator.raw_buffers import to_buffer
+from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.runtime.executable import Executable
 from anetools.runtime.execution import Basis, Execution, Options, task_name
 from anetools.runtime.storage import naming
@@ -31,6 +33,10 @@ def save_arrays(files: Outputs, path: Path, arrays: Mapping[str, Array]) -> None
                     archive.add(name, array)
         else:
             write_npy(stream, *arrays.values())
+
+
+def _buffer_file(folder: Path, tensor: str) -> Path:
+    return folder / f"{quote(tensor, safe='@')}.bin"  # a tensor's name must not lead out of the folder
 
 
 @dataclass
@@ -74,8 +80,7 @@ class Destination:
         if len(outputs) > 1:
             self.files.make_folder(path)
         for name, elements in outputs.items():
-            file_name = f"{quote(name, safe='@')}.bin"  # a tensor's name must not lead out of the folder
-            with self.files.writing(path / file_name if len(outputs) > 1 else path) as stream:
+            with self.files.writing(_buffer_file(path, name) if len(outputs) > 1 else path) as stream:
                 stream.write(to_buffer(self.raw[name], elements).data)
 
 
@@ -87,6 +92,7 @@ class CaseRunner:
     drift: bool
     stop_on: str | None
     dump: Path | None
+    input_folder: Path | None  # for the inputs as a device's buffers
     tolerance: Tolerance | None
     basis: Basis = field(default_factory=Basis)  # of every case so far
     host_nodes: int = 0
@@ -94,6 +100,8 @@ class CaseRunner:
     def __call__(self, source: Executable, case: Case) -> tuple[Report, Arrays]:
         """The report, and the outputs unless the run was stopped."""
         execution = Execution(source, case.inputs, self.options, self.basis)
+        if self.input_folder:
+            self._save_inputs(self.input_folder / (case.name or ""), source, case)
         self.host_nodes = len(source.cpu_layers)
         report: Report = {"outputs": {}} if case.name is None else {"case": case.name, "outputs": {}}
         if self.show_trace or self.stop_on or self.dump:
@@ -109,6 +117,12 @@ class CaseRunner:
             with naming(f"--expect {name}"):
                 report.setdefault("expect", {})[name] = compare(outputs[name], reference, self.tolerance)
         return report, outputs
+
+    def _save_inputs(self, folder: Path, source: Executable, case: Case) -> None:
+        self.files.make_folder(folder)
+        for tensor, elements in shaped_inputs(with_inferred_tensors(source.program), case.inputs).items():
+            with self.files.writing(_buffer_file(folder, tensor.name)) as stream:
+                stream.write(to_buffer(tensor, elements).data)
 
     def _follow(self, execution: Execution, case: Case) -> Report:
         report: Report = {"trace": []} if self.show_trace else {}

@@ -84,7 +84,10 @@ class Registers:
         codes = self.chip.field(path).kind.codes
         name = codes.get(self[path])
         if name is None or (allowed is not None and name not in allowed):
-            self.refuse(path, "one of: " + ", ".join(n for n in codes.values() if allowed is None or n in allowed))
+            choices = {code: each for code, each in codes.items() if allowed is None or each in allowed}
+            fault = self.fault(path, f"one of: {', '.join(choices.values())}")
+            # Where so few suit the task, the choice among them bears on no other field.
+            raise Refused(fault._replace(remedy=min(choices) if allowed and len(choices) <= 2 else None))
         return name
 
     def real(self, path: str) -> float:
@@ -97,12 +100,15 @@ class Registers:
     def positive(self, path: str, rule: str) -> int:
         value = self[path]
         if not value:
-            self.refuse(path, "at least 1", rule)
+            # An extent could be anything, but a format word of zeros needs only this.
+            raise Refused(self.fault(path, "at least 1", rule)._replace(remedy=1 if rule == "zero-format" else None))
         return value
 
     def require(self, path: str, value: int, why: str = "", rule: str = "unknown-mode") -> None:
         if self.get(path) != value:
-            self.refuse(path, f"{show(self.chip.field(path), value)} {why}".strip(), rule)
+            field = self.chip.field(path)
+            fault = self.fault(path, f"{show(field, value)} {why}".strip(), rule)
+            raise Refused(fault._replace(remedy=value if value in field.values else None))
 
     def fault(self, path: str, expected: str, rule: str = "unknown-mode") -> Fault:
         return Fault(rule, self.chip.path(path), show(self.chip.field(path), self[path]), expected)
@@ -114,7 +120,8 @@ class Registers:
         """For the registers whose default is unknown."""
         if self.is_reset(path):
             register = self.chip.fields[path][0]
-            raise Refused(Fault("unwritten-register", register.path, "no write", f"one {why}"))
+            word = self.words[register.address]
+            raise Refused(Fault("unwritten-register", register.path, "no write", f"one {why}", remedy=word))
 
     def header_bar(self, selector: str, enable: str) -> int:
         """A DMA's BAR, where the header names it."""

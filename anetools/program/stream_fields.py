@@ -32,7 +32,8 @@ def with_values(chip: Generation, task: Task, values: Mapping[str, int]) -> Task
     words = dict(task.words)
     for path, value in values.items():
         address, mask, placed = bits(chip, path, value)
-        words[address] = words.get(address, 0) & ~mask | placed
+        unwritten = 0 if chip.traits.writes_every_register else chip.defaults[address]
+        words[address] = words.get(address, unwritten) & ~mask | placed
     return task._replace(words=words)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from anetools import formats
 from anetools.base.errors import AneError, one_of
 from anetools.base.files.reading import StrPath
 from anetools.runtime import storage
@@ -40,13 +41,17 @@ def programs_in(folder: Path) -> list[Path]:
             found.append(path)
         elif path.is_dir() and not path.is_symlink():
             found += programs_in(path)
-        elif path.suffix.lower() in _PROGRAM_SUFFIXES and not _is_weight_file(path):
+        elif path.suffix.lower() in _PROGRAM_SUFFIXES and not _is_plain_data(path):
             found.append(path)
     return found
 
 
-def _is_weight_file(path: Path) -> bool:
-    return path.suffix.lower() == ".bin" and path.parent.name == "weights"
+def _is_plain_data(path: Path) -> bool:
+    """Weights and a device's buffers end in .bin too, as a raw task stream does."""
+    if path.suffix.lower() != ".bin" or not path.is_file():
+        return False
+    with storage.naming(path), path.open("rb") as stream:
+        return not formats.starts_a_program(stream.read(256), path.stat().st_size)
 
 
 def _findings(executable: Executable) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from anetools.base.errors import DamagedFile
 from anetools.base.faults import Fault
-from anetools.formats.stream import write_stream
+from anetools.formats.stream import Stream, write_stream
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.coefficients.padding import padding_fault
 from anetools.isa.operation import Operation
@@ -16,6 +16,7 @@ from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.verify import lints
 from anetools.verify.driver_files import driver_faults
 from anetools.verify.links import link_faults, require_described
+from anetools.verify.mending import mended
 from anetools.verify.placement import placement_faults
 from anetools.verify.rules import RULES
 from anetools.verify.validity import Examination
@@ -36,8 +37,15 @@ class Finding:
 def _faults(program: Program) -> Iterator[Fault]:
     stream = write_stream(program)
     yield from link_faults(program)
-    yield from placement_faults(program, stream)
     yield from driver_faults(program)
+    program, cleared = mended(program)
+    yield from cleared
+    assumed = {(fault.task, fault.field) for fault in cleared}
+    yield from (fault for fault in _further_faults(program, stream) if (fault.task, fault.field) not in assumed)
+
+
+def _further_faults(program: Program, stream: Stream) -> Iterator[Fault]:
+    yield from placement_faults(program, stream)
     program = with_inferred_tensors(program)
     yield from lints.program_faults(program)
     decoded = program.decoded

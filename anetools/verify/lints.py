@@ -56,7 +56,7 @@ def task_faults(program: Program, operation: Operation, buffers: Mapping[int, Bu
         tensor = buffers[view.space].tensor if view.space in buffers else None
         if tensor and program.form != "raw":
             yield from _row_stride(PORTS[name], view, tensor)
-            yield from _element_type(program.chip.path(PORTS[name].dtype), view, tensor, engine)
+            yield from element_type_faults(program.chip.path(PORTS[name].dtype), view, tensor, engine)
         channels_overlap = view.shape[CHANNEL] > 1 and 0 < view.strides[CHANNEL] < view.row_bytes
         if view.space == L2 and name != "result" and channels_overlap:
             yield _l2_stride(PORTS[name], view.strides[CHANNEL], view.row_bytes)
@@ -79,7 +79,7 @@ def _l2_stride(port: PortFields, stride: int, row: int) -> Fault:
     return Fault("l2-stride", port.l2_strides[CHANNEL], str(stride), expected)
 
 
-def _element_type(path: str, view: View, tensor: Tensor, engine: Neural | Planar) -> Iterator[Fault]:
+def element_type_faults(path: str, view: View, tensor: Tensor, engine: Neural | Planar) -> Iterator[Fault]:
     """A copy may move signed bytes as unsigned ones."""
     is_copy = isinstance(engine, Neural) and engine.mode == NeuralMode.COPY
     if view.dtype != tensor.dtype and not (is_copy and {view.dtype, tensor.dtype} == {"int8", "uint8"}):

@@ -1,17 +1,21 @@
 """All that is known of older versions of the YAML format. The rest of the reader knows only the newest."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
 
+from anetools.formats.yaml.schema.second_source import code_name, has_second_source, implied_fields, second_source_bar
 from anetools.isa.coefficients.layout import Layout
+from anetools.isa.task import Task
+from anetools.program.declared import Declared
 from anetools.program.model import Program
 from anetools.program.task_places import place_tasks, stated_offsets
 from anetools.specs.fields import FILES, SINGLE, UNRULED, Field, Register
 from anetools.specs.generations import Generation
 from anetools.specs.kinds import BOOL, UINT
+from anetools.specs.ports import FIRST
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 UNSTATED_VERSION = 1  # of a file without the key `ane`
 
 _DUAL_SOURCE = Field("dual_source", 24, 1, BOOL, FILES)  # the upper bit of src2_type
@@ -67,3 +71,25 @@ def migrated_program(version: int, program: Program) -> Program:
     pairs = zip(program.digest.entries, tasks, strict=True)
     entries = tuple(entry._replace(task=entry.task._replace(offset=task.offset)) for entry, task in pairs)
     return replace(program, descriptors=tasks, digest=program.digest._replace(entries=entries))
+
+
+def second_source_follows(version: int | None, tensors: Sequence[Declared], chip: Generation, task: Task) -> bool:
+    """Whether it takes the format of the first, as from version 3 on.
+
+    No release wrote a file without a version. There the rule holds if the source's tensor bears it out.
+    """
+    if version is not None:
+        return version >= 3
+    bar, dtype = second_source_bar(chip, task), code_name(chip, task, FIRST.dtype)
+    return bar is not None and any((each.bar, each.dtype or "float16") == (bar, dtype) for each in tensors)
+
+
+def written_version(program: Program) -> int:
+    """2 where a second source has a default that its first would replace, since defaults are left out."""
+    chip, blank = program.chip, Task({})
+
+    def is_misread(task: Task) -> bool:
+        return bool(implied_fields(chip, task, lambda path: task.get(chip, path) != blank.get(chip, path)))
+
+    pairs = (task for task in program.descriptors if has_second_source(chip, task))
+    return 2 if any(map(is_misread, pairs)) else FORMAT_VERSION

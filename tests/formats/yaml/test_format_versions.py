@@ -27,7 +27,7 @@ def test_assembles_to_the_same_bytes_and_again_as_the_current_version(ane, path)
     data = Path(path.name).read_bytes()
     assert sha256(data).hexdigest() == SUMS[path]
     text = text_of(anetools.load(path.with_suffix(".yaml")))
-    assert text.startswith("ane: 2\n") and bytes_of(anetools.load(text.encode())) == data
+    assert text.startswith("ane: 3\n") and bytes_of(anetools.load(text.encode())) == data
 
 
 def test_every_file_has_a_sum():
@@ -57,7 +57,7 @@ def test_names_of_either_version_are_read_in_both():
         anetools.load(old.encode()).get("tasks[0].l2.src_cfg.dual_source")
     new = text_of(anetools.load(old.encode()))
     assert "dual_source" not in new and "unknown_bits" not in new
-    for text in (old.replace("ane: 1", "ane: 2"), new.replace("ane: 2", "ane: 1")):
+    for text in (old.replace("ane: 1", "ane: 2"), new.replace("ane: 3", "ane: 1")):
         assert bytes_of(anetools.load(text.encode())) == bytes_of(anetools.load(old.encode()))
 
 
@@ -70,8 +70,8 @@ def test_the_h14_program_keeps_its_meaning():
 
 
 def test_a_newer_version_is_refused_before_its_unknown_keys(ane):
-    text = "new_key: 1\n" + TANH.replace("ane: 1", "ane: 3")
-    assert "line 4: ane: found format version 3, expected at most 2" in ane("asm", "-", stdin=text, status=2).stderr
+    text = "new_key: 1\n" + TANH.replace("ane: 1", "ane: 4")
+    assert "line 4: ane: found format version 4, expected at most 3" in ane("asm", "-", stdin=text, status=2).stderr
 
 
 @pytest.mark.parametrize(

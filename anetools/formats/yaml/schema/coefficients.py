@@ -20,6 +20,7 @@ from anetools.formats.yaml.schema.nodes import (
     float_bits,
     float_value,
 )
+from anetools.isa.coefficients.known_tables import KNOWN_TABLES
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import ARRAYS, OPTIONAL_ARRAYS, Coefficients, needed_arrays
 from anetools.numerics.table import CONTROL_FIELDS, HALVES, Table
@@ -56,6 +57,8 @@ def table_values(table: Table) -> dict[str, Any]:
 
 
 def read_table(node: ValueNode, reader: ArrayReader) -> Table:
+    if node.is_scalar:
+        return KNOWN_TABLES[node.choice(tuple(KNOWN_TABLES))]
     fields = node.fields(TABLE_KEYS, ("entries",))
     entries = reader.read(fields["entries"], "float16").reshape(-1)
     if len(entries) != ENTRIES:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from anetools.formats.yaml.migrations import former_register
 from anetools.formats.yaml.schema.nodes import SourceError, ValueNode, field_number, to_integer
+from anetools.formats.yaml.schema.second_source import implied_fields
 from anetools.formats.yaml.schema.shown_registers import UNKNOWN_BITS, UNKNOWN_BLOCK, ZEROABLE, starting_words
 from anetools.isa.task import Task
 from anetools.program.blocks import Constant, Entry, Reference
 from anetools.program.records import lost_bar, written
-from anetools.program.stream_fields import derivable
+from anetools.program.stream_fields import derivable, with_values
 from anetools.specs import framing
 from anetools.specs.fields import HEADER, Field, Register
 from anetools.specs.generations import Generation
@@ -68,6 +69,16 @@ class RegisterReader:
             symbol=fields["symbol"].text() if "symbol" in fields else None,
         )
         return self.stated(Entry(task), fields, starting_words(chip, zeroed))
+
+    def with_second_format(self, entry: Entry, fields: Mapping[str, ValueNode]) -> Entry:
+        """Of a task with two sources, which `read` made of these fields."""
+        chip, blocks = self.chip, (self._block(block, fields[block]) for block in self.blocks if block in fields)
+        masks = {each.address: each.mask for stated in blocks for each in stated}
+
+        def is_stated(path: str) -> bool:
+            return bool(masks.get(chip.address(path), 0) & chip.field(path).mask)
+
+        return entry._replace(task=with_values(chip, entry.task, implied_fields(chip, entry.task, is_stated)))
 
     def stated(self, entry: Entry, fields: Mapping[str, ValueNode], defaults: Mapping[int, int] | None = None) -> Entry:
         """The entry with these blocks' fields set."""

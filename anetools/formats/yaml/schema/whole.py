@@ -1,23 +1,31 @@
 """A task and a whole program as values, and back."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from anetools.base.faults import Refused
-from anetools.formats.yaml.migrations import FORMAT_VERSION, UNSTATED_VERSION, migrated_program
+from anetools.formats.yaml.migrations import (
+    FORMAT_VERSION,
+    UNSTATED_VERSION,
+    migrated_program,
+    second_source_follows,
+    written_version,
+)
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.coefficients import ConstantReader, coefficient_values, constant_values
 from anetools.formats.yaml.schema.container import container_values, read_container
 from anetools.formats.yaml.schema.nodes import Hex, Lazy, Quoted, SourceError, ValueNode
 from anetools.formats.yaml.schema.registers import FRAMING_KEYS, RegisterReader
+from anetools.formats.yaml.schema.second_source import has_second_source
 from anetools.formats.yaml.schema.shown_registers import RegisterLister, framing_values
 from anetools.formats.yaml.schema.tensors import read_tensors, tensor_values
 from anetools.isa.neural import decode_layout
 from anetools.isa.registers import Registers
 from anetools.isa.targets import unknown_name
+from anetools.isa.task import Task
 from anetools.program.blocks import Entry, Parts
 from anetools.program.container import Container, Patch
 from anetools.program.declared import complete
@@ -54,14 +62,19 @@ def is_op(task: ValueNode) -> bool:
 class TaskReader:
     """Tasks at register level."""
 
-    def __init__(self, chip: Generation, constants: ConstantReader) -> None:
-        self.chip, self.constants = chip, constants
+    def __init__(
+        self, chip: Generation, constants: ConstantReader, follows_first: Callable[[Task], bool] = lambda _: False
+    ) -> None:
+        """`follows_first` says whether a task's second source takes the format of its first."""
+        self.chip, self.constants, self.follows_first = chip, constants, follows_first
         self.registers = RegisterReader(chip, constants.data)
         self.keys = dict.fromkeys((*self.registers.blocks, *FRAMING_KEYS, *NAME_KEYS, "coefficients", "op"))
 
     def read(self, node: ValueNode) -> Entry:
         fields: Mapping[str, ValueNode] = node.fields(self.keys)
         entry = self.registers.read(fields)
+        if has_second_source(self.chip, entry.task) and self.follows_first(entry.task):
+            entry = self.registers.with_second_format(entry, fields)
         if "op" in fields:
             fields["op"].fail("found an op, expected registers: ops are compiled only when a file is read")
         if not fields.keys().isdisjoint(NAME_KEYS):
@@ -87,7 +100,7 @@ class TaskReader:
 
 def frame_values(program: Program, everything: bool = False) -> dict[str, Any]:
     """All but the tasks and the constants. `everything` adds what is at its default."""
-    values: dict[str, Any] = {"ane": FORMAT_VERSION}
+    values: dict[str, Any] = {"ane": written_version(program)}
     if program.digest:
         values["digest"] = True
     values |= {"generation": program.generation, "format": program.form}
@@ -186,7 +199,9 @@ class ProgramReader:
             fields["tasks"].fail("found no task, expected at least one")
         filler = filler if chip.described else _read_words(self.tasks)
         self.frame = Program(chip, form, (), (), {}, scratch, filler, container)
-        self.task_reader = TaskReader(chip, self.constants)
+        stated_version = self.version if "ane" in fields else None
+        follows = partial(second_source_follows, stated_version, [each.tensor for each in self.declarations], chip)
+        self.task_reader = TaskReader(chip, self.constants, follows)
 
     def entry(self, node: ValueNode) -> Entry:
         """A task at register level. One that is still lazy is as it was, unless a block that it names has changed."""

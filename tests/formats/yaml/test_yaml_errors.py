@@ -13,7 +13,7 @@ MISTAKES = [
     (TANH, "op_mode:", "opmode:", "tasks[0].ne.mac_cfg.opmode: unknown key", "did you mean 'op_mode'?"),
     (TANH, "mac_cfg:", "mac_config:", "tasks[0].ne.mac_config: unknown key", "did you mean 'mac_cfg'?"),
     (TANH, "tile_dma_dst:", "tile_dma_dest:", "tasks[0].tile_dma_dest", "did you mean 'tile_dma_dst'?"),
-    (TANH, "generation: h13", "generation: m1", "generation: found 'm1'", "h13, h14"),
+    (TANH, "generation: h13", "generation: m9", "generation: found 'm9'", "h13, h14"),
     (TANH, WIDTH, "in_dim: {width: 32768", "tasks[0].common.in_dim.width: found 32768", "32767"),
     (TANH, WIDTH, "in_dim: {width: -1", "in_dim.width: found -1", "expected 0"),
     (TANH, WIDTH, "in_dim: {width: 7.5", "in_dim.width: found '7.5'", "a whole number"),

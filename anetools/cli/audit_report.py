@@ -24,7 +24,7 @@ def _verdict(audit: Audit) -> str:
     state, relation = "passed" if audit.passed else "failed", "within" if audit.error <= audit.rtol else "above"
     text = f"{state}: the error of {audit.error:.3g} against {_AGAINST[audit.against]} is {relation} {audit.rtol:g}"
     if fatal := dict.fromkeys(each.cause for each in audit.findings if each.cause.is_fatal):
-        text += f"; fatal at any tolerance: {', '.join(fatal)}"
+        text += f"{', but' if relation == 'within' else ', and'} it has a fatal finding: {', '.join(fatal)}"
     if parts := audit.quantisation:
         return f"{text}; quantisation alone costs {parts.error:.3g}, and the chip adds {parts.chip_error:.3g}"
     uncounted = "; what quantisation loses is not counted, which takes --against FLOAT_MODEL"
@@ -38,7 +38,7 @@ def _remarks(error: OutputError) -> str:
         error.true_not_finite and f"{counted(error.true_not_finite, 'true value')} infinite or NaN",
         error.mismatches and f"{counted(error.mismatches, 'integer')} wrong",
         has_outliers and f"{error.error:.3g} without its few large values",
-        error.worst_row and f"worst row {list(error.worst_row)} at {error.worst_row_error:.3g}",
+        error.worst_row_error and f"worst row {list(error.worst_row or ())} at {error.worst_row_error:.3g}",
         error.top1_agreement is not None and f"top-1 agreement {error.top1_agreement:.1%}",
         error.case is not None and f"in case {error.case}",
     )

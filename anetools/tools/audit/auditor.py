@@ -28,6 +28,7 @@ from anetools.tools.audit.tasks import audit_tasks
 
 # Measured bounds: the float32 copies that an audit holds of all tensors, and the float64 ones of the largest.
 _COPIES_OF_ALL, _COPIES_OF_LARGEST = 3, 12
+_BYTES_PER_WEIGHT = 5  # in the programs and their sessions
 
 
 class AuditCase(NamedTuple):
@@ -54,7 +55,8 @@ def _enforce_memory(source: Executable, graphs: Sequence[Graph], assume_idle: bo
     if not graphs:
         sessions = (session_for(each, assume_idle) for each in source.programs)
         sizes = [prod(x.result.shape) for session in sessions for x in session.operations]
-    weights = sum(2 * weight_bytes(x.nodes) + 8 * max(weight_bytes([node], 1) for node in x.nodes) for x in graphs)
+    weights = sum(weight_bytes(x.nodes) + _BYTES_PER_WEIGHT * weight_bytes(x.nodes, 1) for x in graphs)
+    weights += 8 * max((weight_bytes([node], 1) for x in graphs for node in x.nodes), default=0)
     tensors = 4 * _COPIES_OF_ALL * sum(sizes) + 8 * _COPIES_OF_LARGEST * max(sizes, default=0)
     enforce("memory", weights + tensors, "bytes that an audit holds")
 

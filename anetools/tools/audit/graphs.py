@@ -120,7 +120,7 @@ def _from_true_values(
 
 
 def _ranges(stages: Sequence[AuditedProgram], stored: frozenset[Node], reference: ReferenceRun) -> Iterator[LayerRange]:
-    """The sums of `reference` are put in the accumulator's units. Those on the CPU, or of integers, have no such limit."""
+    """Also puts the reference's sums in the accumulator's units. Those on the CPU, or of integers, have no limit."""
     on_engine = {node: stage for stage in stages for node in stage.nodes}
     for node in reference.graph.nodes:
         layer, module = node.source.layer, node.source.module

@@ -40,7 +40,7 @@ def span_of(values: Array, above: float = -inf) -> Span:
     low, high = float(values.min(initial=0)), float(values.max(initial=0))
     if not (low > above and isfinite(high)):
         return span_of(values[(values > above) & (values < inf)])
-    return Span(max(-low, high), norm(values) / sqrt(values.size or 1))
+    return Span(max(abs(low), high), norm(values) / sqrt(values.size or 1))
 
 
 def difference(found: Array, true: Array) -> Array:
@@ -105,8 +105,10 @@ class Metric:
         self._parts: list[Array | EllipsisType] = [...]
         if not is_integer:
             is_masked = (true <= MASK_THRESHOLD) & holds_mask(np.minimum(true, 0))
-            is_large = is_masked | outliers(np.where(is_masked, 0, true))
-            self._parts += [~each for each in (is_masked, is_large) if each.any() and not each.all()]
+            unmasked = np.where(is_masked, 0, true)
+            is_large = outliers(unmasked)
+            is_large &= finite_norm(unmasked[is_large]) > finite_norm(unmasked[~is_large])  # else they hide little
+            self._parts += [~(is_masked | each) for each in (is_masked, is_large) if each.any() and not each.all()]
         self._sizes = [finite_norm(true[part]) for part in self._parts]
 
     def effect(self, found: Array) -> list[Array]:

@@ -160,7 +160,7 @@ def merged(cases: Sequence[tuple[str | None, Audit]]) -> Audit:
         passed=is_within and not any(each.cause.is_fatal for each in findings),
         outputs=outputs,
         findings=findings[:MAX_FINDINGS],
-        headroom=_worst(ranges, lambda x: x.layer, lambda x: -x.headroom)[:_MAX_HEADROOM_ROWS],
+        headroom=_worst((x for x in ranges if x.peak), lambda x: x.layer, lambda x: -x.headroom)[:_MAX_HEADROOM_ROWS],
         notes=tuple(dict.fromkeys(x for each in audits for x in each.notes)),
         layers=tuple(dict.fromkeys(x for each in audits for x in each.layers)),
         ranges=ranges,

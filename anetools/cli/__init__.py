@@ -32,6 +32,7 @@ _COMMANDS = (
     "view",
     "extract",
     "device",
+    "hwtest",
     "regs",
     "completion",
 )

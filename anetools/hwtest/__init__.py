@@ -1,0 +1,1 @@
+"""Holding the emulator to a device: small seeded programs, run on both and compared bit for bit."""

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from anetools.runtime.builder import Builder as Builder
     from anetools.runtime.executable import Program as Program
     from anetools.runtime.model import Model as Model
+    from anetools.runtime.state import State as State
     from anetools.runtime.storage import load as load
     from anetools.runtime.storage import save as save
     from anetools.tools.audit import audit as audit
@@ -51,6 +52,7 @@ _MODULES = {
     "Model": "runtime.model",
     "Plan": "tools.plan",
     "Program": "runtime.executable",
+    "State": "runtime.state",
     "Tensor": "base.tensors",
     "Value": "graph.node",
     "audit": "tools.audit",

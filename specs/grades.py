@@ -47,6 +47,7 @@ RULES = {
     "second-relu": Rule("ReLU on source 2", shown=_M1),
     "depth": Rule("Depth above 1", shown=_M2),
     "depth-broadcast": Rule("Broadcast of one depth slice", shown=_M2),
+    "state": Rule("A state that is updated in place, through a BAR that is set for each call"),
     "input-relu": Rule("ReLU on source 1"),
     "integer-activations": Rule("int8 tensors, and uint8 tensors beyond 0 and 1"),
     # The NE

@@ -1,7 +1,8 @@
 """The errors and warnings that bad input raises, and the wording that they share."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 
@@ -62,3 +63,13 @@ def one_of(found: str, allowed: Iterable[str]) -> str:
     ]
     guess = f"; did you mean {close[0]!r}?" if close else ""
     return f"found {found[:100]!r}, expected one of: {shown or '(none)'}{guess}"
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Around work that is done again, and has given its warnings."""
+    token = warning_handler.set(lambda repeated: None)
+    try:
+        yield
+    finally:
+        warning_handler.reset(token)

@@ -10,6 +10,9 @@ ELEMENT_SIZES = {"float16": 2, "int8": 1, "uint8": 1}
 
 ROW_ALIGNMENT = 64
 
+STATE_MARK = "@state"
+"""In the name of a tensor that a program updates in place, and of each window on it. Files have no flag for it."""
+
 
 def align(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
@@ -38,6 +41,10 @@ class Tensor(NamedTuple):
     def size(self) -> int:
         """The bytes of its buffer."""
         return self.shape[0] * self.strides[0]
+
+    @property
+    def is_state(self) -> bool:
+        return STATE_MARK in self.name
 
     @property
     def elements(self) -> int:

@@ -11,11 +11,13 @@ from anetools.cli.common import (
     FILE,
     FINDING,
     counted,
+    each_generation,
+    has_several_generations,
     is_standard,
     json_option,
     load_any,
     naming,
-    reads_programs,
+    reads_programs_for_chips,
     say,
     say_json,
 )
@@ -40,7 +42,7 @@ _COUNTS = ("errors", "warnings", "ignored")
     help="Leave out a rule's findings.",
 )
 @json_option
-@reads_programs
+@reads_programs_for_chips
 def command(programs: tuple[Path, ...], ignore: tuple[str, ...], as_json: bool) -> None:
     """Find what would hang a device or give wrong results. The status is 1 if there is an error.
 
@@ -52,14 +54,20 @@ def command(programs: tuple[Path, ...], ignore: tuple[str, ...], as_json: bool) 
       ane check model.hwx --ignore kernel-limit
       ane check build/ other.ane
     """
-    if len(programs) == 1 and not _is_folder(programs[0]):
-        report = _report(programs[0], ignore, None if as_json else "")
-    else:
-        report = _report_of_several(_files(programs), ignore, as_json)
+    reports = []
+    for _ in each_generation():
+        if len(programs) == 1 and not _is_folder(programs[0]):
+            reports.append(_report(programs[0], ignore, None if as_json else ""))
+        else:
+            reports.append(_report_of_several(_files(programs), ignore, as_json))
+        if not as_json:
+            say(_totals(reports[-1]))
+    report = reports[0]
+    if has_several_generations():
+        report = {name: sum(each.get(name, 0) for each in reports) for name in (*_COUNTS, "unreadable")}
+        report["generations"] = reports
     if as_json:
         say_json(report)
-    else:
-        say(_totals(report))
     click.get_current_context().exit(_TROUBLE if report.get("unreadable") else FINDING if report["errors"] else 0)
 
 
@@ -90,9 +98,11 @@ def _report(path: Path, ignore: Sequence[str], prefix: str | None) -> Report:
         for each in findings:
             source = label(each.layer, modules.get(each.layer, ""), each.origin)
             line = Fault(each.rule, each.path, each.found, each.expected).describe(source)
+            line = f"function {each.function}: {line}" if each.function else line
             say(f"{prefix}{each.severity}: {line}", "red" if each.severity == Severity.ERROR else "yellow")
     errors = sum(each.severity == Severity.ERROR for each in findings)
     return {
+        "generation": loaded.generation,
         "errors": errors,
         "warnings": len(findings) - errors,
         "ignored": len(every) - len(findings),
@@ -109,6 +119,7 @@ def _report_of_several(files: Sequence[Path], ignore: Sequence[str], as_json: bo
             click.echo(f"error: {printable(str(error))}", err=True)
             reports.append({"file": str(path), "unreadable": str(error)})
     totals = {name: sum(report.get(name, 0) for report in reports) for name in _COUNTS}
+    totals["generation"] = ", ".join(sorted({each["generation"] for each in reports if "generation" in each}))
     return {**totals, "unreadable": sum("unreadable" in report for report in reports), "files": reports}
 
 
@@ -118,6 +129,8 @@ def _totals(report: Report) -> str:
         text += f", {report['ignored']} ignored"
     if "files" in report:
         text += f" in {counted(len(report['files']) - report['unreadable'], 'file')}"
+    if report["generation"]:
+        text += f" on {report['generation']}"
     if report.get("unreadable"):
         text += f"; {report['unreadable']} more could not be read"
     return text

@@ -20,9 +20,10 @@ from anetools.base.files.outputs import STANDARD_OUTPUT, is_standard_output
 from anetools.base.limits import DEFAULTS, limits
 from anetools.cli.progress import compile_progress
 from anetools.formats.yaml.schema.nodes import to_integer
+from anetools.isa.targets import target
 from anetools.runtime import storage
 from anetools.runtime.executable import Executable, Program
-from anetools.runtime.model_files import ShapeOptions, is_model, load_model
+from anetools.runtime.model_files import PARTITIONS, ShapeOptions, is_model, load_model
 
 FINDING = 1
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
@@ -132,22 +133,60 @@ def parse_shapes(options: Sequence[str]) -> ShapeOptions:
     return dict(map(_shape, options))
 
 
-def reads_programs(function: Callable[..., None]) -> Callable[..., None]:
+def reads_programs(job: Callable[..., None], on_several_chips: bool = False) -> Callable[..., None]:
     """Add the options of every command that takes a program."""
+    chips = "h13 (the default) to h18, m1 to m5, or a14 to a19." + " It may be repeated." * on_several_chips
 
     @has_limits
     @click.option(
         "--allow-dir", multiple=True, type=FOLDER, metavar="DIR", help="Let YAML name arrays in this folder too."
     )
-    @click.option("--generation", metavar="CHIP", help="The chip: h13 (the default) to h18, m1 to m5, or a14 to a19.")
+    @click.option("--generation", multiple=True, metavar="CHIP", help=f"The chip: {chips}")
     @click.option("--shape", multiple=True, metavar="NAME=1,128", help="Fix the open extents of a model's input.")
-    @wraps(function)
-    def command(allow_dir: Sequence[Path], generation: str | None, shape: Sequence[str], **arguments: Any) -> None:
+    @click.option("--function", metavar="NAME", help="One function of a model.")
+    @click.option(
+        "--partition",
+        type=click.Choice(PARTITIONS),
+        help="What runs on the CPU: what Core ML refuses (its files' default), or only what we cannot lower.",
+    )
+    @wraps(job)
+    def command(
+        allow_dir: Sequence[Path],
+        generation: Sequence[str],
+        shape: Sequence[str],
+        function: str | None,
+        partition: str | None,
+        **arguments: Any,
+    ) -> None:
+        if len(generation) > 1 and not on_several_chips:
+            found = " and ".join(map(printable, generation))
+            raise click.UsageError(f"--generation: found {found}, expected one chip for this command")
+        generations = (
+            list(dict.fromkeys(target(each).name for each in generation)) if len(generation) > 1 else generation
+        )
         meta = click.get_current_context().meta
-        meta.update(allowed=allow_dir, generation=generation, shapes=parse_shapes(shape))
-        function(**arguments)
+        meta.update(allowed=allow_dir, generations=generations, generation=next(iter(generations), None))
+        meta.update(shapes=parse_shapes(shape), function=function, partition=partition)
+        job(**arguments)
 
     return command
+
+
+def reads_programs_for_chips(job: Callable[..., None]) -> Callable[..., None]:
+    """As `reads_programs`, for a command that loops over `each_generation`."""
+    return reads_programs(job, on_several_chips=True)
+
+
+def each_generation() -> Iterator[str | None]:
+    """Makes each --generation in turn the one that programs are loaded for. Without the option, None once."""
+    meta = click.get_current_context().meta
+    for generation in meta["generations"] or [None]:
+        meta["generation"] = generation
+        yield generation
+
+
+def has_several_generations() -> bool:
+    return len(click.get_current_context().meta["generations"]) > 1
 
 
 def allowed_folders() -> Sequence[Path]:
@@ -170,6 +209,7 @@ def read(path: Path) -> bytes:
 def parse(data: bytes, path: Path, may_be_digest: bool = False) -> Program:
     meta = click.get_current_context().meta
     with naming(path):
+        storage.refuse_model_options(meta["function"], meta["partition"])
         if meta["shapes"]:
             warn("the program keeps its shapes, since --shape fixes only the open extents of a model")
         return storage.parse(data, path, allowed_folders(), may_be_digest, meta["generation"])
@@ -181,7 +221,9 @@ def load_any(path: Path, may_be_digest: bool = False, shapes: ShapeOptions | Non
         return parse(read(path), path, may_be_digest)
     meta = click.get_current_context().meta
     with naming(path), compile_progress():
-        return load_model(path, meta["generation"], {**(shapes or {}), **meta["shapes"]})
+        return load_model(
+            path, meta["generation"], {**(shapes or {}), **meta["shapes"]}, meta["function"], meta["partition"]
+        )
 
 
 def load(path: Path, may_be_digest: bool = False) -> Program:

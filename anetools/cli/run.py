@@ -9,7 +9,7 @@ import click
 from anetools.base.files import Outputs
 from anetools.cli.array_arguments import Case, Cases
 from anetools.cli.common import FILE, FINDING, FOLDER, OUTPUT, json_option, reads_programs
-from anetools.cli.run_cases import CaseRunner, Destination
+from anetools.cli.run_cases import CaseRunner, Destination, save_arrays
 from anetools.cli.run_loader import Loader
 from anetools.cli.run_report import Report, is_finding, say_reports
 from anetools.runtime import storage
@@ -65,6 +65,8 @@ def _run_cases(loader: Loader, runner: CaseRunner, cases: Cases, destination: De
 @click.option(
     "--layout", "layouts", multiple=True, metavar="barN=SHAPE[:STRIDES]", help="State a tensor of a raw stream."
 )
+@click.option("--state", type=FILE, metavar="F.npz", help="The model's states before the first case; else 0.")
+@click.option("--save-state", type=OUTPUT, metavar="G.npz", help="Save the states after the last case.")
 @click.option("--strict", is_flag=True, help="Refuse inferred rules, and what would hang a device.")
 @click.option("--assume-idle", is_flag=True, help="Take unknown bits to have no effect, and name each.")
 @click.option(
@@ -102,6 +104,8 @@ def command(
     save_inputs: Path | None,
     stack: bool,
     layouts: Sequence[str],
+    state: Path | None,
+    save_state: Path | None,
     strict: bool,
     assume_idle: bool,
     arithmetic: str,
@@ -131,6 +135,8 @@ def command(
         raise click.UsageError("--atol, --rtol and --ulp need --expect")
     if raw and (stack or until is not None):
         raise click.UsageError("--raw goes by the program's own tensors, so it takes neither --stack nor --until")
+    if save_state and (until is not None or stop_on):
+        raise click.UsageError("--save-state needs a whole run, so it takes neither --until nor --stop-on")
     options = Options(arithmetic, strict, assume_idle, until)
     loader = Loader(program, layouts, options, raw)
     if save_inputs and is_model(program):
@@ -150,6 +156,9 @@ def command(
             input_folder=save_inputs,
             tolerance=tolerance,
         )
+        loader.takes_state(runner.state, state, is_needed=bool(state or save_state))
         reports = _run_cases(loader, runner, cases, destination)
+        if save_state:
+            save_arrays(files, save_state, runner.state, is_archive=True)
     say_reports(runner.basis, reports, arithmetic, runner.host_nodes, as_json)
     click.get_current_context().exit(FINDING if runner.basis.hazards or any(map(is_finding, reports)) else 0)

@@ -17,17 +17,17 @@ from anetools.cli.run_report import Report, step_report
 from anetools.emulator.inputs import shaped_inputs
 from anetools.emulator.raw_buffers import to_buffer
 from anetools.program.raw_tensors import with_inferred_tensors
-from anetools.runtime.executable import Executable
+from anetools.runtime.executable import Executable, StateArrays
 from anetools.runtime.execution import Basis, Execution, Options, task_name
 from anetools.runtime.storage import naming
 from anetools.tools.comparison import Tolerance, compare, statistics
 from anetools.tools.tracing import follow
 
 
-def save_arrays(files: Outputs, path: Path, arrays: Mapping[str, Array]) -> None:
+def save_arrays(files: Outputs, path: Path, arrays: Mapping[str, Array], is_archive: bool = False) -> None:
     """An .npz by its name or for several arrays, or else the one array alone."""
     with files.writing(path) as stream:
-        if path.suffix.lower() == ".npz" or len(arrays) > 1:
+        if is_archive or path.suffix.lower() == ".npz" or len(arrays) > 1:
             with ArchiveWriter(stream) as archive:
                 for name, array in arrays.items():
                     archive.add(name, array)
@@ -95,11 +95,12 @@ class CaseRunner:
     input_folder: Path | None  # for the inputs as a device's buffers
     tolerance: Tolerance | None
     basis: Basis = field(default_factory=Basis)  # of every case so far
+    state: StateArrays = field(default_factory=dict)  # which carries on through the cases
     host_nodes: int = 0
 
     def __call__(self, source: Executable, case: Case) -> tuple[Report, Arrays]:
         """The report, and the outputs unless the run was stopped."""
-        execution = Execution(source, case.inputs, self.options, self.basis)
+        execution = Execution(source, case.inputs, self.options, self.basis, self.state)
         if self.input_folder:
             self._save_inputs(self.input_folder / (case.name or ""), source, case)
         self.host_nodes = len(source.cpu_layers)

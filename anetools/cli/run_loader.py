@@ -12,9 +12,10 @@ from anetools.isa.operation import Shape
 from anetools.program.declared import four_axes
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
-from anetools.runtime.executable import Executable
+from anetools.runtime.executable import Executable, StateArrays
 from anetools.runtime.execution import REFERENCE, Options, last_task, session_for, task_name
 from anetools.runtime.model_files import is_model
+from anetools.runtime.state import State
 from anetools.runtime.storage import executable_of
 
 
@@ -24,6 +25,7 @@ class Loader:
         self._path, self._options = path, options
         self._source: Executable | None = None
         self._shapes: dict[str, Shape] = {}  # that a model was last compiled for
+        self._state: tuple[StateArrays, Path | None] | None = None  # still to be filled
         self.ports = Ports(None, None)
         if is_model(path):
             if raw or layouts:
@@ -43,6 +45,25 @@ class Loader:
                 [tensor.name for tensor in program.inputs], self.output_names(executable_of(program)), tensors
             )
 
+    def takes_state(self, arrays: StateArrays, path: Path | None, is_needed: bool) -> None:
+        """Fill `arrays` from that file, or with 0, once the model is compiled."""
+        if is_needed and not is_model(self._path):
+            raise AneError("--state: found a program, expected a model that has a state")
+        self._state = (arrays, path) if is_needed else None
+
+    def _fill_state(self, model: Executable, arrays: StateArrays, path: Path | None) -> None:
+        assert model.source
+        state = State(
+            {name: shape for each in model.source.file.functions.values() for name, shape in each.states.items()}
+        )
+        if not state.arrays:
+            raise AneError("--state: found a model without a state, expected one that has one")
+        for name, array in (
+            Ports(None, None).read([(None, path)], list(state.arrays), "--state").items() if path else ()
+        ):
+            state.write_state(name, array)
+        arrays |= state.arrays
+
     def bind(self, case: Case) -> tuple[Executable, Case]:
         """What runs a case, and its arrays by that one's names."""
         if self._source and not is_model(self._path):
@@ -50,6 +71,9 @@ class Loader:
         shapes = {name: array.shape for name, array in case.inputs.items()}
         if self._source is None or shapes != self._shapes:
             self._source, self._shapes = load_any(self._path, shapes=shapes), shapes
+        if self._state:
+            self._fill_state(self._source, *self._state)
+            self._state = None
         inputs = with_names(case.inputs, [port.name for port in self._source.inputs], "--input")
         references = with_names(case.references, self.output_names(self._source), "--expect")
         return self._source, Case(case.name, inputs, references)

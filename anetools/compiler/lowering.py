@@ -11,9 +11,11 @@ from anetools.compiler.selection.movement import along, copy
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, constant_region, pieces
 from anetools.compiler.tensors import as_tensor
+from anetools.compiler.windows import lower_at_position
 from anetools.graph.graph import Graph
 from anetools.graph.node import Node, NodeError, Origin, Shape
 from anetools.graph.ops.boundary import Input, Output, RegisterTask
+from anetools.graph.positions import AtPosition
 from anetools.graph.values import to_fp16
 from anetools.program.declared import Declared, complete, four_axes
 from anetools.specs.compiler import MOST_CHANNELS
@@ -35,6 +37,8 @@ class Lowering:
         self.drafts: dict[Origin, dict[Node, list[Draft]]] = {}  # of each op that has settings
         self._unfused = unfused_nodes(graph)
         self._columns = wanted_columns(graph, self._unfused)
+        self._numbers = {node: number for number, node in enumerate(graph.nodes)}
+        self._last_uses = {each: number for node, number in self._numbers.items() for each in node.inputs}
         for node in graph.nodes:
             try:
                 self._add(node)
@@ -51,6 +55,9 @@ class Lowering:
             schedule.drafts.append(op.entry)
         elif isinstance(op, Input):
             self.regions[node] = self._read(as_tensor(node), node.shape)
+        elif isinstance(op, AtPosition):
+            live = [each for each in self.regions if self._last_uses.get(each, 0) > self._numbers[node]]
+            self.regions[node] = lower_at_position(schedule, node, self.regions, live)
         elif isinstance(op, Output):
             self._write(as_tensor(node), node.inputs[0])
         else:

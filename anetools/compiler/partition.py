@@ -4,27 +4,36 @@ Every node runs as early as it can, so the CPU interrupts the engine as seldom a
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
 from anetools.base.limits import DEFAULTS
-from anetools.base.tensors import ELEMENT_SIZES
+from anetools.base.tensors import ELEMENT_SIZES, STATE_MARK, default_strides
 from anetools.compiler.support import constant_range, unsupported_reason
+from anetools.compiler.windows import is_addressable
 from anetools.graph.graph import Graph
 from anetools.graph.masks import ClampMask
 from anetools.graph.node import Node, Origin, sourced
 from anetools.graph.ops.boundary import Foreign, Input, Output
 from anetools.graph.ops.logic import Select
 from anetools.graph.ops.movement import Movement
+from anetools.graph.positions import AtPosition, SliceAt, UpdateAt, UpdateInPlace
 from anetools.graph.workload import weight_bytes
-from anetools.program.declared import Declared
+from anetools.program.declared import Declared, four_axes
 from anetools.specs import driver
 from anetools.specs.generations import SCRATCH_BAR
 
 _MAX_TENSORS = driver.BARS - SCRATCH_BAR - 2  # from H17 on, the weights take a BAR too
 _MAX_WEIGHT_BYTES = DEFAULTS["file_size"] * 15 // 16  # with room for padding; a program's offsets have 32 bits
+
+
+class Window(NamedTuple):
+    """A tensor that lies within a state's buffer."""
+
+    state: str  # that tensor's name
+    strides: Mapping[Node, int]  # the bytes by which each scalar moves it
 
 
 class Subgraph(NamedTuple):
@@ -34,10 +43,13 @@ class Subgraph(NamedTuple):
     inputs: Mapping[str, Node]  # the model's node that each tensor is to hold
     outputs: Mapping[Node, str]  # the tensor that holds each node afterwards
     copies: Mapping[Node, Node]  # each node of the model that it computes, as a node of its graph
+    windows: Mapping[str, Window]
 
 
 def host_reason(node: Node) -> str:
     """Of a node that runs on the CPU."""
+    if isinstance(node.op, AtPosition):
+        return "a slice or an update at a position that no BAR can give"
     if reason := unsupported_reason(node):
         return reason
     return (
@@ -68,14 +80,31 @@ def _is_lookup(node: Node) -> bool:
     return not condition.is_real and a.constant is not None and b.constant is not None
 
 
-def _engine_nodes(graph: Graph) -> set[Node]:
+def _is_in_place(graph: Graph, node: Node, on_engine: set[Node]) -> bool:
+    """Whether tasks can reach the position: in a buffer of the caller's, which one chain of updates changes."""
+    op, x = node.op, node.inputs[0]
+    assert isinstance(op, AtPosition)
+    if not node.is_real or node.rank > 4 or not is_addressable(op, x.shape):
+        return False
+    is_updated = x in on_engine and isinstance(x.op, UpdateAt)
+    if isinstance(op, SliceAt):
+        return is_updated
+    updates = [each for each in graph.users[x] if isinstance(each.op, UpdateAt) and each.inputs[0] is x]
+    return len(updates) == 1 and (is_updated or (isinstance(x.op, Input) and x not in node.inputs[1:]))
+
+
+def _engine_nodes(graph: Graph, is_refused: Callable[[Node], bool]) -> set[Node]:
     on_engine: set[Node] = set()
     needs_float32 = _beside_large_constants(graph)
     for node in graph.nodes:
         operands = [each for each in node.inputs if each.constant is None]
         if isinstance(node.op, Output):
             belongs = node.inputs[0] in on_engine
-        elif not operands or unsupported_reason(node):
+        elif not operands or is_refused(node):
+            belongs = False
+        elif isinstance(node.op, AtPosition):
+            belongs = _is_in_place(graph, node, on_engine)
+        elif unsupported_reason(node):
             belongs = False
         elif not on_engine.isdisjoint(operands):
             belongs = True
@@ -88,9 +117,9 @@ def _engine_nodes(graph: Graph) -> set[Node]:
     return on_engine
 
 
-def partition(graph: Graph) -> Iterator[Node | Subgraph]:
+def partition(graph: Graph, is_refused: Callable[[Node], bool] = lambda node: False) -> Iterator[Node | Subgraph]:
     """The CPU's nodes and the engine's programs, in an order that they can run in."""
-    on_engine = _engine_nodes(graph)
+    on_engine = _engine_nodes(graph, is_refused)
     turns: dict[Node, int] = {}  # the CPU has the even ones
     by_turn: dict[int, list[Node]] = defaultdict(list)
     for node in graph.nodes:
@@ -98,14 +127,15 @@ def partition(graph: Graph) -> Iterator[Node | Subgraph]:
         turns[node] = turn + (turn % 2 != (node in on_engine))
         if node.inputs:
             by_turn[turns[node]].append(node)
-    names = {node: name for name, node in (*graph.inputs.items(), *graph.outputs.items())}
+    names = {node: name for name, node in (*graph.inputs.items(), *graph.outputs.items(), *graph.states.items())}
+    names |= {node: f"{name}_out" for name, node in graph.new_states.items()}
     for turn, nodes in sorted(by_turn.items()):
         yield from _subgraphs(graph, nodes, names) if turn % 2 else nodes
 
 
 def _subgraphs(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Iterator[Subgraph]:
     subgraph = _subgraph(graph, nodes, names)
-    tensors = len(subgraph.graph.inputs) + len(subgraph.graph.outputs)
+    tensors = len(subgraph.graph.inputs) + len(subgraph.graph.outputs) + len(subgraph.windows)
     if (tensors <= _MAX_TENSORS and weight_bytes(subgraph.graph.nodes, 2) <= _MAX_WEIGHT_BYTES) or len(nodes) == 1:
         yield subgraph
     else:
@@ -115,10 +145,11 @@ def _subgraphs(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> I
 
 def _subgraph(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Subgraph:
     inside = set(nodes)
-    outputs = {node: names[node] for node in nodes if isinstance(node.op, Output)}
-    written = dict(outputs)
+    states, in_place = _states(nodes, names)
+    written = {node: names[node] for node in nodes if isinstance(node.op, Output) and node not in in_place}
+    outputs = written | in_place
     for node in nodes:
-        if not inside.issuperset(graph.users[node]):
+        if node not in in_place and not inside.issuperset(graph.users[node]):
             same = [user for user in graph.users[node] if user in written and _same_type(user, node)]
             if same:  # the model's own output serves those who read it later
                 outputs[node] = names[node] = written[same[0]]
@@ -128,25 +159,63 @@ def _subgraph(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Su
     copies: dict[Node, Node] = {}
     inputs: dict[str, Node] = {}
     roots: list[Node] = []
-    outside = {each for node in nodes for each in node.inputs} - inside
+    windows: dict[Declared, Window] = {}
+    outside = {each for node in nodes for each in _tensor_operands(node)} - inside
     for node in graph.nodes:
         if node in outside and node.constant is not None:
             copies[node] = node
         elif node in outside:
-            name = _name(node, names)
+            name = states.get(node) or _name(node, names)
             name = f"{name}_in" if name in written.values() else name  # a model may give an input's name to an output
             inputs[name] = node
             with sourced(Origin(name)):
                 copies[node] = Input(Declared(name, False, node.shape, _engine_dtype(node)))()
             roots.append(copies[node])
         elif node in inside:
-            copies[node] = replace(node, inputs=tuple(copies[each] for each in node.inputs), dtype=_engine_dtype(node))
+            op = _with_window(node, states[node.inputs[0]], windows) if isinstance(node.op, AtPosition) else node.op
+            operands = tuple(copies[each] for each in _tensor_operands(node))
+            copies[node] = replace(node, op=op, inputs=operands, dtype=_engine_dtype(node))
             value = copies[node.inputs[0] if isinstance(node.op, Output) else node]
             roots.append(value)
             if node in written:
                 with sourced(node.source):
                     roots.append(Output(Declared(written[node], True, None, _engine_dtype(node)))(value))
-    return Subgraph(Graph.of(roots), inputs, outputs, {node: copies[node] for node in nodes})
+    by_name = {tensor.name: window for tensor, window in windows.items()}
+    return Subgraph(Graph.of(roots), inputs, outputs, {node: copies[node] for node in nodes}, by_name)
+
+
+def _tensor_operands(node: Node) -> Sequence[Node]:
+    """A position is no tensor, but an address."""
+    return node.inputs[: len(node.inputs) - len(node.op.axes)] if isinstance(node.op, AtPosition) else node.inputs
+
+
+def _states(nodes: Sequence[Node], names: dict[Node, str]) -> tuple[dict[Node, str], dict[Node, str]]:
+    """The state's tensor for each version of a buffer with windows; and for those that it holds after the call."""
+    states: dict[Node, str] = {}
+    last: dict[str, Node] = {}
+    for node in nodes:
+        if isinstance(node.op, AtPosition):
+            x = node.inputs[0]
+            name = states.get(x) or states.setdefault(x, _name(x, names) + STATE_MARK)
+            if isinstance(node.op, UpdateAt):
+                states[node], last[name] = name, node
+    in_place = {node: name for name, node in last.items()}
+    given_out = (node for node in nodes if isinstance(node.op, Output) and node.inputs[0] in in_place)
+    return states, in_place | {node: in_place[node.inputs[0]] for node in given_out}
+
+
+def _with_window(node: Node, state: str, windows: dict[Declared, Window]) -> AtPosition:
+    """Ops at the same position share a window, one for reading and one for writing."""
+    op, shape = node.op, four_axes(node.inputs[0].shape)
+    assert isinstance(op, AtPosition)
+    strides, moves = default_strides(shape, "float16")[4 - node.rank :], dict[Node, int]()
+    for axis, position in op.positions(node.inputs).items():
+        moves[position] = moves.get(position, 0) + strides[axis]
+    window, is_written = Window(state, moves), isinstance(op, UpdateAt)
+    same = (tensor for tensor in windows if windows[tensor] == window and tensor.is_output == is_written)
+    tensor = next(same, Declared(f"{state}{len(windows)}", is_written, shape, "float16"))
+    windows[tensor] = window
+    return (UpdateInPlace if is_written else SliceAt)(op.starts, op.extents, op.axes, tensor)
 
 
 def _same_type(a: Node, b: Node) -> bool:

@@ -17,6 +17,7 @@ from anetools.formats.convert import for_driver, for_libane
 from anetools.graph.graph import Graph, rewrite
 from anetools.graph.node import Node, NodeError
 from anetools.graph.ops.boundary import Input, Output, RegisterTask
+from anetools.graph.positions import AtPosition
 from anetools.graph.values import in_four_axes
 from anetools.program.declared import Declared, complete
 from anetools.program.ident import style_of
@@ -65,6 +66,7 @@ def compile_graph(graph: Graph, frame: Program, declared: Sequence[Declared] = (
 
 
 def compile_with_places(graph: Graph, frame: Program, declared: Sequence[Declared] = ()) -> Compiled:
+    declared = [*declared, *(x.op.window for x in graph.nodes if isinstance(x.op, AtPosition) and x.op.window)]
     if not graph.outputs and not any(each.is_output for each in declared):
         raise AneError("outputs: found none, expected at least one")
     report("fusing")

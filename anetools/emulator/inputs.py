@@ -39,10 +39,10 @@ def _shape_hint(shape: tuple[int, ...], tensor: Tensor, is_inferred: bool) -> st
 
 def shaped_inputs(program: Program, arrays: Mapping[str, ArrayLike]) -> dict[Tensor, Array]:
     """Each in its tensor's shape, and still in its own type."""
-    tensors = {tensor.name: tensor for tensor in program.inputs}
+    tensors = {tensor.name: tensor for tensor in program.inputs if not tensor.is_state}
     if not isinstance(arrays, Mapping):
         raise AneError(f"inputs: found a {type(arrays).__name__}, expected a mapping with: {', '.join(tensors)}")
-    for name in arrays.keys() - tensors.keys():
+    for name in arrays.keys() - {tensor.name for tensor in program.inputs}:
         raise AneError(f"inputs: {one_of(str(name), tensors)}")
     if missing := [f"{name} {list(tensor.shape)}" for name, tensor in tensors.items() if name not in arrays]:
         raise AneError(f"inputs: found no array for {', '.join(missing)}")

@@ -25,6 +25,10 @@ class Memory:
         else:
             self.store(tensor_view(tensor), elements[:, None])
 
+    def alias(self, space: int, within: int, offset: int) -> None:
+        """Point a BAR into the buffer of another."""
+        self.spaces[space] = self.spaces[within][offset:]
+
     def collect(self, tensor: Tensor) -> Array:
         return np.ascontiguousarray(self.load(tensor_view(tensor))[:, 0])
 
@@ -69,6 +73,10 @@ class IdealMemory(Memory):
             data = self.spaces[space]
             self.numbers[space] = IDEAL.widen(data[: len(data) & -2].view(np.float16)).view(np.uint8)
         return self.numbers[space]
+
+    def alias(self, space: int, within: int, offset: int) -> None:
+        super().alias(space, within, offset)
+        self.numbers[space] = self._numbers(within)[offset * self._SCALE :]
 
     def in_place(self, transfer: Transfer) -> None:
         return None

@@ -18,6 +18,7 @@ from anetools.emulator.inputs import bind_inputs
 from anetools.emulator.memory import IdealMemory, Memory
 from anetools.emulator.overflow import Overflow, OverflowWatch
 from anetools.emulator.plan import plan_task
+from anetools.emulator.state import bind_state, state_after
 from anetools.emulator.task_manager import broken_links, task_count
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.operation import Kernel, Operation, View
@@ -122,6 +123,7 @@ class Run:
         self.memory = session.new_memory(self._is_exact)
         for tensor, elements in bind_inputs(session.program, inputs).items():
             self.memory.bind(tensor, elements)
+        self._states = bind_state(session.program, self.memory, inputs)
         self.kernels = POLICY.kernels_for(session.expected_seconds()) if self._is_exact else None
         self._context = Context(precision, self.kernels)
         self.overflow: Overflow | None = None  # the first, with the count of its whole layer
@@ -185,7 +187,8 @@ class Run:
         """Run the remaining tasks, and return the outputs."""
         for _ in self.steps():
             pass
-        return {tensor.name: self.memory.collect(tensor) for tensor in self.session.program.outputs}
+        outputs = {each.name: self.memory.collect(each) for each in self.session.program.outputs if not each.is_state}
+        return outputs | {tensor.name: state_after(tensor, self.memory) for tensor in self._states}
 
     def read(self, view: View) -> Array:
         """A copy of any view's elements, between two tasks."""

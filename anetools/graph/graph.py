@@ -33,13 +33,26 @@ class Graph:
                 needed.update(node.inputs)
         return cls(tuple(node for node in ordered if node in needed))
 
-    @property
-    def inputs(self) -> dict[str, Node]:
-        return {node.op.tensor.name: node for node in self.nodes if isinstance(node.op, Input)}
+    def _named(self, kind: type[Input | Output], is_state: bool) -> dict[str, Node]:
+        return {x.op.tensor.name: x for x in self.nodes if isinstance(x.op, kind) and x.op.is_state == is_state}
 
-    @property
+    @cached_property
+    def inputs(self) -> dict[str, Node]:
+        return self._named(Input, False)
+
+    @cached_property
     def outputs(self) -> dict[str, Node]:
-        return {node.op.tensor.name: node for node in self.nodes if isinstance(node.op, Output)}
+        return self._named(Output, False)
+
+    @cached_property
+    def states(self) -> dict[str, Node]:
+        """As they are before a run."""
+        return self._named(Input, True)
+
+    @cached_property
+    def new_states(self) -> dict[str, Node]:
+        """Of those that a run writes."""
+        return self._named(Output, True)
 
     @cached_property
     def users(self) -> Mapping[Node, list[Node]]:

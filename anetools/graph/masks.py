@@ -1,6 +1,6 @@
 """Attention masks: numbers that only have to be negative enough for an exponential to make 0 of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -75,7 +75,7 @@ def _clamped(values: Array, sign: int) -> Array:
     return np.where(np.isfinite(values) & (values * sign < -FP16_MAX), -FP16_MAX * sign, values)
 
 
-def within_fp16(graph: Graph) -> Graph:
+def within_fp16(graph: Graph, on_cpu: Container[Node] = ()) -> Graph:
     """The graph with its masks clamped for the chip. Its `successors` lead from the given one, the reference."""
     scores, flags = _scores(graph, exclusively=True), whole_valued(graph)
     originals = iter(graph.nodes)
@@ -92,7 +92,9 @@ def within_fp16(graph: Graph) -> Graph:
 
     def rule(node: Node, uses: Mapping[Node, int]) -> Node:
         original = next(originals)
-        if use := scores.get(original):
+        if original in on_cpu:
+            pass  # which has float32, or overflows as it would in the app
+        elif use := scores.get(original):
             if isinstance(node.op, Mul) and use.is_term and original in flags:  # flags times the mask's level
                 operands = tuple(x if x.constant is None else as_mask(as_mask(x, 1), -1) for x in node.inputs)
             else:

@@ -10,8 +10,10 @@ from anetools.base.arrays import Array, as_array, squeezed
 from anetools.base.errors import AneError, one_of
 from anetools.base.tensors import ELEMENT_SIZES
 from anetools.graph.graph import Graph
+from anetools.graph.images import is_picture, planes
 from anetools.graph.node import Node, NodeError
 from anetools.graph.ops.boundary import Foreign, Input, Output, RegisterTask
+from anetools.graph.ops.movement import Movement
 from anetools.graph.values import in_four_axes
 from anetools.graph.workload import enforce_limits, peak_bytes
 from anetools.numerics.precision import IDEAL
@@ -37,7 +39,7 @@ def value_of(node: Node, operands: Sequence[Array], real: type[np.floating] = np
 
 
 def _operand(node: Node, operand: Node, array: Array, real: type[np.floating]) -> Array:
-    if isinstance(node.op, Foreign) and operand.constant is not None and operand.size > _LARGEST_WIDENED:
+    if isinstance(node.op, Foreign | Movement) and operand.constant is not None and operand.size > _LARGEST_WIDENED:
         return array
     keeps_integers = isinstance(node.op, Foreign | Output) or not (node.is_real or node.dtype in ELEMENT_SIZES)
     return array if keeps_integers and array.dtype.kind != "f" else array.astype(real, copy=False)
@@ -61,30 +63,43 @@ def walk(
                 values.pop(each, None)
 
 
-def evaluate(graph: Graph, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-    """The outputs, each in the graph's own shape."""
+def evaluate(graph: Graph, inputs: Mapping[str, ArrayLike], state: dict[str, Array] | None = None) -> dict[str, Array]:
+    """The outputs, each in the graph's own shape. `state` is brought up to date."""
     for node in graph.nodes:
         if isinstance(node.op, RegisterTask) or (isinstance(node.op, Input) and node.op.tensor.is_output):
             raise AneError("found a task at register level, expected only ops for the reference; try ideal arithmetic")
     enforce_limits(graph.nodes, peak_bytes(graph.nodes, 8))
-    values = bound_inputs(graph, inputs)
+    values = bound_inputs(graph, inputs, state)
     for _ in walk(graph.nodes, values):
         pass
+    if state is not None:
+        state |= {name: values[node].copy() for name, node in graph.new_states.items()}
     return {name: values[node] for name, node in graph.outputs.items()}
 
 
-def bound_inputs(graph: Graph, arrays: Mapping[str, ArrayLike]) -> dict[Node, Array]:
-    """Real numbers keep their precision. Axes of extent 1 may be missing or added."""
-    nodes = graph.inputs
+def bound_inputs(
+    graph: Graph, arrays: Mapping[str, ArrayLike], state: Mapping[str, Array] | None = None
+) -> dict[Node, Array]:
+    """Real numbers keep their precision. Axes of extent 1 may be missing or added. A state that is not given is 0."""
+    nodes, values = graph.inputs, {}
     if not isinstance(arrays, Mapping):
         raise AneError(f"inputs: found a {type(arrays).__name__}, expected a mapping from names to arrays")
     for name in arrays:
         if name not in nodes:
             raise AneError(f"input: {one_of(str(name), nodes)}")
     for name, node in nodes.items():
-        if name not in arrays and graph.users[node]:
+        assert isinstance(node.op, Input)
+        if name in arrays:
+            values[node] = _array(name, node, arrays[name])
+        elif node.op.fill is not None:
+            values[node] = np.full(node.shape, node.op.fill, node.dtype)
+        elif graph.users[node]:
             raise AneError(f"input {name!r}: found no array, expected {node.dtype} {list(node.shape)}")
-    return {node: _array(name, node, arrays[name]) for name, node in nodes.items() if name in arrays}
+    for name, node in graph.states.items():
+        values[node] = state[name] if state and name in state else np.zeros(node.shape, node.dtype)
+        if values[node].shape != node.shape:
+            raise AneError(f"state {name!r}: found shape {list(values[node].shape)}, expected {list(node.shape)}")
+    return values
 
 
 def _array(name: str, node: Node, given: ArrayLike) -> Array:
@@ -92,8 +107,8 @@ def _array(name: str, node: Node, given: ArrayLike) -> Array:
     if array.dtype.kind not in "biuf":
         raise AneError(f"input {name!r}: found dtype {array.dtype}, expected real numbers")
     assert isinstance(node.op, Input)
-    if node.op.colours and array.shape[-3:] == (*node.shape[-2:], 3) != node.shape[-3:]:  # a picture, as RGB pixels
-        array = np.moveaxis(array, -1, -3).take(["rgb".index(colour) for colour in node.op.colours], -3)
+    if node.op.colours and is_picture(array.shape, node.shape):
+        array = planes(array, node.op.colours)
     is_flat = array.ndim == 1 and array.size == node.size
     if squeezed(array.shape) not in (squeezed(node.shape), squeezed(in_four_axes(node.shape))) and not is_flat:
         raise AneError(f"input {name!r}: found shape {list(array.shape)}, expected {list(node.shape)}")

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,11 +21,15 @@ from anetools.runtime.task_view import TaskView
 from anetools.specs.generations import Generation
 
 if TYPE_CHECKING:
+    from anetools.frontends.interface import ModelFile
     from anetools.graph.graph import Graph
+    from anetools.graph.layers import LayerGraph
 
 Inputs = Mapping[str, ArrayLike]
 Outputs = dict[str, Array]
-Calls = Generator[tuple["Segment", Inputs], Outputs, Outputs]
+StateArrays = dict[str, Array]
+"""By name. A run brings them up to date, and may write into them. One that is missing is 0."""
+Calls = Generator[tuple["Segment", Mapping[str, Any]], Outputs, Outputs]
 """Yields each segment with its inputs, is sent its outputs, and returns the outputs of the whole."""
 
 
@@ -49,6 +53,15 @@ class Segment:
 
     program: "Program"
     first_task: int
+
+
+class Source(Protocol):
+    """The file that a model was compiled from, and what the user chose."""
+
+    file: "ModelFile"
+    partition: str
+    function: str | None  # None stands for the default one; and for all, where a tool covers all
+    shapes: Mapping[str, tuple[int, ...]]
 
 
 class Executable(ABC):
@@ -76,6 +89,23 @@ class Executable(ABC):
     @property
     def cpu_layers(self) -> Sequence[CpuLayer]:
         return ()
+
+    @property
+    def states(self) -> Sequence[Port]:
+        return ()
+
+    @property
+    def source(self) -> Source | None:
+        return None
+
+    @property
+    def layer_graph(self) -> "LayerGraph | None":
+        """A model's layers as Core ML sees them."""
+        return None
+
+    def by_function(self) -> Mapping[str, "Executable"]:
+        """Each function of its file, compiled, unless the user chose one. The only one has no name."""
+        return {"": self}
 
     @property
     def programs(self) -> tuple["Program", ...]:
@@ -119,14 +149,14 @@ class Executable(ABC):
         """With another in place of its only program."""
 
     @abstractmethod
-    def calls(self, inputs: Inputs, is_exact: bool) -> Calls:
+    def calls(self, inputs: Inputs, is_exact: bool, state: StateArrays) -> Calls:
         """One run. It does the CPU's steps, and leaves the engine's to the caller."""
 
     def graph_inputs(self, graph: "Graph", inputs: Inputs) -> Inputs:
         """What `calls` takes, in the shapes of the graph's nodes."""
         return inputs
 
-    def reference(self, inputs: Inputs) -> Outputs:
+    def reference(self, inputs: Inputs, state: StateArrays | None = None) -> Outputs:
         """The outputs of the graph itself, in float64."""
         from anetools.graph.graph import Graph
         from anetools.graph.reference import evaluate
@@ -134,7 +164,7 @@ class Executable(ABC):
         if not isinstance(self.graph, Graph) or any(each.is_edited for each in self.programs):
             found = "only tasks" if self.graph is None else "tasks that were edited"
             raise AneError(f"arithmetic reference: found {found}, expected a model or ops; try ideal arithmetic")
-        results = evaluate(self.graph, self.graph_inputs(self.graph, inputs))
+        results = evaluate(self.graph, self.graph_inputs(self.graph, inputs), state)
         return {port.name: np.array(results[port.name]).reshape(port.shape) for port in self.outputs}
 
 
@@ -156,7 +186,7 @@ class Program(data.Program, Executable):
     def with_program(self, program: data.Program) -> Self:
         return self.of(program)
 
-    def calls(self, inputs: Inputs, is_exact: bool) -> Calls:
+    def calls(self, inputs: Inputs, is_exact: bool, state: StateArrays) -> Calls:
         return (yield self.segments[0], inputs)
 
     def graph_inputs(self, graph: "Graph", inputs: Inputs) -> Inputs:

@@ -15,7 +15,7 @@ from anetools.emulator.task_manager import task_count
 from anetools.isa.operation import DEPTH
 from anetools.numerics.precision import BY_NAME
 from anetools.program.model import Program
-from anetools.runtime.executable import Executable, Inputs, Outputs
+from anetools.runtime.executable import Executable, Inputs, Outputs, StateArrays
 from anetools.verify.grades import Grade, grade_of
 
 REFERENCE = "reference"
@@ -80,12 +80,19 @@ class Basis:
 class Execution:
     """Iterate over `steps()`, or call `finish()` for the outputs alone. Several may share one `basis`."""
 
-    def __init__(self, source: Executable, inputs: Inputs, options: Options, basis: Basis | None = None) -> None:
+    def __init__(
+        self,
+        source: Executable,
+        inputs: Inputs,
+        options: Options,
+        basis: Basis | None = None,
+        state: StateArrays | None = None,
+    ) -> None:
         if options.arithmetic not in ARITHMETICS:
             raise AneError(f"arithmetic: {one_of(str(options.arithmetic), ARITHMETICS)}")
         self.source, self.inputs, self.options = source, inputs, options
         self._last = None if options.until is None else last_task(source.programs, options.until)
-        self.basis = basis or Basis()
+        self.basis, self.state = basis or Basis(), {} if state is None else state
         self.overflow: Overflow | None = None  # the first
         self._outputs: Outputs = {}
         self._is_probed = False
@@ -100,7 +107,7 @@ class Execution:
 
     def finish(self) -> Outputs:
         if self.options.arithmetic == REFERENCE and self.options.until is None:
-            return self.source.reference(self.inputs)
+            return self.source.reference(self.inputs, self.state)
         for _ in self.steps(self._is_probed):
             pass
         return self._outputs
@@ -116,7 +123,7 @@ class Execution:
             warnings.warn(message, AneWarning, stacklevel=3)
 
     def _walk(self) -> Iterator[Position]:
-        remaining, last = self.source.calls(self.inputs, self.options.arithmetic == "exact"), self._last
+        remaining, last = self.source.calls(self.inputs, self.options.arithmetic == "exact", self.state), self._last
         outputs: Outputs | None = None
         while True:
             try:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from anetools.compiler.residency import verdicts
 from anetools.graph.ops.boundary import Input
 from anetools.runtime.model import Model, ModelSegment
 
@@ -18,6 +19,9 @@ def supplied_by_host(model: Model, part: ModelSegment) -> list[str]:
 
 
 def manifest(model: Model) -> dict[str, Any]:
+    layers = model.layer_graph if model.cpu_layers else None
+    found = verdicts(layers, [model.generation]) if layers else {}
+    verdict = {layer.name: by_chip[model.generation].verdict.value for layer, by_chip in found.items()}
     programs = [
         {
             "first_task": part.first_task,
@@ -30,8 +34,12 @@ def manifest(model: Model) -> dict[str, Any]:
     ]
     return {
         "generation": model.generation,
+        "function": model.function,
+        "functions": list(model.functions),
+        "partition": model.origin.partition if model.origin else "engine",
+        "states": [port._asdict() for port in model.states],
         "inputs": [port._asdict() for port in model.inputs],
         "outputs": [port._asdict() for port in model.outputs],
         "programs": programs,
-        "host": [node._asdict() for node in model.cpu_layers],
+        "host": [layer._asdict() | {"core_ml": verdict.get(layer.layer, "unknown")} for layer in model.cpu_layers],
     }

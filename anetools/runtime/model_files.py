@@ -1,24 +1,25 @@
 """Which files are models, and how each is compiled. Nothing heavy is imported until one is."""
 
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING
 
-from anetools.base.errors import AneError, warning_handler
+from anetools.base.errors import AneError, muted, one_of
 from anetools.base.files.reading import as_path, mapping, refuse_wrapper
 from anetools.base.limits import budget
 from anetools.base.process import report
 from anetools.isa import targets
+from anetools.runtime.executable import Executable
 
 if TYPE_CHECKING:
+    from anetools.frontends.interface import ModelFile
     from anetools.graph.graph import Graph
     from anetools.graph.layers import LayerGraph
     from anetools.runtime.model import Model
 
 _SUFFIXES = (".onnx", ".mlpackage", ".mlmodelc", ".mlmodel", ".mil")
 _FOLDER_MARKS = ("Manifest.json", "model.mil", "model.espresso.net")
+PARTITIONS = ("coreml", "engine")
 ShapeOptions = Mapping[str, Sequence[int]]
 
 
@@ -27,8 +28,26 @@ def is_model(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES or any((path / mark).is_file() for mark in _FOLDER_MARKS)
 
 
-def _front_end(path: Path) -> ModuleType:
-    return import_module(f"anetools.frontends.{'onnx' if path.suffix.lower() == '.onnx' else 'mil'}")
+def is_ml_model(given: object) -> bool:
+    """Whether it is coremltools' MLModel, without importing that."""
+    return hasattr(given, "get_spec") and hasattr(given, "weights_dir")
+
+
+def _opened(source: object, unpack: bool = True) -> "ModelFile":
+    report("reading")
+    if isinstance(source, Path) and source.suffix.lower() == ".onnx":
+        from anetools.frontends.onnx import OnnxFile
+
+        return OnnxFile(source)
+    from anetools.frontends.mil import CoreMLFile
+
+    return CoreMLFile(source, unpack)
+
+
+def _chosen(file: "ModelFile", function: str | None) -> list[str]:
+    if function is not None and function not in file.functions:
+        raise AneError(f"function: {one_of(str(function), file.functions)}")
+    return list(file.functions) if function is None else [function]
 
 
 def _extents(shapes: ShapeOptions | None) -> dict[str, tuple[int, ...]]:
@@ -40,40 +59,53 @@ def _extents(shapes: ShapeOptions | None) -> dict[str, tuple[int, ...]]:
 
 
 @budget()
-def read_model(path: Path, shapes: ShapeOptions | None = None) -> "Graph":
+def read_model(source: object, shapes: ShapeOptions | None, function: str | None) -> "tuple[ModelFile, Graph]":
     """Under `mapping()` this reads no large weights, unless constants are computed from them."""
-    extents = _extents(shapes)
-    report("reading")
-    graph: Graph = _front_end(path).read(path, extents)
-    return graph
+    extents, file = _extents(shapes), _opened(source)
+    return file, file.graph(_chosen(file, function)[0], extents)
 
 
 @budget()
 def layer_graphs(model: object, shapes: ShapeOptions | None, function: str | None) -> "list[LayerGraph]":
-    path = as_path(model, "model")
-    if not is_model(path):
-        refuse_wrapper(path)
-        path.stat()
-        raise AneError("found a program or another file, expected a model: ONNX, Core ML or MIL")
+    """Of a path, an MLModel or a loaded Model."""
+    if isinstance(model, Executable):
+        if model.source is None:
+            raise AneError("found a program, expected a model: ONNX, Core ML or MIL")
+        file, extents = model.source.file, {**model.source.shapes, **_extents(shapes)}
+        return [file.layer_graph(name, extents) for name in _chosen(file, function or model.source.function)]
+    if not is_ml_model(model):
+        model = path = as_path(model, "model")
+        if not is_model(path):
+            refuse_wrapper(path)
+            path.stat()
+            raise AneError("found a program or another file, expected a model: ONNX, Core ML or MIL")
     with mapping():
-        graphs: list[LayerGraph] = _front_end(path).layer_graphs(path, _extents(shapes), function)
-    return graphs
+        file = _opened(model, unpack=False)
+        return [file.layer_graph(name, _extents(shapes)) for name in _chosen(file, function)]
 
 
-def load_model(path: Path, generation: str | None = None, shapes: ShapeOptions | None = None) -> "Model":
+def load_model(
+    source: object,
+    generation: str | None = None,
+    shapes: ShapeOptions | None = None,
+    function: str | None = None,
+    partition: str | None = None,
+) -> "Model":
+    """`source` is a Path or an MLModel."""
     from anetools.graph.workload import enforce_limits, peak_bytes
-    from anetools.runtime.model import compile_model
+    from anetools.runtime.model import ModelSource
 
     chip = targets.target(generation or targets.DEFAULT)
+    if partition is not None and partition not in PARTITIONS:
+        raise AneError(f"partition: {one_of(str(partition), PARTITIONS)}")
+    function = function or getattr(source, "function_name", None)
     with mapping() as mapped:
-        graph = read_model(path, shapes)
+        file, graph = read_model(source, shapes, function)
     enforce_limits(graph.nodes, peak_bytes(graph.nodes, 2))
     if mapped:  # a loaded model must outlive changes to its files
-        del graph
+        del file, graph
         mapped.clear()
-        token = warning_handler.set(lambda repeated: None)
-        try:
-            graph = read_model(path, shapes)
-        finally:
-            warning_handler.reset(token)
-    return compile_model(graph, chip)
+        with muted():
+            file, graph = read_model(source, shapes, function)
+    opened = ModelSource(file, chip, partition or file.partition, function, _extents(shapes))
+    return opened.compiled(_chosen(file, function)[0], opened.shapes, graph)

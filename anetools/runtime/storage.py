@@ -25,7 +25,7 @@ from anetools.isa.targets import target
 from anetools.program import model as data_model
 from anetools.program.ident import MAKER
 from anetools.runtime.executable import Executable, Inputs, Program
-from anetools.runtime.model_files import ShapeOptions, is_model, load_model
+from anetools.runtime.model_files import ShapeOptions, is_ml_model, is_model, load_model
 
 if TYPE_CHECKING:
     from anetools.runtime.model import Model
@@ -117,26 +117,39 @@ def _read_port_table(path: Path) -> bytes:
 
 
 def load(
-    source: StrPath | bytes | bytearray | memoryview,
+    source: object,
     *,
     allow_dirs: StrPath | Iterable[StrPath] | None = (),
     generation: str | None = None,
     shapes: ShapeOptions | None = None,
+    function: str | None = None,
+    partition: str | None = None,
 ) -> Any:
     """A Program from an .hwx, a .ane, a raw task stream or YAML, told from the content; or a Model, by its suffix.
 
-    `source` is a path, or a program's bytes. YAML may name arrays inside its own folder (for bytes, the
-    current one) and inside `allow_dirs`. A model or ops are compiled for `generation`, and a program is
-    moved to it. `shapes` fixes the extents that a model leaves open.
+    `source` is a path, a program's bytes, or an MLModel of coremltools. YAML may name arrays inside its own folder
+    (for bytes, the current one) and inside `allow_dirs`. A model or ops are compiled for `generation`, and a program is
+    moved to it. `shapes` fixes the extents that a model leaves open, `function` chooses one of its functions, and
+    `partition` is "coreml" (the default for Core ML) or "engine".
     """
     allowed = _folders(allow_dirs)
+    if is_ml_model(source):
+        return load_model(source, generation, shapes, function, partition)
     if isinstance(source, bytes | bytearray | memoryview):
         return parse(bytes(source), Path(), allowed, generation=generation)  # a copy of what the caller could change
     path = as_path(source, "source", "a path or bytes")
     with naming(source):
         if is_model(path):
-            return load_model(path, generation, shapes)
-        return parse(read_file(source), path, allowed, generation=generation)
+            return load_model(path, generation, shapes, function, partition)
+        refuse_model_options(function, partition)
+        return parse(read_file(path), path, allowed, generation=generation)
+
+
+def refuse_model_options(function: str | None, partition: str | None) -> None:
+    if function is not None:
+        raise AneError(f"function: found {function!r}, expected none, since only a model has functions")
+    if partition not in (None, "engine"):
+        raise AneError(f"partition: found {partition!r}, expected engine, since a program has no CPU steps")
 
 
 def executable_of(given: object, argument: str = "program", may_be_digest: bool = False) -> Executable:
@@ -145,8 +158,10 @@ def executable_of(given: object, argument: str = "program", may_be_digest: bool 
         return given
     if isinstance(given, data_model.Program):
         return Program.of(given)
+    if is_ml_model(given):
+        return load_model(given)
     if not isinstance(given, str | PathLike):
-        raise AneError(f"{argument}: found a {type(given).__name__}, expected a Program, a Model or a path")
+        raise AneError(f"{argument}: found {type(given).__name__}, expected a Program, a Model or a path")
     path = as_path(given, argument)
     with naming(path):
         return load_model(path) if is_model(path) else parse(read_file(path), path, may_be_digest=may_be_digest)
@@ -154,7 +169,8 @@ def executable_of(given: object, argument: str = "program", may_be_digest: bool 
 
 def executable_for(given: object, inputs: Inputs) -> Executable:
     """The path of a model is compiled for the shapes of these arrays."""
-    if isinstance(given, str | PathLike) and is_model(Path(given)) and isinstance(inputs, Mapping):
+    is_file = is_ml_model(given) or (isinstance(given, str | PathLike) and is_model(Path(given)))
+    if is_file and isinstance(inputs, Mapping):
         given = load(given, shapes={name: np.shape(array) for name, array in inputs.items()})
     return executable_of(given)
 
@@ -173,6 +189,8 @@ def save(program: Executable, path: StrPath, *, format: str | None = None) -> No
     Of a model, what runs on the engine is written: one program, or a folder of several.
     """
     path = as_path(path, "path", "a file's name")
+    if isinstance(program, str | PathLike):
+        raise AneError(f"program: found {type(program).__name__}, expected a Program or a Model, as `load` gives")
     whole = executable_of(program)
     if len(whole.segments) > 1:
         return save_folder(cast("Model", whole), path, format or "hwx")

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from anetools import formats
 from anetools.base.errors import AneError, one_of
@@ -14,16 +13,13 @@ from anetools.runtime.model_files import is_model
 from anetools.verify.checker import Finding, explaining_broken_links, findings_of
 from anetools.verify.rules import RULES
 
-if TYPE_CHECKING:
-    from anetools.runtime.model import ModelSegment
-
 _PROGRAM_SUFFIXES = (".hwx", ".ane", ".anec", ".bin", ".yaml", ".yml")
 
 
 def check(program: Executable | StrPath, *, ignore: Iterable[str] = ()) -> list[Finding]:
     """Every finding, in task order, other than those of the rules to ignore. An empty list means clean.
 
-    Of a model it covers the engine's share, and numbers the tasks through all its programs.
+    Of a model it covers the programs of each function, and warns of what Core ML refuses or is known to get wrong.
     """
     ignored = {ignore} if isinstance(ignore, str) or not isinstance(ignore, Iterable) else set(ignore)
     if unknown := ignored.difference(RULES):
@@ -54,36 +50,36 @@ def _is_plain_data(path: Path) -> bool:
         return not formats.starts_a_program(stream.read(256), path.stat().st_size)
 
 
-def _findings(executable: Executable) -> Iterator[Finding]:
+def _findings(whole: Executable) -> Iterator[Finding]:
+    for function, executable in whole.by_function().items():
+        for finding in (*_program_findings(executable), *_core_ml_findings(executable)):
+            yield replace(finding, function=function)
+
+
+def _program_findings(executable: Executable) -> Iterator[Finding]:
     for number, segment in enumerate(executable.segments):
         for finding in findings_of(segment.program, segment.first_task):
             is_ambiguous = finding.task is None and len(executable.segments) > 1
             yield replace(finding, path=f"programs[{number}].{finding.path}") if is_ambiguous else finding
-        if hasattr(segment, "subgraph"):
-            yield from _column_slices(segment)  # type: ignore[arg-type]
 
 
-def _column_slices(part: "ModelSegment") -> Iterator[Finding]:
-    """Our tasks cut such a slice exactly, but a model's user will run it through Apple's compiler."""
-    from anetools.graph.ops.movement import Slice
-
-    if not part.program.chip.traits.quirks.slices_with_gain:
+def _core_ml_findings(executable: Executable) -> Iterator[Finding]:
+    """Our tasks are sound, but a model's user will run it through Apple's stack."""
+    if (graph := executable.layer_graph) is None:
         return
-    starts: dict[str, int] = {}
-    for node in part.subgraph.graph.nodes:
-        if isinstance(node.op, Slice) and node.op.axis == node.rank - 1 and node.op.start:
-            starts.setdefault(node.source.layer, node.op.start)
-    first_tasks = {
-        task.layer: part.first_task + number for number, task in reversed(list(enumerate(part.program.descriptors)))
-    }
-    for layer, start in starts.items():
-        task = first_tasks.get(layer)  # a slice that is only a view has none
-        yield Finding(
-            rule="column-slice",
-            severity=RULES["column-slice"].severity.value,
-            task=task,
-            path="model" if task is None else f"tasks[{task}]",
-            found=f"a slice that starts at column {start}",
-            expected="magnitudes of at most 4094: Apple's compiler turns larger ones into inf there, on the M1 and M2",
-            layer=layer,
-        )
+    from anetools.compiler.defects import encounters
+    from anetools.compiler.residency import refusals
+
+    first_tasks = {task.layer: task.index for task in reversed(executable.tasks)}
+
+    def finding(rule: str, layer: str, found: str, expected: str) -> Finding:
+        task = first_tasks.get(layer)
+        path = "model" if task is None else f"tasks[{task}]"
+        return Finding(rule, RULES[rule].severity.value, task, path, found, expected, layer=layer)
+
+    for layer, verdict in refusals(graph, executable.generation).items():
+        found, _, advice = verdict.message.partition("; ")
+        yield finding("core-ml-refusal", layer.name, found, f"what Core ML puts on the engine: {advice}")
+    for met in encounters(graph, [executable.generation]):
+        rule = met.name if met.name in RULES else "core-ml-defect"
+        yield finding(rule, met.layer, f"the trigger of Apple's defect {met.name}", f"none: {met.message}")

@@ -14,6 +14,7 @@ from anetools.isa.summary import summarise
 from anetools.program.buffers import names_of
 from anetools.runtime.executable import Executable, Inputs, Outputs
 from anetools.runtime.execution import Execution, Options, Position, as_dumped
+from anetools.runtime.state import State, arrays_of
 from anetools.runtime.storage import executable_for
 from anetools.tools.comparison import distance, statistics
 
@@ -53,14 +54,18 @@ def run(
     arithmetic: str = "exact",
     strict: bool = False,
     assume_idle: bool = False,
+    state: State | None = None,
 ) -> Outputs:
     """Execute a program, and return each output as an [N, C, H, W] array; or a model, in its own shapes.
 
     `arithmetic="ideal"` runs the tasks in float64, and "reference" the graph of a model or of ops. An inferred rule
     gives an AneWarning, or with `strict` an AneError. So does an unknown bit, with `assume_idle`; without, it is
-    refused. Finite values that become infinite on the way give an AneWarning.
+    refused. Finite values that become infinite on the way give an AneWarning. `state` is one of `make_state`, which the
+    run brings up to date; without one, a model's states are 0.
     """
-    execution = Execution(executable_for(program, inputs), inputs, Options(arithmetic, strict, assume_idle))
+    execution = Execution(
+        executable_for(program, inputs), inputs, Options(arithmetic, strict, assume_idle), state=arrays_of(state)
+    )
     outputs = execution.finish()
     execution.issue_warnings()
     return outputs
@@ -74,12 +79,15 @@ def trace(
     strict: bool = False,
     assume_idle: bool = False,
     drift: bool = False,
+    state: State | None = None,
 ) -> Iterator[Step]:
     """Run a program or a model as `run` does, and give a step for each task. Its `result` stays valid.
 
     With `drift`, each step has its distance from the same task in the other arithmetic.
     """
-    execution = Execution(executable_for(program, inputs), inputs, Options(arithmetic, strict, assume_idle))
+    execution = Execution(
+        executable_for(program, inputs), inputs, Options(arithmetic, strict, assume_idle), state=arrays_of(state)
+    )
     return _then_warn(follow(execution, drift), execution)
 
 
@@ -93,7 +101,8 @@ def follow(execution: Execution, drift: bool = False) -> Iterator[Step]:
     if drift:
         options = execution.options
         other = options._replace(arithmetic="ideal" if options.arithmetic == "exact" else "exact")
-        others = Execution(execution.source, execution.inputs, other).steps()
+        state = {name: array.copy() for name, array in execution.state.items()}
+        others = Execution(execution.source, execution.inputs, other, state=state).steps()
     return (_step(position, next(others).progress.result if others else None) for position in positions)
 
 

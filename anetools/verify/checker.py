@@ -32,6 +32,7 @@ class Finding:
     expected: str
     origin: str = ""  # the op that the task came from
     layer: str = ""
+    function: str = ""  # in a model that has several
 
 
 def _faults(program: Program) -> Iterator[Fault]:

@@ -144,6 +144,8 @@ class Dataflow:
 
 def _is_full(buffer: Buffer) -> bool:
     """Whether every byte is defined from the start, so that it needs no states."""
+    if buffer.tensor and buffer.tensor.is_state:
+        return True
     if buffer.tensor and buffer.kind == "input":
         return is_packed(buffer.tensor)
     return buffer.kind == "constants"

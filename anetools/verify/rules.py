@@ -115,6 +115,8 @@ LINTS = {
     "tiny-weights": _warning("Most weights are so small that the MAC loses them on inputs under 1"),
     "slice-gain": _warning("A copy has a gain of 16, which turns magnitudes over 4094 into infinity"),
     "column-slice": _warning("A model slices at a column offset, where Apple's compiler uses that gain"),
+    "core-ml-refusal": _warning("Core ML keeps a layer of the model off the engine; see `ane plan`"),
+    "core-ml-defect": _warning("A layer of the model meets a known defect of Apple's stack"),
     "pool-scale": _warning("A pool has a `final_scale`, which is not known to act there"),
     "stray-coefficients": _warning("The padding of a coefficient stream is not zero, as when weights lie too late"),
 }

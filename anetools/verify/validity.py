@@ -47,6 +47,7 @@ class Examination:
         self.chip, self.program, self.decoded, self.found = program.chip, program, decoded, found
         self.is_whole = is_whole  # otherwise the tasks stop early, and the last result stands for the outputs
         self.buffers = buffers_of(program)
+        self._state_bars = {tensor.bar for tensor in program.tensors if tensor.is_state}
         self.access = Access(self.chip, self.buffers)
         self.rules: dict[int, frozenset[str]] = {}  # by task
         # Tasks that share coefficients are usually neighbours.
@@ -111,3 +112,5 @@ class Examination:
             except Refused as refusal:
                 yield refusal.fault
         self.rules[index] = rules_of(self.chip, operation, coefficients)
+        if any(view.space in self._state_bars for _, view in operation.ports):
+            self.rules[index] |= {"state"}

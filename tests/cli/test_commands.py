@@ -120,7 +120,7 @@ def test_the_library_explains_wrong_arguments(inputs, message):
     with pytest.raises(anetools.AneError, match=message):
         anetools.run(anetools.load(TANH), inputs)
     with pytest.raises(anetools.AneError, match="expected a Program"):
-        anetools.run(TANH, inputs)
+        anetools.run(None, inputs)
 
 
 def test_converting_a_raw_stream_names_what_was_inferred(ane):
@@ -266,7 +266,8 @@ def test_a_small_run_loads_neither_numba_nor_rich():
 
 
 def test_the_public_api():
-    types = "Activation AneError AneWarning Audit Builder Cost Device Difference Finding Model Program Tensor Value"
-    functions = "audit check cost diff limits load run save trace"
+    types = "Activation AneError AneWarning Audit Builder Cost Device Difference Finding Model Plan Program"
+    types += " State Tensor Value"
+    functions = "audit check cost diff limits load plan run save trace"
     assert anetools.__all__ == [*types.split(), *functions.split()]
     assert all(callable(getattr(anetools, name)) for name in anetools.__all__)

@@ -99,14 +99,14 @@ def unet(folder, side=64):
 
 def test_a_diffusion_unet_fits_the_defaults(tmp_path):
     with mapping():
-        graph = read_model(unet(tmp_path))
+        _, graph = read_model(unet(tmp_path), None, None)
     assert weight_bytes(graph.nodes) > 1.6e9
     enforce_limits(graph.nodes, peak_bytes(graph.nodes, 8))
 
 
 def test_three_billion_parameters_fit_the_defaults(tmp_path):
     with mapping():
-        graph = read_model(language_model(tmp_path))
+        _, graph = read_model(language_model(tmp_path), None, None)
     assert weight_bytes(graph.nodes) > 7e9 and sum(map(work_of, graph.nodes)) > 2 * 3e9 * 1024
     enforce_limits(graph.nodes, peak_bytes(graph.nodes, 8))
     programs = [each.graph.nodes for each in partition(graph) if isinstance(each, Subgraph)]

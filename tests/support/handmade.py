@@ -10,7 +10,7 @@ from anetools.base.tensors import Tensor, default_strides
 from anetools.emulator.session import Run, Session
 from anetools.isa.encode.writes import field_bits
 from anetools.isa.task import Task
-from anetools.program.model import Program
+from anetools.runtime.executable import Program
 from anetools.specs import framing
 from anetools.specs.fields import HEADER
 from anetools.specs.generations import by_name

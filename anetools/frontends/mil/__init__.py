@@ -1,16 +1,17 @@
 """Core ML models and MIL text. MIL is compiled as written: coremltools has made its fusions already."""
 
 from pathlib import Path
+from typing import Any
 
 from anetools.base.errors import AneError, one_of
 from anetools.base.files import read_bounded
 from anetools.base.files.reading import refuse_wrapper
+from anetools.frontends.interface import Shapes
 from anetools.frontends.mil import package, text
 from anetools.frontends.mil.layers import layer_graph
 from anetools.frontends.mil.syntax import Function
 from anetools.frontends.mil.translation import translate
 from anetools.frontends.mil.weights import WeightFiles, member
-from anetools.frontends.shapes import Shapes
 from anetools.graph.graph import Graph
 from anetools.graph.layers import LayerGraph
 
@@ -37,31 +38,33 @@ def read_functions(path: Path, unpack: bool = True) -> dict[str, Function]:
     with file.open("rb") as stream:
         data = read_bounded(stream)
     weights = WeightFiles(file.parent, unpack)
-    functions = text.parse(data, weights) if file.suffix.lower() == ".mil" else package.parse(data, weights)
-    if not functions:
-        raise AneError("found no function, expected one called main")
-    return functions
+    return text.parse(data, weights) if file.suffix.lower() == ".mil" else package.parse(data, weights)
 
 
-def _chosen(functions: dict[str, Function], name: str | None) -> dict[str, Function]:
-    if name is not None and name not in functions:
-        raise AneError(f"function: {one_of(name, functions)}")
-    return functions if name is None else {name: functions[name]}
+def read_function(path: Path) -> Function:
+    return next(iter(read_functions(path).values()))
 
 
-def read_function(path: Path, name: str | None = None) -> Function:
-    return next(iter(_chosen(read_functions(path), name).values()))
+class CoreMLFile:
+    partition = "coreml"
 
+    def __init__(self, source: Any, unpack: bool = True) -> None:
+        """`source` is a path, or an MLModel of coremltools."""
+        self._is_bare_text = isinstance(source, Path) and not source.is_dir() and source.suffix == ".mil"
+        if isinstance(source, Path):
+            self._functions = read_functions(source, unpack)
+        else:
+            weights = WeightFiles(Path(source.weights_dir or "weights").parent, unpack)
+            self._functions = package.parse(source.get_spec().SerializeToString(), weights)
+        if not self._functions:
+            raise AneError("found no function, expected one called main")
+        self.functions = {name: each.interface for name, each in self._functions.items()}
 
-def read(path: Path, shapes: Shapes, function: str | None = None) -> Graph:
-    return translate(read_function(path, function), shapes)
+    def graph(self, function: str, shapes: Shapes) -> Graph:
+        return translate(self._functions[function], shapes)
 
-
-def layer_graphs(path: Path, shapes: Shapes, function: str | None = None) -> list[LayerGraph]:
-    functions = _chosen(read_functions(path, unpack=False), function)
-    inputs = dict.fromkeys(name for each in functions.values() for name in each.inputs)
-    if unknown := next((name for name in shapes if name and name not in inputs), None):
-        raise AneError(f"input: {one_of(unknown, inputs)}")
-    return [
-        layer_graph(name, each, shapes, not path.is_dir() and path.suffix == ".mil") for name, each in functions.items()
-    ]
+    def layer_graph(self, function: str, shapes: Shapes) -> LayerGraph:
+        inputs = dict.fromkeys(name for each in self._functions.values() for name in each.inputs)
+        if unknown := next((name for name in shapes if name and name not in inputs), None):
+            raise AneError(f"input: {one_of(unknown, inputs)}")
+        return layer_graph(function, self._functions[function], shapes, self._is_bare_text)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from anetools.base.errors import AneError, one_of
-from anetools.frontends.mil.syntax import BITS, Argument, Feature, Function, Statement, Type
+from anetools.frontends.interface import Feature, Shapes, by_name
+from anetools.frontends.mil.syntax import BITS, Argument, Function, Statement, Type
 from anetools.frontends.mil.translation import variable_shapes
-from anetools.frontends.shapes import Shapes, by_name
 from anetools.graph.layers import Compression, Extents, Layer, LayerGraph, Variable
 
 _LITERALS = {"f": "fp32", "i": "int32", "u": "int32", "b": "bool"}

@@ -7,6 +7,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError, one_of
+from anetools.frontends.interface import Classifier, Feature, Interface
 
 BITS = {"int4": 4, "uint1": 1, "uint2": 2, "uint3": 3, "uint4": 4, "uint6": 6}
 """The types that are narrower than a byte."""
@@ -53,29 +54,6 @@ class Block(NamedTuple):
     outputs: tuple[str, ...]
 
 
-class Feature(NamedTuple):
-    """What a model declares of an input or an output, beyond its type."""
-
-    colours: str = ""  # of an image: rgb, bgr, gray or gray16
-    default_shape: tuple[int, ...] | None = None
-    shapes: tuple[tuple[int, ...], ...] = ()  # the enumerated ones
-    ranges: tuple[tuple[int, int], ...] = ()  # the lowest and the highest of each extent; -1 for no highest
-    fill: float | None = None  # of an optional input: the value of every element where it is left out
-
-    def admits(self, shape: tuple[int, ...]) -> bool:
-        if self.shapes:
-            return shape in self.shapes
-        bounds = zip(shape, self.ranges, strict=False)
-        return all(low <= extent and (high < 0 or extent <= high) for extent, (low, high) in bounds)
-
-    @property
-    def declared(self) -> str:
-        if self.shapes:
-            return " or ".join(str(list(each)) for each in self.shapes)
-        extents = (str(low) if low == high else f"{low}..{high if high >= 0 else ''}" for low, high in self.ranges)
-        return f"[{', '.join(extents)}]"
-
-
 class Function(NamedTuple):
     inputs: Mapping[str, Type]
     statements: tuple[Statement, ...]
@@ -88,3 +66,22 @@ class Function(NamedTuple):
         if any(low != high for each in features for low, high in each.ranges):
             return "ranged"
         return "enumerated" if any(len(each.shapes) > 1 for each in features) else ""
+
+    @property
+    def interface(self) -> Interface:
+        open_inputs = [name for name, kind in self.inputs.items() if None in kind.shape]
+        states = {name: tuple(n or 1 for n in kind.shape) for name, kind in self.inputs.items() if kind.held}
+        return Interface(self.features, open_inputs, states, self.classifier)
+
+    @property
+    def classifier(self) -> Classifier | None:
+        statement = next((each for each in self.statements if each.op == "classify"), None)
+        if statement is None:
+            return None
+        values = {name: x.arguments.get("val", ()) for x in self.statements if x.op == "const" for name in x.results}
+        scores, classes = (next(iter(statement.arguments.get(key, ())), "") for key in ("probabilities", "classes"))
+        classes = next(iter(values.get(classes, ())), "") if isinstance(classes, str) else classes
+        if len(statement.results) != 2 or not isinstance(scores, str) or isinstance(classes, str):
+            raise AneError(f"{statement.layer}: found another classify, expected two results and constant classes")
+        label, probabilities = statement.results
+        return Classifier(label, probabilities, scores, classes)

@@ -10,8 +10,9 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.base.files.reading import decode
+from anetools.frontends.interface import Feature
 from anetools.frontends.mil.keys import require_known_keys
-from anetools.frontends.mil.syntax import Argument, Block, Feature, Function, Statement, Type
+from anetools.frontends.mil.syntax import Argument, Block, Function, Statement, Type
 from anetools.frontends.mil.tokens import Tokens
 from anetools.frontends.mil.weights import WeightFiles, fixed_shape
 

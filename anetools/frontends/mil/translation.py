@@ -1,48 +1,70 @@
 """A MIL function to a graph, one statement at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
 
-from anetools.base.errors import AneError, one_of, warn
+from anetools.base.errors import AneError, one_of
 from anetools.base.limits import enforce
+from anetools.frontends.interface import Feature, Shapes, by_name, fixed
 from anetools.frontends.mil import converters  # noqa: F401  (they register themselves)
 from anetools.frontends.mil.call import CONVERTERS, Call
-from anetools.frontends.mil.syntax import Argument, Feature, Function, Statement, Type
+from anetools.frontends.mil.syntax import Argument, Function, Statement, Type
 from anetools.frontends.mil.weights import fixed_shape
-from anetools.frontends.shapes import Shapes, by_name, fixed
 from anetools.graph.folding import folded
 from anetools.graph.graph import Graph
+from anetools.graph.images import is_picture
 from anetools.graph.node import Node, Origin, constant, sourced, translating
 from anetools.graph.ops.boundary import Input, Output
 from anetools.graph.ops.movement import reshaped
+from anetools.graph.positions import sharing_positions
 from anetools.graph.values import Shape
 from anetools.program.declared import Declared
 
-_REFUSALS = dict.fromkeys(("read_state", "write_state", "coreml_update_state"), "a model without state")
-_REFUSALS |= dict.fromkeys(("non_zero", "non_maximum_suppression"), "only shapes that do not depend on the data")
+_REFUSALS = dict.fromkeys(("non_zero", "non_maximum_suppression"), "only shapes that do not depend on the data")
 _REFUSALS |= dict.fromkeys(
     ("cond", "while_loop", "make_list", "list_read", "list_write"), "a model without control flow"
 )
-_NO_TENSORS = ("state", "string", "list", "tuple", "dict")
+_NO_TENSORS = ("string", "list", "tuple", "dict")
 
 
 def translate(function: Function, shapes: Shapes) -> Graph:
     enforce("tasks", len(function.statements) // 10, "tens of statements")
     shapes = by_name(shapes, function.inputs)
-    values = {name: _input(name, function, shapes) for name in function.inputs}
-    types, outputs = dict(function.inputs), list(function.outputs)
-    for statement in function.statements:
-        source = Origin(statement.layer, place=statement.place, op=statement.op)
-        with translating(source):
-            if statement.op == "classify":
-                outputs = _without_labels(statement, outputs)
-            else:
-                values |= _results(statement, values, types)
-                types |= statement.results
-    if not outputs:
-        raise AneError("outputs: found none, expected at least one")
+    inputs = {name: _input(name, function, shapes) for name in function.inputs}
+    values, types = dict(inputs), dict(function.inputs)
+    with sharing_positions():
+        _run(function.statements, values, types)
+    outputs = list(function.outputs)
+    if classifier := function.classifier:  # `predict` makes the label and the dictionary from the scores
+        outputs = [*(name for name in outputs if name not in classifier[:2]), classifier.scores]
     roots = [_output(name, _variable(name, values), types[name]) for name in dict.fromkeys(outputs)]
-    return Graph.of([*values.values(), *roots])
+    for name, kind in function.inputs.items():
+        if kind.held and values[name] is not inputs[name]:
+            roots.append(_output(name, values[name], kind.held, is_state=True))
+    if not roots:
+        raise AneError("outputs: found none, expected at least one")
+    return Graph.of([*inputs.values(), *(node for name, node in values.items() if name not in inputs), *roots])
+
+
+def _run(statements: Sequence[Statement], values: MutableMapping[str, Node], types: MutableMapping[str, Type]) -> None:
+    """Add the results of the statements to `values`, in which a state's name stands for its latest value."""
+    for statement in statements:
+        with translating(Origin(statement.layer, place=statement.place, op=statement.op)):
+            if statement.op == "write_state":
+                _write_state(statement, values, types)
+            elif statement.op != "classify":
+                values.update(_results(statement, values, types))
+                types.update(statement.results)
+
+
+def _write_state(statement: Statement, values: MutableMapping[str, Node], types: Mapping[str, Type]) -> None:
+    name, data = (next(iter(statement.arguments.get(key, ())), "") for key in ("input", "data"))
+    if not isinstance(name, str) or name not in types or not types[name].held:
+        raise AneError(f"input: found {name!s:.40}, expected the name of a state")
+    new = _variable(data, values) if isinstance(data, str) else constant(data)
+    if new.shape != values[name].shape:
+        raise AneError(f"data: found shape {list(new.shape)}, expected the state's {list(values[name].shape)}")
+    values[name] = new
 
 
 def variable_shapes(function: Function, shapes: Shapes) -> dict[str, Shape]:
@@ -65,31 +87,24 @@ def variable_shapes(function: Function, shapes: Shapes) -> dict[str, Shape]:
 
 def _input(name: str, function: Function, shapes: Shapes) -> Node:
     kind, feature = function.inputs[name], function.features.get(name, Feature())
-    if kind.element == "state":
-        raise AneError(f"input {name!r}: found a state, expected a model without state; make it an input and an output")
+    is_state, kind = kind.held is not None, kind.held or kind
+    if feature.colours and is_picture(given := shapes.get(name, ()), kind.shape):
+        shapes = {name: (1, kind.shape[1] or 1, *(given if len(given) == 2 else given[-3:-1]))}
     if kind.element in _NO_TENSORS:
         raise AneError(f"input {name!r}: found a {kind.element}, expected a tensor of numbers")
     defaults = {name: feature.default_shape} if feature.default_shape and None in kind.shape else {}
     shape = fixed(name, ["?" if extent is None else extent for extent in kind.shape], {**defaults, **shapes})
     if None in kind.shape and not feature.admits(shape):
         raise AneError(f"input {name!r}: found shape {list(shape)}, expected {feature.declared}, as the model declares")
-    colours = feature.colours if feature.colours in ("rgb", "bgr") else ""
     with sourced(Origin(name)):
-        return Input(Declared(name, False, shape, kind.numpy.name), colours)()
+        return Input(Declared(name, False, shape, kind.numpy.name), feature.colours, is_state, feature.fill)()
 
 
-def _output(name: str, value: Node, kind: Type) -> Node:
+def _output(name: str, value: Node, kind: Type, is_state: bool = False) -> Node:
     if kind.element == "string":
         raise AneError(f"output {name!r}: found a string, expected a tensor of numbers")
     with sourced(value.source):
-        return Output(Declared(name, True, None, kind.numpy.name))(value)
-
-
-def _without_labels(statement: Statement, outputs: Sequence[str]) -> list[str]:
-    """A classifier's label and its dictionary give way to the scores behind them."""
-    scores = [each for each in statement.arguments.get("probabilities", ()) if isinstance(each, str)]
-    warn(f"{statement.layer}: the classifier's labels are left out; its scores are the output {', '.join(scores)}")
-    return [*(name for name in outputs if name not in statement.results), *scores]
+        return Output(Declared(name, True, None, kind.numpy.name), is_state)(value)
 
 
 def _variable(name: str, values: Mapping[str, Node]) -> Node:

@@ -3,11 +3,13 @@
 import os
 from math import prod
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
+from anetools.base.files.guard import note_input
 from anetools.base.files.reading import file_bytes, refuse_wrapper
 from anetools.base.limits import MODEL_FILE_SIZE, enforce
 from anetools.base.tensors import Bytes
@@ -16,6 +18,8 @@ from anetools.isa.coefficients import bit_strings
 from anetools.specs.mil import BLOB_MARK, BLOB_TYPES, BlobRecord
 
 _MAX_AXES = 32
+_MIN_SHARED_FILE = 1 << 20
+_in_memory: WeakValueDictionary[tuple[int, ...], Array] = WeakValueDictionary()
 
 
 def fixed_shape(kind: Type) -> tuple[int, ...]:
@@ -58,6 +62,20 @@ def member(folder: Path, name: str) -> Path:
     return path
 
 
+def _shared_bytes(path: Path) -> Array:
+    """The functions of one package may be loaded one at a time, and hold its weights once."""
+    status = path.stat()
+    if status.st_size < _MIN_SHARED_FILE:
+        return file_bytes(path, 0, status.st_size)
+    note_input(path)
+    key = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    if (held := _in_memory.get(key)) is not None:
+        return held
+    if (data := file_bytes(path, 0, status.st_size)).flags.owndata:  # and so is not mapped
+        _in_memory[key] = data
+    return data
+
+
 class WeightFiles:
     """Those that a model names. Its functions share each array."""
 
@@ -74,7 +92,7 @@ class WeightFiles:
                 raise AneError(f"found no weight file {name!r}, expected it in the model's folder")
             refuse_wrapper(path, name)
             enforce("file_size", path.stat().st_size, f"bytes of {name}", MODEL_FILE_SIZE)
-            self._contents[path] = file_bytes(path, 0, path.stat().st_size).data.toreadonly()
+            self._contents[path] = _shared_bytes(path).data.toreadonly()
         return self._contents[path]
 
     def read(self, name: str, offset: int, kind: Type) -> Array:

@@ -3,30 +3,37 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from anetools.base.errors import AneError, missing_extra
-from anetools.frontends.shapes import Shapes
+from anetools.base.errors import missing_extra
+from anetools.frontends.interface import Interface, Shapes
 from anetools.graph.graph import Graph
 from anetools.graph.layers import LayerGraph
-
-
-def _require_onnx() -> None:
-    if find_spec("onnx") is None:
-        raise missing_extra("ONNX models need the onnx package", "onnx")
+from anetools.graph.positions import sharing_positions
 
 
 def read(path: Path, shapes: Shapes | None = None) -> Graph:
     """The model's graph for these shapes of its inputs, with the fusions that coremltools would make."""
-    _require_onnx()
     from anetools.frontends.fusions import fused
     from anetools.frontends.onnx.reader import Reader
 
-    return fused(Reader(Path(path)).graph(shapes or {}))
+    with sharing_positions():
+        return fused(Reader(Path(path)).graph(shapes or {}))
 
 
-def layer_graphs(path: Path, shapes: Shapes, function: str | None = None) -> list[LayerGraph]:
-    _require_onnx()
-    from anetools.frontends.onnx.layers import Survey
+class OnnxFile:
+    """It is read again for each graph, so that a loaded model does not hold its weights twice."""
 
-    if function not in (None, "main"):
-        raise AneError(f"function: found {function!r}, expected main, the only one that an ONNX model has")
-    return [Survey(path).layer_graph(shapes)]
+    partition = "engine"
+    functions = {"main": Interface()}
+
+    def __init__(self, path: Path) -> None:
+        if find_spec("onnx") is None:
+            raise missing_extra("ONNX models need the onnx package", "onnx")
+        self._path = path.absolute()
+
+    def graph(self, function: str, shapes: Shapes) -> Graph:
+        return read(self._path, shapes)
+
+    def layer_graph(self, function: str, shapes: Shapes) -> LayerGraph:
+        from anetools.frontends.onnx.layers import Survey
+
+        return Survey(self._path).layer_graph(shapes)

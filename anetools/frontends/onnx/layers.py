@@ -13,9 +13,9 @@ from onnx import AttributeProto, NodeProto, TypeProto, helper
 
 from anetools.base.errors import AneError
 from anetools.frontends.fusions import fused_functions
+from anetools.frontends.interface import Shapes
 from anetools.frontends.onnx.file import element_type, graph_type
 from anetools.frontends.onnx.reader import Reader, Scope, Value, input_extents
-from anetools.frontends.shapes import Shapes
 from anetools.graph.graph import Graph
 from anetools.graph.layers import Compression, Layer, LayerGraph, Variable
 from anetools.graph.node import Node, Origin

@@ -8,7 +8,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.frontends.onnx.call import Call, NoGraphOp, converts
+from anetools.frontends.onnx.call import Call, NoGraphOp, converts, data_dependent
 from anetools.frontends.onnx.cpu import foreign
 from anetools.frontends.onnx.file import check_shape, cpu_type
 from anetools.graph.composites.arithmetic import without_axes
@@ -17,6 +17,7 @@ from anetools.graph.node import Node, Shape, constant
 from anetools.graph.ops.images import PixelShuffle, PixelUnshuffle
 from anetools.graph.ops.keys import own_axes, own_axis
 from anetools.graph.ops.movement import Tile, reshaped, with_rank
+from anetools.graph.positions import Span, scalars, sliced_at, updated_at
 from anetools.graph.values import broadcast, choice
 
 
@@ -61,12 +62,44 @@ def _gather(call: Call) -> Node:
 
 @converts("Slice")
 def _slice(call: Call) -> Node:
+    if any(each.constant is None for each in call.operands[1:3]):
+        return _slice_at(call)
     x, starts, ends = call.x, call.integers("starts", 1) or [], call.integers("ends", 2) or []
     axes, steps = call.integers("axes", 3) or range(len(starts)), call.integers("steps", 4) or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         axis = own_axis(x, axis)
         x = sliced(x, axis, range(x.shape[axis])[max(start, -x.shape[axis]) : end : step])
     return x
+
+
+def _slice_at(call: Call) -> Node:
+    x, starts, ends = call.x, scalars(call.input(1)), scalars(call.input(2))
+    if set(call.integers("steps", 4) or [1]) != {1}:
+        raise data_dependent(f"the values of {call.proto.input[1]!r}")
+    spans = [Span(0, None)] * x.rank
+    for axis, start, end in zip(call.integers("axes", 3) or range(len(starts)), starts, ends, strict=True):
+        spans[own_axis(x, axis)] = Span(start, end)
+    return sliced_at(x, spans)
+
+
+@converts("ScatterND")
+def _scatter_once(call: Call) -> Node:
+    """At one index, as a decoder writes a token's row into its cache."""
+    x, indices, depth = call.real(), call.input(1), call.input(1).shape[-1]
+    if indices.size != depth or not x.size or call.attributes.get("reduction", "none") != "none":
+        raise NoGraphOp
+    spans = [*(Span(at, None) for at in scalars(indices)), *[Span(0, None)] * (x.rank - depth)]
+    return updated_at(x, reshaped(call.input(2), (1,) * depth + x.shape[depth:]), spans)
+
+
+@converts("TensorScatter")
+def _tensor_scatter(call: Call) -> Node:
+    x, starts = call.real(), call.optional(2)
+    if call.attributes["mode"] != "linear" or (starts and starts.size > 1) or not call.input(1).size:
+        raise NoGraphOp
+    spans = [Span(0, None)] * x.rank
+    spans[own_axis(x, call.attributes["axis"])] = Span(scalars(starts)[0] if starts else 0, None)
+    return updated_at(x, call.input(1), spans)
 
 
 @converts("Split")

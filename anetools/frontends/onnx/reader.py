@@ -15,6 +15,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfo
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.base.limits import enforce
+from anetools.frontends.interface import Shapes, by_name, fixed
 from anetools.frontends.onnx import (  # noqa: F401  (each module registers its converters)
     constants,
     elementwise,
@@ -36,7 +37,6 @@ from anetools.frontends.onnx.call import (
 )
 from anetools.frontends.onnx.cpu import by_onnxruntime
 from anetools.frontends.onnx.file import REAL_TYPES, ModelFile, check_shape, cpu_type, element_type, graph_type
-from anetools.frontends.shapes import Shapes, by_name, fixed
 from anetools.graph.folding import folded
 from anetools.graph.graph import Graph, rewrite
 from anetools.graph.node import Node, Origin, constant, translating

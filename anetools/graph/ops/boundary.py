@@ -20,7 +20,9 @@ class Input(Op, keyword="input"):
     operands = ()
     has_effect = True
     tensor: Declared
-    colours: str = ""  # for an image, the order of its channels: rgb or bgr
+    colours: str = ""  # for an image: rgb, bgr, gray or gray16
+    is_state: bool = False  # what the last run left, and at first 0
+    fill: float | None = None  # of an optional input: the value of every element where it is left out
 
     def result_shape(self, *inputs: Node) -> Shape:
         return self.tensor.shape or ()
@@ -39,6 +41,7 @@ class Output(Op, keyword="output"):
 
     has_effect = True
     tensor: Declared
+    is_state: bool = False  # the new value of the state of that name
 
     def result_dtype(self, *inputs: Node) -> str:
         return self.tensor.dtype or inputs[0].dtype

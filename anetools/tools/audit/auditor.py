@@ -90,7 +90,7 @@ class Auditor:
             if not graph:
                 raise AneError("against: found only tasks to audit, expected a model whose layers can be compared")
             with storage.naming(self.against):
-                reference = read_model(self.against, _shapes(source))
+                _, reference = read_model(self.against, _shapes(source), None)
         _enforce_memory(source, [each for each in (graph, reference) if each], self._options.assume_idle)
         results = Execution(source, inputs, self._options, self.basis).finish()
         if not graph:

@@ -59,10 +59,14 @@ class Flow:
         makers: dict[Node, Makers] = {}
         for port in model.inputs:
             makers[graph.inputs[port.name]] = self._add_tensor("input", port, {})
+        for port in model.states:
+            makers[graph.states[port.name]] = self._add_tensor("input", port._replace(name=f"{port.name} (state)"), {})
         for step in model.steps:
             if isinstance(step, ModelSegment):
                 inputs = {name: makers.get(node, {}) for name, node in step.subgraph.inputs.items()}
                 outputs = self._add_tasks(step.program, inputs)
+                for name, window in step.subgraph.windows.items():
+                    outputs[window.state] = outputs.get(window.state, {}) | outputs.get(name, {})
                 makers |= {node: outputs[name] for node, name in step.subgraph.outputs.items()}
                 continue
             operands = {row: size for node in step.inputs for row, size in makers.get(node, {}).items()}

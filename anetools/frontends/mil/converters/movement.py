@@ -13,12 +13,13 @@ from anetools.graph.node import Node
 from anetools.graph.ops.images import Pad
 from anetools.graph.ops.keys import own_axes, own_axis
 from anetools.graph.ops.movement import Concat, Reshape, Split, Tile, Transpose, reshaped
+from anetools.graph.positions import Span, scalars, sliced_at, updated_at
 from anetools.graph.values import with_extent
 
 
-@converts("identity")
+@converts("identity", "read_state")
 def _identity(call: Call) -> Node:
-    return call.node()
+    return call.node("x" if call.op == "identity" else "input")
 
 
 @converts("reshape")
@@ -109,6 +110,22 @@ def _indexes(call: Call, x: Node) -> list[slice]:
     return indexes
 
 
+def _has_run_time_bounds(call: Call) -> bool:
+    return any(each.constant is None for key in ("begin", "end") if call.has(key) for each in call.nodes(key))
+
+
+def _spans(call: Call) -> list[Span]:
+    rank = call.node().rank
+    if set(call.wholes("stride", [1])) != {1}:
+        raise AneError(f"stride: found {list(call.wholes('stride'))}, expected 1 for a slice at a run-time position")
+    begins, ends = ([each for node in call.nodes(key) for each in scalars(node)] for key in ("begin", "end"))
+    masks = [call.wholes(key, [0] * rank) for key in ("begin_mask", "end_mask", "squeeze_mask")]
+    return [
+        Span(0 if from_first else begin, None if to_last or is_one else end, 1 if is_one else None)
+        for begin, end, from_first, to_last, is_one in zip(begins, ends, *masks, strict=True)
+    ]
+
+
 def _sliced(x: Node, indexes: list[slice]) -> Node:
     for axis, index in enumerate(indexes):
         x = sliced(x, axis, range(x.shape[axis])[index])
@@ -117,7 +134,8 @@ def _sliced(x: Node, indexes: list[slice]) -> Node:
 
 @converts("slice_by_index")
 def _slice_by_index(call: Call) -> Node:
-    x = _sliced(call.node(), _indexes(call, call.node()))
+    x = call.node()
+    x = sliced_at(x, _spans(call)) if _has_run_time_bounds(call) else _sliced(x, _indexes(call, x))
     dropped = call.wholes("squeeze_mask", [0] * x.rank)
     return reshaped(x, tuple(extent for extent, is_dropped in zip(x.shape, dropped, strict=True) if not is_dropped))
 
@@ -125,6 +143,9 @@ def _slice_by_index(call: Call) -> Node:
 @converts("slice_by_size")
 def _slice_by_size(call: Call) -> Node:
     x = call.node()
+    if _has_run_time_bounds(call):
+        pairs = zip(scalars(call.node("begin")), call.wholes("size"), strict=True)
+        return sliced_at(x, [Span(begin, None, None if size < 0 else size) for begin, size in pairs])
     spans = zip(call.wholes("begin"), call.wholes("size"), x.shape, strict=True)
     return _sliced(x, [slice(at % n, None if size < 0 else at % n + size) for at, size, n in spans])
 
@@ -137,8 +158,11 @@ def _updated(x: np.ndarray, update: np.ndarray, indexes: tuple[slice, ...]) -> n
 
 @converts("slice_update")
 def _slice_update(call: Call) -> Node:
-    x = call.node()
-    return call.on_host(partial(_updated, indexes=tuple(_indexes(call, x))), x, call.node("update"))
+    x, update = call.node(), call.node("update")
+    if set(call.wholes("stride", [1])) != {1} and not _has_run_time_bounds(call):
+        return call.on_host(partial(_updated, indexes=tuple(_indexes(call, x))), x, update)
+    dropped = tuple(axis for axis, is_dropped in enumerate(call.wholes("squeeze_mask", [0])) if is_dropped)
+    return updated_at(x, update if update.rank == x.rank else _with_new_axes(update, dropped), _spans(call))
 
 
 @converts("reverse")

@@ -1,0 +1,61 @@
+"""Buffers that a program updates in place, such as a language model's cache.
+
+The program reads the buffer through one BAR. Each of its windows is another BAR, which the runtime points into the same
+buffer before the call, so a task writes at a run-time position with a constant address. No task words for state are
+published: this scheme is ours.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anetools.base.arrays import Array
+from anetools.base.errors import AneError
+from anetools.base.tensors import Tensor
+from anetools.emulator.memory import Memory
+from anetools.program.buffers import tensor_view
+from anetools.program.model import Program
+
+
+class StateBuffer(NamedTuple):
+    """The argument for a state's tensor."""
+
+    elements: Array
+    is_donated: bool  # whether the run may change them
+    offsets: Mapping[str, int]  # of each of its windows, in bytes
+
+
+def bind_state(program: Program, memory: Memory, inputs: Mapping[str, Any]) -> list[Tensor]:
+    """Returns the tensors of the states, without their windows."""
+    tensors = {tensor.name: tensor for tensor in program.tensors if tensor.is_state}
+    given = {name: inputs[name] for name in tensors if isinstance(inputs.get(name), StateBuffer)}
+    if unbound := set(tensors).difference(given, *(each.offsets for each in given.values())):
+        raise AneError(f"{min(unbound)}: found a state, whose addresses only its model can set; run the model instead")
+    for name, (elements, is_donated, offsets) in given.items():
+        tensor, buffer = tensors[name], elements.base
+        is_laid_out = isinstance(buffer, np.ndarray) and (buffer.dtype, buffer.size) == (np.uint8, tensor.size)
+        if is_donated and is_laid_out and _same_view(elements, _elements(tensor, np.asarray(buffer))):
+            memory.spaces[tensor.bar] = np.asarray(buffer)
+        else:
+            memory.spaces[tensor.bar] = np.zeros(tensor.size, np.uint8)
+            with np.errstate(over="ignore"):
+                converted = elements.astype(memory.dtype(tensor_view(tensor)), copy=False)
+            memory.store(tensor_view(tensor), converted.reshape(tensor.shape)[:, None])
+        for window, offset in offsets.items():
+            memory.alias(tensors[window].bar, tensor.bar, offset)
+    return [tensors[name] for name in given]
+
+
+def state_after(tensor: Tensor, memory: Memory) -> Array:
+    """In the chip's arithmetic a view of the buffer, which the next run takes over without a copy."""
+    is_stored = memory.dtype(tensor_view(tensor)) == tensor.dtype
+    return _elements(tensor, memory.spaces[tensor.bar]) if is_stored else memory.collect(tensor)
+
+
+def _elements(tensor: Tensor, buffer: Array) -> Array:
+    return np.ndarray(tensor.shape, tensor.dtype, buffer, 0, tensor.strides)
+
+
+def _same_view(a: Array, b: Array) -> bool:
+    return a.size == b.size and a.squeeze().__array_interface__ == b.squeeze().__array_interface__

@@ -13,6 +13,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.graph.activations import Activation, activated
+from anetools.graph.composites.apple_forms import MilSoftplus
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Activate, Add, Div, Mul, Pow
 from anetools.graph.ops.filters import Filtering
@@ -337,6 +338,8 @@ def _in_tasks(loss: Loss, stage: AuditedProgram, reference: ReferenceRun, skips_
         or members[-1]
     )
     layers = dict.fromkeys(layer for each in members for layer in (each.source.layer, *each.source.parts))
+    if isinstance(blamed.op, MilSoftplus) and candidate.explanation.cause != Cause.ROUNDING:
+        candidate = candidate._replace(explanation=wording.softplus(candidate.explanation))
     others = tuple(layer for layer in layers if layer != blamed.source.layer)
     return Diagnosis(blamed, candidate.explanation, others, is_proven)
 

@@ -17,7 +17,7 @@ from anetools.emulator.masks import MASK_LEVEL
 from anetools.emulator.overflow import accumulated
 from anetools.emulator.session import Run
 from anetools.graph.graph import Graph
-from anetools.graph.masks import MASK_THRESHOLD
+from anetools.graph.masks import MASK_THRESHOLD, ClampMask
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Input, Output, RegisterTask
 from anetools.graph.ops.movement import Movement, Reshape
@@ -76,6 +76,7 @@ def stages_of(source: Executable, graph: Graph) -> Iterator[AuditedProgram]:
         return
     assert isinstance(source, Model)
     originals = {copy: node for node, copy in source.chip_graph.successors.items()}
+    originals |= {x: originals[x.inputs[0]] for x in source.chip_graph.nodes if isinstance(x.op, ClampMask)}
     for part in source.segments:
         inputs = {name: originals[node] for name, node in part.subgraph.inputs.items()}
         copies = {originals[node]: copy for node, copy in part.subgraph.copies.items()}

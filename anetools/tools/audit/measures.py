@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.emulator.masks import MASK_LEVEL
 from anetools.graph.masks import MASK_THRESHOLD
 from anetools.numerics import mac
 from anetools.tools.audit.report import LayerRange, OutputError
@@ -102,6 +103,8 @@ class Metric:
 
     def __init__(self, true: Array, is_integer: bool) -> None:
         self.true, self.is_integer = true, is_integer
+        self._is_lowest = (true == -inf) | (np.abs(true + FP16_LIMIT) < FP16_LIMIT * _MASK_SPREAD)
+        self._is_lowest &= not self._is_lowest.all()
         self._parts: list[Array | EllipsisType] = [...]
         if not is_integer:
             is_masked = (true <= MASK_THRESHOLD) & holds_mask(np.minimum(true, 0))
@@ -111,16 +114,21 @@ class Metric:
             self._parts += [~(is_masked | each) for each in (is_masked, is_large) if each.any() and not each.all()]
         self._sizes = [finite_norm(true[part]) for part in self._parts]
 
+    def _comparable(self, found: Array) -> Array:
+        """Where the model masks with fp16's lowest number or with minus infinity, either does as well."""
+        found = found.reshape(self.true.shape)
+        return np.where(self._is_lowest & (found <= MASK_LEVEL), self.true, found) if self._is_lowest.any() else found
+
     def effect(self, found: Array) -> list[Array]:
         """Arrays, of which the largest norm is the error."""
-        found = found.reshape(self.true.shape)
+        found = self._comparable(found)
         if self.is_integer:
             return [(found != self.true) / np.float32(sqrt(found.size))]
         error = difference(found, self.true)
         return [(error[part] / size).astype(np.float32) for part, size in zip(self._parts, self._sizes, strict=True)]
 
     def of(self, found: Array) -> OutputError:
-        true, found = self.true, found.reshape(self.true.shape)
+        true, found = self.true, self._comparable(found)
         error = difference(found, true)
         lost = int(np.count_nonzero(~np.isfinite(error)))
         missed = int(np.count_nonzero(~np.isfinite(true) & (found != true)))

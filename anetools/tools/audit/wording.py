@@ -104,6 +104,11 @@ def _other_formula(function: str) -> str:
     return _EXPONENTIAL if function in ("exp", "exp2") else "move its inputs to where the table is accurate"
 
 
+def softplus(explanation: Explanation) -> Explanation:
+    message = f"Apple's softplus is log(1 + exp(x)), which gives 0 from x = 10.4 on: {explanation.message}"
+    return explanation._replace(message=message, advice="write softplus out as max(x, 0) + log(1 + exp(-|x|))")
+
+
 def table_error(function: str, worst: float, at: float, rms: float) -> Explanation:
     message = (
         f"the {function} table joins 33 points by straight lines, and is off by up to {worst:.3g} (at {at:.4g}),"

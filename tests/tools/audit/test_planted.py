@@ -72,3 +72,14 @@ def test_a_mask_is_no_fault(mask, tmp_path):
     audit = anetools.audit(sound.as_onnx(tmp_path / "model.onnx"), sound.inputs())
     assert (audit.passed, audit.findings) == (True, ())
     assert audit.headroom[0].headroom > 100
+
+
+def test_the_cliff_in_apples_softplus_is_mended(tmp_path):
+    def mish(m, x):
+        return m.apply("mul", "y", x, m.apply("tanh", "t", m.apply("softplus", "bad", m.apply("mul", "k", x, 8.0))))
+
+    planted = Planted(mish, "fp16 range")
+    source = planted.as_package(tmp_path / "model.mlpackage", "FLOAT16")
+    source.chmod(0o700)
+    assert "from x = 10.4" in repaired(planted, source, tmp_path / "fixed.mlpackage").findings[0].message
+    assert (tmp_path / "fixed.mlpackage").stat().st_mode & 0o777 == 0o700

@@ -50,6 +50,19 @@ def test_ordinary_values_are_no_outliers(function, shape):
         assert error.error == pytest.approx(error.relative_l2, rel=1e-3)
 
 
+@pytest.mark.parametrize("level", [-1e4, -65504, -np.inf])
+def test_masked_logits_pass(level, tmp_path):
+    mask = np.where(np.arange(16) > 11, level, 0)
+    assert audited(tmp_path, "(float[4, 16] x) => (y) { y = Add(x, m) }", {"x": 20 * noise(4, 16)}, m=mask).passed
+
+
+def test_a_mask_that_the_cpu_computes_passes(tmp_path):
+    text = """(float[4, 8] x, int64[8] keep) => (y) { f = Cast<to = 1>(keep) g = CumSum(f, axis)
+        m = Mul(g, low) a = MatMul(x, w) s = Add(a, m) y = Softmax(s) }"""
+    inputs = {"x": noise(4, 8), "keep": np.arange(8) == 5}
+    assert audited(tmp_path, text, inputs, low=-3e38, axis=np.array(0), w=(8, 8)).passed
+
+
 def test_the_worst_row_and_the_top_class():
     true = noise(2, 5, 7)
     found = true.copy()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from math import pi, sqrt
 from typing import NamedTuple
 
+from anetools.graph.composites.apple_forms import MilSoftplus
 from anetools.graph.node import Node, Op, Origin
 from anetools.graph.ops.arithmetic import Activate, Add, Div, function_name
 from anetools.graph.ops.functions import OneTable
@@ -163,7 +164,7 @@ def rewrites_for(audited: GraphAudit) -> Iterator[Rewrite]:
     coarse = {
         _table_name(each.node)
         for each, adds in audited.diagnoses
-        if each.explanation.cause in (Cause.TABLE_ERROR, Cause.TABLE_RANGE)
+        if (each.explanation.cause in (Cause.TABLE_ERROR, Cause.TABLE_RANGE) or isinstance(each.node.op, MilSoftplus))
         and adds >= audited.diagnoses[0][1] * _WORTH_A_CHANGE
     }
     covered: set[Node] = set()

@@ -156,7 +156,7 @@ def _rows_read(window: Window, height: int, extent: int) -> int:
     if step < 1 or window.positions[0] > 2 * height:
         return reach
     top = -window.padding[0]
-    return max(min(start + reach, extent) - max(start, 0) for start in (top, top + step))
+    return max(1, *(min(start + reach, extent) - max(start, 0) for start in (top, top + step)))
 
 
 def result_tile(operation: Operation, tiling: Tiling) -> TileSize:

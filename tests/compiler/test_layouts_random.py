@@ -165,7 +165,7 @@ def test_a_random_graph_is_placed_soundly_and_equals_numpy(seed):
         draw.b.output(name, value)
 
     program = draw.b.build()
-    assert not anetools.check(program)
+    assert not anetools.check(program, ignore="driver-surfaces")  # Linux takes one output on H16 and H17
     shapes = {tensor.name: tensor.shape for tensor in program.inputs}
     has_abs = any(getattr(each.engine, "absolute", False) for each in program.decoded)
     other = draw.pick(*(name for name in GENERATIONS if name != "h15" or not has_abs))

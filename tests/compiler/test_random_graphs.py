@@ -37,13 +37,14 @@ def verified(folder, op, view, generation, forms):
     return model
 
 
-QUICK = [
-    (op, list(VIEWS)[at % len(VIEWS)], GENERATIONS[at // 2 % len(GENERATIONS)], FORMS[:: (-1) ** at])
+QUICK = [  # each op in both formats: once after a transposition, where layouts go wrong, and once after another view
+    (op, view, GENERATIONS[(at // 2 + turn) % len(GENERATIONS)], FORMS[:: (-1) ** (at + turn)])
     for at, op in enumerate(OPS)
+    for turn, view in enumerate(("tokens", list(VIEWS)[at % len(VIEWS)]))
 ]
 
 
-@pytest.mark.parametrize("case", QUICK, ids=[case[0] for case in QUICK])
+@pytest.mark.parametrize("case", QUICK, ids=[" ".join(case[:3]) for case in QUICK])
 def test_an_op_agrees_with_its_definition(case, tmp_path):
     verified(tmp_path, *case)
 

@@ -17,7 +17,7 @@ from support.onnx_models import by_onnxruntime
 GENERATIONS = ("h13", "h14", "h15", "h16", "h17", "h18")
 _EXTENTS = (1, 1, 1, 2, 2, 3, 4, 5, 7, 8, 15, 16, 17, 31, 32, 33, 48, 64, 65, 100, 129)
 _BEYOND_A_TASK = (8193, 16385, 16896, 65537)
-_MIL_TYPES = {"f": "fp16", "i": "int32", "b": "bool"}
+_MIL_TYPES = {"f": "fp16", "i": "int32", "u": "uint32", "b": "bool"}
 
 
 class Tensor(NamedTuple):

@@ -240,7 +240,7 @@ def to_depth(g, is_by_channel):
     if not is_by_channel:
         return unary(g, "SpaceToDepth", "space_to_depth", None, mil={"block_size": side}, x=x, blocksize=side)
     value = x.value.reshape(n, c, h, side, w, side).transpose(0, 1, 3, 5, 2, 4).reshape(n, -1, h, w)
-    return g.op(None, Mil("pixel_unshuffle", x=x, downscale_factor=side), value=value)
+    return g.op(None, Mil("pixel_unshuffle", x=x, downscale_factor=np.uint32(side)), value=value)
 
 
 def pad(g, in_onnx, in_mil):

@@ -21,7 +21,7 @@ from anetools.isa.coefficients.layout import Pair
 from anetools.isa.modes import PlanarKind, Second
 from anetools.isa.operation import Planar, Window
 from anetools.isa.tiling import is_small_source
-from anetools.specs.compiler import MOST_GROUPS, MOST_LANES, MOST_PIXELS
+from anetools.specs.compiler import MOST_CHANNELS, MOST_GROUPS, MOST_LANES, MOST_PIXELS
 from anetools.specs.generations import CORES, Feature
 
 MAX_BATCH = 16  # up to here each image takes a task, as in Apple's programs
@@ -31,7 +31,7 @@ def convolve(
     schedule: Schedule, x: Region, f: Filter, window: Window, groups: int, y: Region, batch_as_depth: bool = False
 ) -> None:
     """Regions are [batch, channel, row, column]. The result's rows may run along its channels."""
-    if x.shape[0] > MAX_BATCH and not batch_as_depth:
+    if MAX_BATCH < x.shape[0] <= MOST_CHANNELS and not batch_as_depth:
         x, f, window, groups, y = _without_batch(x, f, window, groups, y)
     f = on_chip(f, schedule.chip, x.dtype)
     if wide_kernels.needs_blocks(window):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
+from math import prod
 
 from anetools.base.limits import enforce
 from anetools.base.tensors import ELEMENT_SIZES, align
@@ -88,7 +89,9 @@ def each_channel(schedule: Schedule, window: Window, pool: Planar | None, x: Reg
 
 def padded(schedule: Schedule, x: Region, before: Pair, extent: Pair, fill: Fill) -> Region:
     """The input inside a border, at most 31 rows and columns of it before the input for each copy."""
-    enforce("tasks", max(before) // LARGEST_WINDOW, "tasks")
+    copies = max(before) // LARGEST_WINDOW
+    enforce("tasks", copies, "tasks")
+    enforce("memory", copies * prod((*x.shape[:2], *extent)) * ELEMENT_SIZES[x.dtype], "bytes of padded copies")
     while True:
         now = min(before[0], LARGEST_WINDOW), min(before[1], LARGEST_WINDOW)
         before = before[0] - now[0], before[1] - now[1]

@@ -172,8 +172,9 @@ def test_an_input_that_is_broadcast_is_copied_to_l2_once():
 
 def test_the_bits_of_a_sum_do_not_depend_on_the_room_in_l2():
     x = RNG.normal(size=(4096, 1, 499))
-    (_, crowded), (_, alone) = (compiled(lambda b, x: b.reduce(x, "sum"), each) for each in (x, x[:64]))
-    np.testing.assert_array_equal(crowded[:64], alone)
+    (crowded, y), (alone, first) = (compiled(lambda b, x: b.reduce(x, "sum"), each) for each in (x, x[:64]))
+    assert {each.engine.patch_width for each in (*crowded.decoded, *alone.decoded)} == {9}
+    np.testing.assert_array_equal(y[:64], first)
 
 
 def test_each_image_of_a_batch_gets_the_same_gains_in_a_tables_task():

@@ -39,7 +39,7 @@ def _bound(inputs: Sequence[str], stack: bool, assume_idle: bool, path: Path) ->
     loader = Loader(path, (), Options(assume_idle=assume_idle), raw=False)
     for case in Cases(loader.ports, inputs, (), stack):
         source, named = loader.bind(case)
-        yield AuditCase(named.name, named.inputs, source, path)
+        yield AuditCase(named.name, named.inputs, source)
 
 
 @click.command("audit")

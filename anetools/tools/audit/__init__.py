@@ -68,4 +68,4 @@ def _cases(path: Path, named: Iterable[tuple[str | None, Inputs]], generation: s
         shapes = {key: np.shape(array) for key, array in inputs.items()} if is_model(path) else None
         if source is None or shapes != compiled_for:
             source, compiled_for = storage.load(path, generation=generation, shapes=shapes), shapes
-        yield AuditCase(name, inputs, source, path)
+        yield AuditCase(name, inputs, source)

@@ -1,15 +1,15 @@
 """An audit over any number of inputs."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from math import inf, prod
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from anetools.base.errors import AneError, AneWarning, warning_handler
+from anetools.base.errors import AneError, AneWarning
 from anetools.base.limits import enforce
 from anetools.compiler.defects import encounters
 from anetools.graph.graph import Graph
@@ -18,7 +18,7 @@ from anetools.graph.workload import weight_bytes
 from anetools.runtime import storage
 from anetools.runtime.executable import Executable, Inputs
 from anetools.runtime.execution import Basis, Execution, Options, session_for
-from anetools.runtime.model_files import is_model, layer_graphs, read_model
+from anetools.runtime.model_files import is_model, read_model
 from anetools.tools.audit import wording
 from anetools.tools.audit.graphs import GraphAudit, audit_graph
 from anetools.tools.audit.losses import graph_of
@@ -35,19 +35,9 @@ class AuditCase(NamedTuple):
     name: str | None  # only one of several has one
     inputs: Inputs
     source: Executable  # a model is compiled for the shapes of the case's arrays
-    path: Path | None = None
 
 
 Cases: TypeAlias = Iterable[AuditCase]
-
-
-@contextmanager
-def without_warnings() -> Iterator[None]:
-    token = warning_handler.set(lambda problem: None)
-    try:
-        yield
-    finally:
-        warning_handler.reset(token)
 
 
 def _enforce_memory(source: Executable, graphs: Sequence[Graph], assume_idle: bool) -> None:
@@ -72,16 +62,13 @@ class Auditor:
 
     def audit(self, cases: Cases, observe: Callable[[GraphAudit], None] | None = None) -> Audit:
         """`observe` sees each case's values, which are then dropped."""
-        audits, known = [], None
+        audits = []
         with same_draws(), np.errstate(all="ignore"):
             for case in cases:
                 with nullcontext() if case.name is None else storage.naming(f"case {case.name}"):
-                    audit = self._audit(case, observe)
-                    if not known or known[0] is not case.source:
-                        known = case.source, *_from_file(case)
+                    audit = _with_core_mls_view(self._audit(case, observe), case.source)
                 hazards = (LayerFinding("the program", "", *wording.hazard(x), inf) for x in self.basis.hazards)
-                audit = audit._replace(findings=(*hazards, *audit.findings), defects=known[1])
-                audits.append((case.name, audit._replace(is_quantised=audit.is_quantised or known[2])))
+                audits.append((case.name, audit._replace(findings=(*hazards, *audit.findings))))
         return merged(audits)
 
     def _audit(self, case: AuditCase, observe: Callable[[GraphAudit], None] | None) -> Audit:
@@ -90,7 +77,7 @@ class Auditor:
             if not graph:
                 raise AneError("against: found only tasks to audit, expected a model whose layers can be compared")
             with storage.naming(self.against):
-                _, reference = read_model(self.against, _shapes(source), None)
+                _, reference = read_model(self.against, {x.name: x.shape for x in source.inputs}, None)
         _enforce_memory(source, [each for each in (graph, reference) if each], self._options.assume_idle)
         results = Execution(source, inputs, self._options, self.basis).finish()
         if not graph:
@@ -107,17 +94,11 @@ class Auditor:
             warnings.warn(message, AneWarning, stacklevel=3)
 
 
-def _shapes(source: Executable) -> dict[str, tuple[int, ...]]:
-    return {port.name: tuple(port.shape) for port in source.inputs}
-
-
-def _from_file(case: AuditCase) -> tuple[tuple[KnownDefect, ...], bool]:
-    """The known defects that a model meets, and whether it is quantised. Both show in Core ML's view of it."""
-    if not (case.path and is_model(case.path)):
-        return (), False
-    with without_warnings():  # loading gave them
-        graph = layer_graphs(case.path, _shapes(case.source), None)[0]
-    defects = (KnownDefect(x.name, x.layer, x.message, x.source) for x in encounters(graph, [case.source.generation]))
+def _with_core_mls_view(audit: Audit, source: Executable) -> Audit:
+    """The known defects that a model meets, and whether it is quantised."""
+    if not (graph := source.layer_graph):
+        return audit
+    defects = (KnownDefect(x.name, x.layer, x.message, x.source) for x in encounters(graph, [source.generation]))
     operands = (each for layer in graph.layers for listed in layer.operands.values() for each in listed)
-    is_compressed = any(each.compression.bits < 16 for each in operands)
-    return tuple(defects), is_compressed or any(layer.mil_op.endswith("quantize") for layer in graph.layers)
+    has_codes = any(x.compression.bits < 16 for x in operands) or any("quantize" in x.mil_op for x in graph.layers)
+    return audit._replace(defects=tuple(defects), is_quantised=audit.is_quantised or has_codes)

@@ -111,7 +111,8 @@ def _from_true_values(
             yield finding(node, wording.lost_integers(integers.describe(lost)))
             break
     defect = next(each for each in DEFECTS if each.name == "column-slice")
-    for node in on_engine if isinstance(source, Model) and source.generation in defect.seen.split() else ():
+    is_exposed = isinstance(source, Model) and source.generation in defect.seen.split()
+    for node in (x for stage in stages for x in stage.nodes if is_exposed and x in reference.spans):
         is_column_slice = isinstance(node.op, Slice) and node.op.axis == node.rank - 1 and node.op.start
         if is_column_slice and (peak := reference.spans[node].peak) > MAX_SLICED_VALUE:
             message = f"{defect.name}: under Apple's compiler {defect.description}; here they reach {peak:.6g}"

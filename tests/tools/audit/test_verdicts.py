@@ -149,7 +149,9 @@ def test_a_known_defect_is_listed_and_its_values_fail(value, start, chip, met, p
     text = f"""program(1.3) {{ func main<ios18>(tensor<fp16, [2, 9]> x) {{ tensor<fp16, [2, 4]> y = slice_by_size(x = x,
         begin = tensor<int32, [2]>([0, {start}]), size = tensor<int32, [2]>([2, 4])); }} -> (y); }}"""
     (tmp_path / "m.mil").write_text(text)
-    audit = anetools.audit(tmp_path / "m.mil", {"x": np.full((2, 9), value, np.float16)}, generation=chip)
+    audit = anetools.audit(
+        anetools.load(tmp_path / "m.mil", generation=chip), {"x": np.full((2, 9), value, np.float16)}
+    )
     assert (audit.passed, [each.name for each in audit.defects]) == (passes, ["column-slice"] * met)
 
 

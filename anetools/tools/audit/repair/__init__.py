@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
-from anetools.base.errors import AneError
+from anetools.base.errors import AneError, muted
 from anetools.base.files.guard import note_input, note_output, note_package
 from anetools.base.files.outputs import copy_permissions
 from anetools.base.process import uninterrupted
-from anetools.tools.audit.auditor import Auditor, Cases, without_warnings
+from anetools.tools.audit.auditor import Auditor, Cases
 from anetools.tools.audit.graphs import GraphAudit
 from anetools.tools.audit.measures import Metric, norm
 from anetools.tools.audit.repair.editor import ModelEditor
@@ -96,7 +96,7 @@ class _Search:
         path, observed = self.new_path(), _Observations()
         editor.save(path)
         del editor
-        with without_warnings():  # they would name a file that the user never sees
+        with muted():  # they would name a file that the user never sees
             audit = self._auditor.audit(self._bind(path), observed)
         pairs = zip(self.original.observed.outputs, observed.outputs, strict=True)
         change = max(norm(each) for old, new in pairs for each in old.effect(new.true))

@@ -24,11 +24,12 @@ def audit(
     fix: StrPath | None = None,
     against: StrPath | None = None,
     generation: str | None = None,
+    partition: str | None = None,
     assume_idle: bool = False,
 ) -> Audit:
     """Run the chip beside the float64 reference, on one mapping of inputs or several, and rank the layers that err.
 
-    `model` is what `load` returns, or a path, which is compiled for `generation` and for the shapes of the arrays.
+    `model` is what `load` returns, or a path, which is compiled as by `load`, for the shapes of the arrays.
     With `fix`, the model at that path is written there again, repaired, and the result has a `repair`.
     With `against`, the truth is that model, such as the one before quantisation.
     """
@@ -41,13 +42,13 @@ def audit(
             raise AneError("fix: found a loaded model, expected the path of its file, which is what gets rewritten")
         report = auditor.audit(AuditCase(*each, storage.executable_of(model, "model")) for each in named)
     elif fix is None:
-        report = auditor.audit(_cases(as_path(model, "model"), named, generation))
+        report = auditor.audit(_cases(as_path(model, "model"), named, generation, partition))
     else:
         from anetools.tools.audit.repair import repair
 
         source, target = as_path(model, "model"), as_path(fix, "fix", "the path to write the repaired model to")
         with protecting_inputs():
-            report = repair(source, target, lambda path: _cases(path, named, generation), auditor)
+            report = repair(source, target, lambda path: _cases(path, named, generation, partition), auditor)
     auditor.issue_warnings()
     return report
 
@@ -62,10 +63,12 @@ def _named(inputs: Inputs | Iterable[Inputs]) -> list[tuple[str | None, Inputs]]
     return [(str(at), each) for at, each in enumerate(listed)]
 
 
-def _cases(path: Path, named: Iterable[tuple[str | None, Inputs]], generation: str | None) -> Cases:
+def _cases(
+    path: Path, named: Iterable[tuple[str | None, Inputs]], generation: str | None, partition: str | None
+) -> Cases:
     source, compiled_for = None, None
     for name, inputs in named:
         shapes = {key: np.shape(array) for key, array in inputs.items()} if is_model(path) else None
         if source is None or shapes != compiled_for:
-            source, compiled_for = storage.load(path, generation=generation, shapes=shapes), shapes
+            source, compiled_for = storage.load(path, generation=generation, shapes=shapes, partition=partition), shapes
         yield AuditCase(name, inputs, source)

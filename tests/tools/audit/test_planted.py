@@ -19,9 +19,12 @@ def only(outputs):
 def repaired(planted, source, target):
     """The audit is checked against plain runs, so that it cannot pass on its own word."""
     inputs = planted.inputs()
-    audit = anetools.audit(source, inputs, fix=target)
+    audit = anetools.audit(source, inputs, fix=target, partition="engine")
     true = only(anetools.run(anetools.load(source), inputs, arithmetic="reference"))
-    before, after = (relative_error(only(anetools.run(anetools.load(each), inputs)), true) for each in (source, target))
+    before, after = (
+        relative_error(only(anetools.run(anetools.load(each, partition="engine"), inputs)), true)
+        for each in (source, target)
+    )
     assert before > 1e-2 > after
     assert (audit.passed, audit.repair.audit.passed) == (False, True)
     assert audit.error == pytest.approx(before)

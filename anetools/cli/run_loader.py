@@ -7,6 +7,7 @@ from pathlib import Path
 from anetools.base.errors import AneError
 from anetools.cli.array_arguments import Case, Ports, with_names
 from anetools.cli.common import load, load_any, naming
+from anetools.emulator.state import refuse_unbound
 from anetools.formats.yaml.schema.nodes import ValueNode
 from anetools.isa.operation import Shape
 from anetools.program.declared import four_axes
@@ -34,6 +35,7 @@ class Loader:
             return
         program: Program = load(path)
         with naming(path):
+            refuse_unbound([tensor.name for tensor in program.tensors if tensor.is_state])
             program = _with_layouts(program, layouts)
             self._source = executable_of(program)
             if options.arithmetic == REFERENCE:

@@ -5,7 +5,7 @@ buffer before the call, so a task writes at a run-time position with a constant 
 published: this scheme is ours.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,12 +26,16 @@ class StateBuffer(NamedTuple):
     offsets: Mapping[str, int]  # of each of its windows, in bytes
 
 
+def refuse_unbound(names: Collection[str]) -> None:
+    if names:
+        raise AneError(f"{min(names)}: found a state, whose addresses only its model can set; run the model instead")
+
+
 def bind_state(program: Program, memory: Memory, inputs: Mapping[str, Any]) -> list[Tensor]:
     """Returns the tensors of the states, without their windows."""
     tensors = {tensor.name: tensor for tensor in program.tensors if tensor.is_state}
     given = {name: inputs[name] for name in tensors if isinstance(inputs.get(name), StateBuffer)}
-    if unbound := set(tensors).difference(given, *(each.offsets for each in given.values())):
-        raise AneError(f"{min(unbound)}: found a state, whose addresses only its model can set; run the model instead")
+    refuse_unbound(set(tensors).difference(given, *(each.offsets for each in given.values())))
     for name, (elements, is_donated, offsets) in given.items():
         tensor, buffer = tensors[name], elements.base
         is_laid_out = isinstance(buffer, np.ndarray) and (buffer.dtype, buffer.size) == (np.uint8, tensor.size)

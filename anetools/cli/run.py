@@ -6,22 +6,36 @@ from pathlib import Path
 
 import click
 
+from anetools.base.errors import AneError
 from anetools.base.files import Outputs
 from anetools.cli.array_arguments import Case, Cases
 from anetools.cli.common import FILE, FINDING, FOLDER, OUTPUT, json_option, reads_programs
 from anetools.cli.run_cases import CaseRunner, Destination, save_arrays
 from anetools.cli.run_loader import Loader
 from anetools.cli.run_report import Report, is_finding, say_reports
+from anetools.isa.targets import target
 from anetools.runtime import storage
-from anetools.runtime.execution import ARITHMETICS, Options
+from anetools.runtime.execution import ARITHMETICS, Hardware, Options
 from anetools.runtime.model_files import is_model
 from anetools.tools.comparison import Tolerance
 
 _AT_LEAST_0 = click.FloatRange(min=0)
+_EMULATOR_OPTIONS = "--strict, --assume-idle, --arithmetic, --until, --trace, --drift, --dump, --stop-on"
 
 
 def _task_or_layer(_context: click.Context, _parameter: click.Parameter, text: str | None) -> int | str | None:
     return int(text) if text and re.fullmatch(r"-?[0-9]{1,18}", text) else text
+
+
+def _device() -> Hardware:
+    """Whatever is loaded from here on is compiled for it."""
+    from anetools.driver.client import Node
+
+    node, meta = Node(), click.get_current_context().meta
+    if meta["generation"] and target(meta["generation"]).name != node.generation:
+        raise AneError(f"--generation: found {meta['generation']}, expected {node.generation}, as {node.path} reports")
+    meta["generation"] = node.generation
+    return node
 
 
 def _with_progress(cases: Cases) -> Iterable[Case]:
@@ -67,6 +81,7 @@ def _run_cases(loader: Loader, runner: CaseRunner, cases: Cases, destination: De
 )
 @click.option("--state", type=FILE, metavar="F.npz", help="The model's states before the first case; else 0.")
 @click.option("--save-state", type=OUTPUT, metavar="G.npz", help="Save the states after the last case.")
+@click.option("--on-device", is_flag=True, help="Run on this machine's Neural Engine, under Linux.")
 @click.option("--strict", is_flag=True, help="Refuse inferred rules, and what would hang a device.")
 @click.option("--assume-idle", is_flag=True, help="Take unknown bits to have no effect, and name each.")
 @click.option(
@@ -106,6 +121,7 @@ def command(
     layouts: Sequence[str],
     state: Path | None,
     save_state: Path | None,
+    on_device: bool,
     strict: bool,
     assume_idle: bool,
     arithmetic: str,
@@ -138,6 +154,10 @@ def command(
     if save_state and (until is not None or stop_on):
         raise click.UsageError("--save-state needs a whole run, so it takes neither --until nor --stop-on")
     options = Options(arithmetic, strict, assume_idle, until)
+    if on_device:
+        if options != Options() or show_trace or drift or dump or stop_on:
+            raise click.UsageError(f"--on-device takes none of the emulator's options: {_EMULATOR_OPTIONS}")
+        options = Options(hardware=_device())
     loader = Loader(program, layouts, options, raw)
     if save_inputs and is_model(program):
         raise click.UsageError("--save-inputs needs a program with buffers; `ane asm` makes one of a model")
@@ -160,5 +180,5 @@ def command(
         reports = _run_cases(loader, runner, cases, destination)
         if save_state:
             save_arrays(files, save_state, runner.state, is_archive=True)
-    say_reports(runner.basis, reports, arithmetic, runner.host_nodes, as_json)
+    say_reports(runner.basis, reports, options, runner.host_nodes, as_json)
     click.get_current_context().exit(FINDING if runner.basis.hazards or any(map(is_finding, reports)) else 0)

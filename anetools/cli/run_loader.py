@@ -38,7 +38,7 @@ class Loader:
             refuse_unbound([tensor.name for tensor in program.tensors if tensor.is_state])
             program = _with_layouts(program, layouts)
             self._source = executable_of(program)
-            if options.arithmetic == REFERENCE:
+            if options.arithmetic == REFERENCE or options.hardware:
                 program = with_inferred_tensors(program)
             else:
                 program = session_for(program, options.assume_idle, self._last_task(self._source)).program

@@ -5,7 +5,7 @@ from typing import Any
 from anetools.base.errors import warn
 from anetools.cli.common import counted, say, say_json, say_table
 from anetools.emulator.messages import label, layer_text
-from anetools.runtime.execution import REFERENCE, Basis
+from anetools.runtime.execution import REFERENCE, Basis, Options
 from anetools.tools.comparison import ArrayComparison, Statistics
 from anetools.tools.tracing import Step
 
@@ -91,12 +91,13 @@ def _grade_line(basis: Basis, arithmetic: str) -> str:
     return f"{line}; computed in float64" if arithmetic == "ideal" else line
 
 
-def say_reports(basis: Basis, reports: list[Report], arithmetic: str, host_nodes: int, as_json: bool) -> None:
+def say_reports(basis: Basis, reports: list[Report], options: Options, host_nodes: int, as_json: bool) -> None:
+    arithmetic, hardware = options.arithmetic, options.hardware
     _warn(basis, reports)
     if as_json:
         head = {
-            "arithmetic": arithmetic,
-            "grade": None if arithmetic == REFERENCE else str(basis.grade),
+            "arithmetic": "device" if hardware else arithmetic,
+            "grade": None if hardware or arithmetic == REFERENCE else str(basis.grade),
             "rules": {rule: str(grade) for rule, (grade, _) in basis.rules.items()},
             "assumed_idle": list(basis.idle_bits),
             "hazards": list(basis.hazards),
@@ -108,7 +109,7 @@ def say_reports(basis: Basis, reports: list[Report], arithmetic: str, host_nodes
         _say_case(report)
     if host_nodes and arithmetic != REFERENCE:
         say(f"{counted(host_nodes, 'layer')} ran on the host, in NumPy; `ane info` lists them")
-    say(_grade_line(basis, arithmetic))
+    say(f"computed on {hardware.path}" if hardware else _grade_line(basis, arithmetic))
 
 
 def is_finding(report: Report) -> bool:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
 from anetools.base.arrays import Array
@@ -34,11 +34,22 @@ def session_for(program: Program, assume_idle: bool = False, last: int | None = 
     return session
 
 
+class Hardware(Protocol):
+    """A real Neural Engine, in the emulator's place."""
+
+    path: str
+
+    def require_sound(self, program: Program, first_task: int) -> None: ...
+
+    def run(self, program: Program, inputs: Inputs) -> Outputs: ...
+
+
 class Options(NamedTuple):
     arithmetic: str = "exact"
     strict: bool = False
     assume_idle: bool = False
     until: int | str | None = None  # the last task to run, or its layer; its result is then the only output
+    hardware: Hardware | None = None  # shows no steps, and no grade
 
 
 class Position(NamedTuple):
@@ -125,6 +136,9 @@ class Execution:
     def _walk(self) -> Iterator[Position]:
         remaining, last = self.source.calls(self.inputs, self.options.arithmetic == "exact", self.state), self._last
         outputs: Outputs | None = None
+        if hardware := self.options.hardware:
+            for segment in self.source.segments:  # all, before the first is submitted
+                hardware.require_sound(segment.program, segment.first_task)
         while True:
             try:
                 segment, inputs = next(remaining) if outputs is None else remaining.send(outputs)
@@ -132,6 +146,9 @@ class Execution:
                 self._outputs = finished.value
                 return
             program, first = segment.program, segment.first_task
+            if hardware:
+                outputs = hardware.run(program, inputs)
+                continue
             ends_at = last - first if last is not None and last < first + len(program.descriptors) else None
             session = session_for(program, self.options.assume_idle, ends_at)
             run = Run(session, inputs, self.options.arithmetic, self.options.strict)

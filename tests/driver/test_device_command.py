@@ -16,36 +16,15 @@ import yaml
 
 import anetools
 from support.common import ROOT, blocks
-from support.driver_clients import CLIENTS, difference_file, hanging, patched, two_step_file
+from support.driver_clients import CLIENTS, hanging, patched, two_step_file
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc")
 SCRIPT = (sys.executable, "-S", CLIENTS / "script.py")
-
-
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
 
 
 @pytest.fixture(scope="module")
 def library(cache):
     subprocess.run(["cc", "-O1", "-D_FORTIFY_SOURCE=2", "-o", cache / "library", CLIENTS / "library.c"], check=True)
     return cache / "library"
-
-
-@pytest.fixture
-def device(ane, cache, capfd, monkeypatch):
-    """Gives the lines that the command printed, and what we said."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
-    Path("sub.ane").write_bytes(difference_file())
-
-    def run(*command, options=(), status=0):
-        said = ane("device", *options, "--", *command, status=status).stderr
-        printed = capfd.readouterr()
-        assert not printed.err
-        return printed.out.splitlines(), said
-
-    return run
 
 
 def scripted(device, *cases, **options):
@@ -142,6 +121,27 @@ def test_a_finding_is_named_once_and_fails_a_strict_command(device, change, y, r
     assert scripted(device, case)[0] == [y]
     results, said = scripted(device, case, case, options=["--strict"], status=1)
     assert results == [y, y] and said.count(f"[{rule}]") == 1 and said.endswith("2 findings\n")
+
+
+@pytest.mark.parametrize("version", [7, 9])
+def test_a_file_whose_tasks_write_an_input_is_a_finding(device, shared, version):
+    case = {
+        "file": shared / f"samples/h13/mul_c64_v{version}.ane",
+        "inputs": published_table(shared / "samples/h13")[0][1],
+    }
+    results, said = scripted(device, case | {"output": [64, 64]}, options=["--strict"], status=1)
+    assert results == [[0] * 64] and "[driver-output-bar]" in said
+
+
+@pytest.mark.parametrize("shared_part", ["cache/anetools", "cache", "library"])
+def test_nothing_is_preloaded_from_where_others_can_write(device, monkeypatch, tmp_path, shared_part):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    show = "sh", "-c", 'echo "${LD_PRELOAD##*:}"'
+    (cached,), _ = device(*show)
+    assert Path(cached).parent == tmp_path / "cache/anetools"
+    Path(cached if shared_part == "library" else shared_part).chmod(0o770)
+    (used,), _ = device(*show)
+    assert not Path(used).is_relative_to(tmp_path / "cache")
 
 
 def test_a_recording_replays_and_compares(device, ane):

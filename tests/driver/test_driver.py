@@ -82,6 +82,52 @@ def test_a_submission_that_makes_no_program_is_recorded_as_bytes(tmp_path):
     assert np.array_equal(np.load(tmp_path / "0001/buffers.npz")["bootstrap"], client.bootstrap) and not recorder.lost
 
 
+def findings(client):
+    return [each.text for each in client.notices if each.is_finding]
+
+
+def test_a_read_of_l2_that_nothing_wrote_is_named_unless_an_earlier_submission_wrote_it():
+    data = two_step_file()
+    (second,) = struct.unpack_from("<I", data, 0x1000 + 28)
+    client = Client().load(data)
+    first, request = client.bootstrap.copy(), client.request
+
+    def only_the_second_task():
+        client.bootstrap[:0x274], client.bootstrap[2] = client.buffers[0][second : second + 0x274], 0x40
+        client.request = request[:8] + struct.pack("<I", 1) + request[12:]
+        client.notices.clear()
+        client.submit()
+        return findings(client)
+
+    assert [text[-16:] for text in only_the_second_task()] == ["[undefined-read]"]
+    client.bootstrap[:], client.request = first, request
+    client.submit()
+    assert only_the_second_task() == []
+
+
+def test_a_depth_of_0_hangs():
+    program = anetools.load(two_step_file()).set({"tasks[0].common.in_depth.depth": 0})
+    with pytest.raises(TimeoutError):
+        Client().load(to_bytes(program, "ane")).submit()
+
+
+def test_a_bootstrap_task_of_zeros_is_called_a_wrong_payload_offset():
+    client = Client().load(two_step_file())
+    client.bootstrap[3:] = 0
+    with pytest.raises(TimeoutError):
+        client.submit()
+    assert "payload at another offset" in findings(client)[0]
+
+
+@pytest.mark.parametrize(("size", "word"), [(0x278, "long"), (0x300, "long"), (0x4000, "long"), (0x270, "short")])
+def test_a_wrong_size_of_the_first_task_is_named(size, word):
+    client = Client().load(two_step_file())
+    client.bootstrap[4:] = client.buffers[0][4:PAGE]
+    client.request = client.request[:12] + struct.pack("<I", size) + client.request[16:]
+    with pytest.raises(OSError, match=f"td_size: found {size:#x}, which is too {word}, expected 0x274"):
+        client.submit()
+
+
 def test_any_calls_succeed_or_get_an_errno():
     rng = random.Random(0)
     outcomes = {each for _ in range(200) for each in exercise(rng.randbytes(1 + 7 * rng.randrange(5)))}

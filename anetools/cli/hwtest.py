@@ -2,7 +2,6 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +19,9 @@ _DEFAULT = Path("hwtest.json")
 
 @click.command("hwtest")
 @click.option("-o", "--output", type=OUTPUT, help=f"The report, as JSON; by default {_DEFAULT}.")
+@click.option("--rule", "rules", multiple=True, metavar="NAME", help="Run only the known-good cases and this rule's.")
 @click.option("--may-hang", is_flag=True, help="Also run the cases that might hang the device until a restart.")
-def command(output: Path | None, may_hang: bool) -> None:
+def command(output: Path | None, rules: tuple[str, ...], may_hang: bool) -> None:
     """Hold the emulator to this machine's Neural Engine, under Linux.
 
     Small programs run on both, and are compared bit for bit. The status is 1 if any differs. The report holds
@@ -40,12 +40,12 @@ def command(output: Path | None, may_hang: bool) -> None:
         if is_replaceable(path) or not report.running:
             with Outputs() as outputs:
                 stream = outputs.open(path)
-                stream.write(json.dumps(asdict(report), indent=1).encode() + b"\n")
+                stream.write(json.dumps(vars(report), indent=1).encode() + b"\n")
                 if is_replaceable(path):  # a hang may take the machine with it
                     stream.flush()
                     os.fsync(stream.fileno())
 
-    report = hold_to(node, may_hang, save)
+    report = hold_to(node, rules, may_hang, save)
     for line in _lines(report):
         say(line)
     if not is_standard_output(path):

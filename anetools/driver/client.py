@@ -118,6 +118,8 @@ class Node:
         """A hang can block the device until the machine restarts."""
         if program.generation != self.generation:
             raise AneError(f"generation: found {program.generation}, expected the device's {self.generation}")
+        for state in (tensor.name for tensor in program.tensors if tensor.is_state):
+            raise AneError(f"{state}: found a state, expected none: no driver can point a BAR inside another's buffer")
         for each in findings_of(program, first_task) if program not in self._sound else ():
             if each.severity == "error":
                 problem = Fault(each.rule, each.path, each.found, each.expected).describe()

@@ -1,7 +1,7 @@
 """Running the cases, and the report of them."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 
 from anetools._version import VERSION
 from anetools.base.arrays import Array
+from anetools.base.errors import AneError, one_of
 from anetools.driver.client import DeviceError, Node
 from anetools.emulator.session import Run, Session
 from anetools.hwtest.arithmetic import unsettled
@@ -21,6 +22,7 @@ from anetools.specs.generations import Generation, by_name
 from anetools.verify.grades import INFERRED, RULES, grade_of
 
 OURS, ROUNDED_ONCE = "the emulator", "exact, then rounded once to even"
+UNTESTABLE = {"state": "no driver can point a BAR inside another's buffer"}
 _FILLS = (0xFF, 0x55)  # of the output before each run: no element can keep both and be right twice
 _LISTED = 256  # differing values of a case
 
@@ -83,13 +85,16 @@ def _soc() -> str | None:
     return None
 
 
-def hold_to(node: Node, may_hang: bool, save: Callable[[Report], None]) -> Report:
-    """It is saved before each case and at the end, and stops once the device fails a call or the control."""
+def hold_to(node: Node, rules: Collection[str], may_hang: bool, save: Callable[[Report], None]) -> Report:
+    """It is saved before each case and at the end, and stops once the device fails a call or the control.
+
+    With `rules`, only their cases follow the known-good ones.
+    """
     chip, version = by_name(node.generation), node.version
     report = Report(VERSION, chip.name, _soc(), {"abi": node.abi, "minor": version["minor"], "patch": version["patch"]})
     control = CONTROL.trial.program(chip)
     control_inputs, control_bits = shaped_inputs(control, CONTROL.trial), _bits(emulated(chip, CONTROL.trial))
-    for case in list(_chosen(chip, may_hang, report)):
+    for case in list(_chosen(chip, rules, may_hang, report)):
         report.running = case.name
         save(report)
         grade = str(grade_of(chip, case.rule)) if case.rule in RULES else "unsettled"
@@ -110,9 +115,15 @@ def hold_to(node: Node, may_hang: bool, save: Callable[[Report], None]) -> Repor
     return report
 
 
-def _chosen(chip: Generation, may_hang: bool, report: Report) -> Iterator[Case]:
+def _chosen(chip: Generation, rules: Collection[str], may_hang: bool, report: Report) -> Iterator[Case]:
     """Those that might hang come last. The report notes the others."""
-    for case in sorted(all_cases(), key=lambda case: is_risky(chip, case)):
+    known, others = list(known_good()), [*graded(), *unsettled()]
+    names = dict.fromkeys(case.rule for case in (*known, *others))
+    for rule in (each for each in rules if each not in names):
+        raise AneError(f"--rule: {one_of(rule, names)}")
+    report.skipped += [{"name": rule, "rule": rule, "reason": reason} for rule, reason in UNTESTABLE.items()]
+    wanted = [case for case in others if not rules or case.rule in rules]
+    for case in sorted(known + wanted, key=lambda case: is_risky(chip, case)):
         if not case.runs_on(chip):
             report.skipped.append({"name": case.name, "rule": case.rule, "reason": "not on this chip"})
         elif is_risky(chip, case) and not may_hang:

@@ -11,7 +11,7 @@ import pytest
 import anetools
 from anetools.emulator import context, planar_engine
 from anetools.emulator.session import Run, Session
-from anetools.hwtest.runner import all_cases, is_risky, readings, shaped_inputs
+from anetools.hwtest.runner import UNTESTABLE, all_cases, is_risky, readings, shaped_inputs
 from anetools.numerics import mac
 from anetools.specs.generations import KNOWN, by_name
 from anetools.verify.checker import findings_of
@@ -21,6 +21,7 @@ from support.handmade import integers
 
 ANE = sys.executable, "-m", "anetools"
 CHIPS = [name for name, traits in KNOWN.items() if traits.driver_abi]
+BROKEN = ["ties", "average-pool", "dropped-products"]
 THREE_ABIS = pytest.mark.parametrize("chip", ["m1", "m2", "m4"])
 
 MANY_TENSORS = """
@@ -79,7 +80,7 @@ def hwtest(device, chip, *options, status=0):
 def test_hwtest_passes_on_the_emulated_device(device, chip):
     report, _ = hwtest(device, chip, *["--may-hang"] * (chip == "m2"))
     assert report["complete"] and all(case["agrees_with"] == ["the emulator"] for case in report["cases"])
-    assert len(report["cases"]) + len(report["skipped"]) == len(all_cases()) < 125  # half of an M2's programs
+    assert len(report["cases"]) + len(report["skipped"]) == len(all_cases()) + 1 < 125  # half of an M2's programs
     assert any(each["reason"] == "might hang" for each in report["skipped"]) == (chip != "m2")
     assert "/" not in Path("hwtest.json").read_text()
 
@@ -111,15 +112,19 @@ def no_dropped_products(monkeypatch):
         (no_dropped_products, "dropped-products", "no product is dropped"),
     ],
 )
-def test_hwtest_names_the_rule_that_a_device_breaks(device, monkeypatch, break_it, rule, reading):
+@pytest.mark.parametrize(
+    "rules", [["ties", "average-pool", "dropped-products"], pytest.param([], marks=pytest.mark.large)]
+)
+def test_hwtest_names_the_rule_that_a_device_breaks(device, monkeypatch, break_it, rule, reading, rules):
     """The device runs in this process, and hwtest's own emulator in another."""
     monkeypatch.setattr(context.POLICY, "seconds_left", np.inf)
     break_it(monkeypatch)
-    report, lines = hwtest(device, "m1", status=1)
+    report, lines = hwtest(device, "m1", *(f"--rule={each}" for each in rules), status=1)
     case = next(case for case in report["cases"] if case["rule"] == rule)
     assert not case["equal"] and reading in case["agrees_with"] and case["differences"]
     assert any(line.startswith(f"{rule} ") and reading in line for line in lines)
-    assert all(case["equal"] for case in report["cases"] if case["rule"] in ("add", "copy", "stride-3", "abs"))
+    differing = {case["rule"] for case in report["cases"] if not case["equal"]}
+    assert differing & {"add", "copy", *BROKEN} == {rule}
 
 
 def test_hwtest_stops_at_a_hang_and_has_saved_the_cases_before_it(device, monkeypatch):
@@ -142,7 +147,8 @@ def test_hwtest_stops_at_a_hang_and_has_saved_the_cases_before_it(device, monkey
 def test_every_rule_below_exact_has_a_case(generation):
     """A case uses its rule, checks clean, and tells its rivals apart. One is left out only if it cannot be built."""
     chip, cases = by_name(generation), all_cases()
-    assert {case.rule for case in cases} >= {rule for rule in RULES if grade_of(chip, rule) is not EXACT}
+    below_exact = {rule for rule in RULES if grade_of(chip, rule) is not EXACT}
+    assert below_exact - {case.rule for case in cases} == UNTESTABLE.keys() == {"state"}
     for case in cases:
         try:
             program = case.trial.program(chip)

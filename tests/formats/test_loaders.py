@@ -31,7 +31,7 @@ def commands(data):
 
 
 def gram(net, x):
-    return net.add(net.matmul(x, net.transpose(net.activation(x, "tanh"))), integers(8, 8))
+    return net.add(net.matmul(net.transpose(x), net.add(x, 1)), integers(32, 32))
 
 
 def chain(net, x):
@@ -149,7 +149,7 @@ def test_an_h14_file_has_no_gap_between_its_tasks(ane):
         assert words
         at += -(-words // 4) * 16
     assert at > 0x5000 and anetools.check(anetools.load("p.ane")) == []
-    assert rules(to_bytes(program.set({"format": "ane"}), "ane")).count("driver-payload")
+    assert rules(to_bytes(program.set({"format": "ane", "tasks[1].offset": 0x200}), "ane")).count("driver-payload")
 
 
 def test_a_table_that_is_not_ours_is_kept_under_an_implied_name(ane):

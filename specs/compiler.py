@@ -5,25 +5,25 @@ Our compiler stays within these bounds, and `check` reports what lies beyond the
 
 from typing import NamedTuple
 
-MOST_GROUPS, MOST_CHANNELS = 8191, 65536
-MOST_PIXELS = 16384  # of a width, a height or a depth
-TALLEST_KERNEL, WIDEST_KERNEL = 29, 13
-WIDEST_UNSTRIDED_KERNEL = 8
-MOST_WEIGHT_BYTES = 16 << 20  # that one task streams
+MAX_GROUPS, MAX_CHANNELS = 8191, 65536
+MAX_EXTENT = 16384  # of a width, a height or a depth
+MAX_KERNEL_HEIGHT, MAX_KERNEL_WIDTH = 29, 13
+MAX_UNSTRIDED_WIDTH = 8
+MAX_WEIGHT_BYTES = 16 << 20  # that one task streams
 SLOW_STREAM_MARGIN = 17 << 10  # a core streams slowly within 16 KiB of a whole MiB, so ours stop short of that
-LARGEST_POOL, LARGEST_POOL_STRIDE = 5, 2  # of the PE
+MAX_POOL, MAX_POOL_STRIDE = 5, 2  # of the PE
 
 KERNEL_MEMORY = 64 << 10  # bytes of one core
-MOST_STREAMED_POSITIONS = 128  # a task with no more uses each weight once, so its streams may be longer
-MOST_LANES = 16  # of a core's accumulators. Small source mode doubles them, and double buffering halves them
+MAX_STREAMED_POSITIONS = 128  # a task with no more uses each weight once, so its streams may be longer
+MAX_LANES = 16  # of a core's accumulators. Small source mode doubles them, and double buffering halves them
 SMALL_SOURCE_POSITIONS = 64
 
 UNWRITTEN_TILE_HEIGHT = 255  # from H14 on: the one task of Apple's that leaves it out has so many rows
 FOLD, FOLDED_COLUMNS = 4, range(128, 4096, 128)  # Apple's programs fold 128 to 768 columns, and not 4096
 
-WIDEST_NEURAL_STRIP = 128  # columns; each step of a shift halves it
-LARGEST_SHIFT = 4
-NARROWEST_PATCH, WIDEST_PATCH = 4, 9  # the log2 of the columns of a PE's strip
+MAX_NEURAL_STRIP = 128  # columns; each step of a shift halves it
+MAX_STRIP_SHIFT = 4
+MIN_PATCH, MAX_PATCH = 4, 9  # the log2 of the columns of a PE's strip
 COLUMN_UNIT = 8  # staged rows are padded to this many columns
 LINE_COLUMNS = 32  # a strip's DMA starts on a line of this many elements
 WINDOW_MARGIN = 40  # columns beside a strip that always suffice for a window

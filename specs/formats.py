@@ -21,4 +21,4 @@ BINARY_POINTS = {"float16": -4, "int8": 0, "uint8": 0}
 MAX_BINARY_POINT = 15
 """Of integer weights over an fp16 input. The figures of the M5 show 6, but no program shows the register."""
 
-MOST_RIGHT_SHIFT = 15
+MAX_RIGHT_SHIFT = 15

@@ -1,11 +1,10 @@
 """A graph to drafts of tasks: every node gets a region, and the tasks that write it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from anetools.base.errors import AneError
 from anetools.base.tensors import default_strides
-from anetools.compiler.layout import unfused_nodes, wanted_columns
 from anetools.compiler.op_lowerings import lower, operand_column, view
 from anetools.compiler.selection.movement import along, copy
 from anetools.compiler.selection.region import Region
@@ -18,7 +17,7 @@ from anetools.graph.ops.boundary import Input, Output, RegisterTask
 from anetools.graph.positions import AtPosition
 from anetools.graph.values import to_fp16
 from anetools.program.declared import Declared, complete, four_axes
-from anetools.specs.compiler import MOST_CHANNELS
+from anetools.specs.compiler import MAX_CHANNELS
 from anetools.specs.generations import Generation
 
 
@@ -128,6 +127,33 @@ def _bound(tensor: Declared) -> tuple[Region, bool]:
 
 def _parts(outer: Region, inner: Region, interleave: int) -> Iterator[tuple[Region, Region]]:
     """A tensor and its plain copy, a task's channels at a time. The tensor's channel stride spans `interleave`."""
-    for (channels,) in pieces(inner.shape[1:2], (MOST_CHANNELS - MOST_CHANNELS % interleave,)):
+    for (channels,) in pieces(inner.shape[1:2], (MAX_CHANNELS - MAX_CHANNELS % interleave,)):
         count = channels.stop - channels.start
         yield outer.part(1, channels.start // interleave, count), inner.part(1, channels.start, count)
+
+
+def unfused_nodes(graph: Graph) -> set[Node]:
+    """The nodes that share no task with a neighbour: none is a view, or transposes for another.
+
+    A task at register level may read or write any tensor, so beside one that is every node.
+    """
+    if any(isinstance(node.op, RegisterTask) for node in graph.nodes):
+        return set(graph.nodes)
+    return {node for node in graph.nodes if node.source.settings}
+
+
+def wanted_columns(graph: Graph, unfused: Collection[Node]) -> dict[Node, int]:
+    """For each node, the innermost axis of its buffer, counted from the end of at least four.
+
+    A task can store its result transposed for nothing, but can only read along the rows. So each tensor is laid out
+    for its first reader, whose preference travels back through elementwise ops and views.
+    """
+    columns: dict[Node, int] = {}
+    preferred: dict[Node, int] = {}  # of each node, for its operands
+    for node in reversed(graph.nodes):
+        users = graph.users[node]
+        is_plain = not users or any(isinstance(user.op, Output) for user in users)
+        column = -1 if is_plain else preferred[users[0]]
+        columns[node] = column if -column <= max(node.rank, 4) else -1
+        preferred[node] = -1 if node in unfused else operand_column(node.op, columns[node], *node.inputs) or -1
+    return columns

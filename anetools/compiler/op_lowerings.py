@@ -22,7 +22,7 @@ from anetools.compiler.selection import (
 from anetools.compiler.selection.axes import column_beside
 from anetools.compiler.selection.filters import Filter
 from anetools.compiler.selection.gains import affine
-from anetools.compiler.selection.planes import plane_axes
+from anetools.compiler.selection.reduction import plane_axes
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule
 from anetools.graph.composites.movement import padded
@@ -39,7 +39,7 @@ from anetools.isa.coefficients.layout import Pair
 from anetools.isa.modes import Fill, PlanarOp, Second
 from anetools.numerics.reduction import Finish
 from anetools.program.declared import four_axes
-from anetools.specs.compiler import TALLEST_KERNEL, WIDEST_KERNEL
+from anetools.specs.compiler import MAX_KERNEL_HEIGHT, MAX_KERNEL_WIDTH
 
 
 def expansion(node: Node) -> Node | None:
@@ -195,7 +195,7 @@ def _phases(op: ConvTranspose, weights: Array) -> tuple[Array, Pair]:
 
 def _phases_as_channels(op: ConvTranspose, *inputs: Node) -> Node | None:
     """More phases than a task has become channels, which are then shuffled into place."""
-    if max(op.stride) <= windowed.LARGEST_STRIDE:
+    if max(op.stride) <= windowed.MAX_STRIDE:
         return None
     x = Reshape(image_shape(inputs[0].shape))(inputs[0])
     (batch, outputs, rows, columns), (down, across) = op.image_result_shape(x.shape), op.stride
@@ -223,10 +223,10 @@ def _phases_as_channels(op: ConvTranspose, *inputs: Node) -> Node | None:
 
 def _strides_as_channels(op: Conv, node: Node) -> Node | None:
     """A long kernel under a long stride, as in an STFT: each stride's inputs become channels, under a short kernel."""
-    is_long = op.size[0] > TALLEST_KERNEL or op.size[1] > WIDEST_KERNEL
+    is_long = op.size[0] > MAX_KERNEL_HEIGHT or op.size[1] > MAX_KERNEL_WIDTH
     is_plain = op.padding_mode == "zero" and max(op.dilation) == 1 and not op.quantised and not op.palette_bits
     is_tiled = op.stride == op.size and not any(op.padding)  # which the pass for patches takes
-    if not is_long or not is_plain or is_tiled or max(op.stride) <= windowed.LARGEST_STRIDE:
+    if not is_long or not is_plain or is_tiled or max(op.stride) <= windowed.MAX_STRIDE:
         return None
     x = reshaped(node.inputs[0], image_shape(node.inputs[0].shape))
     window = op.window(x.shape)

@@ -9,10 +9,10 @@ from anetools.base.errors import AneError
 from anetools.compiler.selection.axes import spare_axis
 from anetools.compiler.selection.convolution import MAX_BATCH
 from anetools.compiler.selection.norms import sums_in_neural_engine
-from anetools.compiler.selection.planes import plane_axes
+from anetools.compiler.selection.reduction import plane_axes
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft
-from anetools.compiler.selection.windowed import LARGEST_WINDOW
+from anetools.compiler.selection.windowed import MAX_WINDOW
 from anetools.formats.yaml.edits import with_fields
 from anetools.graph.node import Node, NodeError, Origin, Setting
 from anetools.graph.ops.arithmetic import Mul
@@ -23,7 +23,7 @@ from anetools.graph.ops.products import Linear, MatMul
 from anetools.graph.ops.reductions import LayerNorm, Reduce, Softmax
 from anetools.program.blocks import Entry
 from anetools.program.declared import four_axes
-from anetools.specs.compiler import LARGEST_POOL, MOST_PIXELS, WIDEST_KERNEL, WIDEST_UNSTRIDED_KERNEL
+from anetools.specs.compiler import MAX_EXTENT, MAX_KERNEL_WIDTH, MAX_POOL, MAX_UNSTRIDED_WIDTH
 from anetools.specs.generations import CORES, Generation
 
 _TASK = re.compile(r"(op_tasks|tasks)?[.\[]?(-?[0-9]{1,9})\]?\.", re.ASCII)
@@ -86,10 +86,10 @@ def _first_renumbered(node: Node, count: int) -> int | None:
     match op:
         case Conv() | ConvTranspose() if shape[0] > MAX_BATCH and not getattr(op, "batch_as_depth", False):
             return 0 if count < shape[0] else None
-        case Conv() if max(op.size) > WIDEST_KERNEL and (max(op.dilation) > 1 or not op.weights.all()):
+        case Conv() if max(op.size) > MAX_KERNEL_WIDTH and (max(op.dilation) > 1 or not op.weights.all()):
             return 0 if count > 1 else None  # empty blocks of the kernel were copied too
         case Conv() | ConvTranspose() if count > 1:  # an odd width of column pairs is cut off by a copy
-            is_wide = (op.size if isinstance(op, Conv) else op.weights.shape)[-1] > WIDEST_UNSTRIDED_KERNEL
+            is_wide = (op.size if isinstance(op, Conv) else op.weights.shape)[-1] > MAX_UNSTRIDED_WIDTH
             return count - 1 if is_wide else None
         case Linear() if prod(shape) == 1:
             return 0
@@ -98,8 +98,8 @@ def _first_renumbered(node: Node, count: int) -> int | None:
             return 1 if prod(shape[:tokens]) > MAX_BATCH and prod(shape[tokens + 1 : -1]) > 1 else None
         case MatMul():
             return 0 if shape[-2] > CORES else None
-        case Pool() if max(op.size) <= LARGEST_WINDOW:
-            return 0 if max(op.size) > LARGEST_POOL or any(step % 3 == 0 for step in op.stride or ()) else None
+        case Pool() if max(op.size) <= MAX_WINDOW:
+            return 0 if max(op.size) > MAX_POOL or any(step % 3 == 0 for step in op.stride or ()) else None
         case Reshape():
             narrow, wide = sorted((shape[-1], four_axes(node.shape)[-1]))
             was_direct = narrow == wide or (wide % narrow == 0 and Region.fresh(shape, node.dtype).is_aligned(narrow))
@@ -120,7 +120,7 @@ def _first_renumbered(node: Node, count: int) -> int | None:
 def _first_renumbered_step(node: Node, axes: Sequence[int], count: int, steps: int) -> int | None:
     """Over any but the last axes, these steps had a copy ahead of them, and but for a reduction one after them."""
     shape, axes = four_axes(node.inputs[0].shape), [axis - node.rank for axis in axes]
-    if prod(shape[axis] for axis in axes) > MOST_PIXELS:
+    if prod(shape[axis] for axis in axes) > MAX_EXTENT:
         return 0
     if axes == list(range(-len(axes), 0)):
         return None

@@ -6,7 +6,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.tensors import ELEMENT_SIZES
-from anetools.compiler.selection.windowed import LARGEST_WINDOW
+from anetools.compiler.selection.windowed import MAX_WINDOW
 from anetools.graph.masks import ClampMask
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import MIN_DIVISOR, Div, Max, Min, Mul, Pow
@@ -43,11 +43,11 @@ def _tensor_type(node: Node) -> str | None:
 
 def _pool_size(node: Node) -> str | None:
     op = node.op
-    if not isinstance(op, Pool) or max(op.size) <= LARGEST_WINDOW:
+    if not isinstance(op, Pool) or max(op.size) <= MAX_WINDOW:
         return None
     if op.size == image_shape(node.inputs[0].shape)[2:] and not any(op.padding):
         return None
-    return f"size: found {list(op.size)}, expected at most {LARGEST_WINDOW}, or the whole input unpadded"
+    return f"size: found {list(op.size)}, expected at most {MAX_WINDOW}, or the whole input unpadded"
 
 
 def _upsampling_factor(node: Node) -> str | None:

@@ -12,7 +12,7 @@ from anetools.program.declared import Declared, complete
 from anetools.specs import driver
 from anetools.specs.generations import SCRATCH_BAR
 
-_LARGEST_INTERLEAVE = 15
+_MAX_INTERLEAVE = 15
 _BARS = range(SCRATCH_BAR + 1, driver.BARS)
 
 
@@ -31,8 +31,8 @@ def require_valid(node: Node, taken_names: Collection[str]) -> None:
         raise AneError(f"found a second tensor named {tensor.name!r}, expected each to have its own name")
     if not node.shape:
         raise AneError("shape: found [], expected at least one axis")
-    if not 1 <= tensor.interleave <= _LARGEST_INTERLEAVE:
-        raise AneError(f"interleave: found {tensor.interleave}, expected 1 to {_LARGEST_INTERLEAVE}")
+    if not 1 <= tensor.interleave <= _MAX_INTERLEAVE:
+        raise AneError(f"interleave: found {tensor.interleave}, expected 1 to {_MAX_INTERLEAVE}")
     if tensor.bar is not None and tensor.bar not in _BARS:
         raise AneError(f"bar: found {tensor.bar}, expected {_BARS[0]} to {_BARS[-1]}")
     known_dtype("dtype", node.dtype)

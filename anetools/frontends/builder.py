@@ -15,12 +15,12 @@ from anetools.compiler.tensors import require_valid
 from anetools.frontends.calls import call, note_misfits
 from anetools.graph.activations import Activation
 from anetools.graph.graph import Graph, with_sources
+from anetools.graph.luts import fit
 from anetools.graph.node import Node, Op, Origin, Setting, Value, sourced
 from anetools.graph.ops import registry
 from anetools.graph.ops.boundary import Input, Output
 from anetools.graph.ops.keys import keys_of
 from anetools.graph.ops.movement import Split
-from anetools.graph.own_tables import fit
 from anetools.graph.values import integer, integers
 from anetools.isa import targets
 from anetools.program.declared import Declared

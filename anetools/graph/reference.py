@@ -18,7 +18,7 @@ from anetools.graph.values import in_four_axes
 from anetools.graph.workload import enforce_limits, peak_bytes
 from anetools.numerics.precision import IDEAL
 
-_LARGEST_WIDENED = 1 << 16  # elements: an embedding table is not converted for the few rows that are read
+_MAX_WIDENED = 1 << 16  # elements: an embedding table is not converted for the few rows that are read
 
 
 @np.errstate(all="ignore")
@@ -39,7 +39,7 @@ def value_of(node: Node, operands: Sequence[Array], real: type[np.floating] = np
 
 
 def _operand(node: Node, operand: Node, array: Array, real: type[np.floating]) -> Array:
-    if isinstance(node.op, Foreign | Movement) and operand.constant is not None and operand.size > _LARGEST_WIDENED:
+    if isinstance(node.op, Foreign | Movement) and operand.constant is not None and operand.size > _MAX_WIDENED:
         return array
     keeps_integers = isinstance(node.op, Foreign | Output) or not (node.is_real or node.dtype in ELEMENT_SIZES)
     return array if keeps_integers and array.dtype.kind != "f" else array.astype(real, copy=False)

@@ -9,8 +9,8 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.tensors import Tensor, default_strides
+from anetools.compiler.placement.allocation import orders
 from anetools.compiler.placement.operations import layout_on
-from anetools.compiler.placement.ordering import orders
 from anetools.compiler.placement.tiles import choose_tiling
 from anetools.formats.convert import for_driver
 from anetools.isa.coefficients.layout import Layout, Pair

@@ -10,7 +10,7 @@ from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Shape
 from anetools.isa.registers import Registers
 from anetools.isa.window import decode_window, require_fill_for_sum, require_windows_meet_input
 from anetools.specs.coefficients import PALETTE_BITS, STREAM_ALIGNMENT, sparse_slots
-from anetools.specs.formats import BINARY_POINTS, MAX_BINARY_POINT, MOST_RIGHT_SHIFT
+from anetools.specs.formats import BINARY_POINTS, MAX_BINARY_POINT, MAX_RIGHT_SHIFT
 from anetools.specs.generations import CORES, Feature
 from anetools.specs.ports import FIRST
 
@@ -162,8 +162,8 @@ def _palette_bits(r: Registers) -> int:
 
 def _scale(r: Registers, layout: Layout | None) -> float:
     """The factor for all channels. Scales among the coefficients take its place."""
-    if r[_RIGHT_SHIFT] > MOST_RIGHT_SHIFT:
-        r.refuse(_RIGHT_SHIFT, f"0 to {MOST_RIGHT_SHIFT}")
+    if r[_RIGHT_SHIFT] > MAX_RIGHT_SHIFT:
+        r.refuse(_RIGHT_SHIFT, f"0 to {MAX_RIGHT_SHIFT}")
     scale = r.real(_SCALE)
     if not (layout and layout.scale):
         return scale

@@ -18,9 +18,9 @@ from anetools.isa.registers import Registers
 from anetools.specs.compiler import (
     COLUMN_UNIT,
     LINE_COLUMNS,
+    MAX_NEURAL_STRIP,
     SMALL_SOURCE_POSITIONS,
     UNWRITTEN_TILE_HEIGHT,
-    WIDEST_NEURAL_STRIP,
 )
 from anetools.specs.generations import L2_ALIGNMENT
 from anetools.specs.ports import PORTS, RESULT_TYPE
@@ -121,7 +121,7 @@ def is_small_source(positions: Pair) -> bool:
 def strips(operation: Operation, tiling: Tiling) -> Pair:
     """The columns of the narrowest and of the widest strip."""
     if isinstance(operation.engine, Neural):
-        widest = WIDEST_NEURAL_STRIP * (2 if tiling.fat else 1)
+        widest = MAX_NEURAL_STRIP * (2 if tiling.fat else 1)
         return max(widest >> tiling.shifts[-1], 1), max(widest >> tiling.shifts[0], 1)
     return 1 << tiling.patch_width, 1 << tiling.patch_width
 

@@ -17,7 +17,7 @@ from anetools.numerics.fp16 import widen
 from anetools.program.buffers import Buffer
 from anetools.program.model import Program
 from anetools.specs import driver
-from anetools.specs.compiler import MOST_CHANNELS, MOST_PIXELS, MOST_WEIGHT_BYTES, TALLEST_KERNEL, WIDEST_KERNEL
+from anetools.specs.compiler import MAX_CHANNELS, MAX_EXTENT, MAX_KERNEL_HEIGHT, MAX_KERNEL_WIDTH, MAX_WEIGHT_BYTES
 from anetools.specs.generations import L2_ALIGNMENT, Feature, Generation
 from anetools.specs.ports import PORTS, PortFields
 
@@ -107,12 +107,11 @@ def _row_stride(port: PortFields, view: View, tensor: Tensor) -> Iterator[Fault]
 def _compiler_limits(chip: Generation, operation: Operation) -> Iterator[Fault]:
     engine, shape = operation.engine, operation.shape
     extents = {
-        SHAPE[axis]: (shape[axis], MOST_CHANNELS if axis == CHANNEL else MOST_PIXELS)
-        for axis in range(DEPTH, COLUMN + 1)
+        SHAPE[axis]: (shape[axis], MAX_CHANNELS if axis == CHANNEL else MAX_EXTENT) for axis in range(DEPTH, COLUMN + 1)
     }
     if isinstance(engine, Neural):
-        extents[OUTPUTS] = engine.outputs, MOST_CHANNELS
-        extents |= {path: (found, MOST_PIXELS) for path, found in zip(POSITIONS, engine.window.positions, strict=True)}
+        extents[OUTPUTS] = engine.outputs, MAX_CHANNELS
+        extents |= {path: (found, MAX_EXTENT) for path, found in zip(POSITIONS, engine.window.positions, strict=True)}
     for path, (found, most) in extents.items():
         if found > most:
             yield Fault("extent-limit", chip.path(path), str(found), f"at most {most}")
@@ -121,13 +120,13 @@ def _compiler_limits(chip: Generation, operation: Operation) -> Iterator[Fault]:
         return
     (height, width), window = engine.window.size, engine.window
     # The bottom padding is the top's, or one more where the total is odd.
-    tallest = min(TALLEST_KERNEL, shape[ROW] + 2 * window.padding[0] + 1)
+    tallest = min(MAX_KERNEL_HEIGHT, shape[ROW] + 2 * window.padding[0] + 1)
     if height > tallest:
         yield Fault("kernel-limit", SIZE[0], str(height), f"at most {tallest}")
-    if width > WIDEST_KERNEL and kernel.layout.weights == "float16":
-        yield Fault("kernel-limit", SIZE[1], str(width), f"at most {WIDEST_KERNEL}")
-    if (size := sum(stream.size for stream in kernel.streams)) > MOST_WEIGHT_BYTES:
-        yield Fault("weight-limit", "coefficients.weights", f"{size} bytes", f"at most {MOST_WEIGHT_BYTES}")
+    if width > MAX_KERNEL_WIDTH and kernel.layout.weights == "float16":
+        yield Fault("kernel-limit", SIZE[1], str(width), f"at most {MAX_KERNEL_WIDTH}")
+    if (size := sum(stream.size for stream in kernel.streams)) > MAX_WEIGHT_BYTES:
+        yield Fault("weight-limit", "coefficients.weights", f"{size} bytes", f"at most {MAX_WEIGHT_BYTES}")
 
 
 def numeric_faults(index: int, operation: Operation, coefficients: Coefficients) -> Iterator[Fault]:

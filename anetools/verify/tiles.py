@@ -22,14 +22,14 @@ from anetools.isa.tiling import (
 from anetools.isa.window import SIZE
 from anetools.specs.compiler import (
     KERNEL_MEMORY,
-    LARGEST_SHIFT,
     LINE_COLUMNS,
-    MOST_LANES,
-    MOST_STREAMED_POSITIONS,
-    NARROWEST_PATCH,
+    MAX_LANES,
+    MAX_PATCH,
+    MAX_STREAMED_POSITIONS,
+    MAX_STRIP_SHIFT,
+    MAX_UNSTRIDED_WIDTH,
+    MIN_PATCH,
     SMALL_SOURCE_POSITIONS,
-    WIDEST_PATCH,
-    WIDEST_UNSTRIDED_KERNEL,
 )
 from anetools.verify.placed import Placed
 
@@ -58,9 +58,9 @@ def _strip_faults(task: Placed, engine: Neural) -> Iterator[Fault]:
         if task.registers[path]:
             yield task.fault("ne-patch", path, "0 in an NE task: an M1 hangs on a patch_cfg of 4")
     least, preferred, most = tiling.shifts
-    if not least <= preferred <= most <= LARGEST_SHIFT:
-        path = SHIFTS[1] if most <= LARGEST_SHIFT else SHIFTS[2]
-        yield task.fault("strip-width", path, f"sh_min <= sh_pref <= sh_max <= {LARGEST_SHIFT}")
+    if not least <= preferred <= most <= MAX_STRIP_SHIFT:
+        path = SHIFTS[1] if most <= MAX_STRIP_SHIFT else SHIFTS[2]
+        yield task.fault("strip-width", path, f"sh_min <= sh_pref <= sh_max <= {MAX_STRIP_SHIFT}")
     elif tiling.height > 1 and align(columns, _STRIP_UNIT) % strips(task.operation, tiling)[0]:
         expected = f"a strip that divides {align(columns, _STRIP_UNIT)} columns, in a tile of several rows"
         yield task.fault("strip-width", SHIFTS[2], expected)
@@ -70,9 +70,9 @@ def _strip_faults(task: Placed, engine: Neural) -> Iterator[Fault]:
 
 def _patch_faults(task: Placed) -> Iterator[Fault]:
     has_pair = len(task.operation.sources) > 1
-    widest = task.registers.chip.traits.quirks.widest_pair_patch if has_pair else WIDEST_PATCH
-    if not NARROWEST_PATCH <= task.tiling.patch_width <= widest:
-        yield task.fault("patch-width", PATCH_WIDTH, f"{NARROWEST_PATCH} to {widest}")
+    widest = task.registers.chip.traits.quirks.widest_pair_patch if has_pair else MAX_PATCH
+    if not MIN_PATCH <= task.tiling.patch_width <= widest:
+        yield task.fault("patch-width", PATCH_WIDTH, f"{MIN_PATCH} to {widest}")
 
 
 def _direct_faults(task: Placed) -> Iterator[Fault]:
@@ -87,7 +87,7 @@ def _direct_faults(task: Placed) -> Iterator[Fault]:
 
 def _core_faults(task: Placed, engine: Neural) -> Iterator[Fault]:
     tiling, window = task.tiling, engine.window
-    lanes = MOST_LANES * (2 if tiling.small_source else 1)
+    lanes = MAX_LANES * (2 if tiling.small_source else 1)
     if task.registers.get("common.cfg.acc_double_buf_en"):
         lanes //= 2
     if tiling.block_size > lanes:
@@ -98,12 +98,12 @@ def _core_faults(task: Placed, engine: Neural) -> Iterator[Fault]:
         if engine.cores >= 2 * engine.outputs:
             most = (engine.outputs - 1).bit_length()
             yield task.fault("core-share", CORE_COUNT, f"at most {most} for {engine.outputs} output channels")
-    if engine.mode == NeuralMode.CONV and window.stride[1] == 1 and window.size[1] > WIDEST_UNSTRIDED_KERNEL:
-        yield task.fault("kernel-width", SIZE[1], f"at most {WIDEST_UNSTRIDED_KERNEL} at stride 1")
-    if engine.kernel and prod(window.positions) > MOST_STREAMED_POSITIONS:
+    if engine.mode == NeuralMode.CONV and window.stride[1] == 1 and window.size[1] > MAX_UNSTRIDED_WIDTH:
+        yield task.fault("kernel-width", SIZE[1], f"at most {MAX_UNSTRIDED_WIDTH} at stride 1")
+    if engine.kernel and prod(window.positions) > MAX_STREAMED_POSITIONS:
         for core, _, size in engine.kernel.streams:
             if size > KERNEL_MEMORY:
-                expected = f"at most {KERNEL_MEMORY:#x} for over {MOST_STREAMED_POSITIONS} output positions"
+                expected = f"at most {KERNEL_MEMORY:#x} for over {MAX_STREAMED_POSITIONS} output positions"
                 yield task.fault(
                     "kernel-memory", f"kernel_dma_src.coeff_size_{core * engine.kernel.layout.spread}.size", expected
                 )

@@ -29,7 +29,7 @@ def drawn(op, view, generation, forms):
 
 def verified(folder, op, view, generation, forms):
     graph, outputs = drawn(op, view, generation, forms)
-    model = anetools.load(graph.save(folder, outputs), generation=generation)
+    model = anetools.load(graph.save(folder, outputs), generation=generation, partition="engine")
     found = anetools.run(model, graph.inputs)
     for each in outputs:
         assert found[each.name].shape == each.shape

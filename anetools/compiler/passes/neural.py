@@ -10,7 +10,7 @@ from anetools.graph.ops.arithmetic import Activate, Add
 from anetools.graph.ops.filters import Filtering
 from anetools.graph.ops.products import Linear, MatMul
 
-_LARGEST_SUM = 2**15  # a mask beyond this would make the accumulator infinite
+_MAX_SUM = 2**15  # a mask beyond this would make the accumulator infinite
 
 
 def _open_filter(x: Node, uses: Uses) -> Filtering | None:
@@ -37,7 +37,7 @@ def bias(node: Node, uses: Uses) -> Node | None:
     if not op or op.bias is not None or op.bias_shift or not _is_unscaled(op) or offsets.constant is None:
         return None
     channels = -1 if isinstance(op, Linear) else -3
-    if not 1 < offsets.size == (1, 1, *offsets.shape)[channels] or not np.all(np.abs(offsets.constant) < _LARGEST_SUM):
+    if not 1 < offsets.size == (1, 1, *offsets.shape)[channels] or not np.all(np.abs(offsets.constant) < _MAX_SUM):
         return None
     return _with(x, replace(op, bias=offsets.constant.ravel()))
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from anetools.base.arrays import Array
 from anetools.compiler.passes.matching import Uses, can_absorb, remade
-from anetools.compiler.selection.windowed import LARGEST_STRIDE
+from anetools.compiler.selection.windowed import MAX_STRIDE
 from anetools.graph.node import Node, constant
 from anetools.graph.ops.arithmetic import Activate
 from anetools.graph.ops.convolution import Conv
@@ -50,7 +50,7 @@ def constant_weights(node: Node, uses: Uses) -> Node | None:
 def patches(node: Node, uses: Uses) -> Node | None:
     """Windows that tile the input become channels, where a task could only take their stride by skipping results."""
     op = node.op
-    if not isinstance(op, Conv) or max(op.stride) <= LARGEST_STRIDE or op.stride != op.weights.shape[2:]:
+    if not isinstance(op, Conv) or max(op.stride) <= MAX_STRIDE or op.stride != op.weights.shape[2:]:
         return None
     (x,), (high, wide) = node.inputs, op.stride
     batch, channels, rows, columns = image_shape(x.shape)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from anetools.base.tensors import align
-from anetools.isa.encode.ports import LARGEST_L2_STRIDE
+from anetools.isa.encode.ports import MAX_L2_STRIDE
 from anetools.isa.modes import NeuralMode, PlanarKind
 from anetools.isa.operation import CHANNEL, COLUMN, Neural, Operation, Planar
 from anetools.isa.tiling import (
@@ -21,18 +21,18 @@ from anetools.isa.tiling import (
     window_of,
 )
 from anetools.specs.compiler import (
-    LARGEST_SHIFT,
     LINE_COLUMNS,
-    NARROWEST_PATCH,
-    WIDEST_NEURAL_STRIP,
-    WIDEST_PATCH,
+    MAX_NEURAL_STRIP,
+    MAX_PATCH,
+    MAX_STRIP_SHIFT,
+    MIN_PATCH,
     WINDOW_MARGIN,
 )
 from anetools.specs.generations import L2_ALIGNMENT, L2_SIZE, Generation
 
 _WANTED_ROOM = 256 << 10  # resident tensors leave a task this much, if it has a use for it
-_WIDEST_PATCH_OF_ROWS = 6  # the order of a sum over several rows is unmeasured under the widest patches
-_LINE_SHIFT, _LINE_PATCH = (WIDEST_NEURAL_STRIP // LINE_COLUMNS).bit_length() - 1, LINE_COLUMNS.bit_length() - 1
+_MAX_PATCH_OF_ROWS = 6  # the order of a sum over several rows is unmeasured under the widest patches
+_LINE_SHIFT, _LINE_PATCH = (MAX_NEURAL_STRIP // LINE_COLUMNS).bit_length() - 1, LINE_COLUMNS.bit_length() - 1
 
 
 def wanted_room(chip: Generation, operation: Operation) -> int:
@@ -97,9 +97,9 @@ def _widest_shift(rows: int, columns: int, is_small: bool) -> int:
     """A core works on 128 positions at a time. Narrow rows take a narrow strip, so that several fill it."""
     if rows == 1 and not is_small:
         return 0
-    if columns <= WIDEST_NEURAL_STRIP // 2:
-        return min(_log2(WIDEST_NEURAL_STRIP) - _log2(columns), LARGEST_SHIFT)
-    is_whole = align(columns, WIDEST_NEURAL_STRIP // 2) % WIDEST_NEURAL_STRIP == 0
+    if columns <= MAX_NEURAL_STRIP // 2:
+        return min(_log2(MAX_NEURAL_STRIP) - _log2(columns), MAX_STRIP_SHIFT)
+    is_whole = align(columns, MAX_NEURAL_STRIP // 2) % MAX_NEURAL_STRIP == 0
     return 0 if is_whole else 1
 
 
@@ -107,10 +107,10 @@ def _patch_widths(chip: Generation, operation: Operation, engine: Planar) -> ran
     if engine.patch_width:
         return range(engine.patch_width, engine.patch_width + 1)
     rows, columns = window_of(operation).positions
-    widest = chip.traits.quirks.widest_pair_patch if len(operation.sources) > 1 else WIDEST_PATCH
+    widest = chip.traits.quirks.widest_pair_patch if len(operation.sources) > 1 else MAX_PATCH
     if engine.is_sum and rows > 1:
-        widest = _WIDEST_PATCH_OF_ROWS
-    width = min(max(_log2(columns), NARROWEST_PATCH), widest)
+        widest = _MAX_PATCH_OF_ROWS
+    width = min(max(_log2(columns), MIN_PATCH), widest)
     # The patch decides the bits of a sum, which must not depend on what else is in L2.
     narrowest = width if engine.is_sum else min(width, _LINE_PATCH)
     return range(width, narrowest - 1, -1)
@@ -122,7 +122,7 @@ def _with_patch_height(operation: Operation, tiling: Tiling) -> Tiling:
         return tiling
     if engine.patch_width:
         return tiling._replace(patch_height=engine.patch_height)
-    largest = WIDEST_PATCH - (len(operation.sources) - 1)  # two sources share the elements of one patch
+    largest = MAX_PATCH - (len(operation.sources) - 1)  # two sources share the elements of one patch
     rows = window_of(operation).positions[0] if engine.is_sum else tiling.height
     return tiling._replace(patch_height=max(min(largest - tiling.patch_width, _log2(rows)), 0))
 
@@ -170,6 +170,6 @@ def _laid_out(operation: Operation, tiling: Tiling, floor: int) -> tuple[Tiling,
         else:
             tile = _area(operation, tiling, name)
             # Only an area of one row can have a stride beyond the field's, and there it is unused.
-            row_stride = min(tile.channels * tile.row_bytes, LARGEST_L2_STRIDE)
+            row_stride = min(tile.channels * tile.row_bytes, MAX_L2_STRIDE)
             staging[name], end = Staging(base, tile.row_bytes, row_stride), base + tile.size
     return tiling._replace(staging=staging), end

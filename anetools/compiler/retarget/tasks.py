@@ -10,8 +10,7 @@ import numpy as np
 
 from anetools.base.errors import AneError
 from anetools.base.tensors import ELEMENT_SIZES
-from anetools.compiler.placement.operations import layout_on
-from anetools.compiler.placement.splitting import output_channels
+from anetools.compiler.placement.operations import layout_on, output_channels
 from anetools.compiler.retarget.buffers import Access, Buffers, interleave_of
 from anetools.compiler.selection.kernels import has_zero
 from anetools.compiler.selection.region import Region
@@ -23,7 +22,7 @@ from anetools.isa.modes import NeuralMode, PlanarKind
 from anetools.isa.neural import a_mask_spans_channels
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, GROUP, ROW, Kernel, Neural, Operation, Planar, View, Window
 from anetools.program.model import Program
-from anetools.specs.compiler import KERNEL_MEMORY, MOST_STREAMED_POSITIONS, MOST_WEIGHT_BYTES, WIDEST_PATCH
+from anetools.specs.compiler import KERNEL_MEMORY, MAX_PATCH, MAX_STREAMED_POSITIONS, MAX_WEIGHT_BYTES
 from anetools.specs.generations import CORES, Feature, Generation
 from anetools.verify.validity import read_coefficients
 
@@ -77,7 +76,7 @@ class Redrafting:
 
     def _planar(self, draft: Draft, engine: Planar) -> Draft:
         """A sum keeps its patch, which decides its bits, if the chip has that one."""
-        widest = self.chip.traits.quirks.widest_pair_patch if len(draft.sources) > 1 else WIDEST_PATCH
+        widest = self.chip.traits.quirks.widest_pair_patch if len(draft.sources) > 1 else MAX_PATCH
         keeps_patch = engine.patch_width <= widest
         if engine.kind == PlanarKind.REDUCE and draft.shape[DEPTH] > 1 and Feature.REDUCE_DEPTH not in self.features:
             draft, keeps_patch = _with_depth_as_rows(draft), False
@@ -107,8 +106,8 @@ class Redrafting:
         assert isinstance(draft.engine, Neural)
         engine, stored, values = draft.engine, *self._stored(layout, coefficients)
         constant = self.schedule.pack(stored, values)
-        is_streamed = prod(engine.window.positions) <= MOST_STREAMED_POSITIONS
-        limit = MOST_WEIGHT_BYTES // CORES if is_streamed else KERNEL_MEMORY
+        is_streamed = prod(engine.window.positions) <= MAX_STREAMED_POSITIONS
+        limit = MAX_WEIGHT_BYTES // CORES if is_streamed else KERNEL_MEMORY
         if max(len(piece.data) for piece in constant.pieces) <= limit or layout.groups * layout.outputs == 1:
             yield replace(draft, engine=engine._replace(kernel=Kernel(stored)), coefficients=constant)
             return

@@ -1,4 +1,4 @@
-"""Tensors of any rank dealt onto a task's five axes."""
+"""Tensors of any rank mapped onto a task's five axes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
@@ -6,9 +6,9 @@ from math import prod
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import extents, pieces
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, GROUP, ROW
-from anetools.specs.compiler import MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS
+from anetools.specs.compiler import MAX_CHANNELS, MAX_EXTENT, MAX_GROUPS
 
-_LIMITS = {GROUP: MOST_GROUPS, DEPTH: MOST_PIXELS, CHANNEL: MOST_CHANNELS, ROW: MOST_PIXELS, COLUMN: MOST_PIXELS}
+_LIMITS = {GROUP: MAX_GROUPS, DEPTH: MAX_EXTENT, CHANNEL: MAX_CHANNELS, ROW: MAX_EXTENT, COLUMN: MAX_EXTENT}
 
 Roles = Mapping[int, int | None]
 """For some of a task's axes, the axis of the tensors that it takes. None keeps it at extent 1."""
@@ -24,14 +24,14 @@ def tasks_over(
     """
     free = [role for role in (GROUP, CHANNEL, ROW) if role not in roles]
     runs = _fewest_runs(regions, shape, [axis for axis in range(len(shape)) if axis not in roles.values()], len(free))
-    own = {role: [] if axis is None else [axis] for role, axis in roles.items()} | _dealt(runs, free, shape)
+    own = {role: [] if axis is None else [axis] for role, axis in roles.items()} | _assigned(runs, free, shape)
     order = [*(run for run in runs if run not in own.values()), *(own.get(role, []) for role in _LIMITS)]
     regions = [_regrouped(region, order) for region in regions]
 
     looped = len(order) - len(_LIMITS)
     limits = [*[1] * looped, *_LIMITS.values()]
     if any(region.column == looped + CHANNEL for region in regions):  # transposed: channels are stored as columns
-        limits[looped + CHANNEL] = MOST_PIXELS
+        limits[looped + CHANNEL] = MAX_EXTENT
     for index in pieces([_extent(shape, run) for run in order], limits):
         size = extents(index)[looped:]
         parts = (region.tile(index).arranged(range(looped, len(order))) for region in regions)
@@ -48,7 +48,7 @@ def _fewest_runs(regions: Sequence[Region], shape: Sequence[int], axes: list[int
     return runs
 
 
-def _dealt(runs: list[list[int]], free: list[int], shape: Sequence[int]) -> dict[int, list[int]]:
+def _assigned(runs: list[list[int]], free: list[int], shape: Sequence[int]) -> dict[int, list[int]]:
     """The longest runs to the free axes: in their own order if they fit so, and else the longest to the roomiest."""
     longest = sorted(runs, key=lambda run: _extent(shape, run), reverse=True)[: len(free)]
     in_order = dict(zip(reversed(free), sorted(longest, reverse=True), strict=False))

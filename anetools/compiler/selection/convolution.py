@@ -11,7 +11,7 @@ from anetools.base.limits import enforce
 from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT
 from anetools.compiler.selection import wide_kernels, windowed
 from anetools.compiler.selection.filters import Filter, on_chip
-from anetools.compiler.selection.kernels import Kernels, Share, has_zero, largest
+from anetools.compiler.selection.kernels import Kernels, KernelSlice, has_zero, largest
 from anetools.compiler.selection.movement import copy_slice
 from anetools.compiler.selection.pointwise import activate, combine, finishing
 from anetools.compiler.selection.region import Region
@@ -21,7 +21,7 @@ from anetools.isa.coefficients.layout import Pair
 from anetools.isa.modes import PlanarKind, Second
 from anetools.isa.operation import Planar, Window
 from anetools.isa.tiling import is_small_source
-from anetools.specs.compiler import MOST_CHANNELS, MOST_GROUPS, MOST_LANES, MOST_PIXELS
+from anetools.specs.compiler import MAX_CHANNELS, MAX_EXTENT, MAX_GROUPS, MAX_LANES
 from anetools.specs.generations import CORES, Feature
 
 MAX_BATCH = 16  # up to here each image takes a task, as in Apple's programs
@@ -31,7 +31,7 @@ def convolve(
     schedule: Schedule, x: Region, f: Filter, window: Window, groups: int, y: Region, batch_as_depth: bool = False
 ) -> None:
     """Regions are [batch, channel, row, column]. The result's rows may run along its channels."""
-    if MAX_BATCH < x.shape[0] <= MOST_CHANNELS and not batch_as_depth:
+    if MAX_BATCH < x.shape[0] <= MAX_CHANNELS and not batch_as_depth:
         x, f, window, groups, y = _without_batch(x, f, window, groups, y)
     f = on_chip(f, schedule.chip, x.dtype)
     if wide_kernels.needs_blocks(window):
@@ -125,24 +125,24 @@ def _convolve(
     schedule: Schedule, x: Region, f: Filter, window: Window, groups: int, y: Region, batch_as_depth: bool
 ) -> None:
     fan_in, outputs = x.shape[1] // groups, len(f.weights) // groups
-    most_inputs = windowed.most_terms(x.shape[3], x.shape[2], window)
+    max_inputs = windowed.max_reduction_length(x.shape[3], x.shape[2], window)
     # A transposed piece has to start on a line of DMA.
     unit = ROW_ALIGNMENT // ELEMENT_SIZES[y.dtype] if y.column == 1 else 1
     # One output for each group is the hardware's unicast, which spreads the groups over the cores.
-    unicast = outputs == 1 < groups and fan_in * min(unit, groups) < most_inputs
+    unicast = outputs == 1 < groups and fan_in * min(unit, groups) < max_inputs
     kernels = Kernels(schedule.chip, f, window, unicast, _takes_winograd(schedule, x, f, window, groups))
     least = min(groups if unicast else outputs, unit)
-    most_terms = largest(min(fan_in, most_inputs), lambda terms: kernels.fits(Share(1, least, terms)))
-    if most_terms < fan_in:
-        _convolve_in_parts(schedule, x, f, window, groups, y, most_terms)
+    max_reduction_length = largest(min(fan_in, max_inputs), lambda terms: kernels.fits(KernelSlice(1, least, terms)))
+    if max_reduction_length < fan_in:
+        _convolve_in_parts(schedule, x, f, window, groups, y, max_reduction_length)
         return
-    whole = Share(1, groups, fan_in) if unicast else Share(groups, outputs, fan_in)
-    most_outputs = most_inputs // fan_in if unicast else MOST_PIXELS
+    whole = KernelSlice(1, groups, fan_in) if unicast else KernelSlice(groups, outputs, fan_in)
+    max_outputs = max_inputs // fan_in if unicast else MAX_EXTENT
     if y.column == 1:
-        most_outputs = min(most_outputs, MOST_PIXELS)
-    share = _largest_share(kernels, whole, most_outputs, unit)
+        max_outputs = min(max_outputs, MAX_EXTENT)
+    piece = _largest_slice(kernels, whole, max_outputs, unit)
     in_depth = batch_as_depth and y.column != 1 and Feature.NE_DEPTH in schedule.chip.traits.features
-    _add_tasks(schedule, kernels, whole, share, x, y, MOST_PIXELS if in_depth else 1)
+    _add_tasks(schedule, kernels, whole, piece, x, y, MAX_EXTENT if in_depth else 1)
 
 
 def _takes_winograd(schedule: Schedule, x: Region, f: Filter, window: Window, groups: int) -> bool:
@@ -151,37 +151,37 @@ def _takes_winograd(schedule: Schedule, x: Region, f: Filter, window: Window, gr
     return is_dense and is_3x3 and not is_small_source(window.positions) and schedule.chip.traits.quirks.winograd
 
 
-def _largest_share(kernels: Kernels, whole: Share, most_outputs: int, unit: int) -> Share:
+def _largest_slice(kernels: Kernels, whole: KernelSlice, max_outputs: int, unit: int) -> KernelSlice:
     """Whole groups if one fits, and else an equal number of channels for every core."""
-    if whole.outputs <= most_outputs and kernels.fits(whole._replace(groups=1)):
-        most = min(whole.groups, MOST_GROUPS)
+    if whole.outputs <= max_outputs and kernels.fits(whole._replace(groups=1)):
+        most = min(whole.groups, MAX_GROUPS)
         return whole._replace(groups=largest(most, lambda count: kernels.fits(whole._replace(groups=count))))
 
     def most_by(step: int) -> int:
-        steps = min(whole.outputs, most_outputs) // step
-        return steps and step * largest(steps, lambda count: kernels.fits(Share(1, count * step, whole.fan_in)))
+        steps = min(whole.outputs, max_outputs) // step
+        return steps and step * largest(steps, lambda count: kernels.fits(KernelSlice(1, count * step, whole.fan_in)))
 
     # Apple gives each core an even number.
     outputs = most_by(max(2 * CORES, unit)) or most_by(max(CORES, unit)) or most_by(unit) or min(whole.outputs, unit)
     if not kernels.chip.traits.quirks.uneven_pieces and outputs > unit:  # no program shows those, so keep rounds whole
-        outputs -= outputs % min(1 << (outputs.bit_length() - 1), CORES * MOST_LANES)
-    return Share(1, outputs, whole.fan_in)
+        outputs -= outputs % min(1 << (outputs.bit_length() - 1), CORES * MAX_LANES)
+    return KernelSlice(1, outputs, whole.fan_in)
 
 
 def _add_tasks(
-    schedule: Schedule, kernels: Kernels, whole: Share, share: Share, x: Region, y: Region, depth: int
+    schedule: Schedule, kernels: Kernels, whole: KernelSlice, piece: KernelSlice, x: Region, y: Region, depth: int
 ) -> None:
     """The highest channels come first, as in Apple's programs."""
     batches = list(pieces(x.shape[:1], (depth,)))
-    shares = list(pieces(whole[:2], share[:2]))[::-1]
-    planes = prod(-(-extent // MOST_PIXELS) for extent in x.shape[2:])
-    enforce("tasks", len(batches) * len(shares) * planes, "tasks")
+    slices = list(pieces(whole[:2], piece[:2]))[::-1]
+    planes = prod(-(-extent // MAX_EXTENT) for extent in x.shape[2:])
+    enforce("tasks", len(batches) * len(slices) * planes, "tasks")
     x, y = (region.split(1, region.shape[1] // whole.groups).arranged((1, 0, 2, 3, 4)) for region in (x, y))
     tasks = []
-    for group, output in shares:
+    for group, output in slices:
         first = group.start * whole.outputs + output.start
         groups, outputs = extents((group, output))
-        engine, coefficients = kernels.task(first, Share(groups, outputs, whole.fan_in))
+        engine, coefficients = kernels.task(first, KernelSlice(groups, outputs, whole.fan_in))
         assert engine.kernel
         tasks.append((group, output, engine, schedule.pack(engine.kernel.layout, coefficients)))
     for (batch,) in batches:
@@ -196,18 +196,18 @@ def _add_tasks(
 
 
 def _convolve_in_parts(
-    schedule: Schedule, x: Region, f: Filter, window: Window, groups: int, y: Region, most_terms: int
+    schedule: Schedule, x: Region, f: Filter, window: Window, groups: int, y: Region, max_reduction_length: int
 ) -> None:
     fan_in, outputs = x.shape[1] // groups, len(f.weights) // groups
 
     def part(inputs: slice, result: Region) -> None:
-        share = f._replace(weights=f.weights[:, :, :, inputs], bias=None if inputs.start else f.bias, activation=None)
+        piece = f._replace(weights=f.weights[:, :, :, inputs], bias=None if inputs.start else f.bias, activation=None)
         for group in range(groups):
             source = x.part(1, group * fan_in + inputs.start, inputs.stop - inputs.start)
             first = group * outputs
-            own = share.outputs(slice(first, first + outputs))
+            own = piece.outputs(slice(first, first + outputs))
             _convolve(schedule, source, own, window, 1, result.part(1, first, outputs), False)
 
     # The factor ahead of a table is already in the filter's scale, and the caller applies the one after it.
     activation = f.activation and replace(f.activation, _before=1.0, _after=1.0)
-    sum_of_parts(schedule, fan_in, most_terms, part, activation, y)
+    sum_of_parts(schedule, fan_in, max_reduction_length, part, activation, y)

@@ -13,7 +13,7 @@ from anetools.isa.coefficients.layout import Pair
 from anetools.isa.coefficients.packing import bits_of
 from anetools.isa.neural import ZERO_POINT
 from anetools.numerics.table import half
-from anetools.specs.formats import MAX_BINARY_POINT, MOST_RIGHT_SHIFT
+from anetools.specs.formats import MAX_BINARY_POINT, MAX_RIGHT_SHIFT
 from anetools.specs.generations import Generation
 
 _ACCUMULATOR = 32768
@@ -94,7 +94,7 @@ def _with_unit_in_scale(f: Filter, unit: Array) -> Filter | None:
     if bias is not None and not (np.abs(bias) < _ACCUMULATOR).all():
         return None
     # The shift lifts small scales clear of fp16's subnormal numbers.
-    right_shift = int(np.clip(-np.frexp(np.abs(scale).max())[1], 0, MOST_RIGHT_SHIFT))
+    right_shift = int(np.clip(-np.frexp(np.abs(scale).max())[1], 0, MAX_RIGHT_SHIFT))
     stored = to_fp16(scale * 2.0**right_shift)
     if not np.isfinite(stored).all():
         return None

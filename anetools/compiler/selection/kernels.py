@@ -1,4 +1,4 @@
-"""One task's share of a filter: how its weights are laid out, and how much of it fits the cores."""
+"""One task's slice of a filter: how its weights are laid out, and how much of it fits the cores."""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -20,17 +20,17 @@ from anetools.isa.tiling import is_small_source
 from anetools.specs.coefficients import STREAM_ALIGNMENT, TABLE_SIZE, SparseLength, sparse_slots
 from anetools.specs.compiler import (
     KERNEL_MEMORY,
-    MOST_LANES,
-    MOST_STREAMED_POSITIONS,
-    MOST_WEIGHT_BYTES,
+    MAX_LANES,
+    MAX_STREAMED_POSITIONS,
+    MAX_WEIGHT_BYTES,
     SLOW_STREAM_MARGIN,
 )
 from anetools.specs.generations import CORES, Feature, Generation
 
-_LEAST_EVEN_BLOCK = 4
+_MIN_EVEN_BLOCK = 4
 
 
-class Share(NamedTuple):
+class KernelSlice(NamedTuple):
     """The groups, the output channels of each, and the input channels of each output that one task takes."""
 
     groups: int
@@ -39,7 +39,7 @@ class Share(NamedTuple):
 
 
 class Kernels(NamedTuple):
-    """A filter under a window, ready to be dealt to tasks."""
+    """Convolution weights and geometry, before they are split across tasks."""
 
     chip: Generation
     f: Filter
@@ -47,16 +47,16 @@ class Kernels(NamedTuple):
     unicast: bool
     winograd: bool
 
-    def layout(self, share: Share) -> Layout:
-        f, window, cores = self.f, self.window, cores_for(share.outputs)
+    def layout(self, piece: KernelSlice) -> Layout:
+        f, window, cores = self.f, self.window, cores_for(piece.outputs)
         is_small = is_small_source(window.positions)
-        lanes = MOST_LANES * (2 if is_small else 1) >> (prod(window.phases) - 1).bit_length()  # one for each phase
+        lanes = MAX_LANES * (2 if is_small else 1) >> (prod(window.phases) - 1).bit_length()  # one for each phase
         return Layout(
-            groups=share.groups,
-            outputs=share.outputs,
-            fan_in=share.fan_in,
+            groups=piece.groups,
+            outputs=piece.outputs,
+            fan_in=piece.fan_in,
             cores=cores,
-            block_size=1 if self.unicast else _block_size(share.outputs, cores, lanes),
+            block_size=1 if self.unicast else _block_size(piece.outputs, cores, lanes),
             size=window.size,
             stride=window.stride,
             phases=window.phases,
@@ -70,11 +70,11 @@ class Kernels(NamedTuple):
             zero_point=f.zero_point is not None,
         )
 
-    def fits(self, share: Share) -> bool:
+    def fits(self, piece: KernelSlice) -> bool:
         """Whether the longest stream fits kernel memory or, where it is only streamed, the limit on weights."""
-        is_streamed = prod(self.window.positions) <= MOST_STREAMED_POSITIONS
-        limit = MOST_WEIGHT_BYTES // CORES - SLOW_STREAM_MARGIN if is_streamed else KERNEL_MEMORY
-        layout = self.layout(share)
+        is_streamed = prod(self.window.positions) <= MAX_STREAMED_POSITIONS
+        limit = MAX_WEIGHT_BYTES // CORES - SLOW_STREAM_MARGIN if is_streamed else KERNEL_MEMORY
+        layout = self.layout(piece)
         stored = self._stored(layout)
         return _longest_stream(stored, prod(self.f.weights.shape[4:])) <= limit
 
@@ -86,15 +86,15 @@ class Kernels(NamedTuple):
             return layout._replace(sparse_slots=0, palette_bits=layout.palette_bits if keeps_palette else 0)
         return layout
 
-    def task(self, first: int, share: Share) -> tuple[Neural, Coefficients]:
-        """The engine and the coefficients of the share that starts at this output channel."""
-        f = self.f.outputs(slice(first, first + share.groups * share.outputs))
-        layout = self._stored(self.layout(share))
+    def task(self, first: int, piece: KernelSlice) -> tuple[Neural, Coefficients]:
+        """The engine and the coefficients of the slice that starts at this output channel."""
+        f = self.f.outputs(slice(first, first + piece.groups * piece.outputs))
+        layout = self._stored(self.layout(piece))
         table = f.activation._table if f.activation else None
         engine = Neural(
             mode=NeuralMode.CONV,
-            outputs=share.outputs,
-            fan_in=share.fan_in,
+            outputs=piece.outputs,
+            fan_in=piece.fan_in,
             unicast=self.unicast,
             window=self.window,
             kernel=Kernel(layout),
@@ -136,7 +136,7 @@ def _block_size(outputs: int, cores: int, lanes: int) -> int:
     if by_core <= lanes:
         return 1 << (by_core - 1).bit_length()
     even = gcd(by_core, lanes)
-    return even if outputs % cores == 0 and even >= _LEAST_EVEN_BLOCK else lanes
+    return even if outputs % cores == 0 and even >= _MIN_EVEN_BLOCK else lanes
 
 
 def _codes(f: Filter, layout: Layout) -> Array:

@@ -7,9 +7,16 @@ from anetools.base.arrays import Array
 from anetools.compiler.selection.axes import column_beside, tasks_over
 from anetools.compiler.selection.gains import affine, folded_gains, offset_and_gain
 from anetools.compiler.selection.movement import add_unweighted, along, copy, roles_for
-from anetools.compiler.selection.planes import Plane, plane_for, planes_of, result_planes
 from anetools.compiler.selection.pointwise import ELEMENTWISE, combine
-from anetools.compiler.selection.reduction import SUM, folded_by_4, reduce_planes
+from anetools.compiler.selection.reduction import (
+    SUM,
+    Plane,
+    folded_by_4,
+    plane_for,
+    planes_of,
+    reduce_planes,
+    result_planes,
+)
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule, constant_region
 from anetools.graph.activations import NAMED, Activation
@@ -17,7 +24,7 @@ from anetools.isa.modes import Gather, NeuralMode, PlanarOp, Second
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Window
 from anetools.numerics.reduction import Finish
 
-_MOST_NEURAL_TERMS = 2048  # Apple's form is known at 256. Far beyond, the accumulator drops too many small terms
+_MAX_NEURAL_TERMS = 2048  # Apple's form is known at 256. Far beyond, the accumulator drops too many small terms
 _EXP = NAMED["exp"]
 _SHIFT = ELEMENTWISE._replace(second=Second.NEGATED_SRC2, scale=_EXP._before)
 _PRODUCT = ELEMENTWISE._replace(op=PlanarOp.MUL, second=Second.SRC2)
@@ -25,7 +32,7 @@ _PRODUCT = ELEMENTWISE._replace(op=PlanarOp.MUL, second=Second.SRC2)
 
 def sums_in_neural_engine(shape: Sequence[int], axis: int) -> bool:
     """Whether a softmax leaves its axis as the channels, over which the NE finds the maximum and the sum."""
-    return axis % len(shape) == len(shape) - 3 and 1 < shape[axis] <= _MOST_NEURAL_TERMS
+    return axis % len(shape) == len(shape) - 3 and 1 < shape[axis] <= _MAX_NEURAL_TERMS
 
 
 def softmax(schedule: Schedule, source: Region, axis: int, target: Region) -> None:

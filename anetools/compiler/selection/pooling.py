@@ -13,23 +13,23 @@ from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule, constant_region
 from anetools.isa.modes import Fill, Gather, PlanarKind, PlanarOp, Second
 from anetools.isa.operation import Planar, Window
-from anetools.specs.compiler import LARGEST_POOL, LARGEST_POOL_STRIDE
+from anetools.specs.compiler import MAX_POOL, MAX_POOL_STRIDE
 
 FILLS = {"max": Fill.NEGATIVE, "min": Fill.POSITIVE, "average": Fill.ZERO, "sum": Fill.ZERO}
 """The functions, each with what lies outside the input."""
 
-_LARGEST_PLAIN_MEAN = 8  # terms; more have weights under 1, so that means up to 4096 stay within the accumulator
+_MAX_PLAIN_MEAN = 8  # terms; more have weights under 1, so that means up to 4096 stay within the accumulator
 
 
 def pool(schedule: Schedule, x: Region, function: str, window: Window, count_padding: bool, y: Region) -> None:
-    is_large = max(window.size) > LARGEST_POOL
+    is_large = max(window.size) > MAX_POOL
     is_global = window.size == x.shape[2:] and window.positions == (1, 1) and window.padding == (0, 0)
     is_awkward = any(stride % 3 == 0 for stride in window.stride)
     if is_global and is_large:
         reduction.reduce(schedule, x, "mean" if function == "average" else function, (2, 3), y)
     elif function in ("max", "min"):
         engine = Planar(PlanarKind.POOL, gather=Gather(function))
-        while is_large and max(window.size) > LARGEST_POOL:
+        while is_large and max(window.size) > MAX_POOL:
             x, window = _first_step(schedule, engine, x, window)
         _planar_pool(schedule, engine, x, window, y)
     elif is_large or is_awkward:
@@ -45,7 +45,7 @@ def pool(schedule: Schedule, x: Region, function: str, window: Window, count_pad
 
 
 def _planar_pool(schedule: Schedule, engine: Planar, x: Region, window: Window, y: Region) -> None:
-    with windowed.within_stride(schedule, window, y, LARGEST_POOL_STRIDE) as (window, result):
+    with windowed.within_stride(schedule, window, y, MAX_POOL_STRIDE) as (window, result):
         # The input stops at the last element that a window uses.
         for axis, overhang in enumerate(window.overhang(window.size, (x.shape[2], x.shape[3])), 2):
             x = x.part(axis, 0, x.shape[axis] + min(overhang, 0))
@@ -56,7 +56,7 @@ def _first_step(schedule: Schedule, engine: Planar, x: Region, window: Window) -
     """An extreme over a window is one over the extremes of smaller windows. Gives those, and what is left to do."""
     steps = []
     for axis in (0, 1):
-        size = LARGEST_POOL if window.size[axis] > LARGEST_POOL else 1
+        size = MAX_POOL if window.size[axis] > MAX_POOL else 1
         padding = min(window.padding[axis], size - 1)
         size_left, padding_left = window.size[axis] - size + 1, window.padding[axis] - padding
         needed = (window.positions[axis] - 1) * window.stride[axis] + size_left - padding_left
@@ -82,7 +82,7 @@ def _neural_pool(schedule: Schedule, x: Region, function: str, window: Window, c
     channels, terms, extent = x.shape[1], prod(window.size), (x.shape[2], x.shape[3])
     weight, scale = 1.0, 1.0
     if function == "average":
-        weight = 1 / (1 << ((terms - 1) // _LARGEST_PLAIN_MEAN).bit_length())
+        weight = 1 / (1 << ((terms - 1) // _MAX_PLAIN_MEAN).bit_length())
         scale = chip_number("scale", 1 / (terms * weight))
     f = Filter(np.full((channels, 1, 1, 1, *window.size), weight, np.float16), scale=scale, sparse=False)
     if function == "sum" or count_padding or not window.leaves(window.size, extent):

@@ -14,7 +14,7 @@ from anetools.compiler.selection.schedule import Draft, Schedule, cores_for, pie
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.modes import NeuralMode
 from anetools.isa.operation import CHANNEL, COLUMN, GROUP, ROW, Kernel, Neural, Window
-from anetools.specs.compiler import KERNEL_MEMORY, MOST_PIXELS
+from anetools.specs.compiler import KERNEL_MEMORY, MAX_EXTENT
 from anetools.specs.generations import CORES, Feature
 
 _LANES = 8  # rows of the left operand that a core takes at a time
@@ -52,7 +52,7 @@ def matmul(schedule: Schedule, a: Region, b: Region, y: Region, scale: float = 1
     """Kernel DMA reads the rows of `a` as weights. Each output is one sum, so no tiling changes a bit."""
     rank = len(y.shape)
     a, b = a.widened(rank), along(schedule, b.widened(rank), -1)
-    terms, most = a.shape[-1], windowed.most_terms(y.shape[-1]) // _ALIGNED_ROWS * _ALIGNED_ROWS
+    terms, most = a.shape[-1], windowed.max_reduction_length(y.shape[-1]) // _ALIGNED_ROWS * _ALIGNED_ROWS
     if terms > most:
 
         def part(inputs: slice, result: Region) -> None:
@@ -94,7 +94,7 @@ def _bands(schedule: Schedule, rows: int, terms: int) -> Iterator[tuple[range, i
 def _row_tiles(schedule: Schedule, rows: range, lanes: int) -> Iterator[range]:
     """Each task's rows. On H13 they are one block for each core, and blocks of several need 2^n cores."""
     while rows:
-        count = MOST_PIXELS if _is_aligned_layout(schedule) else CORES * lanes
+        count = MAX_EXTENT if _is_aligned_layout(schedule) else CORES * lanes
         while count > len(rows) and lanes > 1 and not _is_aligned_layout(schedule):
             count //= 2
         yield rows[:count]
@@ -137,7 +137,7 @@ def _multiply(schedule: Schedule, blocks: Region, b: Region, y: Region, scale: f
     cores = cores_for(blocks.shape[CHANNEL])
     layout = Layout(groups, outputs, terms, cores, lanes, weights="float16", aligned=_is_aligned_layout(schedule))
     weights = blocks.arranged((GROUP, None, None, CHANNEL, COLUMN))
-    for (span,) in pieces((columns,), (MOST_PIXELS,)):
+    for (span,) in pieces((columns,), (MAX_EXTENT,)):
         source, result = (region.part(COLUMN, span.start, span.stop - span.start) for region in (b, y))
         window = Window((1, source.shape[COLUMN]))
         engine = Neural(NeuralMode.CONV, outputs, terms, False, window, Kernel(layout), scale=scale, cores=cores)

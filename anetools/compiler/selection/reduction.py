@@ -1,21 +1,93 @@
-"""Reductions in the PE."""
+"""Reductions in the PE. How their elements lie in a task's plane decides the bits of a sum."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from anetools.compiler.selection.axes import tasks_over
-from anetools.compiler.selection.movement import for_broadcast, written
-from anetools.compiler.selection.planes import plane_for, planes_of
+from anetools.compiler.selection.movement import along, copy, for_broadcast, written
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, pieces
 from anetools.isa.modes import Gather, PlanarKind, PlanarOp
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, ROW, Planar
 from anetools.numerics.reduction import Finish
-from anetools.specs.compiler import FOLD, FOLDED_COLUMNS, MOST_PIXELS, WIDEST_PATCH
+from anetools.specs.compiler import FOLD, FOLDED_COLUMNS, MAX_EXTENT, MAX_PATCH
+from anetools.specs.generations import Feature
 
 SUM = Planar(PlanarKind.REDUCE)
+
+
+class Plane(NamedTuple):
+    """The tensor's axes that become a task's slices, rows and columns, and those that are kept."""
+
+    kept: tuple[int, ...]
+    slices: tuple[int, ...]
+    rows: tuple[int, ...]
+    column: int
+
+    def fresh(self, like: Region) -> Region:
+        """A buffer for such a tensor, laid out plane by plane."""
+        order = (*self.kept, *self.slices, *self.rows, self.column)
+        planes = Region.fresh([like.shape[axis] for axis in order], like.dtype)
+        return planes.arranged([order.index(axis) for axis in range(len(order))])
+
+    def view(self, region: Region) -> Region | None:
+        """[*kept, slice, row, column]. None where the rows are not evenly spaced, or one of them is the column."""
+        if region.runs_along(self.column):
+            region = region._replace(column=self.column)
+        elif region.column not in self.kept:
+            return None
+        first = len(self.kept)
+        arranged = region.arranged((*self.kept, *(self.slices or [None]), None, *self.rows, self.column))
+        return arranged.merged(first + 1, len(arranged.shape) - 1)
+
+
+def plane_axes(shape: Sequence[int], axes: Sequence[int]) -> list[int]:
+    """The reduced axes in order, counted from the end. Where H and W are 1, C takes them along and is a column."""
+    over = {axis % len(shape) - len(shape) for axis in axes}
+    return sorted(over | {-2, -1} if -3 in over and tuple(shape[-2:]) == (1, 1) else over)
+
+
+def plane_for(schedule: Schedule, shape: Sequence[int], axes: Sequence[int]) -> Plane:
+    """As Apple's compiler has it: the last reduced axis gives the columns, and the others the rows.
+
+    Over all of C, H and W, the rows are C and the slices are H.
+    """
+    rank = len(shape)
+    channels, height, width = range(rank - 3, rank)
+    over = {axis % rank for axis in plane_axes(shape, axes)}
+    has_slices = over == {channels, height, width} and min(shape[channels], shape[height]) > 1
+    slices = (height,) if has_slices and Feature.REDUCE_DEPTH in schedule.chip.traits.features else ()
+    *rows, column = sorted(over.difference(slices))
+    return Plane(tuple(axis for axis in range(rank) if axis not in over), slices, tuple(rows), column)
+
+
+def planes_of(schedule: Schedule, region: Region, plane: Plane) -> Region:
+    """An operand as [*kept, slice, row, column], with the columns along the rows of its buffer."""
+    region = along(schedule, region, plane.column)
+    if view := plane.view(region):
+        return view
+    planes = plane.fresh(region)
+    copy(schedule, region, planes)
+    view = plane.view(planes)
+    assert view
+    return view
+
+
+@contextmanager
+def result_planes(schedule: Schedule, target: Region, plane: Plane) -> Iterator[Region]:
+    """Where to write a whole tensor as [*kept, slice, row, column]."""
+    if view := plane.view(target):
+        yield view
+        return
+    planes = plane.fresh(target)
+    view = plane.view(planes)
+    assert view
+    yield view
+    copy(schedule, planes, target)
 
 
 def reduce(schedule: Schedule, source: Region, function: str, axes: Sequence[int], target: Region) -> None:
@@ -66,10 +138,10 @@ def reduce_planes(schedule: Schedule, engine: Planar, sources: Sequence[Region],
     width = _fold_width(columns) if rows == 1 else None
     if width:
         # Under the widest patch, each of several rows is summed as if it were alone.
-        widest = schedule.chip.traits.quirks.widest_pair_patch if len(sources) > 1 else WIDEST_PATCH
+        widest = schedule.chip.traits.quirks.widest_pair_patch if len(sources) > 1 else MAX_PATCH
         engine, sources = engine._replace(patch_width=widest), [_folded(source, width) for source in sources]
     shape, first = _shape(sources), len(kept)
-    if max(shape[first:]) > MOST_PIXELS:
+    if max(shape[first:]) > MAX_EXTENT:
         _reduce_in_parts(schedule, engine, sources, target)
         return
     roles = {DEPTH: first, ROW: first + 1, COLUMN: first + 2}
@@ -81,7 +153,7 @@ def reduce_planes(schedule: Schedule, engine: Planar, sources: Sequence[Region],
 
 def _fold_width(columns: int) -> int | None:
     """A row that is too long for a task may divide into several of whole patches, whose sum has the same bits."""
-    widths = range(MOST_PIXELS, 0, -(1 << WIDEST_PATCH)) if columns > MOST_PIXELS else ()
+    widths = range(MAX_EXTENT, 0, -(1 << MAX_PATCH)) if columns > MAX_EXTENT else ()
     return next((width for width in widths if columns % width == 0), None)
 
 
@@ -94,7 +166,7 @@ def _reduce_in_parts(schedule: Schedule, engine: Planar, sources: Sequence[Regio
     """Each part's result is rounded to fp16, and then those are reduced."""
     shape = _shape(sources)
     kept, first = shape[:-3], len(shape) - 3
-    parts = list(pieces(shape[first:], (MOST_PIXELS,) * 3))
+    parts = list(pieces(shape[first:], (MAX_EXTENT,) * 3))
     partial = Region.fresh((*kept, 1, len(parts), 1))
     # A sum of squares may be far beyond fp16 where its root is not, so each part keeps its root.
     keeps_roots = engine.op == PlanarOp.SUM_SQR and engine.finish in (Finish.SQRT, Finish.RSQRT)

@@ -9,25 +9,25 @@ from anetools.compiler.selection.movement import copy_slice
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule
 from anetools.isa.operation import Window
-from anetools.specs.compiler import TALLEST_KERNEL, WIDEST_KERNEL, WIDEST_UNSTRIDED_KERNEL
+from anetools.specs.compiler import MAX_KERNEL_HEIGHT, MAX_KERNEL_WIDTH, MAX_UNSTRIDED_WIDTH
 
 _BLOCK, _NARROW_BLOCK = 12, 6  # taps: multiples of every stride
 
 
 def _widest(window: Window) -> int:
     """A kernel with phases of its own cannot take those of `in_column_pairs`."""
-    return WIDEST_KERNEL if window.phases == (1, 1) else WIDEST_UNSTRIDED_KERNEL
+    return MAX_KERNEL_WIDTH if window.phases == (1, 1) else MAX_UNSTRIDED_WIDTH
 
 
 def needs_blocks(window: Window) -> bool:
-    is_large = window.size[0] > TALLEST_KERNEL or window.size[1] > _widest(window)
-    return is_large or max(window.padding) > windowed.LARGEST_WINDOW
+    is_large = window.size[0] > MAX_KERNEL_HEIGHT or window.size[1] > _widest(window)
+    return is_large or max(window.padding) > windowed.MAX_WINDOW
 
 
 def in_blocks(schedule: Schedule, x: Region, f: Filter, window: Window) -> tuple[Region, Filter, Window]:
     """The kernel is cut into blocks, each of which gets a shifted input as more channels."""
     high, wide = window.size
-    if high > TALLEST_KERNEL:
+    if high > MAX_KERNEL_HEIGHT:
         high = _BLOCK
     if wide > _widest(window):
         wide = _BLOCK if _widest(window) >= _BLOCK else _NARROW_BLOCK
@@ -52,7 +52,7 @@ def in_blocks(schedule: Schedule, x: Region, f: Filter, window: Window) -> tuple
 
 
 def needs_column_pairs(window: Window) -> bool:
-    return window.stride[1] == 1 and window.size[1] > WIDEST_UNSTRIDED_KERNEL
+    return window.stride[1] == 1 and window.size[1] > MAX_UNSTRIDED_WIDTH
 
 
 def in_column_pairs(f: Filter, window: Window) -> tuple[Filter, Window]:

@@ -13,21 +13,21 @@ from anetools.compiler.selection.schedule import Draft, Schedule, cores_for, pie
 from anetools.isa.coefficients.layout import Pair
 from anetools.isa.modes import Fill, NeuralMode
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Planar, Window
-from anetools.specs.compiler import COLUMN_UNIT, LINE_COLUMNS, MOST_CHANNELS, MOST_GROUPS, MOST_PIXELS, WINDOW_MARGIN
+from anetools.specs.compiler import COLUMN_UNIT, LINE_COLUMNS, MAX_CHANNELS, MAX_EXTENT, MAX_GROUPS, WINDOW_MARGIN
 from anetools.specs.generations import L2_SIZE
 
-LARGEST_WINDOW = 31  # and the most padding: both are fields of 5 bits
-LARGEST_STRIDE = 3  # and the most phases
+MAX_WINDOW = 31  # and the most padding: both are fields of 5 bits
+MAX_STRIDE = 3  # and the most phases
 _STAGING_ROOM = L2_SIZE * 7 // 8  # the rest holds the largest ring
 _OVERLAP = 64  # positions: more than any padding, and an aligned column for every type
 
 
-def most_terms(columns: int, rows: int = 1, window: Window | None = None) -> int:
+def max_reduction_length(columns: int, rows: int = 1, window: Window | None = None) -> int:
     """How many channels of an input one task can sum over: its smallest tile stages them all."""
     window = window or Window((rows, columns))
     strip = LINE_COLUMNS * window.stride[1] + (WINDOW_MARGIN if window.size[1] > 1 else 0)
     row_bytes = ELEMENT_SIZES["float16"] * min(align(columns, COLUMN_UNIT), strip)
-    return min(_STAGING_ROOM // (row_bytes * min(rows, align(window.size[0], window.stride[0]))), MOST_CHANNELS)
+    return min(_STAGING_ROOM // (row_bytes * min(rows, align(window.size[0], window.stride[0]))), MAX_CHANNELS)
 
 
 def _spans(window: Window, axis: int, extent: int) -> list[tuple[int, int, int, int]]:
@@ -37,9 +37,9 @@ def _spans(window: Window, axis: int, extent: int) -> list[tuple[int, int, int, 
     would be, and the one before it runs afterwards and overwrites those first positions.
     """
     positions, stride = window.positions[axis], window.stride[axis]
-    if max(positions, extent) <= MOST_PIXELS:
+    if max(positions, extent) <= MAX_EXTENT:
         return [(0, extent, 0, positions)]
-    step, spans = (MOST_PIXELS // stride // _OVERLAP - 2) * _OVERLAP, []
+    step, spans = (MAX_EXTENT // stride // _OVERLAP - 2) * _OVERLAP, []
     enforce("tasks", positions // step, "tasks")
     for own in reversed(range(0, positions, step)):
         first = min(max(own - _OVERLAP, 0), (extent - 1) // stride // _OVERLAP * _OVERLAP)
@@ -61,7 +61,7 @@ def window_tasks(window: Window, x: Region, y: Region) -> Iterator[tuple[Window,
 
 @contextmanager
 def within_stride(
-    schedule: Schedule, window: Window, target: Region, largest: int = LARGEST_STRIDE
+    schedule: Schedule, window: Window, target: Region, largest: int = MAX_STRIDE
 ) -> Iterator[tuple[Window, Region]]:
     """A stride beyond the `largest` is taken in two steps: the largest that divides it, then a slice."""
     down, across = (next(s for s in range(largest, 0, -1) if stride % s == 0) for stride in window.stride)
@@ -78,7 +78,7 @@ def within_stride(
 
 def each_channel(schedule: Schedule, window: Window, pool: Planar | None, x: Region, y: Region) -> None:
     """A window over each channel alone: pooling, or without it a copy that pads or upsamples."""
-    for index in pieces(x.shape[:2], (MOST_GROUPS, MOST_CHANNELS)):
+    for index in pieces(x.shape[:2], (MAX_GROUPS, MAX_CHANNELS)):
         regions = (region.tile(index).arranged((0, None, 1, 2, 3)) for region in (x, y))
         for part, source, result in window_tasks(window, *regions):
             channels = source.shape[CHANNEL]
@@ -89,11 +89,11 @@ def each_channel(schedule: Schedule, window: Window, pool: Planar | None, x: Reg
 
 def padded(schedule: Schedule, x: Region, before: Pair, extent: Pair, fill: Fill) -> Region:
     """The input inside a border, at most 31 rows and columns of it before the input for each copy."""
-    copies = max(before) // LARGEST_WINDOW
+    copies = max(before) // MAX_WINDOW
     enforce("tasks", copies, "tasks")
     enforce("memory", copies * prod((*x.shape[:2], *extent)) * ELEMENT_SIZES[x.dtype], "bytes of padded copies")
     while True:
-        now = min(before[0], LARGEST_WINDOW), min(before[1], LARGEST_WINDOW)
+        now = min(before[0], MAX_WINDOW), min(before[1], MAX_WINDOW)
         before = before[0] - now[0], before[1] - now[1]
         size = max(extent[0] - before[0], 1), max(extent[1] - before[1], 1)
         source, x = x, Region.fresh((*x.shape[:2], *size), x.dtype)

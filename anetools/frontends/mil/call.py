@@ -61,7 +61,7 @@ class Call:
     def optional(self, key: str) -> Array | None:
         return self.array(key) if self.has(key) else None
 
-    def wholes(self, key: str, default: ArrayLike | None = None) -> tuple[int, ...]:
+    def integers(self, key: str, default: ArrayLike | None = None) -> tuple[int, ...]:
         """Those of a tensor, or of a tuple of scalars."""
         if len(self._arguments.get(key, ())) > 1:
             return tuple(int(self._constant(key, each).item()) for each in self.nodes(key))
@@ -73,7 +73,7 @@ class Call:
             raise AneError(f"{key}: found shape {list(array.shape)}, expected one number")
         return float(array.item())
 
-    def whole(self, key: str, default: int | None = None) -> int:
+    def integer(self, key: str, default: int | None = None) -> int:
         return int(self.number(key, default))
 
     def flag(self, key: str, default: bool = False) -> bool:

@@ -15,13 +15,13 @@ from anetools.frontends.onnx.file import REAL_TYPES, cpu_type, element_type
 from anetools.frontends.onnx.movement import expanded
 from anetools.graph.activations import GELU_TANH, NAMED, Activation
 from anetools.graph.composites.arithmetic import clipped, softsign
+from anetools.graph.luts import thresholded_relu
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import arithmetic, functions, logic
 from anetools.graph.ops.arithmetic import Activate, Add, Max, Min, Mul
 from anetools.graph.ops.boundary import Foreign, is_truth_input
 from anetools.graph.ops.movement import with_rank
 from anetools.graph.ops.reductions import Softmax
-from anetools.graph.own_tables import thresholded_relu
 from anetools.graph.values import broadcast, choice
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from anetools.base.arrays import Array, squeezed
 from anetools.base.errors import AneError
-from anetools.graph import own_tables
+from anetools.graph import luts
 from anetools.graph.activations import NAMED, Activation, activated
 from anetools.graph.node import Node, Op
 from anetools.graph.ops.arithmetic import Abs, Activate, Add, Binary, Div, Min, Mul, Sub
@@ -43,14 +43,14 @@ class Erf(OneTable, keyword="erf"):
     """The error function."""
 
     def table(self) -> Activation:
-        return own_tables.erf()
+        return luts.erf()
 
 
 class Softplus(OneTable, keyword="softplus"):
     """log(1 + exp(x))."""
 
     def table(self) -> Activation:
-        return own_tables.softplus()
+        return luts.softplus()
 
 
 class Elu(OneTable, keyword="elu"):
@@ -59,7 +59,7 @@ class Elu(OneTable, keyword="elu"):
     alpha: float = 1.0
 
     def table(self) -> Activation:
-        return own_tables.elu(self.alpha)
+        return luts.elu(self.alpha)
 
 
 class HardSigmoid(OneTable, keyword="hard_sigmoid"):
@@ -69,7 +69,7 @@ class HardSigmoid(OneTable, keyword="hard_sigmoid"):
     beta: float = 0.5
 
     def table(self) -> Activation:
-        return own_tables.hard_sigmoid(self.alpha, self.beta)
+        return luts.hard_sigmoid(self.alpha, self.beta)
 
 
 class Hardswish(Op, keyword="hardswish"):
@@ -205,7 +205,7 @@ class Wave(Op):
         rough = trunc(Mul()(x, 1 / (2 * pi)))
         rest = Mul()(less(rough), 1 / (high + low))  # under 16 turns
         correction = Add()(trunc(Add()(rest, 16.5)), -16)
-        return reshaped(Activate(own_tables.sine(unit))(less(rough, correction)), inputs[0].shape)
+        return reshaped(Activate(luts.sine(unit))(less(rough, correction)), inputs[0].shape)
 
 
 class Sin(Wave, keyword="sin"):

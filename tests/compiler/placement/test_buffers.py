@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from anetools.compiler.placement.space import Space
+from anetools.compiler.placement.buffers import Space
 from anetools.isa.operation import L2
 from anetools.specs.generations import L2_SIZE
 from support.large_graphs import Net

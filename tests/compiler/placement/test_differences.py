@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import pytest
 
 import anetools
-from anetools.compiler.placement.ordering import orders
+from anetools.compiler.placement.allocation import orders
 from anetools.compiler.placement.tiles import choose_tiling
 from anetools.isa.encode.task import encode
 from anetools.verify.placed import placed_tasks

@@ -32,7 +32,7 @@ def _shape(call: Call) -> Node:
 
 @converts("fill", "fill_like")
 def _fill(call: Call) -> Node:
-    shape = call.wholes("shape") if call.op == "fill" else call.node("ref_tensor").shape
+    shape = call.integers("shape") if call.op == "fill" else call.node("ref_tensor").shape
     return constant(np.broadcast_to(call.array("value", 0.0), _limited(shape)))
 
 
@@ -55,7 +55,7 @@ def along(values: Array, axis: int, rank: int) -> Array:
 
 @converts("constexpr_affine_dequantize", "dequantize")
 def _affine(call: Call) -> Node:
-    codes, axis = call.node("input" if call.op == "dequantize" else "quantized_data"), call.whole("axis", 0)
+    codes, axis = call.node("input" if call.op == "dequantize" else "quantized_data"), call.integer("axis", 0)
     scale, zero_point = (along(each, axis, codes.rank) for each in (call.array("scale"), call.array("zero_point", 0)))
     if codes.constant is None:
         return Mul()(Sub()(codes, zero_point.astype(np.float16)), scale)
@@ -91,7 +91,7 @@ def _looked_up(call: Call, indices: Array) -> Node:
     blocks = _by_block(np.arange(prod(lut.shape[:-2])).reshape(lut.shape[:-2]), indices.shape)
     _limited((*indices.shape, lut.shape[-1]))
     vectors = lut.reshape(-1, *lut.shape[-2:])[blocks, indices]
-    axis = call.whole("vector_axis", 0) % indices.ndim
+    axis = call.integer("vector_axis", 0) % indices.ndim
     shape = [extent * (lut.shape[-1] if each == axis else 1) for each, extent in enumerate(indices.shape)]
     values = np.moveaxis(vectors, -1, axis + 1).reshape(shape)
     if lut.size > 256 or lut.dtype.kind != "f":
@@ -103,7 +103,7 @@ def _looked_up(call: Call, indices: Array) -> Node:
 def _palette(call: Call) -> Node:
     if not call.has("shape"):
         return _looked_up(call, call.array("indices"))
-    lut, shape = call.array("lut").ravel(), _limited(call.wholes("shape"))
+    lut, shape = call.array("lut").ravel(), _limited(call.integers("shape"))
     bits = min(max((len(lut) - 1).bit_length(), 1), 8)
     return Palettised(lut[unpacked_bits(call.array("indices").tobytes(), bits, prod(shape))].reshape(shape), bits)()
 
@@ -118,7 +118,7 @@ def _dense(mask: Array, values: Array) -> Array:
 def _sparse(call: Call) -> Node:
     mask = call.array("mask")
     if call.has("shape"):
-        shape = _limited(call.wholes("shape"))
+        shape = _limited(call.integers("shape"))
         mask = unpacked_bits(mask.tobytes(), 1, prod(shape)).reshape(shape)
     return constant(_dense(mask, call.array("nonzero_data")))
 

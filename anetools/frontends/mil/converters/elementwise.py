@@ -8,7 +8,7 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.frontends.mil.call import Call, converts
 from anetools.frontends.mil.converters.constants import along
-from anetools.graph import own_tables
+from anetools.graph import luts
 from anetools.graph.activations import GELU_SIGMOID, GELU_TANH, NAMED, Activation
 from anetools.graph.composites.apple_forms import MilRound, MilSoftplus
 from anetools.graph.composites.arithmetic import clipped, softsign
@@ -126,7 +126,7 @@ def _clip(call: Call) -> Node:
 
 @converts("thresholded_relu")
 def _thresholded_relu(call: Call) -> Node:
-    return Activate(own_tables.thresholded_relu(call.number("alpha", 1.0)))(call.node())
+    return Activate(luts.thresholded_relu(call.number("alpha", 1.0)))(call.node())
 
 
 @converts("elu")
@@ -169,7 +169,7 @@ def _softsign(call: Call) -> Node:
 
 @converts("quantize")
 def _quantize(call: Call) -> Node:
-    x, axis = call.node("input"), call.whole("axis", 0)
+    x, axis = call.node("input"), call.integer("axis", 0)
     scale, zero_point = (along(each, axis, x.rank) for each in (call.array("scale"), call.array("zero_point", 0)))
     dtype = choice("output_dtype", call.dtype, ("int8", "uint8"))
     return Add(dtype=dtype)(functions.Round()(Div()(x, scale)), zero_point.astype(np.float16))

@@ -56,8 +56,8 @@ def _at_coordinates(x: Array, indices: Array) -> Array:
 
 @converts("gather", "gather_nd", "gather_along_axis")
 def _gather(call: Call) -> Node:
-    x, batch_axes = call.node(), call.whole("batch_dims", 0)
-    axis = own_axis(x, call.whole("axis", 0)) - batch_axes
+    x, batch_axes = call.node(), call.integer("batch_dims", 0)
+    axis = own_axis(x, call.integer("axis", 0)) - batch_axes
     indices = call.node("indices").constant
     if call.op == "gather" and not batch_axes and x.constant is None and indices is not None and indices.size:
         is_within = -x.shape[axis] <= indices.min() <= indices.max() < x.shape[axis]
@@ -95,14 +95,14 @@ def _scattered(data: Array, indices: Array, updates: Array, op: str, axis: int, 
 @converts("scatter", "scatter_nd", "scatter_along_axis")
 def _scatter(call: Call) -> Node:
     mode = choice("mode", call.word("mode", "add"), ["update", *_SCATTERS])
-    function = partial(_scattered, op=call.op, axis=call.whole("axis", 0), mode=mode)
+    function = partial(_scattered, op=call.op, axis=call.integer("axis", 0), mode=mode)
     return call.on_host(function, *map(call.node, ("data", "indices", "updates")))
 
 
 @converts("reduce_argmax", "reduce_argmin")
 def _argument(call: Call) -> Node:
     function = np.argmax if call.op == "reduce_argmax" else np.argmin
-    return call.on_host(partial(function, axis=call.whole("axis", -1), keepdims=call.flag("keep_dims")), call.node())
+    return call.on_host(partial(function, axis=call.integer("axis", -1), keepdims=call.flag("keep_dims")), call.node())
 
 
 def _order(x: Array, axis: int, ascending: bool, count: int) -> Array:
@@ -116,8 +116,8 @@ def _ordered(x: Array, axis: int, ascending: bool, count: int) -> Array:
 
 @converts("topk", "argsort")
 def _sort(call: Call) -> list[Node]:
-    x, axis = call.node(), call.whole("axis", -1)
-    count = min(call.whole("k", 1), x.shape[axis]) if call.op == "topk" else x.shape[axis]
+    x, axis = call.node(), call.integer("axis", -1)
+    count = min(call.integer("k", 1), x.shape[axis]) if call.op == "topk" else x.shape[axis]
     functions = (_ordered, _order)[: len(call.results)] if call.op == "topk" else (_order,)
     return [
         call.on_host(partial(function, axis=axis, ascending=call.flag("ascending"), count=count), x, result=at)
@@ -133,7 +133,7 @@ def _running_sum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
 
 @converts("cumsum")
 def _cumsum(call: Call) -> Node:
-    axis, exclusive, reverse = call.whole("axis", 0), call.flag("exclusive"), call.flag("reverse")
+    axis, exclusive, reverse = call.integer("axis", 0), call.flag("exclusive"), call.flag("reverse")
     return call.on_host(partial(_running_sum, axis=axis, exclusive=exclusive, reverse=reverse), call.node())
 
 
@@ -151,7 +151,7 @@ def _categories(generator: np.random.Generator, x: Array, are_logits: bool, size
 def _random(call: Call) -> Node:
     draw: Callable[..., Array]
     x = call.node("x" if call.op == "random_categorical" else "shape")
-    shape = call.wholes("shape") if call.has("shape") else (*x.shape[:-1], call.whole("size", 1))
+    shape = call.integers("shape") if call.has("shape") else (*x.shape[:-1], call.integer("size", 1))
     if call.op == "random_categorical":
         mode = choice("mode", call.word("mode", "logits"), ("logits", "probs"))
         draw = partial(_categories, are_logits=mode == "logits", size=shape[-1])
@@ -161,7 +161,7 @@ def _random(call: Call) -> Node:
         draw = partial(_drawn, "uniform", call.number("low", 0.0), call.number("high", 1.0))
     else:
         draw = partial(_drawn, "binomial", 1, call.number("prob", 0.5))
-    seed = call.whole("seed", -1)
+    seed = call.integer("seed", -1)
     op = Random("mil", call.op, {}, shape, call.dtype, draw, 0, seed if seed >= 0 else None, current_origin().layer)
     return op(x)
 
@@ -175,7 +175,7 @@ def _reversed_sequences(x: Array, lengths: Array, axes: tuple[int, int]) -> Arra
 
 @converts("reverse_sequence")
 def _reverse_sequence(call: Call) -> Node:
-    axes = call.whole("batch_axis", 0), call.whole("seq_axis", 0)
+    axes = call.integer("batch_axis", 0), call.integer("seq_axis", 0)
     return call.on_host(partial(_reversed_sequences, axes=axes), call.node(), call.node("lengths"))
 
 
@@ -186,7 +186,7 @@ def _band(x: Array, lower: int, upper: int) -> Array:
 
 @converts("band_part")
 def _band_part(call: Call) -> Node:
-    return call.on_host(partial(_band, lower=call.whole("lower", -1), upper=call.whole("upper", -1)), call.node())
+    return call.on_host(partial(_band, lower=call.integer("lower", -1), upper=call.integer("upper", -1)), call.node())
 
 
 def _hot(indices: Array, on: Array, off: Array, size: int, axis: int) -> Array:
@@ -195,7 +195,7 @@ def _hot(indices: Array, on: Array, off: Array, size: int, axis: int) -> Array:
 
 @converts("one_hot")
 def _one_hot(call: Call) -> Node:
-    indices, size, axis = call.node("indices"), call.whole("one_hot_vector_size"), call.whole("axis", -1)
+    indices, size, axis = call.node("indices"), call.integer("one_hot_vector_size"), call.integer("axis", -1)
     function = partial(_hot, on=call.array("on_value", 1), off=call.array("off_value", 0), size=size, axis=axis)
     shape = list(indices.shape)
     shape.insert(axis % (indices.rank + 1), size)

@@ -18,21 +18,21 @@ _SAMPLINGS = ("DEFAULT", "STRICT_ALIGN_CORNERS", "ALIGN_CORNERS", "OFFSET_CORNER
 
 @converts("pixel_shuffle")
 def _pixel_shuffle(call: Call) -> Node:
-    return PixelShuffle(call.whole("upscale_factor"))(call.node())
+    return PixelShuffle(call.integer("upscale_factor"))(call.node())
 
 
 @converts("pixel_unshuffle")
 def _pixel_unshuffle(call: Call) -> Node:
-    return PixelUnshuffle(call.whole("downscale_factor"))(call.node())
+    return PixelUnshuffle(call.integer("downscale_factor"))(call.node())
 
 
 def _size(call: Call) -> Shape:
     if call.op == "resize":
-        if call.whole("resized_dims") != 2:
-            raise AneError(f"resized_dims: found {call.whole('resized_dims')}, expected 2")
-        return tuple(new or old for new, old in zip(call.wholes("shape")[-2:], call.node().shape[-2:], strict=True))
+        if call.integer("resized_dims") != 2:
+            raise AneError(f"resized_dims: found {call.integer('resized_dims')}, expected 2")
+        return tuple(new or old for new, old in zip(call.integers("shape")[-2:], call.node().shape[-2:], strict=True))
     if call.op.startswith("resize"):
-        return call.whole("target_size_height", 1), call.whole("target_size_width", 1)
+        return call.integer("target_size_height", 1), call.integer("target_size_width", 1)
     (rows, columns), sides = call.node().shape[-2:], ("scale_factor_height", "scale_factor_width")
     # In float32, as coremltools works it out: 5 x 1.4 is 7 there.
     return floor(rows * np.float32(call.number(sides[0], 1))), floor(columns * np.float32(call.number(sides[1], 1)))

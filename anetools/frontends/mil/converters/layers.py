@@ -24,8 +24,8 @@ def _pad_type(call: Call) -> str:
 
 def _stated(call: Call, kernel: Shape) -> list[AxisWindow]:
     axes = call.node().rank - 2
-    strides, dilations = call.wholes("strides", [1] * axes), call.wholes("dilations", [1] * axes)
-    pad = call.wholes("pad", [0] * 2 * axes) if _pad_type(call) == "custom" else (0,) * 2 * axes
+    strides, dilations = call.integers("strides", [1] * axes), call.integers("dilations", [1] * axes)
+    pad = call.integers("pad", [0] * 2 * axes) if _pad_type(call) == "custom" else (0,) * 2 * axes
     return axis_windows(call.node(), kernel, strides, dilations, pad[::2], pad[1::2])
 
 
@@ -48,14 +48,14 @@ def _with_bias(call: Call, y: Node, axis: int) -> Node:
 @converts("conv")
 def _conv(call: Call) -> Node:
     weights = call.node("weight")
-    y = convolved(call.node(), weights, _windows(call, weights.shape[2:]), call.whole("groups", 1))
+    y = convolved(call.node(), weights, _windows(call, weights.shape[2:]), call.integer("groups", 1))
     return _with_bias(call, y, 1)
 
 
 @converts("conv_transpose")
 def _conv_transpose(call: Call) -> Node:
     x, weights, cuts = call.node(), call.node("weight"), []
-    wanted = call.wholes("output_shape", x.shape)[2:]
+    wanted = call.integers("output_shape", x.shape)[2:]
     for cut, extent, size in zip(_stated(call, weights.shape[2:]), x.shape[2:], wanted, strict=True):
         whole = (extent - 1) * cut.stride + cut.size
         if _pad_type(call).startswith("same"):
@@ -64,7 +64,7 @@ def _conv_transpose(call: Call) -> Node:
         elif not call.has("output_shape"):
             size = whole - cut.before - cut.after
         cuts.append(cut._replace(after=whole - cut.before - size))
-    return _with_bias(call, convolved_transposed(x, weights, cuts, call.whole("groups", 1)), 1)
+    return _with_bias(call, convolved_transposed(x, weights, cuts, call.integer("groups", 1)), 1)
 
 
 def _count_in_ceil_mode(window: AxisWindow, extent: int) -> int:
@@ -76,7 +76,7 @@ def _count_in_ceil_mode(window: AxisWindow, extent: int) -> int:
 
 @converts("max_pool", "avg_pool", "l2_pool")
 def _pool(call: Call) -> Node:
-    x, kernel, ceil_mode = call.node(), call.wholes("kernel_sizes"), call.flag("ceil_mode")
+    x, kernel, ceil_mode = call.node(), call.integers("kernel_sizes"), call.flag("ceil_mode")
     windows = _windows(call, kernel)
     if call.op == "max_pool":
         y = pooled(x, "max", windows, False, ceil_mode)

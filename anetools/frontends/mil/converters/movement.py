@@ -25,14 +25,14 @@ def _identity(call: Call) -> Node:
 @converts("reshape")
 def _reshape(call: Call) -> Node:
     """A 0 keeps the extent that lies as far from the last axis."""
-    x, shape = call.node(), call.wholes("shape")
+    x, shape = call.node(), call.integers("shape")
     old = ((1,) * len(shape) + x.shape)[x.rank :]
     return reshaped(x, tuple(new or kept for new, kept in zip(shape, old, strict=True)))
 
 
 @converts("reshape_like")
 def _reshape_like(call: Call) -> Node:
-    spans = zip(call.nodes("ref_tensors"), *map(call.wholes, ("begins", "ends", "end_masks")), strict=True)
+    spans = zip(call.nodes("ref_tensors"), *map(call.integers, ("begins", "ends", "end_masks")), strict=True)
     parts = [like.shape[begin : None if to_the_end else end] for like, begin, end, to_the_end in spans]
     return reshaped(call.node(), tuple(extent for part in parts for extent in part))
 
@@ -40,7 +40,7 @@ def _reshape_like(call: Call) -> Node:
 @converts("flatten2d")
 def _flatten(call: Call) -> Node:
     x = call.node()
-    return reshaped(x, (prod(x.shape[: call.whole("axis", 1)]), -1))
+    return reshaped(x, (prod(x.shape[: call.integer("axis", 1)]), -1))
 
 
 def _with_new_axes(x: Node, axes: tuple[int, ...]) -> Node:
@@ -49,30 +49,30 @@ def _with_new_axes(x: Node, axes: tuple[int, ...]) -> Node:
 
 @converts("expand_dims")
 def _expand_dims(call: Call) -> Node:
-    return _with_new_axes(call.node(), call.wholes("axes"))
+    return _with_new_axes(call.node(), call.integers("axes"))
 
 
 @converts("squeeze")
 def _squeeze(call: Call) -> Node:
     x = call.node()
-    axes = own_axes(x, call.wholes("axes")) if call.has("axes") else range(x.rank)
+    axes = own_axes(x, call.integers("axes")) if call.has("axes") else range(x.rank)
     return reshaped(x, tuple(extent for axis, extent in enumerate(x.shape) if extent != 1 or axis not in axes))
 
 
 @converts("transpose")
 def _transpose(call: Call) -> Node:
-    return Transpose(own_axes(call.node(), call.wholes("perm")))(call.node())
+    return Transpose(own_axes(call.node(), call.integers("perm")))(call.node())
 
 
 @converts("tile")
 def _tile(call: Call) -> Node:
-    return Tile(call.wholes("reps"))(call.node())
+    return Tile(call.integers("reps"))(call.node())
 
 
 @converts("concat")
 def _concat(call: Call) -> Node:
     values = [each if each.rank else reshaped(each, (1,)) for each in call.nodes("values") if each.size]
-    axis = own_axis(values[0], call.whole("axis"))
+    axis = own_axis(values[0], call.integer("axis"))
     if not call.flag("interleave"):
         return joined(values, axis)
     stacked = Concat(axis + 1)(*(_with_new_axes(each, (axis + 1,)) for each in values))
@@ -81,16 +81,16 @@ def _concat(call: Call) -> Node:
 
 @converts("stack")
 def _stack(call: Call) -> Node:
-    axis = call.whole("axis")
+    axis = call.integer("axis")
     return Concat(axis)(*(_with_new_axes(each, (axis,)) for each in call.nodes("values")))
 
 
 @converts("split")
 def _split(call: Call) -> list[Node]:
-    x, axis = call.node(), own_axis(call.node(), call.whole("axis"))
+    x, axis = call.node(), own_axis(call.node(), call.integer("axis"))
     if not call.has("split_sizes"):
-        return Split(call.wholes("num_splits"), axis).results(x)
-    sizes = call.wholes("split_sizes")
+        return Split(call.integers("num_splits"), axis).results(x)
+    sizes = call.integers("split_sizes")
     if sum(sizes) != x.shape[axis] or min(sizes) < 0:
         raise AneError(f"split_sizes: found {list(sizes)}, expected sizes that add up to {x.shape[axis]}")
     return [sliced(x, axis, range(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
@@ -98,8 +98,8 @@ def _split(call: Call) -> list[Node]:
 
 def _indexes(call: Call, x: Node) -> list[slice]:
     """Of slice_by_index and slice_update, for each axis."""
-    begins, ends, steps = call.wholes("begin"), call.wholes("end"), call.wholes("stride", [1] * x.rank)
-    masks = [call.wholes(key, [0] * x.rank) for key in ("begin_mask", "end_mask", "squeeze_mask")]
+    begins, ends, steps = call.integers("begin"), call.integers("end"), call.integers("stride", [1] * x.rank)
+    masks = [call.integers(key, [0] * x.rank) for key in ("begin_mask", "end_mask", "squeeze_mask")]
     indexes = []
     for begin, end, step, from_first, to_last, is_one in zip(begins, ends, steps, *masks, strict=True):
         if is_one:
@@ -116,10 +116,10 @@ def _has_run_time_bounds(call: Call) -> bool:
 
 def _spans(call: Call) -> list[Span]:
     rank = call.node().rank
-    if set(call.wholes("stride", [1])) != {1}:
-        raise AneError(f"stride: found {list(call.wholes('stride'))}, expected 1 for a slice at a run-time position")
+    if set(call.integers("stride", [1])) != {1}:
+        raise AneError(f"stride: found {list(call.integers('stride'))}, expected 1 for a slice at a run-time position")
     begins, ends = ([each for node in call.nodes(key) for each in scalars(node)] for key in ("begin", "end"))
-    masks = [call.wholes(key, [0] * rank) for key in ("begin_mask", "end_mask", "squeeze_mask")]
+    masks = [call.integers(key, [0] * rank) for key in ("begin_mask", "end_mask", "squeeze_mask")]
     return [
         Span(0 if from_first else begin, None if to_last or is_one else end, 1 if is_one else None)
         for begin, end, from_first, to_last, is_one in zip(begins, ends, *masks, strict=True)
@@ -136,7 +136,7 @@ def _sliced(x: Node, indexes: list[slice]) -> Node:
 def _slice_by_index(call: Call) -> Node:
     x = call.node()
     x = sliced_at(x, _spans(call)) if _has_run_time_bounds(call) else _sliced(x, _indexes(call, x))
-    dropped = call.wholes("squeeze_mask", [0] * x.rank)
+    dropped = call.integers("squeeze_mask", [0] * x.rank)
     return reshaped(x, tuple(extent for extent, is_dropped in zip(x.shape, dropped, strict=True) if not is_dropped))
 
 
@@ -144,9 +144,9 @@ def _slice_by_index(call: Call) -> Node:
 def _slice_by_size(call: Call) -> Node:
     x = call.node()
     if _has_run_time_bounds(call):
-        pairs = zip(scalars(call.node("begin")), call.wholes("size"), strict=True)
+        pairs = zip(scalars(call.node("begin")), call.integers("size"), strict=True)
         return sliced_at(x, [Span(begin, None, None if size < 0 else size) for begin, size in pairs])
-    spans = zip(call.wholes("begin"), call.wholes("size"), x.shape, strict=True)
+    spans = zip(call.integers("begin"), call.integers("size"), x.shape, strict=True)
     return _sliced(x, [slice(at % n, None if size < 0 else at % n + size) for at, size, n in spans])
 
 
@@ -159,50 +159,50 @@ def _updated(x: np.ndarray, update: np.ndarray, indexes: tuple[slice, ...]) -> n
 @converts("slice_update")
 def _slice_update(call: Call) -> Node:
     x, update = call.node(), call.node("update")
-    if set(call.wholes("stride", [1])) != {1} and not _has_run_time_bounds(call):
+    if set(call.integers("stride", [1])) != {1} and not _has_run_time_bounds(call):
         return call.on_host(partial(_updated, indexes=tuple(_indexes(call, x))), x, update)
-    dropped = tuple(axis for axis, is_dropped in enumerate(call.wholes("squeeze_mask", [0])) if is_dropped)
+    dropped = tuple(axis for axis, is_dropped in enumerate(call.integers("squeeze_mask", [0])) if is_dropped)
     return updated_at(x, update if update.rank == x.rank else _with_new_axes(update, dropped), _spans(call))
 
 
 @converts("reverse")
 def _reverse(call: Call) -> Node:
     x = call.node()
-    axes = own_axes(x, call.wholes("axes", range(x.rank)))
+    axes = own_axes(x, call.integers("axes", range(x.rank)))
     return _sliced(x, [slice(None, None, -1 if axis in axes else 1) for axis in range(x.rank)])
 
 
 @converts("crop")
 def _crop(call: Call) -> Node:
     x = call.node()
-    edges = [slice(first, -last or None) for first, last in map(call.wholes, ("crop_height", "crop_width"))]
+    edges = [slice(first, -last or None) for first, last in map(call.integers, ("crop_height", "crop_width"))]
     return _sliced(x, [slice(None)] * (x.rank - 2) + edges)
 
 
 @converts("pad")
 def _pad(call: Call) -> Node:
-    x, sides = call.node(), call.wholes("pad")
+    x, sides = call.node(), call.integers("pad")
     padding = (0,) * (2 * x.rank - len(sides)) + sides
     return Pad(padding, call.word("mode", "constant"), call.number("constant_val", 0.0))(x)
 
 
 @converts("depth_to_space")
 def _depth_to_space(call: Call) -> Node:
-    (n, _, h, w), r = call.node().shape, call.whole("block_size")
+    (n, _, h, w), r = call.node().shape, call.integer("block_size")
     blocks = Reshape((n, r, r, -1, h, w))(call.node())
     return Reshape((n, -1, h * r, w * r))(Transpose((0, 3, 4, 1, 5, 2))(blocks))
 
 
 @converts("space_to_depth")
 def _space_to_depth(call: Call) -> Node:
-    (n, c, h, w), r = call.node().shape, call.whole("block_size")
+    (n, c, h, w), r = call.node().shape, call.integer("block_size")
     blocks = Reshape((n, c, h // r, r, w // r, r))(call.node())
     return Reshape((n, -1, h // r, w // r))(Transpose((0, 3, 5, 1, 2, 4))(blocks))
 
 
 @converts("space_to_batch")
 def _space_to_batch(call: Call) -> Node:
-    (down, across), (top, bottom, left, right) = call.wholes("block_shape"), call.wholes("paddings")
+    (down, across), (top, bottom, left, right) = call.integers("block_shape"), call.integers("paddings")
     x = padded(call.node(), [(0, 0), (0, 0), (top, bottom), (left, right)])
     n, c, h, w = x.shape
     blocks = Reshape((n, c, h // down, down, w // across, across))(x)
@@ -211,7 +211,7 @@ def _space_to_batch(call: Call) -> Node:
 
 @converts("batch_to_space")
 def _batch_to_space(call: Call) -> Node:
-    (down, across), (top, bottom, left, right) = call.wholes("block_shape"), call.wholes("crops")
+    (down, across), (top, bottom, left, right) = call.integers("block_shape"), call.integers("crops")
     _, c, h, w = call.node().shape
     blocks = Reshape((down, across, -1, c, h, w))(call.node())
     whole = Reshape((-1, c, h * down, w * across))(Transpose((2, 3, 4, 0, 5, 1))(blocks))
@@ -225,5 +225,5 @@ def _windows(x: np.ndarray, axis: int, size: int, stride: int) -> np.ndarray:
 
 @converts("sliding_windows")
 def _sliding_windows(call: Call) -> Node:
-    x, axis = call.node(), own_axis(call.node(), call.whole("axis"))
-    return call.on_host(partial(_windows, axis=axis, size=call.whole("size"), stride=call.whole("stride", 1)), x)
+    x, axis = call.node(), own_axis(call.node(), call.integer("axis"))
+    return call.on_host(partial(_windows, axis=axis, size=call.integer("size"), stride=call.integer("stride", 1)), x)

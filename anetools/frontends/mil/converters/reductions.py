@@ -20,7 +20,7 @@ from anetools.graph.ops.reductions import LayerNorm, Softmax
 def _reduce(call: Call) -> Node:
     x, function = call.node(), call.op.removeprefix("reduce_")
     x = x if x.rank else reshaped(x, (1,))
-    axes = own_axes(x, call.wholes("axes", range(x.rank)))
+    axes = own_axes(x, call.integers("axes", range(x.rank)))
     if function == "prod":
         y = call.on_host(partial(np.prod, axis=axes, keepdims=True), x)
     else:
@@ -30,13 +30,13 @@ def _reduce(call: Call) -> Node:
 
 @converts("softmax")
 def _softmax(call: Call) -> Node:
-    return Softmax(call.whole("axis", -1))(call.node())
+    return Softmax(call.integer("axis", -1))(call.node())
 
 
 @converts("layer_norm")
 def _layer_norm(call: Call) -> Node:
     x, epsilon = call.node(), call.number("epsilon", 1e-5)
-    axes = call.wholes("axes", range(x.rank))
+    axes = call.integers("axes", range(x.rank))
     return LayerNorm(call.optional("gamma"), call.optional("beta"), axes=axes, epsilon=epsilon)(x)
 
 
@@ -67,7 +67,7 @@ def _l2_norm(call: Call) -> Node:
 
 @converts("local_response_norm")
 def _local_response_norm(call: Call) -> Node:
-    x, size = call.node(), call.whole("size")
+    x, size = call.node(), call.integer("size")
     columns = reshaped(Square()(x), (x.shape[0], 1, x.shape[1], -1))
     means = Pool("average", (size, 1), stride=(1,), padding=(size // 2, (size - 1) // 2, 0, 0))(columns)
     divisor = Add()(Mul()(reshaped(means, x.shape), call.number("alpha", 1e-4)), call.number("k", 1.0))

@@ -18,7 +18,7 @@ from anetools.numerics.table_unit import evaluate
 from anetools.specs.coefficients import ENTRIES, table_control
 
 _ROUNDS, _POINTS = 30, 1025
-_WIDEST_FIT = 2**14
+_MAX_FIT = 2**14
 _TAIL_POINTS = 32
 
 
@@ -87,8 +87,8 @@ def fit(function: Callable[[float], float], low: float, high: float) -> tuple[Ac
     with np.errstate(invalid="ignore"):
         x = np.unique(every_fp16().astype(np.float64))
     x = x[(x >= low) & (x <= high)]
-    if len(x) < 2 or max(-low, high) > _WIDEST_FIT:
-        raise AneError(f"range: found {low:g} to {high:g}, expected several fp16 values within {_WIDEST_FIT} of 0")
+    if len(x) < 2 or max(-low, high) > _MAX_FIT:
+        raise AneError(f"range: found {low:g} to {high:g}, expected several fp16 values within {_MAX_FIT} of 0")
     y = np.array([function(each) for each in x.tolist()], np.float64)
     unfit = np.flatnonzero(~(np.abs(y) <= FP16_MAX))
     if unfit.size:
@@ -124,7 +124,7 @@ def _with_tails(
     """Each end of a table holds its value or goes on as a line. Where the function does neither, say so."""
     misses = []
     for end, direction in zip(span, (-1, 1), strict=True):
-        x = end + direction * np.geomspace(0.25, _WIDEST_FIT, _TAIL_POINTS)
+        x = end + direction * np.geomspace(0.25, _MAX_FIT, _TAIL_POINTS)
         x = x.astype(np.float16).astype(np.float64)
         y = np.array([_tried(function, each) for each in x.tolist()])
         x, y = x[np.abs(y) <= FP16_MAX], y[np.abs(y) <= FP16_MAX]

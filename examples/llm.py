@@ -93,7 +93,10 @@ def convert(package: Path) -> None:
     package.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=package.parent) as folder, torch.no_grad():
         for name, module.tokens in TOKENS.items():
-            example = {"ids": torch.zeros(module.tokens, dtype=torch.int32), "position": torch.zeros(1, dtype=torch.int32)}
+            example = {
+                "ids": torch.zeros(module.tokens, dtype=torch.int32),
+                "position": torch.zeros(1, dtype=torch.int32),
+            }
             ct.convert(
                 torch.jit.trace(module, tuple(example.values()), check_trace=False),
                 inputs=[ct.TensorType(key, each.shape, np.int32) for key, each in example.items()],

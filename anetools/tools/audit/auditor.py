@@ -22,7 +22,7 @@ from anetools.runtime.model_files import is_model, read_model
 from anetools.tools.audit import wording
 from anetools.tools.audit.graphs import GraphAudit, audit_graph
 from anetools.tools.audit.losses import graph_of
-from anetools.tools.audit.quantisation import audit_against, is_quantised
+from anetools.tools.audit.quantisation import audit_against, is_quantised, with_changed_codes
 from anetools.tools.audit.report import Audit, KnownDefect, LayerFinding, merged
 from anetools.tools.audit.tasks import audit_tasks
 
@@ -86,7 +86,7 @@ class Auditor:
         if observe:
             observe(audited)
         audit = audit_against(audited, reference, inputs, results) if reference else audited.audit
-        return audit._replace(is_quantised=is_quantised(graph))
+        return with_changed_codes(audit, graph)._replace(is_quantised=is_quantised(graph))
 
     def issue_warnings(self) -> None:
         """Of what the runs rest on, at the line that called the caller."""

@@ -23,7 +23,7 @@ from anetools.tools.audit.attribution import attribute
 from anetools.tools.audit.graphs import RUNS, GraphAudit, finding
 from anetools.tools.audit.measures import difference, finite_norm, norm, relative
 from anetools.tools.audit.reference import Injection, ReferenceRun
-from anetools.tools.audit.report import Audit, LayerError, Quantisation, reported
+from anetools.tools.audit.report import Audit, Cause, LayerError, Quantisation, reported
 
 _SAMPLE = 4096
 _MIN_COSINE = 0.5  # weights of 1 bit have 0.8
@@ -93,6 +93,19 @@ def _quantised_input(node: Node, x: Array) -> Array | None:
                 best, least = y.reshape(x.shape), error
         chain.append(node := variables[0])
     return best
+
+
+def with_changed_codes(audit: Audit, graph: Graph) -> Audit:
+    """Says why a rounding grows so much, where activations are quantised."""
+    if not any(map(_rounds, graph.nodes)):
+        return audit
+    message = "fp16's rounding tips values over the step of a quantised activation, whose codes then differ by one"
+    advice = "expect noise of the quantiser's own size: use --against to see whether the chip is further from the truth"
+    findings = (
+        x._replace(message=message, advice=advice) if x.cause == Cause.ROUNDING and x.adds > 4 * x.local_error else x
+        for x in audit.findings
+    )
+    return audit._replace(findings=tuple(findings))
 
 
 def audit_against(audited: GraphAudit, graph: Graph, inputs: Inputs, results: Outputs) -> Audit:

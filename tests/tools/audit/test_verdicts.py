@@ -215,6 +215,12 @@ def test_against_names_the_layer_with_the_fewest_bits(culprit, ane, tmp_path):
     assert report["quantisation"]["chip_error"] < 0.01 < report["quantisation"]["error"]
 
 
+def test_a_rounding_that_changes_codes_says_so(tmp_path):
+    x = np.full((16, 32), 0.50001 * 0.0625)  # fp16 makes a tie of it, which goes down
+    first = anetools.audit(network(tmp_path / "q.onnx", [8] * 5, [0.0625] * 5), {"x": x}).findings[0]
+    assert (first.layer, first.cause, "codes then differ" in first.message) == ("x", "rounding", True)
+
+
 def test_against_counts_a_coarse_input_to_its_layer(tmp_path):
     coarse = network(tmp_path / "q.onnx", [8] * 5, [0.0625, 0.0625, 0.0625, 1, 0.0625])
     audit = anetools.audit(coarse, {"x": noise(16, 32, seed=9)}, against=network(tmp_path / "f.onnx"))

@@ -9,6 +9,7 @@ from anetools.base.arrays import Array
 from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT
 from anetools.compiler.passes.fused import Affine, Element, FusedReduce
 from anetools.compiler.selection import (
+    codes,
     convolution,
     filters,
     movement,
@@ -34,6 +35,7 @@ from anetools.graph.ops.movement import Broadcast, Concat, Reshape, Reverse, Sli
 from anetools.graph.ops.pooling import Pool, Upsample
 from anetools.graph.ops.products import Linear, MatMul
 from anetools.graph.ops.reductions import LayerNorm, Reduce, Softmax
+from anetools.graph.quantisation import Requantize
 from anetools.graph.values import broadcast, image_shape, pair, to_fp16
 from anetools.isa.coefficients.layout import Pair
 from anetools.isa.modes import Fill, PlanarOp, Second
@@ -105,6 +107,8 @@ def lower(op: Op, schedule: Schedule, target: Region, *sources: Region) -> None:
         case BinaryOp():
             factors = _half(op.first_factor), _half(op.factor)
             pointwise.arithmetic(schedule, op.keyword, x, sources[1], op.activation, op.input_relu, target, factors)
+        case Requantize():
+            codes.requantize(schedule, op, x, target)
         case Abs():
             pointwise.combine(schedule, *pointwise.absolute(schedule, pointwise.ELEMENTWISE, x), target)
         case Affine():
@@ -168,25 +172,33 @@ def _transposed(op: Transpose, schedule: Schedule, source: Region) -> Region:
 
 def _filter(op: Filtering, weights: Array) -> Filter:
     """`weights` are the op's `chip_weights`, with the axes of a Filter's."""
-    scale = np.asarray(1.0 if op.scale is None else op.scale)
-    if op.activation:
-        scale = scale * op.activation._before
+    storing = codes.storing(op.activation, op.result_codes)
+    assert storing
+    activation, gain, offset = storing
+    scale = np.asarray(1.0 if op.scale is None else op.scale) * (activation._before if activation else 1.0)
+    bias = op.bias
+    if offset or (op.input_codes and op.input_codes.zero_point):  # both zero points enter through the bias
+        bias = np.full(len(weights), offset / gain) + (0 if bias is None else bias)
+        if op.input_codes and op.input_codes.zero_point:
+            bias += op.input_codes.values(np.zeros(())) * op.weights.reshape(len(weights), -1).sum(1, np.float64)
     f = Filter(
         weights,
-        bias=None if op.bias is None else to_fp16(op.bias),
-        scale=to_fp16(scale) if scale.ndim else float(to_fp16(scale)),
-        activation=op.activation,
+        bias,
+        scale * gain if scale.ndim else float(scale) * gain,
+        activation,
         sparse=op.sparse,
         bias_shift=op.bias_shift,
         right_shift=op.right_shift,
         input_relu=op.input_relu,
+        input_unit=op.input_codes.scale if op.input_codes else 1.0,
     )
     if op.quantised:
-        codes, unit, zero_point = op.quantised
-        return f._replace(zero_point=zero_point.astype(codes.dtype), unit=unit)
-    if op.palette_bits:
-        return f._replace(palette=palette_of(op.chip_weights(), op.palette_bits))
-    return f
+        stored, unit, zero_point = op.quantised
+        f = f._replace(zero_point=zero_point.astype(stored.dtype) if stored.dtype.kind != "f" else None, unit=unit)
+    if op.palettes is not None:
+        palettes = op.palettes if f.zero_point is not None else to_fp16(op.palettes)
+        return f._replace(palettes=palettes.repeat(len(weights) // len(palettes), 0) if len(palettes) > 1 else palettes)
+    return f._replace(palettes=palette_of(op.chip_weights(), op.palette_bits)[None]) if op.palette_bits else f
 
 
 def _phases(op: ConvTranspose, weights: Array) -> tuple[Array, Pair]:

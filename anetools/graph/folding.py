@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from anetools.graph.composites.compressed import Dequantised, Palettised
+from anetools.graph.composites.compressed import Compressed
 from anetools.graph.graph import Graph, rewrite
 from anetools.graph.node import REAL_TYPES, Node, constant, current_origin
 from anetools.graph.ops.boundary import Random
@@ -47,11 +47,8 @@ def _computed(node: Node) -> Node:
     if not is_view:
         spend_on_constant(node, arrays[0].itemsize if isinstance(node.op, Movement) else 8)
     stored = node.inputs[0].op
-    if isinstance(node.op, Transpose) and isinstance(stored, Dequantised):  # as exporters put before a product
-        parts = stored.value, stored.codes, stored.scale, stored.zero_point
-        return Dequantised(*(node.op.evaluate(np.array(each, ndmin=node.rank, copy=None)) for each in parts))()
-    if isinstance(node.op, Transpose) and isinstance(stored, Palettised):
-        return Palettised(node.op.evaluate(stored.value), stored.bits)()
+    if isinstance(node.op, Transpose) and isinstance(stored, Compressed):  # as exporters put before a product
+        return stored.transposed(node.op.axes)()
     if isinstance(node.op, Movement):  # which keeps the type, and often the memory
         return constant(np.asarray(node.op.evaluate(*arrays)).reshape(node.shape))
     return constant(value_of(node, arrays, np.float64))

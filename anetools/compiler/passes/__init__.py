@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from anetools.compiler.passes import neural, planar, reductions, simplify
+from anetools.compiler.passes import neural, planar, quantised, reductions, simplify
 from anetools.compiler.passes.matching import through_reshape
 from anetools.compiler.passes.readers import by_readers
 from anetools.graph.graph import Graph, Rule, rewrite
@@ -19,8 +19,11 @@ _PASSES: tuple[tuple[Rule, ...], ...] = (
         simplify.constant_weights,
         simplify.patches,
         planar.shared_factor,
+        quantised.two_conversions,
     ),
     (
+        quantised.operand,
+        quantised.result,
         neural.bias,
         through_reshape(neural.factor),
         through_reshape(neural.activation),

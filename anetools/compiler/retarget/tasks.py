@@ -12,12 +12,11 @@ from anetools.base.errors import AneError
 from anetools.base.tensors import ELEMENT_SIZES
 from anetools.compiler.placement.operations import layout_on, output_channels
 from anetools.compiler.retarget.buffers import Access, Buffers, interleave_of
-from anetools.compiler.selection.kernels import has_zero
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, cores_for
 from anetools.isa import strided
 from anetools.isa.coefficients.layout import Layout
-from anetools.isa.coefficients.packing import Coefficients
+from anetools.isa.coefficients.packing import Coefficients, have_zero
 from anetools.isa.modes import NeuralMode, PlanarKind
 from anetools.isa.neural import a_mask_spans_channels
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, GROUP, ROW, Kernel, Neural, Operation, Planar, View, Window
@@ -133,7 +132,7 @@ class Redrafting:
         layout = layout_on(self.chip, layout)
         if not (layout.sparse_slots and Feature.ALIGNED_LAYOUT in self.features and a_mask_spans_channels(layout)):
             return layout, coefficients
-        if coefficients.palette is not None and all(map(has_zero, np.atleast_2d(coefficients.palette))):
+        if coefficients.palette is not None and have_zero(coefficients.palette).all():
             return layout._replace(sparse_slots=0), coefficients
         return layout._replace(sparse_slots=0, palette_bits=0), coefficients._replace(palette=None)
 

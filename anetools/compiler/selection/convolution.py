@@ -11,13 +11,14 @@ from anetools.base.limits import enforce
 from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT
 from anetools.compiler.selection import wide_kernels, windowed
 from anetools.compiler.selection.filters import Filter, on_chip
-from anetools.compiler.selection.kernels import Kernels, KernelSlice, has_zero, largest
-from anetools.compiler.selection.movement import copy_slice
+from anetools.compiler.selection.kernels import Kernels, KernelSlice, largest
+from anetools.compiler.selection.movement import copy_slice, written
 from anetools.compiler.selection.pointwise import activate, combine, finishing
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, extents, pieces
 from anetools.graph.activations import Activation
 from anetools.isa.coefficients.layout import Pair
+from anetools.isa.coefficients.packing import have_zero
 from anetools.isa.modes import PlanarKind, Second
 from anetools.isa.operation import Planar, Window
 from anetools.isa.tiling import is_small_source
@@ -43,7 +44,7 @@ def convolve(
         wants_sparse = window.stride != (1, 1) and schedule.chip.traits.quirks.sparse_under_stride
         if wide_kernels.needs_column_pairs(window):
             f, window = wide_kernels.in_column_pairs(f, window)
-        f = f._replace(sparse=_is_sparse(f, window, wants_sparse))
+        f = _with_mask(f, window, wants_sparse)
         with _whole_positions(schedule, window, groups, result) as whole:
             _convolve(schedule, x, f, window, groups, whole, batch_as_depth)
 
@@ -94,14 +95,15 @@ def _without_batch(
     return x, f, window, groups, y
 
 
-def _is_sparse(f: Filter, window: Window, by_default: bool) -> bool:
+def _with_mask(f: Filter, window: Window, by_default: bool) -> Filter:
+    """The filter, with the choice made whether it is sparse."""
     if f.zero_point is not None:
-        return False
-    if f.palette is not None and not has_zero(f.palette):
+        return f._replace(sparse=False)
+    insists = bool(f.sparse)
+    if f.palettes is not None and (lacks_zero := ~have_zero(f.palettes)).any():  # only a mask can give zeros
         adds_taps = any(size % stride for size, stride in zip(window.size, window.stride, strict=True))
-        if adds_taps or has_zero(f.weights):
-            return True  # only a mask can give those zeros
-    return by_default if f.sparse is None else f.sparse
+        insists = insists or adds_taps or bool((lacks_zero & have_zero(f.weights.reshape(len(f.weights), -1))).any())
+    return f._replace(sparse=insists or (by_default and f.sparse is None), insists_on_mask=insists)
 
 
 @contextmanager
@@ -142,11 +144,14 @@ def _convolve(
         max_outputs = min(max_outputs, MAX_EXTENT)
     piece = _largest_slice(kernels, whole, max_outputs, unit)
     in_depth = batch_as_depth and y.column != 1 and Feature.NE_DEPTH in schedule.chip.traits.features
-    _add_tasks(schedule, kernels, whole, piece, x, y, MAX_EXTENT if in_depth else 1)
+    slices = list(kernels.slices(whole, piece))
+    is_aligned = all(output.start % unit == 0 for _, output in slices)
+    with written(schedule, y, is_aligned) as result:
+        _add_tasks(schedule, kernels, whole, slices[::-1], x, result, MAX_EXTENT if in_depth else 1)
 
 
 def _takes_winograd(schedule: Schedule, x: Region, f: Filter, window: Window, groups: int) -> bool:
-    is_dense = groups == 1 and not f.sparse and f.palette is None and f.weight_type == x.dtype == "float16"
+    is_dense = groups == 1 and not f.sparse and f.palettes is None and f.weight_type == x.dtype == "float16"
     is_3x3 = window.size == (3, 3) and window.stride == window.phases == (1, 1)
     return is_dense and is_3x3 and not is_small_source(window.positions) and schedule.chip.traits.quirks.winograd
 
@@ -169,11 +174,16 @@ def _largest_slice(kernels: Kernels, whole: KernelSlice, max_outputs: int, unit:
 
 
 def _add_tasks(
-    schedule: Schedule, kernels: Kernels, whole: KernelSlice, piece: KernelSlice, x: Region, y: Region, depth: int
+    schedule: Schedule,
+    kernels: Kernels,
+    whole: KernelSlice,
+    slices: list[tuple[slice, ...]],
+    x: Region,
+    y: Region,
+    depth: int,
 ) -> None:
     """The highest channels come first, as in Apple's programs."""
     batches = list(pieces(x.shape[:1], (depth,)))
-    slices = list(pieces(whole[:2], piece[:2]))[::-1]
     planes = prod(-(-extent // MAX_EXTENT) for extent in x.shape[2:])
     enforce("tasks", len(batches) * len(slices) * planes, "tasks")
     x, y = (region.split(1, region.shape[1] // whole.groups).arranged((1, 0, 2, 3, 4)) for region in (x, y))

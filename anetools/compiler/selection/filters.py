@@ -17,6 +17,9 @@ from anetools.specs.formats import MAX_BINARY_POINT, MAX_RIGHT_SHIFT
 from anetools.specs.generations import Generation
 
 _ACCUMULATOR = 32768
+_MAX_BIAS_SHIFT = 15
+_SMALLEST_NORMAL = 2.0**-14
+_NIBBLE = 16  # entries
 
 
 class Filter(NamedTuple):
@@ -29,14 +32,16 @@ class Filter(NamedTuple):
     bias: Array | None = None
     scale: Array | float = 1.0  # with any factor that the activation's table wants ahead of it
     activation: Activation | None = None
-    palette: Array | None = None
+    palettes: Array | None = None  # [1, entry], or one for each output
     sparse: bool | None = None  # None leaves it to the compiler
     bias_shift: int = 0
     right_shift: int = 0
     input_relu: bool = False
     zero_point: Array | None = None  # for each output, in the type of the codes
     unit: Array | None = None  # for each output, the weight that a code of 1 stands for; `on_chip` removes it
+    input_unit: float = 1.0  # what an input of 1 stands for; so too
     binary_point: int = 0
+    insists_on_mask: bool = False  # sparse by the model's wish or by need, and not just by Apple's habit
 
     @property
     def weight_type(self) -> str:
@@ -50,6 +55,7 @@ class Filter(NamedTuple):
             scale=self.scale if isinstance(self.scale, float) else self.scale[index],
             zero_point=None if self.zero_point is None else self.zero_point[index],
             unit=None if self.unit is None else self.unit[index],
+            palettes=self.palettes if self.palettes is None or len(self.palettes) == 1 else self.palettes[index],
         )
 
 
@@ -58,16 +64,26 @@ def chip_number(name: str, value: ArrayLike) -> float:
 
 
 def on_chip(f: Filter, chip: Generation, input_dtype: str) -> Filter:
-    """Quantised weights stay integers where the generation can hold them, and else become fp16."""
-    if f.unit is None or f.zero_point is None:
-        return f
-    integers = _as_integers(f, f.zero_point, chip)
-    point = _binary_point(f.unit, chip) if input_dtype == "float16" else 0
-    scaled = integers and _with_unit_in_scale(integers._replace(binary_point=point), f.unit.astype(float) * 2**point)
-    if scaled:
-        return scaled
-    weights = to_fp16(f.weights * f.unit.astype(np.float32).reshape(-1, 1, 1, 1, 1, 1))
-    return f._replace(weights=weights, zero_point=None, unit=None)
+    """With fp16 biases and scales. Quantised weights stay so where a task can hold them, and else become fp16."""
+    if f.unit is not None:
+        stored = f if f.zero_point is None else _as_integers(f, f.zero_point, chip)
+        has_integers = f.zero_point is not None
+        point = _binary_point(f.unit, chip) if has_integers and input_dtype == "float16" else 0
+        unit = f.unit.astype(np.float64) * f.input_unit * 2**point
+        if stored and (scaled := _in_units(stored, unit, has_integers and input_dtype != "float16")):
+            return scaled._replace(binary_point=point)
+        f = _expanded(f, f.unit)
+    if f.input_unit != 1:
+        if scaled := _in_units(f, np.array([f.input_unit]), False):
+            return scaled
+        f = _expanded(f, np.array(f.input_unit))
+    scale = float(to_fp16(f.scale)) if isinstance(f.scale, float) else to_fp16(f.scale)
+    return f._replace(bias=None if f.bias is None else to_fp16(f.bias), scale=scale)
+
+
+def _expanded(f: Filter, unit: Array) -> Filter:
+    weights = to_fp16(f.weights * unit.astype(np.float32).reshape(-1, 1, 1, 1, 1, 1))
+    return f._replace(weights=weights, palettes=None, zero_point=None, unit=None)
 
 
 def _binary_point(unit: Array, chip: Generation) -> int:
@@ -78,28 +94,43 @@ def _binary_point(unit: Array, chip: Generation) -> int:
 
 
 def _as_integers(f: Filter, zero_point: Array, chip: Generation) -> Filter | None:
-    if zero_point.any() and ZERO_POINT in chip.fields:
-        return f
-    for dtype in (zero_point.dtype, np.dtype(np.int8)):
-        if np.iinfo(dtype).min <= f.weights.min() and f.weights.max() <= np.iinfo(dtype).max:
-            return f._replace(weights=f.weights.astype(dtype), zero_point=None)
-    return None
+    """Codes of up to 4 bits are the indexes of a palette of integers. Sparse weights can have no zero point."""
+    low, high = int(f.weights.min(initial=0)), int(f.weights.max(initial=0))
+    fitting = [each for each in (zero_point.dtype, np.int8) if np.iinfo(each).min <= low and high <= np.iinfo(each).max]
+    if zero_point.any() and ZERO_POINT in chip.fields and not (f.sparse and fitting):
+        codes = f.weights + zero_point.reshape(-1, 1, 1, 1, 1, 1)
+        low, high = int(codes.min(initial=zero_point.min())), int(codes.max(initial=zero_point.max()))
+    elif fitting:
+        f = f._replace(weights=f.weights.astype(fitting[0]), zero_point=None)
+    else:
+        return None
+    if f.palettes is None and high - low < _NIBBLE:
+        return f._replace(palettes=np.minimum(low + np.arange(_NIBBLE), high).astype(f.weight_type)[None])
+    return f
 
 
 @np.errstate(all="ignore")
-def _with_unit_in_scale(f: Filter, unit: Array) -> Filter | None:
-    """The sum is one of codes, so the scale takes the unit and the bias is divided by it. None where either is lost."""
+def _in_units(f: Filter, unit: Array, is_integer_sum: bool) -> Filter | None:
+    """The sum counts units, so the scale takes the unit and the bias is divided by it. None where either is lost."""
     scale = unit * f.scale * 2.0**-f.right_shift
-    bias = None if f.bias is None else np.where(f.bias == 0, 0, f.bias * 2.0**f.bias_shift / unit)
-    if bias is not None and not (np.abs(bias) < _ACCUMULATOR).all():
-        return None
-    # The shift lifts small scales clear of fp16's subnormal numbers.
-    right_shift = int(np.clip(-np.frexp(np.abs(scale).max())[1], 0, MAX_RIGHT_SHIFT))
+    bias, bias_shift = None, 0
+    if f.bias is not None:
+        bias = np.where(f.bias == 0, 0, f.bias.astype(np.float64) * 2.0**f.bias_shift / unit)
+        if is_integer_sum:  # whose accumulator has all its bits ahead of the binary point
+            bias_shift = int(np.clip(np.frexp(np.abs(bias).max() / _ACCUMULATOR)[1], 0, _MAX_BIAS_SHIFT))
+        if not (np.abs(bias) < _ACCUMULATOR << bias_shift).all():
+            return None
+        bias = to_fp16(bias / 2**bias_shift)
+    right_shift = 0
+    if (np.abs(scale[scale != 0]) < _SMALLEST_NORMAL).any():  # the shift lifts it clear of fp16's subnormal numbers
+        right_shift = int(np.clip(14 - np.frexp(np.abs(scale).max())[1], 0, MAX_RIGHT_SHIFT))
     stored = to_fp16(scale * 2.0**right_shift)
     if not np.isfinite(stored).all():
         return None
-    bias = None if bias is None else to_fp16(bias)
-    return f._replace(scale=stored, right_shift=right_shift, bias=bias, bias_shift=0, unit=None)
+    uniform = float(stored[0]) if (stored == stored[0]).all() else stored
+    return f._replace(
+        scale=uniform, right_shift=right_shift, bias=bias, bias_shift=bias_shift, unit=None, input_unit=1.0
+    )
 
 
 def dilated(weights: Array, dilation: Pair) -> Array:

@@ -1,7 +1,9 @@
 """One task's slice of a filter: how its weights are laid out, and how much of it fits the cores."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from math import gcd, prod
 from typing import NamedTuple
 
@@ -10,9 +12,9 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.tensors import ELEMENT_SIZES, align
 from anetools.compiler.selection.filters import Filter
-from anetools.compiler.selection.schedule import cores_for
+from anetools.compiler.selection.schedule import cores_for, pieces
 from anetools.isa.coefficients.layout import Layout
-from anetools.isa.coefficients.packing import Coefficients, bits_of
+from anetools.isa.coefficients.packing import Coefficients, bits_of, have_zero
 from anetools.isa.modes import NeuralMode, Nonlinear
 from anetools.isa.neural import a_mask_spans_channels
 from anetools.isa.operation import Kernel, Neural, Window
@@ -38,8 +40,9 @@ class KernelSlice(NamedTuple):
     fan_in: int
 
 
-class Kernels(NamedTuple):
-    """Convolution weights and geometry, before they are split across tasks."""
+@dataclass(frozen=True)
+class Kernels:
+    """A convolution's weights and geometry, before they are split across tasks."""
 
     chip: Generation
     f: Filter
@@ -47,7 +50,46 @@ class Kernels(NamedTuple):
     unicast: bool
     winograd: bool
 
+    @cached_property
+    def _palette_numbers(self) -> Array | None:
+        """For each output, a number that grows wherever the palette changes. None if it never does."""
+        if self.f.palettes is None or len(self.f.palettes) == 1:
+            return None
+        bits = bits_of(self.f.palettes)
+        return np.cumsum(np.r_[False, (bits[1:] != bits[:-1]).any(1)])
+
+    @cached_property
+    def _max_values(self) -> int:
+        """The most weights that a mask leaves of one lane."""
+        return int(np.count_nonzero(bits_of(self.f.weights), axis=(3, 4, 5)).max())
+
     def layout(self, piece: KernelSlice) -> Layout:
+        """From H14 on, masks that span input channels are unknown.
+
+        Fewer cores, each with more channels, may avoid those. If not, the weights are dense.
+        """
+        layout = self._over_all_cores(piece)
+        if not self._has_unknown_masks(layout):
+            return layout
+        block = layout.mask_bits // gcd(layout.mask_bits, prod(layout.taps) * prod(layout.phases))
+        numbers = self._palette_numbers
+        if (
+            self.f.insists_on_mask
+            and not self.unicast
+            and (numbers is None or not (np.bincount(numbers) % block).any())
+        ):
+            cores = cores_for(max(piece.outputs // block, 1))
+            narrow = layout._replace(cores=cores, block_size=block)
+            if not self._has_unknown_masks(narrow) and self._fits(narrow):
+                return narrow
+        keeps_palette = self.f.palettes is not None and have_zero(self.f.palettes).all()
+        return layout._replace(sparse_slots=0, palette_bits=layout.palette_bits if keeps_palette else 0)
+
+    def _has_unknown_masks(self, layout: Layout) -> bool:
+        is_later = Feature.ALIGNED_LAYOUT in self.chip.traits.features
+        return bool(layout.sparse_slots and is_later and a_mask_spans_channels(layout))
+
+    def _over_all_cores(self, piece: KernelSlice) -> Layout:
         f, window, cores = self.f, self.window, cores_for(piece.outputs)
         is_small = is_small_source(window.positions)
         lanes = MAX_LANES * (2 if is_small else 1) >> (prod(window.phases) - 1).bit_length()  # one for each phase
@@ -61,7 +103,7 @@ class Kernels(NamedTuple):
             stride=window.stride,
             phases=window.phases,
             weights=f.weight_type,
-            palette_bits=0 if f.palette is None else (len(f.palette) - 1).bit_length(),
+            palette_bits=0 if f.palettes is None else (f.palettes.shape[1] - 1).bit_length(),
             sparse_slots=sparse_slots(is_small) if f.sparse else 0,
             mask_bits=self.chip.traits.sparse_mask_bits,
             table=bool(f.activation and f.activation._table),
@@ -72,24 +114,49 @@ class Kernels(NamedTuple):
 
     def fits(self, piece: KernelSlice) -> bool:
         """Whether the longest stream fits kernel memory or, where it is only streamed, the limit on weights."""
+        return self._fits(self.layout(piece))
+
+    def _fits(self, layout: Layout) -> bool:
         is_streamed = prod(self.window.positions) <= MAX_STREAMED_POSITIONS
         limit = MAX_WEIGHT_BYTES // CORES - SLOW_STREAM_MARGIN if is_streamed else KERNEL_MEMORY
-        layout = self.layout(piece)
-        stored = self._stored(layout)
-        return _longest_stream(stored, prod(self.f.weights.shape[4:])) <= limit
+        values = layout.fan_in * prod(self.f.weights.shape[4:])
+        if layout.sparse_slots and self.f.insists_on_mask:
+            values = min(values, self._max_values)
+        return _longest_stream(layout, values) <= limit
 
-    def _stored(self, layout: Layout) -> Layout:
-        """From H14 on, masks that span input channels are unknown, so such weights are dense."""
-        is_later = Feature.ALIGNED_LAYOUT in self.chip.traits.features
-        if layout.sparse_slots and is_later and a_mask_spans_channels(layout):
-            keeps_palette = self.f.palette is not None and has_zero(self.f.palette)
-            return layout._replace(sparse_slots=0, palette_bits=layout.palette_bits if keeps_palette else 0)
-        return layout
+    def slices(self, whole: KernelSlice, most: KernelSlice) -> Iterator[tuple[slice, ...]]:
+        """Each task's groups and outputs. A core has one palette, so a task ends where it would need two."""
+        loses_masks = self.f.insists_on_mask and Feature.ALIGNED_LAYOUT in self.chip.traits.features
+        if self._palette_numbers is None and not (loses_masks and whole.groups == 1):
+            yield from pieces(whole[:2], most[:2])
+            return
+        for group in range(whole.groups):
+            start = 0
+            while start < whole.outputs:
+                rest = KernelSlice(1, min(whole.outputs - start, most.outputs), whole.fan_in)
+                count = self._outputs_from(group * whole.outputs + start, rest)
+                yield slice(group, group + 1), slice(start, start + count)
+                start += count
+
+    def _outputs_from(self, first: int, most: KernelSlice) -> int:
+        """As many as keep their compressed form in one task: all, whole rounds, or one block for each core."""
+        numbers, round_size = self._palette_numbers, CORES * MAX_LANES
+        same = most.outputs if numbers is None else int(np.searchsorted(numbers, numbers[first], "right")) - first
+        counts = {most.outputs, same, same - same % round_size, *range(CORES, 2 * round_size + 1, CORES)}
+        dense = []
+        for count in sorted((each for each in counts if 0 < each <= most.outputs), reverse=True):
+            layout = self.layout(most._replace(outputs=count))
+            ends = ((first + own[0].first, first + own[-1].first + own[-1].channels - 1) for own in layout.blocks)
+            if (numbers is None or all(numbers[a] == numbers[b] for a, b in ends)) and self._fits(layout):
+                if layout.sparse_slots or not self.f.insists_on_mask:
+                    return count
+                dense.append(count)
+        return dense[0] if dense else 1
 
     def task(self, first: int, piece: KernelSlice) -> tuple[Neural, Coefficients]:
-        """The engine and the coefficients of the slice that starts at this output channel."""
+        """The engine and the coefficients of the piece that starts at this output channel."""
         f = self.f.outputs(slice(first, first + piece.groups * piece.outputs))
-        layout = self._stored(self.layout(piece))
+        layout = self.layout(piece)
         table = f.activation._table if f.activation else None
         engine = Neural(
             mode=NeuralMode.CONV,
@@ -112,7 +179,7 @@ class Kernels(NamedTuple):
 
         coefficients = Coefficients(
             table=table,
-            palette=f.palette if layout.palette_bits else None,
+            palette=_core_palettes(f.palettes, layout) if f.palettes is not None and layout.palette_bits else None,
             scale=by_lane(f.scale),
             bias=by_lane(f.bias),
             weights=_codes(f, layout),
@@ -121,8 +188,8 @@ class Kernels(NamedTuple):
         return engine, coefficients
 
 
-def has_zero(values: Array) -> bool:
-    return not bits_of(values).all()
+def _core_palettes(palettes: Array, layout: Layout) -> Array:
+    return np.asarray(palettes[0 if len(palettes) == 1 else [blocks[0].first for blocks in layout.blocks]])
 
 
 def largest(most: int, fits: Callable[[int], bool]) -> int:
@@ -151,8 +218,8 @@ def _codes(f: Filter, layout: Layout) -> Array:
     return np.asarray(weights + f.zero_point.reshape(-1, 1, 1, 1, 1, 1)).astype(f.zero_point.dtype)
 
 
-def _longest_stream(layout: Layout, taps: int) -> int:
-    """An upper bound, in bytes. `taps` of each input channel may be other than zero."""
+def _longest_stream(layout: Layout, nonzero: int) -> int:
+    """An upper bound, in bytes. So many weights of each lane may be other than zero."""
     assert layout.weights
     element = ELEMENT_SIZES[layout.weights]
     by_lane = 2 * layout.scale + 2 * layout.bias + layout.zero_point
@@ -161,7 +228,7 @@ def _longest_stream(layout: Layout, taps: int) -> int:
         lanes = layout.lanes(block)
         if layout.sparse_slots:
             masks = align(align(lanes, layout.sparse_slots) * layout.terms, layout.mask_bits)
-            values = lanes * layout.fan_in * taps * (layout.palette_bits or 8 * element)
+            values = lanes * nonzero * (layout.palette_bits or 8 * element)
             group += SparseLength.sizeof() + -(-(masks + values) // 8)
         else:
             group += layout.dense_size(lanes)

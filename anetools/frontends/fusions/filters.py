@@ -91,7 +91,7 @@ def _with_affine(node: Node, uses: Mapping[Node, int]) -> Node | None:
     if foreign and not (is_bias and foreign == [Transpose]):
         return None
     gains, offsets = _by_output(gain, moves, layer), _by_output(offset, moves, layer)
-    if gains is None or offsets is None or (gain is not _ONE and op.quantised):
+    if gains is None or offsets is None or (gain is not _ONE and (op.quantised or op.palette_bits)):
         return None
     bias = offsets if op.bias is None else op.bias * gains + offsets
     weights = op.weights if gain is _ONE else _scaled_weights(op, gains)

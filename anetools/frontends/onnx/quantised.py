@@ -1,4 +1,4 @@
-"""Quantised ops, on the real numbers that the integers stand for. Weights keep their codes beside their values."""
+"""Quantised ops, as ops on real numbers between conversions. The compiler fuses those into integer tasks."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -14,15 +14,14 @@ from anetools.frontends.onnx.call import Call, NoGraphOp, converts
 from anetools.frontends.onnx.cpu import as_real, by_onnxruntime, foreign
 from anetools.frontends.onnx.file import cpu_type, element_type
 from anetools.frontends.onnx.windows import windows_of
-from anetools.graph.activations import Activation
 from anetools.graph.composites.arithmetic import product
 from anetools.graph.composites.compressed import dequantised
 from anetools.graph.composites.windows import AxisWindow, convolved
-from anetools.graph.node import Node, sourced
-from anetools.graph.ops.arithmetic import Activate, Add, Mul, Sub
+from anetools.graph.node import Node, constant, sourced
+from anetools.graph.ops.arithmetic import Add, Mul, Sub
 from anetools.graph.ops.boundary import Foreign
-from anetools.graph.ops.functions import Round
 from anetools.graph.ops.keys import own_axis
+from anetools.graph.quantisation import CODE_TYPES, dequantize, quantize
 
 _CODES = {f"{sign}int{bits}": f"{sign}int8" for sign in ("", "u") for bits in (2, 4, 8)}  # as the engine stores them
 _DOMAIN = "com.microsoft"
@@ -58,11 +57,6 @@ class _Quantize:
         bounds = np.iinfo(self.dtype)
         return np.asarray(np.clip(np.rint(x / self.scale) + self.zero_point, bounds.min, bounds.max), self.dtype)
 
-    def as_reals(self, x: Node) -> Node:
-        bounds = np.iinfo(self.dtype)
-        codes = Add()(Round()(Mul()(x, 1 / self.scale)), self.zero_point)
-        return Activate(Activation.clamp(bounds.min, bounds.max))(codes)
-
 
 def as_codes(call: Call, x: Node, position: int, axis: int) -> Node:
     """By the scale at this position among the inputs, and the zero point after it."""
@@ -70,10 +64,12 @@ def as_codes(call: Call, x: Node, position: int, axis: int) -> Node:
     dtype = cpu_type(zero_point) if zero_point else element_type(stated) if stated else np.dtype(np.uint8)
     if stated and element_type(stated) != dtype:
         raise AneError(f"output_dtype: found {element_type(stated)}, expected {dtype}, the type of the zero point")
-    if dtype.name not in ("int8", "uint8"):
+    if dtype.name not in CODE_TYPES:
         raise NoGraphOp
-    function = _Quantize(_spread(call, position, x, axis), _spread(call, position + 1, x, axis), dtype.name)
-    return foreign(call, function, [x], x.shape, dtype)
+    parameters = _spread(call, position, x, axis), _spread(call, position + 1, x, axis), dtype.name
+    if x.inputs and not isinstance(x.op, Foreign):
+        return quantize(x, *parameters)
+    return foreign(call, _Quantize(*parameters), [x], x.shape, dtype)  # what the CPU has, it converts exactly
 
 
 def as_values(call: Call, position: int, axis: int) -> Node:
@@ -82,12 +78,13 @@ def as_values(call: Call, position: int, axis: int) -> Node:
     scale, zero_point = _spread(call, position + 1, x, axis), _spread(call, position + 2, x, axis)
     if x.constant is not None and x.dtype in _CODES:
         codes = x.constant.astype(_CODES[x.dtype], copy=False)
-        return dequantised(codes, scale, zero_point.astype(codes.dtype))
-    if isinstance(x.op, Foreign) and isinstance(x.op.evaluator, _Quantize):  # the pair is a rounding of real numbers
-        return Mul()(Sub()(x.op.evaluator.as_reals(x.inputs[0]), zero_point), scale)
+        return dequantised(constant(codes), scale, zero_point.astype(codes.dtype))()
+    if isinstance(x.op, Foreign) and isinstance(x.op.evaluator, _Quantize):  # the pair needs no step on the CPU
+        with sourced(x.source):
+            x = quantize(x.inputs[0], **vars(x.op.evaluator))
     if x.constant is None and x.dtype not in _CODES:
         raise NoGraphOp
-    return Mul()(Sub()(as_real(call, x), zero_point), scale)
+    return dequantize(x if x.constant is None and x.dtype in CODE_TYPES else as_real(call, x), scale, zero_point)
 
 
 @converts("QuantizeLinear")
@@ -154,7 +151,7 @@ def _on_reals(op: IntegerProduct, operands: tuple[Node, ...], scale: Node, of_we
     most_axes = 0 if op.windows else 1  # a matrix may have a scale for each column
     if zero_point.size > 1 or any(each.size > 1 and each.rank > most_axes for each in (of_weights, weights_zero)):
         return None
-    stored = dequantised(weights.constant, of_weights.constant.astype(np.float32), weights_zero.constant)
+    stored = dequantised(weights, of_weights.constant.astype(np.float32), weights_zero.constant)()
     values = Mul()(Sub()(x, zero_point), scale)
     return convolved(values, stored, op.windows, op.groups) if op.windows else product(values, stored)
 

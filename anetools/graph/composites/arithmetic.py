@@ -33,7 +33,8 @@ def product(a: Node, b: Node) -> Node:
     b = folded(b)
     if b.constant is None or prod(b.shape[:-2]) > 1:
         return _batched_product(a, b)
-    return with_rank(Linear(**filter_keys(reshaped(b, b.shape[-2:]), transposed=True))(a), b.rank)
+    weights = folded(Transpose()(reshaped(b, b.shape[-2:])))
+    return with_rank(Linear(**filter_keys(weights))(a), b.rank)
 
 
 def _batched_product(a: Node, b: Node) -> Node:

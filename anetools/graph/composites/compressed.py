@@ -1,59 +1,90 @@
 """Constants that a model stores compressed. They stay so where they become the weights of a layer."""
 
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, replace
 from typing import Any
 
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.base.errors import warn
 from anetools.base.limits import spend
 from anetools.graph.node import ConstantOp, Node
 from anetools.graph.ops.filters import Quantised
+from anetools.specs.coefficients import PALETTE_BITS
 
 
-class Dequantised(ConstantOp):
-    """`value` is scale * (codes - zero_point). The last two broadcast to the codes."""
+class Compressed(ConstantOp):
+    """`value`, and how the model stores it."""
 
-    codes: Array
-    scale: Array
-    zero_point: Array
+    _: KW_ONLY
+    quantised: Quantised | None = None  # its scale and zero point have the rank of the codes, and broadcast to them
+    # Each block of the codes, or without them of the value, has only these numbers: [*blocks along each axis, entries]
+    palettes: Array | None = None
+    is_pruned: bool = False  # a mask gives its zeros
+
+    def transposed(self, axes: Sequence[int]) -> "Compressed":
+        return replace(
+            self,
+            value=self.value.transpose(axes),
+            quantised=self.quantised and Quantised(*(each.transpose(axes) for each in self.quantised)),
+            palettes=None if self.palettes is None else self.palettes.transpose(*axes, -1),
+        )
 
 
-class Palettised(ConstantOp):
-    """`value` has at most 2^bits distinct numbers."""
-
-    bits: int
-
-
-def dequantised(codes: Array, scale: Array, zero_point: Array) -> Node:
-    """The values take the type of the scale."""
+def dequantised(codes: Node, scale: Array, zero_point: Array) -> Compressed:
+    """Of constant codes, which may be the entries of palettes. The values take the type of the scale."""
+    stored = codes.op if isinstance(codes.op, Compressed) and not codes.op.quantised else None
+    assert codes.constant is not None
     spend("memory", codes.size * scale.itemsize, "bytes of computed constants")
-    value = ((codes.astype(np.float32) - zero_point) * scale).astype(scale.dtype)
-    return Dequantised(value, codes, scale, zero_point)()
+    value = ((codes.constant.astype(np.float32) - zero_point) * scale).astype(scale.dtype)
+    quantised = Quantised(codes.constant, *(np.array(each, ndmin=codes.rank) for each in (scale, zero_point)))
+    if stored and not zero_point.any():
+        return replace(stored, value=value, quantised=quantised)
+    return Compressed(value, quantised=quantised)
 
 
-def filter_keys(weights: Node, shape: tuple[int, ...] | None = None, transposed: bool = False) -> dict[str, Any]:
-    """The keys of a Conv or a Linear that hold these constant weights, transposed or in another shape.
+def pruned(dense: Compressed, mask: Array) -> Compressed:
+    """With zeros where the mask is false."""
+    if quantised := dense.quantised:
+        codes = np.where(mask, quantised.codes, quantised.zero_point.astype(quantised.codes.dtype))
+        quantised = quantised._replace(codes=codes)
+    return replace(dense, value=np.where(mask, dense.value, 0), quantised=quantised, is_pruned=True)
 
-    Integers stay integers where each output channel has one scale and one zero point.
+
+def filter_keys(weights: Node, axis: int = 0, repeats: int = 1) -> dict[str, Any]:
+    """The keys of a Conv or a Linear that hold these constant weights, whose output channels lie along `axis`.
+
+    The engine has a scale and a zero point for each output, and a palette for each group of outputs.
+    The groups of a transposed convolution share that axis, so that it `repeats`.
     """
-
-    def arranged(array: Array) -> Array:
-        array = array.T if transposed else array
-        return array.reshape(shape or array.shape)
-
     op = weights.op
     assert isinstance(op, ConstantOp)
-    keys: dict[str, Any] = {"weights": arranged(op.value)}
-    if isinstance(op, Palettised):
-        keys["palette_bits"] = op.bits
-    elif isinstance(op, Dequantised) and op.codes.dtype in (np.int8, np.uint8):
-        by_output = [_by_output(each, op.codes.shape, transposed) for each in (op.scale, op.zero_point)]
-        if by_output[0] is not None and by_output[1] is not None:
-            keys["quantised"] = Quantised(arranged(op.codes), by_output[0], by_output[1])
+    keys: dict[str, Any] = {"weights": op.value}
+    if not isinstance(op, Compressed):
+        return keys
+    keys["sparse"] = op.is_pruned or None
+    if op.quantised:
+        keys["quantised"] = _by_output(op.quantised, axis, repeats)
+        if not keys["quantised"]:
+            warn("weights whose scale or zero point varies within an output channel are expanded to float16")
+            return keys
+    if op.palettes is not None:
+        palettes = np.moveaxis(op.palettes, axis, 0).reshape(op.palettes.shape[axis], -1)
+        bits = max((palettes.shape[1] - 1).bit_length(), 1)
+        if bits in PALETTE_BITS:
+            palettes = np.pad(palettes, [(0, 0), (0, (1 << bits) - palettes.shape[1])], "edge")
+            keys |= {"palette_bits": bits, "palettes": np.tile(palettes, (repeats, 1))}
+        else:
+            warn("weights whose palettes give an output channel over 256 entries are expanded to float16")
     return keys
 
 
-def _by_output(array: Array, shape: tuple[int, ...], transposed: bool) -> Array | None:
-    array = array.reshape((1,) * (len(shape) - array.ndim) + array.shape)
-    array, outputs = (array.T, shape[-1]) if transposed else (array, shape[0])
-    return np.broadcast_to(array.ravel(), outputs) if array.size == len(array) else None
+def _by_output(quantised: Quantised, axis: int, repeats: int) -> Quantised | None:
+    codes, scale, zero_point = quantised
+    if any(each.size != each.shape[axis] for each in (scale, zero_point)):
+        return None
+    if codes.dtype not in (np.int8, np.uint8) and (codes.dtype.kind != "f" or zero_point.any()):
+        return None
+    shape = repeats, codes.shape[axis]
+    return Quantised(codes, *(np.broadcast_to(each.ravel(), shape).ravel() for each in (scale, zero_point)))

@@ -115,8 +115,9 @@ def convolved_transposed(x: Node, weights: Node, cuts: list[AxisWindow], groups:
     """Here a window's padding is cut from the result, and a negative cut extends it."""
     if weights.constant is None or len(cuts) > 2 or any(cut.dilation > 1 for cut in cuts):
         return _as_convolution(x, weights, cuts, groups)
+    is_depthwise = weights.shape[:2] == (groups, 1)
     y = ConvTranspose(
-        weights.constant,
+        **(filter_keys(weights) if is_depthwise else filter_keys(weights, 1, groups)),
         stride=tuple(cut.stride for cut in cuts),
         padding=tuple(min(cut.before, max(cut.after, 0)) for cut in cuts),
         output_padding=tuple(max(-cut.after, 0) for cut in cuts),

@@ -10,6 +10,7 @@ from anetools.base.errors import AneError
 from anetools.graph.activations import Activation, activated
 from anetools.graph.node import Node, Op, Shape
 from anetools.graph.ops.keys import KeyKind
+from anetools.graph.quantisation import Quantisation
 from anetools.graph.values import known_dtype, shaped, to_fp16
 from anetools.isa.coefficients.packing import bits_of
 from anetools.specs.coefficients import PALETTE_BITS
@@ -18,7 +19,7 @@ from anetools.specs.coefficients import PALETTE_BITS
 class Quantised(NamedTuple):
     """How a model stores weights: scale * (codes - zero_point), with one scale and zero point for each output."""
 
-    codes: Array  # int8 or uint8, in the shape of the weights
+    codes: Array  # int8, uint8 or the entries of palettes, in the shape of the weights
     scale: Array
     zero_point: Array
 
@@ -40,6 +41,10 @@ class Filtering(Op):
     sparse: bool | None = None  # by default under a stride, as Apple's compiler chooses
     dtype: str | None = None
     quantised: Annotated[Quantised | None, KeyKind.INTERNAL] = None  # the same weights, compressed
+    # The model's own, for equal groups of outputs: [group, entry]. They hold the codes, if there are such.
+    palettes: Annotated[Array | None, KeyKind.INTERNAL] = None
+    input_codes: Annotated[Quantisation | None, KeyKind.INTERNAL] = None  # what an integer operand stands for
+    result_codes: Annotated[Quantisation | None, KeyKind.INTERNAL] = None
 
     def with_weights(self, weights: Array, outputs: int) -> Self:
         """The op with these weights, once the keys that depend on them are checked."""
@@ -51,7 +56,7 @@ class Filtering(Op):
         bias = None if self.bias is None else shaped("bias", self.bias, (outputs,))
         scale = self.scale if self.scale is None or not self.scale.ndim else shaped("scale", self.scale, (outputs,))
         op = replace(self, weights=weights, bias=bias, scale=scale)
-        if self.palette_bits and not self.quantised:
+        if self.palette_bits and self.palettes is None:
             palette_of(op.chip_weights(), self.palette_bits)
         return op
 
@@ -66,6 +71,7 @@ class Filtering(Op):
         return self.weights
 
     def operand(self, x: Array) -> Array:
+        x = self.input_codes.values(x) if self.input_codes else x
         return np.maximum(x, 0) if self.input_relu else x
 
     def finished(self, sums: Array, axes_after_channel: int) -> Array:
@@ -77,7 +83,8 @@ class Filtering(Op):
             sums *= self.scale.reshape(column)
         if self.right_shift:
             sums *= 2.0**-self.right_shift
-        return activated(self.activation, sums)
+        y = activated(self.activation, sums)
+        return self.result_codes.codes(y) if self.result_codes else y
 
     def by_output(self, values: Array) -> Array:
         """One value for each output channel, shaped to broadcast against the weights."""
@@ -87,6 +94,8 @@ class Filtering(Op):
         """Quantised weights are their codes less the zero point."""
         if self.quantised:
             codes = self.quantised.codes.reshape(self.weights.shape)
+            if codes.dtype.kind == "f":
+                return to_fp16(codes)
             return np.asarray(codes.astype(np.int16) - self.by_output(self.quantised.zero_point).astype(np.int16))
         return to_fp16(self.weights) if self.weight_format == "float16" else self.weights
 

@@ -65,6 +65,11 @@ def bits_of(values: Array) -> Array:
     return values.view(f"u{values.itemsize}")
 
 
+def have_zero(rows: Array) -> Array:
+    """For each palette, or other row of numbers, whether it holds +0, which is what a mask gives."""
+    return np.asarray(~bits_of(rows).all(-1))
+
+
 def least_size(layout: Layout, core: int) -> int:
     """A stream's length for dense weights, without a palette. Sparse ones take at least this."""
     lane_bytes = sum(LANE_ARRAYS[name] for name in layout.lane_arrays)

@@ -11,11 +11,12 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.graph.composites.compressed import Dequantised, Palettised
+from anetools.graph.composites.compressed import Compressed
 from anetools.graph.graph import Graph
 from anetools.graph.node import Node
 from anetools.graph.ops.filters import Filtering
 from anetools.graph.ops.functions import Round
+from anetools.graph.quantisation import Requantize
 from anetools.graph.reference import value_of
 from anetools.runtime.executable import Inputs, Outputs
 from anetools.tools.audit import wording
@@ -37,7 +38,7 @@ def _rounds(node: Node) -> bool:
 
 def is_quantised(graph: Graph) -> bool:
     return any(
-        isinstance(node.op, Dequantised | Palettised)
+        isinstance(node.op, Compressed | Requantize)
         or (isinstance(node.op, Filtering) and bool(node.op.quantised or node.op.palette_bits))
         for node in graph.nodes
     )

@@ -9,9 +9,9 @@ from anetools.base.errors import AneError
 from anetools.base.limits import enforce
 from anetools.frontends.mil.call import Call, converts
 from anetools.frontends.mil.weights import unpacked_bits
-from anetools.graph.composites.compressed import Palettised, dequantised
-from anetools.graph.node import Node, constant
-from anetools.graph.ops.arithmetic import Mul, Sub
+from anetools.graph.composites.compressed import Compressed, dequantised, pruned
+from anetools.graph.node import ConstantOp, Node, constant
+from anetools.graph.quantisation import dequantize
 from anetools.graph.values import Shape
 
 
@@ -58,8 +58,8 @@ def _affine(call: Call) -> Node:
     codes, axis = call.node("input" if call.op == "dequantize" else "quantized_data"), call.integer("axis", 0)
     scale, zero_point = (along(each, axis, codes.rank) for each in (call.array("scale"), call.array("zero_point", 0)))
     if codes.constant is None:
-        return Mul()(Sub()(codes, zero_point.astype(np.float16)), scale)
-    return dequantised(codes.constant, scale, zero_point)
+        return dequantize(codes, scale, zero_point)
+    return dequantised(codes, scale, zero_point)()
 
 
 def _by_block(values: Array, shape: Shape) -> Array:
@@ -72,20 +72,19 @@ def _by_block(values: Array, shape: Shape) -> Array:
     return values
 
 
-def _shift_and_scale(call: Call, data: Array) -> Node:
+def _shift_and_scale(call: Call, data: Node) -> Compressed:
     scale = call.array("scale")
     offset = call.array("offset", np.zeros(scale.shape, data.dtype))
-    if offset.dtype.kind == "f" and np.any(offset % 1):
-        return constant(((data - _by_block(offset, data.shape)) * _by_block(scale, data.shape)).astype(scale.dtype))
     return dequantised(data, _by_block(scale, data.shape), _by_block(offset, data.shape))
 
 
 @converts("constexpr_blockwise_shift_scale")
 def _blockwise(call: Call) -> Node:
-    return _shift_and_scale(call, call.array("data"))
+    call.array("data")
+    return _shift_and_scale(call, call.node("data"))()
 
 
-def _looked_up(call: Call, indices: Array) -> Node:
+def _looked_up(call: Call, indices: Array) -> Compressed:
     """The table has an axis for each of the indices', to choose its block; then its entries; then their elements."""
     lut = call.array("lut")
     blocks = _by_block(np.arange(prod(lut.shape[:-2])).reshape(lut.shape[:-2]), indices.shape)
@@ -93,25 +92,37 @@ def _looked_up(call: Call, indices: Array) -> Node:
     vectors = lut.reshape(-1, *lut.shape[-2:])[blocks, indices]
     axis = call.integer("vector_axis", 0) % indices.ndim
     shape = [extent * (lut.shape[-1] if each == axis else 1) for each, extent in enumerate(indices.shape)]
-    values = np.moveaxis(vectors, -1, axis + 1).reshape(shape)
-    if lut.size > 256 or lut.dtype.kind != "f":
-        return constant(values)
-    return Palettised(values, max((lut.size - 1).bit_length(), 1))()
+    return Compressed(np.moveaxis(vectors, -1, axis + 1).reshape(shape), palettes=lut.reshape(*lut.shape[:-2], -1))
 
 
 @converts("constexpr_lut_to_dense")
 def _palette(call: Call) -> Node:
     if not call.has("shape"):
-        return _looked_up(call, call.array("indices"))
+        return _looked_up(call, call.array("indices"))()
     lut, shape = call.array("lut").ravel(), _limited(call.integers("shape"))
     bits = min(max((len(lut) - 1).bit_length(), 1), 8)
-    return Palettised(lut[unpacked_bits(call.array("indices").tobytes(), bits, prod(shape))].reshape(shape), bits)()
+    values = lut[unpacked_bits(call.array("indices").tobytes(), bits, prod(shape))].reshape(shape)
+    return Compressed(values, palettes=np.array(lut, ndmin=len(shape) + 1))()
 
 
-def _dense(mask: Array, values: Array) -> Array:
+class _NonZeros(ConstantOp):
+    """What a mask leaves of a compressed constant. The op that spreads them out again gives that constant."""
+
+    mask: Array
+    dense: Compressed
+
+
+def _with_mask(mask: Array, dense: Compressed) -> list[Node]:
+    return [constant(mask), _NonZeros(dense.value[mask != 0], mask, pruned(dense, mask != 0))()]
+
+
+def _dense(call: Call, mask: Array, key: str) -> Compressed:
+    values, op = call.array(key), call.node(key).op
+    if isinstance(op, _NonZeros) and np.array_equal(op.mask, mask):
+        return op.dense
     dense = np.zeros(mask.shape, values.dtype)
     dense[mask != 0] = values
-    return dense
+    return Compressed(dense, is_pruned=True)
 
 
 @converts("constexpr_sparse_to_dense")
@@ -120,21 +131,17 @@ def _sparse(call: Call) -> Node:
     if call.has("shape"):
         shape = _limited(call.integers("shape"))
         mask = unpacked_bits(mask.tobytes(), 1, prod(shape)).reshape(shape)
-    return constant(_dense(mask, call.array("nonzero_data")))
+    return _dense(call, mask, "nonzero_data")()
 
 
 @converts("constexpr_sparse_blockwise_shift_scale")
 def _sparse_blockwise(call: Call) -> list[Node]:
     mask = call.array("data_mask")
-    dense = _shift_and_scale(call, _dense(mask, call.array("nonzero_data"))).constant
-    assert dense is not None
-    return [constant(mask), constant(dense[mask != 0])]
+    return _with_mask(mask, _shift_and_scale(call, _dense(call, mask, "nonzero_data")()))
 
 
 @converts("constexpr_lut_to_sparse")
 def _sparse_palette(call: Call) -> list[Node]:
     mask = call.array("indices_mask")
-    dense = _looked_up(call, _dense(mask, call.array("indices_nonzero_data"))).constant
-    assert dense is not None
-    mask = np.broadcast_to(_by_block(mask, dense.shape), dense.shape)
-    return [constant(mask), constant(dense[mask != 0])]
+    dense = _looked_up(call, _dense(call, mask, "indices_nonzero_data").value)
+    return _with_mask(np.broadcast_to(_by_block(mask, dense.value.shape), dense.value.shape), dense)

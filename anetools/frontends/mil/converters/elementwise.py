@@ -16,6 +16,7 @@ from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import functions, logic
 from anetools.graph.ops.arithmetic import Abs, Activate, Add, Div, Max, Min, Mul, Pow, Square, Sub
 from anetools.graph.ops.boundary import is_truth_input
+from anetools.graph.quantisation import CODE_TYPES, quantize
 from anetools.graph.values import broadcast, choice
 
 # Each op on the engine, and for integers and masks on the host.
@@ -171,8 +172,8 @@ def _softsign(call: Call) -> Node:
 def _quantize(call: Call) -> Node:
     x, axis = call.node("input"), call.integer("axis", 0)
     scale, zero_point = (along(each, axis, x.rank) for each in (call.array("scale"), call.array("zero_point", 0)))
-    dtype = choice("output_dtype", call.dtype, ("int8", "uint8"))
-    return Add(dtype=dtype)(functions.Round()(Div()(x, scale)), zero_point.astype(np.float16))
+    dtype = choice("output_dtype", call.dtype, CODE_TYPES)
+    return quantize(x, scale, zero_point, dtype)
 
 
 def _converted(x: Array, dtype: np.dtype) -> Array:

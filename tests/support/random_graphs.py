@@ -53,8 +53,12 @@ def _array(given):
     return array.astype(np.float32) if array.dtype.kind == "f" else array
 
 
+def _element(array):
+    return array.dtype.name if array.dtype.name in ("int8", "uint8") else _MIL_TYPES[array.dtype.kind]
+
+
 def _mil_type(array):
-    return f"tensor<{_MIL_TYPES[array.dtype.kind]}, {list(array.shape)}>"
+    return f"tensor<{_element(array)}, {list(array.shape)}>"
 
 
 def _mil_value(given):
@@ -66,7 +70,7 @@ def _mil_value(given):
         return f"({', '.join(each.name for each in given)})"
     array = np.asarray(given)
     numbers = str(array.tolist()).lower()
-    return f"{_mil_type(array)}({numbers})" if array.ndim else f"{_MIL_TYPES[array.dtype.kind]}({numbers})"
+    return f"{_mil_type(array)}({numbers})" if array.ndim else f"{_element(array)}({numbers})"
 
 
 def _declared(name, array):

@@ -258,6 +258,16 @@ def gather(g):
     return g.op(Onnx("Gather", x, indices, axis=axis), Mil("gather", x=x, indices=indices, axis=axis))
 
 
+def quantised(g, x=None):
+    """To codes and back. The chip takes a half away from zero, so there is none."""
+    x, zero = x or g.tensor(kind="no ties"), g.pick(np.int8(0), np.int8(-128), np.uint8(128), np.uint8(3))
+    in_mil = Mil("quantize", input=x, scale=1.0, zero_point=zero, output_dtype=zero.dtype.name)
+    codes = g.op(Onnx("QuantizeLinear", x, 1.0, zero), in_mil)
+    return g.op(
+        Onnx("DequantizeLinear", codes, 0.25, zero), Mil("dequantize", input=codes, scale=0.25, zero_point=zero)
+    )
+
+
 def u(*names, **options):
     return partial(unary, in_onnx=names[0], in_mil=names[1], **options)
 
@@ -333,6 +343,8 @@ OPS = {
     "batch_norm": batch_norm,
     "instance_norm": instance_norm,
     "linear": linear,
+    "quantize": quantised,
+    "linear of codes": lambda g: linear(g, quantised(g, g.tensor(g.shape(g.integer(1, 4)), "no ties"))),
     "gemm": gemm,
     "matmul": matmul,
     "einsum": einsum,

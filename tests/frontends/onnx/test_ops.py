@@ -167,8 +167,11 @@ def test_dequantised_weights_stay_integers(inputs, layer, shape, tmp_path):
 
 def test_a_quantised_activation_stays_on_the_engine(tmp_path):
     text = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) y = Relu(d)"
-    loaded = checked(one(ROW, text, s=2.0**-6, z=np.uint8(200)), tmp_path, tolerance=1e-6)
-    assert not loaded.cpu_layers
+    built = one("float[4] x", text, s=2.0**-6, z=np.uint8(200))
+    loaded = checked(built, tmp_path, {"x": np.float32([-1, 0.3, 0.7, 2])}, tolerance=1e-6)
+    assert not loaded.cpu_layers and len(loaded.tasks) == 2
+    halves = np.array([0.5, 1.5, 2.5, 3.5])  # which ONNX rounds to even, and the chip away from zero
+    assert (anetools.run(loaded, {"x": halves / 64})["y"] * 64).tolist() == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(("op_type", "shape"), [("MatMulInteger", (6, 5)), ("ConvInteger", (3, 4, 3, 3))])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from anetools.specs.arithmetic import M1_SUMS, M4_SUMS, Arithmetic
 from anetools.specs.compiler import CompilerQuirks, Events
 from anetools.specs.fields import HEADER, Block, Field, Register
+from anetools.specs.rates import A19_RATES, M1_RATES, M2_RATES, M3_RATES, M4_RATES, M5_RATES, Rates
 
 CORES = 16
 L2_SIZE = 2 << 20
@@ -47,6 +48,7 @@ class Traits(NamedTuple):
     registers: str | None  # its table's module in `specs.registers`
     arithmetic: Arithmetic
     quirks: CompilerQuirks
+    rates: Rates
     features: frozenset[Feature]
     evidence: Evidence = Evidence.NONE
     verdicts_from: str | None = None  # without verdicts of Apple's on this chip, `plan` infers them from that one
@@ -74,7 +76,7 @@ _H16_QUIRKS = CompilerQuirks(
 # fmt: off
 KNOWN = {each.name: each for each in (
     Traits(
-        "h13", 4, "M1 family, A14", registers="h13", arithmetic=M1_SUMS, evidence=Evidence.RESULTS,
+        "h13", 4, "M1 family, A14", registers="h13", arithmetic=M1_SUMS, rates=M1_RATES, evidence=Evidence.RESULTS,
         quirks=CompilerQuirks(Events(0x400, 0x8, 0x22), Events(0xFFF800, 0x68, 0x6A), widest_pair_patch=9,
                               uneven_pieces=True, sparse_under_stride=True, slices_with_gain=True, folds_rows=True),
         features=frozenset({Feature.SHARED_SOURCE_WORD, Feature.SHARED_SOURCE_DMA, Feature.NE_DEPTH,
@@ -83,27 +85,27 @@ KNOWN = {each.name: each for each in (
         first_bar=4, sparse_mask_bits=8, driver_file_alignment=16, driver_abi=1,
     ),
     Traits(
-        "h14", 5, "M2 family, A15", registers="h14", arithmetic=M1_SUMS, evidence=Evidence.RESULTS,
+        "h14", 5, "M2 family, A15", registers="h14", arithmetic=M1_SUMS, rates=M2_RATES, evidence=Evidence.RESULTS,
         quirks=CompilerQuirks(Events(0, 0x8, 0x22), Events(0xFFF800, 0x68, 0x68), sparse_under_stride=True,
                               slices_with_gain=True, debug_events_per_task=1, dataset_id=0xE),
         features=_LATER | {Feature.SHARED_SOURCE_WORD, Feature.PRODUCT}, first_bar=4, driver_file_alignment=64,
         driver_abi=2,
     ),
     Traits(
-        "h15", 6, "M3 family, A16", registers="h15", arithmetic=M1_SUMS, evidence=Evidence.PROGRAMS,
+        "h15", 6, "M3 family, A16", registers="h15", arithmetic=M1_SUMS, rates=M3_RATES, evidence=Evidence.PROGRAMS,
         quirks=CompilerQuirks(Events(0, 0x8, 0x3000022), Events(0xFFF800, 0x68, 0x68), dataset_bar=4), features=_LATER,
     ),
     Traits(
-        "h16", 7, "M4 family, A17 Pro", registers="h16", arithmetic=M4_SUMS, evidence=Evidence.RESULTS,
+        "h16", 7, "M4 family, A17 Pro", registers="h16", arithmetic=M4_SUMS, rates=M4_RATES, evidence=Evidence.RESULTS,
         quirks=_H16_QUIRKS, features=_LATER, kernel_segment=True, driver_abi=3,
     ),
     Traits(
-        "h17", 9, "M5 family, A18", registers="h17", arithmetic=M4_SUMS, evidence=Evidence.RESULTS,
+        "h17", 9, "M5 family, A18", registers="h17", arithmetic=M4_SUMS, rates=M5_RATES, evidence=Evidence.RESULTS,
         quirks=_H16_QUIRKS._replace(winograd=True, gain_joins_table=True), features=_LATER, kernel_segment=True,
         driver_abi=3,
     ),
     Traits(
-        "h18", 10, "A19", registers="h18", arithmetic=M4_SUMS, evidence=Evidence.PROGRAMS,
+        "h18", 10, "A19", registers="h18", arithmetic=M4_SUMS, rates=A19_RATES, evidence=Evidence.PROGRAMS,
         quirks=_H16_QUIRKS._replace(gain_joins_table=True), features=_LATER, kernel_segment=True,
     ),
 )}

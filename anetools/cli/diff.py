@@ -22,7 +22,7 @@ from anetools.cli.diff_report import DiffReport, markdown_lines, say_text, tally
 from anetools.runtime import storage
 from anetools.runtime.executable import Executable
 from anetools.runtime.model_files import is_model
-from anetools.tools.cost.rates import PLATFORMS
+from anetools.tools.cost.timing import PLATFORMS
 from anetools.tools.diff.differ import differences, is_digest, scope_notes
 from anetools.tools.diff.difference import KINDS, Difference, Filters
 
@@ -85,9 +85,10 @@ def _measure(report: DiffReport, old: Executable, new: Executable, request: _Req
         else:
             report.runs = comparer.compare([comparer.seeded_inputs(request.seed)])
     if request.cost:
-        from anetools.tools.diff.run_diff import compare_costs
+        from anetools.tools.diff.cost_diff import compare_costs
 
-        report.costs, report.threshold = compare_costs(old, new, request.platform), request.threshold
+        report.costs, report.fallbacks = compare_costs(old, new, request.platform)
+        report.threshold = request.threshold
 
 
 def _is_folder(path: Path) -> bool:
@@ -123,7 +124,10 @@ def _say_folders(reports: Sequence[DiffReport], only_counts: bool) -> None:
 @click.option("--cost", is_flag=True, help="Also show the change in the totals of `ane cost`.")
 @click.option("--platform", type=click.Choice(list(PLATFORMS)), default="engine", help="For --cost.")
 @click.option(
-    "--threshold", type=float, metavar="PERCENT", help="With --cost: fail only if the estimated time grows by more."
+    "--threshold",
+    type=float,
+    metavar="PERCENT",
+    help="With --cost: fail if the time grows by more, or work leaves the engine.",
 )
 @reads_programs
 def command(

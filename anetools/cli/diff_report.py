@@ -11,7 +11,8 @@ from anetools.tools.comparison import ArrayComparison
 from anetools.tools.diff.difference import KINDS, Difference
 
 if TYPE_CHECKING:
-    from anetools.tools.diff.run_diff import CostChange, Runs
+    from anetools.tools.diff.cost_diff import CostChange
+    from anetools.tools.diff.run_diff import Runs
 
 _COLOURS = {"functional": "red", "binding": "yellow", "unknown": "magenta", "hint": "cyan", "metadata": "bright_black"}
 _ROWS_OF_A_REPORT = (200, 100, 50, 20, 10, 5, 2, 0)  # the first of these that fits
@@ -27,6 +28,7 @@ class DiffReport:
     notes: list[str] = field(default_factory=list)
     runs: "Runs | None" = None
     costs: "list[CostChange] | None" = None
+    fallbacks: list[str] = field(default_factory=list)
     threshold: float | None = None
 
     @property
@@ -39,7 +41,7 @@ class DiffReport:
         """With a threshold, the cost takes the place of the fields."""
         if self.runs and not self.runs.are_equal:
             return True
-        return bool(self.differences) if self.threshold is None else self.is_over_threshold
+        return bool(self.differences) if self.threshold is None else self.is_over_threshold or bool(self.fallbacks)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -60,6 +62,7 @@ class DiffReport:
             report |= {"run": runs.outputs, "inputs_tried": runs.tried, "divergence": runs.divergence}
         if self.costs is not None:
             report["cost"] = {each.name: each for each in self.costs}
+            report["fallbacks"] = self.fallbacks
         return report
 
     def headline(self) -> str | None:
@@ -93,6 +96,8 @@ class DiffReport:
         if self.threshold is not None and self.costs:
             side = "over" if self.is_over_threshold else "within"
             yield f"the estimated time is {side} the threshold of {self.threshold:+g}%"
+        for fallback in self.fallbacks:
+            yield fallback if self.threshold is None else f"{fallback}; that fails at any threshold"
 
 
 def _as_json(difference: Difference) -> dict[str, str | None]:

@@ -17,7 +17,7 @@ from anetools.graph.ops.pooling import Pool
 from anetools.graph.ops.products import MatMul
 
 
-def _multiply_adds(node: Node) -> int:
+def multiply_adds(node: Node) -> int:
     op = node.op
     if isinstance(op, Filtering):
         return (node.inputs[0] if isinstance(op, ConvTranspose) else node).size * prod(op.weights.shape[1:])
@@ -37,7 +37,7 @@ def _operands_read_whole(node: Node) -> Sequence[Node]:
 def work_of(node: Node) -> int:
     if not node.inputs or isinstance(node.op, Reshape | Output):
         return 0
-    return _multiply_adds(node) + ELEMENT_WORK * max(each.size for each in (node, *_operands_read_whole(node)))
+    return multiply_adds(node) + ELEMENT_WORK * max(each.size for each in (node, *_operands_read_whole(node)))
 
 
 def _bytes(node: Node, real_size: int) -> int:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from anetools.frontends.interface import ModelFile
     from anetools.graph.graph import Graph
     from anetools.graph.layers import LayerGraph
+    from anetools.graph.node import Node
 
 Inputs = Mapping[str, ArrayLike]
 Outputs = dict[str, Array]
@@ -88,6 +89,10 @@ class Executable(ABC):
 
     @property
     def cpu_layers(self) -> Sequence[CpuLayer]:
+        return ()
+
+    @property
+    def cpu_nodes(self) -> "Sequence[Node]":
         return ()
 
     @property

@@ -149,13 +149,13 @@ class Model(Executable):
         return tuple(step for step in self.steps if isinstance(step, ModelSegment))
 
     @cached_property
-    def _cpu_nodes(self) -> list[Node]:
+    def cpu_nodes(self) -> list[Node]:
         return [step for step in self.steps if isinstance(step, Node)]
 
     @cached_property
     def cpu_layers(self) -> list[CpuLayer]:
         by_layer: dict[str, CpuLayer] = {}
-        for node in (each for each in self._cpu_nodes if not isinstance(each.op, Output)):
+        for node in (each for each in self.cpu_nodes if not isinstance(each.op, Output)):
             label = node.op.name if isinstance(node.op, Foreign) else node.op.keyword
             if refusal := _refusal(node, self.refused):
                 layer = CpuLayer(node.source.layer, node.source.op or label, f"Core ML refuses {refusal}")
@@ -238,8 +238,8 @@ class Model(Executable):
         weights = weight_bytes(nodes)
         return (
             sum(map(work_of, nodes)),
-            weights + kept_bytes(self._cpu_nodes, 4),
-            weights + kept_bytes(self._cpu_nodes, 8),
+            weights + kept_bytes(self.cpu_nodes, 4),
+            weights + kept_bytes(self.cpu_nodes, 8),
         )
 
     @cached_property
@@ -248,7 +248,7 @@ class Model(Executable):
         users = self.chip_graph.users
         return {
             node
-            for node in self._cpu_nodes
+            for node in self.cpu_nodes
             if node.dtype == "float16"
             and (isinstance(node.op, Output) or any(each.source != node.source for each in users[node]))
         }

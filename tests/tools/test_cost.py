@@ -1,21 +1,18 @@
-"""Counts against hand calculations, and estimates against the formula and the published timings."""
+"""Counts against hand calculations, the reports, and the gate. test_cost_times.py has the estimates."""
 
 import json
-import runpy
 from math import inf
-from statistics import median
 
 import numpy as np
 import pytest
 
 import anetools
 from anetools.isa.operation import L2, Source
-from anetools.tools.cost.patterns import task_list
-from anetools.tools.cost.rates import PLATFORMS
+from anetools.tools.cost.patterns import quantity, task_list
 from anetools.tools.cost.survey import survey
 from anetools.tools.cost.traffic import transfers
-from anetools.tools.diff.run_diff import compare_costs
-from support.common import ROOT, needs_shared
+from anetools.tools.diff.cost_diff import compare_costs
+from support.common import ROOT
 from support.tool_cases import corpus_program, interrupted_model
 
 
@@ -65,7 +62,7 @@ def test_matvec_sample(sample, generation):
     cost = anetools.cost(sample(f"rebuilt/{generation}_matvec_256.hwx"))
     assert counts(cost) == (256 * 256, 16, 256 * 256 * 2, 2 * 512, 4 * 512, 0)
     assert [task.multiply_adds for task in cost.tasks] == [0, 256 * 256]
-    assert cost.bound == "overhead" and cost.tasks[1].bound == "weights"
+    assert cost.bound == cost.tasks[1].bound == "weights"
 
 
 def test_softmax_sample(sample):
@@ -125,16 +122,6 @@ def test_an_intermediate_in_l2_needs_no_dma():
 def test_a_task_without_dram_traffic_has_no_intensity():
     program = built(lambda b, x: b.activation(b.add(b.activation(x, "tanh"), 2), "sigmoid"), (4, 32))
     assert [task.operations_per_byte for task in anetools.cost(program).tasks] == [0, None, 0]
-
-
-@pytest.mark.parametrize(
-    ("platform", "floor", "copy_rate"),
-    [("engine", 0, inf), ("linux", 40e-6, inf), ("macos-m1", 190e-6, 2e9), ("macos-m1-max", 190e-6, 7e9)],
-)
-def test_time_follows_the_formula(platform, floor, copy_rate):
-    weights, images = 32 * 32 * 9 * 2, 2 * 32 * 32 * 32 * 2
-    engine = 2.8e-6 + 2 * 32 * 32 * 9 * 1024 / 11e12 + weights / 37.99e9 + images / 59.08e9
-    assert anetools.cost(conv(), platform=platform).seconds == pytest.approx(engine + floor + images / copy_rate)
 
 
 def test_the_form_does_not_change_the_cost(tmp_path):
@@ -197,13 +184,6 @@ def test_a_palette_shrinks_what_kernel_dma_loads(shared):
     assert cost.kernel_dma_bytes == 16 * (128 + 16 * 64 * 6 // 8)
 
 
-def test_winograd_takes_four_products_for_six():
-    b = anetools.Builder(generation="h17")
-    b.output("y", b.conv(b.input("x", (1, 32, 32, 32)), ones(32, 32, 3, 3), padding=1))
-    cost, direct = anetools.cost(b.build()), 32 * 32 * 9 * 1024
-    assert (cost.multiply_adds, cost.times["compute"]) == (direct, pytest.approx(2 * direct * 4 / 6 / 11e12))
-
-
 @pytest.mark.parametrize(("inputs", "is_slow"), [(4096, True), (4032, True), (4000, False), (32, False)])
 def test_a_share_of_weights_near_a_mebibyte_is_pointed_out(inputs, is_slow):
     """Each core has 128 of the 2048 outputs, so 64 inputs are 16 KiB of its share."""
@@ -228,12 +208,84 @@ def test_ranges_of_tasks_add_up_to_the_whole(ane):
     assert "0:2" in ane("cost", "a.hwx", "--tasks", "2:", status=2).stderr
 
 
-def test_a_model_costs_all_its_programs(ane):
-    cost = anetools.cost(interrupted_model("model.onnx"), platform="linux")
+def test_each_segment_pays_a_call_and_the_cpu_counts(ane):
+    """The engine alone starts with the first task, but it waits for the second call."""
+    model = interrupted_model("model.onnx")
+    cost = anetools.cost(model, platform="linux")
     assert [(task.index, task.layer) for task in cost.tasks] == [(0, "first"), (1, "last")]
-    assert cost.times["call"] == 2 * 40e-6
+    assert (cost.segments, cost.times["call"], anetools.cost(model).times["call"]) == (2, 2 * 40e-6, 190e-6)
+    assert [each.layer for each in cost.cpu_layers] == ["shuffle"] and cost.times["cpu"] > 0
+    assert (cost.patterns[0].name, cost.patterns[0].seconds) == ("extra-calls", 40e-6)
     text = ane("cost", "model.onnx").stdout
-    assert " last " in text and "2 programs on the engine, and not its 1 layer on the host" in text
+    assert "  last\n" in text and "2 segments on the engine and, roughly, 1 layer on the CPU" in text
+
+
+def onnx_chain(name, layers, width=256):
+    """Of (op, name) pairs. A MatMul has constant weights, and a GatherElements runs on the CPU."""
+    onnx = pytest.importorskip("onnx")
+    make, real = onnx.helper, onnx.TensorProto.FLOAT
+    constants = {"MatMul": np.ones((width, width), np.float32), "GatherElements": np.zeros((1, width), np.int64)}
+    nodes = [
+        make.make_node(op, [f"t{at}", *[op] * (op in constants)], [f"t{at + 1}"], name=layer)
+        for at, (op, layer) in enumerate(layers)
+    ]
+    x, y = (make.make_tensor_value_info(f"t{at}", real, [1, width]) for at in (0, len(layers)))
+    graph = make.make_graph(
+        nodes, "chain", [x], [y], [onnx.numpy_helper.from_array(v, k) for k, v in constants.items()]
+    )
+    onnx.save(make.make_model(graph, opset_imports=[make.make_opsetid("", 17)]), name)
+    return name
+
+
+BLOCKS = [(op, f"layers.{at}.{name}") for at in range(40) for op, name in (("MatMul", "fc1"), ("MatMul", "fc2"))]
+
+
+def test_a_models_report_is_a_short_answer(ane):
+    """80 layers of 256 x 256 weights are 10.5 MB."""
+    lines = ane("cost", onnx_chain("a.onnx", BLOCKS)).stdout.splitlines()
+    assert "bound by weights: each run streams 10.5 MB of weights for 1 operation a byte" in lines[0]
+    assert len(lines) < 15 and sum(line.endswith(("layers.*.fc1 x40", "layers.*.fc2 x40")) for line in lines) == 2
+    assert [line.rpartition(" ")[2] for line in lines if "mending it saves" in line] == ["[uncompressed-weights]"]
+    assert ane("cost", "a.onnx", "--by", "layer").stdout.count("layers.") == 80
+    assert "[transposes]" not in "".join(lines) and ane("cost", "a.onnx", "--by", "task").stdout.count("conv 1x1") == 80
+
+
+def test_unlike_layers_do_not_lengthen_the_summary(ane):
+    model = onnx_chain("a.onnx", [("MatMul", f"fc{at}") for at in range(40)], width=32)
+    assert "28 more" in ane("cost", model).stdout
+    cost = anetools.cost(model)
+    assert sum(each.seconds for each in cost.modules) == pytest.approx(cost.seconds)
+
+
+def test_chips_stand_side_by_side(ane):
+    arguments = "cost", onnx_chain("a.onnx", BLOCKS[:4]), "--generation", "m1", "--generation", "m5"
+    reports = json.loads(ane(*arguments, "--json").stdout)["generations"]
+    assert [each["rates"]["weights"]["value"] for each in reports] == [37.99e9, 145e9]
+    rows = [line.split() for line in ane(*arguments).stdout.splitlines()]
+    assert [*(f"{each['seconds'] * 1e6:.1f}" for each in reports), "total"] in rows
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("MM", "MG", "more layers run on the CPU: 1 GatherElements"),
+        ("MM", "GG", "more layers run on the CPU: 2 GatherElements"),
+        ("MMG", "MGM", "the engine is called 2 times, up from 1"),
+        ("MGM", "MMG", None),
+        ("GG", "GM", None),
+    ],
+)
+def test_the_gate_fails_when_work_leaves_the_engine(ane, old, new, reason):
+    ops = {"M": "MatMul", "G": "GatherElements"}
+    files = [onnx_chain(f"{each}.onnx", [(ops[op], f"n{at}") for at, op in enumerate(each)]) for each in (old, new)]
+    text = ane("diff", *files, "--cost", "--threshold", 1e9, status=int(bool(reason))).stdout
+    assert f"{reason}; that fails at any threshold" in text if reason else "fails" not in text
+
+
+def test_a_model_wholly_on_the_cpu_has_a_cost_and_no_plot(ane):
+    model = onnx_chain("a.onnx", [("GatherElements", "only")])
+    assert "bound by cpu" in ane("cost", model).stdout
+    assert "wholly on the CPU" in ane("plot", model, "-o", "a.svg", status=2).stderr
 
 
 @pytest.mark.parametrize("given", [None, 3, b"", [], "absent.hwx"])
@@ -248,8 +300,13 @@ def test_task_list():
     assert task_list([0, 2, 4, 5], most_runs=2) == "tasks 0, 2 and 2 more"
 
 
+def test_quantity():
+    assert [quantity(each, "B") for each in (0, 999, 999.7, 269.4e6)] == ["0 B", "999 B", "1 kB", "269 MB"]
+    assert (quantity(8.178e9, "operations"), quantity(12, "elements")) == ("8.18 G operations", "12 elements")
+
+
 def test_an_unknown_platform_is_refused():
-    for platform in ("macos", ["linux"], None):
+    for platform in ("ios", ["linux"], None):
         with pytest.raises(anetools.AneError, match="platform: found .*, expected one of: engine, linux"):
             anetools.cost(conv(), platform=platform)
 
@@ -282,7 +339,7 @@ def test_text_report(ane):
     text = ane("cost", "a.hwx", "--platform", "linux").stdout
     assert f"{3 * 32 * 9 * 1024:,}" in text and "task 0: as few as 3 of 16 cores" in text
     assert "estimated time (linux)" in text and "call 40.0" in text and "median error of" in text
-    assert "rates are the M1's" not in text
+    assert "not published" not in text
 
 
 def test_json_report_is_documented(ane):
@@ -290,56 +347,26 @@ def test_json_report_is_documented(ane):
     report = json.loads(ane("cost", "a.hwx", "--json").stdout)
     assert report["seconds"] == anetools.cost(conv(outputs=3)).seconds == report["tasks"][0]["seconds"]
     manual = (ROOT / "docs" / "cost.md").read_text()
-    for key in (*report, *report["times"], *report["tasks"][0], *report["patterns"][0]):
+    for key in (*report, *report["times"], *report["tasks"][0], *report["patterns"][0], *report["modules"][0]):
         assert f"`{key}`" in manual
 
 
 def test_a_later_generation_says_whose_rates_they_are(ane, shared):
-    assert "the rates are the M1's" in ane("cost", shared / "samples/rebuilt/h16_matvec_256.hwx").stdout
+    assert "activations from the M1's" in ane("cost", shared / "samples/rebuilt/h16_matvec_256.hwx").stdout
 
 
 def test_cost_changes():
-    changes = {each.name: each[1:] for each in compare_costs(conv(), conv(outputs=64, side=16), "engine")}
+    changes = {each.name: each[1:] for each in compare_costs(conv(), conv(outputs=64, side=16), "engine").changes}
     assert changes["multiply_adds"] == (32 * 32 * 9 * 1024, 64 * 32 * 9 * 256, -50)
     assert changes["padding_bytes"] == (0, 96 * 16 * 32, inf)
-    assert {each.percent for each in compare_costs(conv(), conv(), "linux")} == {0}
+    assert {each.percent for each in compare_costs(conv(), conv(), "linux").changes} == {0}
 
 
 def test_threshold_fails_only_growth_beyond_it(ane):
-    """Twice the outputs take 10.5 us in place of 7.2, which is little beside a call's floor."""
+    """Twice the outputs take over half as long again, which is little beside a call's floor."""
     anetools.save(conv(), "old.hwx")
     anetools.save(conv(outputs=64), "new.hwx")
-    ane("diff", "old.hwx", "new.hwx", "--cost", "--threshold", 40, status=1)
-    ane("diff", "old.hwx", "new.hwx", "--cost", "--threshold", 50)
+    ane("diff", "old.hwx", "new.hwx", "--cost", "--threshold", 50, status=1)
+    ane("diff", "old.hwx", "new.hwx", "--cost", "--threshold", 100)
     ane("diff", "old.hwx", "new.hwx", "--cost", "--threshold", 10, "--platform", "linux")
     ane("diff", "new.hwx", "old.hwx", "--cost", "--threshold", 0)
-
-
-def test_convolution_is_bound_by_compute_and_decoding_by_weights():
-    example = runpy.run_path(str(ROOT / "examples" / "conv_vs_decode.py"))
-    assert anetools.cost(example["convolution"]()).bound == "compute"
-    for cached in (64, 1024):
-        cost = anetools.cost(example["decoding_step"](cached))
-        assert (cost.bound, cost.multiply_adds) == ("weights", 12 * 768**2 + 2 * 768 * (cached + 1))
-
-
-@needs_shared
-def test_the_stated_errors_are_the_measured_ones():
-    benchmark = runpy.run_path(str(ROOT / "benchmarks" / "timings.py"))
-    results = list(benchmark["compare"](json.loads(benchmark["TIMINGS"].read_text())["measurements"]))
-    assert median(each.error for each in results) <= 0.25
-    for name, stated in PLATFORMS.items():
-        errors = [each.error for each in results if name in ("engine", each.platform)]
-        assert (median(errors), len(errors)) == (pytest.approx(stated.median_error, abs=0.01), stated.timings), name
-
-
-@needs_shared
-def test_the_workloads_have_the_published_sizes():
-    benchmark = runpy.run_path(str(ROOT / "benchmarks" / "timings.py"))
-    sized = [each for each in json.loads(benchmark["TIMINGS"].read_text())["measurements"] if "derived" in each]
-    assert sized
-    for each in sized:
-        cost, derived = anetools.cost(benchmark["assembled"](each["workload"]), platform="macos-m1"), each["derived"]
-        second_input = derived["weight_bytes"] if each["workload"]["op"] == "batched_matmul" else 0
-        expected = derived["flops"], derived["input_bytes"] + second_input + derived["output_bytes"]
-        assert (2 * cost.multiply_adds, cost.host_bytes) == expected, each["id"]

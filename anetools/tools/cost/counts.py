@@ -4,15 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 
+import numpy as np
+
+from anetools.base.tensors import ELEMENT_SIZES
 from anetools.isa.modes import NeuralMode
 from anetools.isa.names import Names
-from anetools.isa.operation import Neural, Operation
+from anetools.isa.operation import CHAIN, CHANNEL, COLUMN, L2, ROW, Neural, Operation, View
 from anetools.isa.summary import summarise
-from anetools.tools.cost.rates import KERNEL_DMA_RATE, PEAK_RATE, TASK_SECONDS, TILE_DMA_RATE, WINOGRAD_PRODUCTS
+from anetools.program.model import Program
+from anetools.tools.cost.timing import WINOGRAD_PRODUCTS, Work, task_times
 from anetools.tools.cost.traffic import kernel_dma_bytes, moved_bytes
 
 SUMMED = ("multiply_adds", "kernel_dma_bytes", "tile_dma_bytes", "l2_bytes", "padding_bytes")
 """The counts whose total is the sum over the tasks."""
+
+_INTEGERS = ("int8", "uint8")
 
 
 @dataclass(frozen=True)
@@ -46,8 +52,13 @@ class Counts:
 class TaskCost(Counts):
     index: int
     summary: str
-    layer: str = ""
-    module: str = ""
+    layer: str
+    module: str
+    work: Work
+
+
+def views_of(operation: Operation) -> list[View]:
+    return [*(source.view for source in operation.sources), operation.result]
 
 
 def _multiply_adds(operation: Operation) -> int:
@@ -58,39 +69,75 @@ def _multiply_adds(operation: Operation) -> int:
     return operation.multiply_adds
 
 
-def _compute_seconds(operation: Operation) -> float:
-    is_winograd = isinstance(operation.engine, Neural) and operation.engine.winograd
-    products = _multiply_adds(operation) * (WINOGRAD_PRODUCTS if is_winograd else 1)
-    return 2 * products / PEAK_RATE
-
-
 def _cores(operation: Operation) -> int:
-    """Those that get an output channel."""
+    """Those that get an output channel, or a share of its positions."""
     if operation.kernel:
         return len(operation.kernel.layout.blocks) * operation.kernel.layout.spread
     engine = operation.engine
     return min(engine.cores, engine.outputs) if isinstance(engine, Neural) else 0
 
 
-def task_cost(index: int, operation: Operation, names: Names, layer: str = "", module: str = "") -> TaskCost:
-    views = [*(source.view for source in operation.sources), operation.result]
-    in_dram = [view for view in views if view.in_dram]
-    kernel, tile = kernel_dma_bytes(operation), sum(map(moved_bytes, in_dram))
+def _busy_cores(operation: Operation) -> float:
+    """The others wait for the core with the most channels."""
+    spread = operation.kernel.layout.spread if operation.kernel else 1
+    channels, sharing = operation.computed_shape[CHANNEL], max(_cores(operation) // spread, 1)
+    return spread * channels / -(-channels // sharing)
+
+
+def _density(operation: Operation, program: Program) -> float:
+    """The share of the weights that are not 0, from the streams as they are stored: unpacking would take too long."""
+    kernel = operation.kernel
+    if not kernel or not kernel.layout.weights or kernel.layout.aligned or not kernel.streams:
+        return 1.0
+    layout, (core, offset, size) = kernel.layout, kernel.streams[0]
+    lanes = layout.groups * sum(map(layout.lanes, layout.blocks[core]))
+    if layout.sparse_slots:  # a bit for each weight, and the values of those that are there
+        present = max(8 * size - lanes * layout.terms, 0) / layout.value_bits
+    elif layout.palette_bits or layout.zero_point or kernel.space not in program.constants:
+        return 1.0
+    else:
+        stream, width = program.constants[kernel.space][offset : offset + size], ELEMENT_SIZES[kernel.layout.weights]
+        values = np.frombuffer(stream, f"u{width}", len(stream) // width)
+        present = int(np.count_nonzero(values & 0x7FFF if width == 2 else values))  # pruning leaves -0 too
+    return min(present / (lanes * layout.fan_in * prod(layout.size)), 1.0)
+
+
+def _work(operation: Operation, program: Program) -> Work:
+    engine, sources, result = operation.engine, operation.sources, operation.result
+    saved = WINOGRAD_PRODUCTS if isinstance(engine, Neural) and engine.winograd else 1
+    has_integer_weights = operation.kernel is not None and operation.kernel.layout.weights in _INTEGERS
+    transposed = [source.view for source in sources if source.transposed] + [result] * operation.transposed
+    return Work(
+        products=_multiply_adds(operation) * _density(operation, program) * saved,
+        is_int8=has_integer_weights and sources[0].view.dtype in _INTEGERS,
+        cores=_busy_cores(operation),
+        positions=operation.computed_shape[ROW] * operation.computed_shape[COLUMN],
+        is_planar=not isinstance(engine, Neural),
+        l2_bytes=sum(moved_bytes(view._replace(space=L2)) for view in views_of(operation) if view.space != CHAIN),
+        transposed=sum(prod(view.shape) for view in transposed),
+        weight_bytes=kernel_dma_bytes(operation),
+        read_bytes=sum(moved_bytes(source.view) for source in sources if source.view.in_dram),
+        written_bytes=moved_bytes(result) if result.in_dram else 0,
+    )
+
+
+def task_cost(program: Program, position: int, names: Names, first_task: int = 0) -> TaskCost:
+    """Of a task that decodes."""
+    operation, task = program.decoded[position], program.descriptors[position]
+    assert isinstance(operation, Operation)
+    views, work = views_of(operation), _work(operation, program)
+    tile = work.read_bytes + work.written_bytes
     return TaskCost(
         multiply_adds=_multiply_adds(operation),
         cores=_cores(operation),
-        kernel_dma_bytes=kernel,
+        kernel_dma_bytes=int(work.weight_bytes),
         tile_dma_bytes=tile,
         l2_bytes=sum(view.size for view in views),
-        padding_bytes=tile - sum(view.size for view in in_dram),
-        times={
-            "compute": _compute_seconds(operation),
-            "weights": kernel / KERNEL_DMA_RATE,
-            "activations": tile / TILE_DMA_RATE,
-            "overhead": TASK_SECONDS,
-        },
-        index=index,
+        padding_bytes=tile - sum(view.size for view in views if view.in_dram),
+        times=task_times(work, program.chip.traits.rates),
+        index=first_task + position,
         summary=summarise(operation, names),
-        layer=layer,
-        module=module,
+        layer=task.layer,
+        module=task.module,
+        work=work,
     )

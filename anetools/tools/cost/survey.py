@@ -12,6 +12,7 @@ from anetools.program.buffers import names_of
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.runtime.executable import Executable
+from anetools.specs.rates import Rates
 from anetools.tools.cost.counts import TaskCost, task_cost
 from anetools.tools.cost.traffic import Handover, transfers
 from anetools.verify.links import require_described
@@ -39,6 +40,10 @@ class Survey(NamedTuple):
     def chosen_tasks(self) -> list[TaskCost]:
         return [self.tasks[index] for index in self.chosen]
 
+    @property
+    def rates(self) -> Rates:
+        return self.subject.chip.traits.rates
+
     def part_of(self, task: int) -> SurveyedProgram:
         return self.parts[bisect_right(self.parts, task, key=lambda part: part.first_task) - 1]
 
@@ -55,11 +60,8 @@ def survey(subject: Executable, chosen: range | None = None) -> Survey:
         names = names_of(program)
         parts.append(SurveyedProgram(program, names, first))
         operations += own
-        for index, (task, operation) in enumerate(zip(program.descriptors, own, strict=True), first):
-            tasks.append(task_cost(index, operation, names, task.layer, task.module))
+        tasks += [task_cost(segment.program, position, names, first) for position in range(len(own))]
         moved += transfers(own, first)
-    if not parts:
-        raise AneError("found a model that runs wholly on the host, expected tasks; `ane info` says why")
     return Survey(subject, parts, operations, tasks, moved, chosen or range(len(tasks)))
 
 

@@ -1,7 +1,6 @@
-"""Two programs or models compared by what they compute on the same inputs, and by what they cost."""
+"""Two programs or models compared by what they compute on the same inputs."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +12,6 @@ from anetools.program.model import Program
 from anetools.runtime.executable import Executable
 from anetools.runtime.execution import Execution, Options, Position, as_dumped, session_for
 from anetools.tools.comparison import ArrayComparison, compare
-from anetools.tools.cost.counts import SUMMED
-from anetools.tools.cost.estimate import cost
 from anetools.tools.diff.alignment import matched_tensors
 from anetools.tools.diff.side import Side, task_pairs
 
@@ -162,29 +159,3 @@ def _comparable_pairs(old: Executable, new: Executable) -> Iterator[tuple[int, i
 
 def _result_shape(side: Side, index: int) -> object:
     return (side.form(index) or {}).get("result.shape")
-
-
-class CostChange(NamedTuple):
-    name: str
-    old: float
-    new: float
-    percent: float  # infinite where it grows from 0
-
-
-def _totals(program: Executable, platform: str, which: str) -> dict[str, float]:
-    try:
-        total = cost(program, platform=platform)
-    except AneError as error:
-        raise AneError(f"the {which} program: {error}") from None
-    return {"tasks": len(total.tasks)} | {name: getattr(total, name) for name in (*SUMMED, "seconds")}
-
-
-def _percent(old: float, new: float) -> float:
-    if old == 0:
-        return inf if new else 0.0
-    return 100 * (new - old) / old
-
-
-def compare_costs(old: Executable, new: Executable, platform: str) -> list[CostChange]:
-    before, after = _totals(old, platform, "old"), _totals(new, platform, "new")
-    return [CostChange(name, before[name], after[name], _percent(before[name], after[name])) for name in before]

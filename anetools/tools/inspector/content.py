@@ -114,7 +114,7 @@ class _Survey:
             if not isinstance(operation, Operation):
                 yield record | {"action": summarise(operation, names), "operands": ""}
                 continue
-            cost, does = task_cost(index, operation, names), action(operation, names)
+            cost, does = task_cost(program, index, names), action(operation, names)
             yield record | {
                 "action": does,
                 "operands": cost.summary.removeprefix(f"{does}, ").replace(" -> ", " → "),

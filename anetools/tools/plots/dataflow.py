@@ -57,7 +57,7 @@ def _draw_times(axes: Axes, survey: Survey, rows: dict[Node, int]) -> None:
         corners = np.array([[left, y - 0.35], [right, y - 0.35], [right, y + 0.35], [left, y + 0.35]])
         axes.add_collection(PolyCollection(list(corners.transpose(2, 0, 1)), facecolors=colour, label=name))
         left = right
-    axes.set(xlim=(0, left.max() * 1.03), title="Estimated µs at the M1's rates")
+    axes.set(xlim=(0, left.max() * 1.03), title=f"Estimated µs on {survey.subject.generation.upper()}")
     axes.grid(axis="x", color=GREY, alpha=0.25)
     axes.tick_params(left=False, labelleft=False)
 
@@ -82,7 +82,7 @@ def _draw(
     used = {edge.route for edge in edges}
     routes = [Line2D([], [], color=each, linewidth=2, label=name) for name, each in _ROUTES.items() if name in used]
     figure.legend(handles=routes, loc="outside lower left", ncols=len(_ROUTES))
-    figure.legend(handles=times.collections, loc="outside lower right", ncols=len(TIME_COLOURS))
+    figure.legend(handles=times.collections, loc="outside lower right", ncols=4)
 
 
 def panel(survey: Survey) -> Panel:

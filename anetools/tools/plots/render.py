@@ -7,6 +7,7 @@ from io import BytesIO
 import matplotlib.style
 from matplotlib.figure import Figure
 
+from anetools.base.errors import AneError
 from anetools.runtime.executable import Executable
 from anetools.tools.cost.survey import survey
 from anetools.tools.plots import dataflow, l2, roofline, tables
@@ -31,6 +32,8 @@ _STYLE = {
 def render(program: Executable, kinds: Sequence[str], file_format: str, chosen: range | None = None) -> bytes:
     """Of the chosen tasks. Without `kinds`, all the plots that have something to show."""
     surveyed = survey(program, chosen)
+    if not surveyed.tasks:
+        raise AneError("found a model that runs wholly on the CPU, expected tasks; `ane info` says why")
     panels = [_PANELS[kind](surveyed) for kind in dict.fromkeys(kinds or _PANELS)]
     return picture([panel for panel in panels if kinds or not panel.is_empty], file_format)
 

@@ -1,4 +1,4 @@
-"""Each task's estimated rate against its operations per byte, under the M1's limits."""
+"""Each task's estimated rate against its operations per byte, under its chip's limits."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,8 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, NullLocator, StrMethodFormatter
 from matplotlib.transforms import Bbox
 
+from anetools.specs.rates import Rates
 from anetools.tools.cost.patterns import task_list
-from anetools.tools.cost.rates import KERNEL_DMA_RATE, PEAK_RATE, TILE_DMA_RATE
 from anetools.tools.cost.survey import Survey
 from anetools.tools.plots.style import GREY, INK, TIME_COLOURS, Panel
 
@@ -42,12 +42,16 @@ def points_of(survey: Survey) -> list[Point]:
     return points
 
 
-def _draw_roofs(axes: Axes, left: float, right: float) -> None:
-    for name, rate, term in (("tile", TILE_DMA_RATE, "activations"), ("kernel", KERNEL_DMA_RATE, "weights")):
-        x, text = np.array([left, PEAK_RATE / rate]), f"{name} DMA, {rate / 1e9:.0f} GB/s"
-        axes.plot(x, x * rate, color=TIME_COLOURS[term], linewidth=1.2, label=text)
-    text = f"peak, {PEAK_RATE / 1e12:.0f} TOP/s"
-    axes.plot([PEAK_RATE / TILE_DMA_RATE, right], [PEAK_RATE] * 2, color=TIME_COLOURS["compute"], label=text)
+def _draw_roofs(axes: Axes, rates: Rates, left: float, right: float, has_int8: bool) -> None:
+    peaks = {"fp16": rates.fp16.value} | ({"int8": rates.int8.value} if has_int8 else {})
+    streams = {"activations": ("tile", rates.activations.value), "weights": ("kernel", rates.weights.value)}
+    for cause, (name, rate) in streams.items():
+        x, text = np.array([left, max(peaks.values()) / rate]), f"{name} DMA, {rate / 1e9:.0f} GB/s"
+        axes.plot(x, x * rate, color=TIME_COLOURS[cause], linewidth=1.2, label=text)
+    fastest = max(rate for _, rate in streams.values())
+    for (name, peak), line in zip(peaks.items(), ("-", "--"), strict=False):
+        text = f"{name} peak, {peak / 1e12:.0f} TOP/s"
+        axes.plot([peak / fastest, right], [peak] * 2, line, color=TIME_COLOURS["compute"], label=text)
 
 
 def _clusters(spots: dict[int, Spot]) -> dict[Spot, list[int]]:
@@ -93,17 +97,20 @@ def _draw(survey: Survey, figure: SubFigure) -> None:
     axes, points = figure.add_subplot(), points_of(survey)
     intensities = [point.intensity for point in points if point.intensity]
     left, edge = min([0.3, *intensities]) / 3, max([300, *intensities]) * 10
-    right, bottom = edge * 4, min(left * KERNEL_DMA_RATE, min(point.rate for point in points) / 4)
-    axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, PEAK_RATE * 2))
+    right, bottom = edge * 4, min(left * survey.rates.weights.value, min(point.rate for point in points) / 4)
+    has_int8 = any(task.work.is_int8 for task in survey.chosen_tasks)
+    # Skipped zeros can lift a task over the roof.
+    top = max(survey.rates.fp16.value, has_int8 * survey.rates.int8.value, *(point.rate for point in points))
+    axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, top * 2))
     axes.set(xlabel="operations per byte of DRAM traffic", ylabel="estimated operations a second")
-    axes.set_title("Roofline at the M1's rates: one point a task, with its number")
+    axes.set_title(f"Roofline of {survey.subject.generation.upper()}: one point a task, with its number")
     for axis, formatter in ((axes.xaxis, StrMethodFormatter("{x:g}")), (axes.yaxis, EngFormatter())):
         axis.set(major_formatter=formatter, minor_locator=NullLocator())
     axes.grid(color=GREY, alpha=0.25)
-    _draw_roofs(axes, left, right)
+    _draw_roofs(axes, survey.rates, left, right, has_int8)
     if len(intensities) < len(points):
         axes.axvspan(edge / 2, right, color="#eeeeee", zorder=1.6)
-        axes.text(edge * 1.4, PEAK_RATE / 1.6, "no\nDRAM", ha="center", va="top", fontsize=7.5)
+        axes.text(edge * 1.4, survey.rates.fp16.value / 1.6, "no\nDRAM", ha="center", va="top", fontsize=7.5)
         axes.set_xticks([tick for tick in axes.get_xticks() if left <= tick < edge / 2])
 
     places = {point.task: (point.intensity or edge, point.rate) for point in points}

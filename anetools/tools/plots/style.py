@@ -7,9 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
 from anetools.base.errors import printable
+from anetools.tools.cost.timing import CAUSES
 
 BLUE, ORANGE, GREEN, PURPLE, GREY, INK = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#999999", "#222222"
-TIME_COLOURS = {"compute": BLUE, "weights": PURPLE, "activations": ORANGE, "overhead": GREY}
+YELLOW, SKY = "#e69f00", "#56b4e9"
+TIME_COLOURS = dict(zip(CAUSES, (BLUE, PURPLE, ORANGE, GREEN, YELLOW, SKY, GREY), strict=True))
 
 
 class Panel(NamedTuple):

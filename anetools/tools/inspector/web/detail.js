@@ -115,5 +115,5 @@ function countFacts([multiplyAdds, cores, kernelBytes, tileBytes]) {
 function timeSection(task) {
   const facts = { time: duration(task.time), share: `${short((100 * task.time) / totalTime, 2)}%` };
   const counts = factList({ ...facts, ...countFacts(task.counts) });
-  return section("Time, estimated at the M1's rates", timeBreakdown(task.times), counts);
+  return section("Time, estimated at this chip's rates", timeBreakdown(task.times), counts);
 }

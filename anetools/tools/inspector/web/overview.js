@@ -65,7 +65,7 @@ function totalsSection() {
   const column = (at) => timed.map((task) => task.counts[at]);
   const counts = [sum(column(0)), greatest(column(1)), sum(column(2)), sum(column(3))];
   return section(
-    "Time on the engine, estimated at the M1's rates",
+    "Time on the engine, estimated at this chip's rates",
     timed.length < tasks.length && h("p.faint", `Not counted: ${counted(tasks.length - timed.length, "task")}.`),
     timeBreakdown(times),
     factList({ time: duration(totalTime), ...countFacts(counts) }),

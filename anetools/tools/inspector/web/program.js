@@ -5,7 +5,7 @@ const rows = program.rows;
 const tasks = rows.filter((row) => row.kind === "task");
 const hostRows = rows.filter((row) => row.kind === "host");
 
-const CAUSES = ["compute", "weights", "activations", "overhead"];
+const CAUSES = ["compute", "weights", "activations", "l2", "planar", "transposes", "overhead"];
 const ROUTES = { l2: "in L2", chain: "chained", dram: "through DRAM", weights: "as weights", host: "on the host" };
 const FP16_MAX = 65504;
 

@@ -17,7 +17,7 @@ from anetools.graph.composites.apple_forms import MilSoftplus
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Activate, Add, Div, Mul, Pow
 from anetools.graph.ops.filters import Filtering
-from anetools.graph.ops.functions import OneTable
+from anetools.graph.ops.functions import OneTable, Round
 from anetools.graph.ops.movement import Movement
 from anetools.graph.ops.products import MatMul
 from anetools.graph.reference import value_of
@@ -267,7 +267,11 @@ def diagnose(loss: Loss, reference: ReferenceRun, skips_outliers: bool) -> Diagn
     if skips_outliers and np.isfinite(loss.relative):
         rest = ~outliers(reference.values[loss.node])
         loss = loss._replace(relative=norm(loss.error[rest]) / finite_norm(reference.values[loss.node][rest]))
-    return _in_tasks(loss, stage, reference, skips_outliers)
+    found = _in_tasks(loss, stage, reference, skips_outliers)
+    is_rounded = loss.node.dtype in ("int8", "uint8") or isinstance(loss.node.op, Round)
+    if is_rounded and not found.is_proven and np.abs(loss.error).max() <= 1:
+        return found._replace(explanation=wording.changed_codes(), is_proven=True)
+    return found
 
 
 def bad_power(node: Node, reference: ReferenceRun) -> Explanation | None:

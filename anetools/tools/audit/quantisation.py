@@ -100,8 +100,7 @@ def with_changed_codes(audit: Audit, graph: Graph) -> Audit:
     """Says why a rounding grows so much, where activations are quantised."""
     if not any(map(_rounds, graph.nodes)):
         return audit
-    message = "fp16's rounding tips values over the step of a quantised activation, whose codes then differ by one"
-    advice = "expect noise of the quantiser's own size: use --against to see whether the chip is further from the truth"
+    _, message, advice, _ = wording.changed_codes()
     findings = (
         x._replace(message=message, advice=advice) if x.cause == Cause.ROUNDING and x.adds > 4 * x.local_error else x
         for x in audit.findings

@@ -153,6 +153,12 @@ def rounding(peak: float, rms: float) -> Explanation:
     return Explanation(Cause.ROUNDING, message, advice, {"peak": peak, "rms": rms})
 
 
+def changed_codes() -> Explanation:
+    message = "fp16's rounding tips values over the step of a quantised activation, whose codes then differ by one"
+    advice = "expect noise of the quantiser's own size: use --against to see whether the chip is further from the truth"
+    return Explanation(Cause.ROUNDING, message, advice, {})
+
+
 def power(count: int, base: float) -> Explanation:
     message = f"pow goes through log2, which has no right value for {count} of its bases, such as {base:.6g}"
     advice = "clip the base, or take its magnitude and restore the sign; write a whole exponent as a constant"

@@ -221,6 +221,11 @@ def test_a_rounding_that_changes_codes_says_so(tmp_path):
     assert (first.layer, first.cause, "codes then differ" in first.message) == ("x", "rounding", True)
 
 
+def test_ties_in_a_quantiser_are_not_our_fault(tmp_path):
+    audit = anetools.audit(network(tmp_path / "q.onnx", [8] * 5, [0.0625] * 5), {"x": noise(16, 32)})
+    assert {each.cause for each in audit.findings} == {"rounding"}
+
+
 def test_against_counts_a_coarse_input_to_its_layer(tmp_path):
     coarse = network(tmp_path / "q.onnx", [8] * 5, [0.0625, 0.0625, 0.0625, 1, 0.0625])
     audit = anetools.audit(coarse, {"x": noise(16, 32, seed=9)}, against=network(tmp_path / "f.onnx"))

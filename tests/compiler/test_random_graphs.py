@@ -60,7 +60,7 @@ def test_every_op_of_the_graph_is_in_the_table(tmp_path):
     seen = set()
     for case in QUICK:
         drawing, outputs = drawn(*case)
-        graph = read_model(drawing.save(tmp_path, outputs))
+        _, graph = read_model(drawing.save(tmp_path, outputs), None, None)
         seen |= {node.op.keyword for node in (*graph.nodes, *expand(graph).nodes)}
     assert set(registry()) - seen == {"split"}  # whose results are slices
 

@@ -2,8 +2,9 @@ import math
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
@@ -23,7 +24,7 @@ from anetools.runtime import storage
 from anetools.runtime.executable import Executable
 from anetools.runtime.model_files import is_model
 from anetools.tools.cost.timing import PLATFORMS
-from anetools.tools.diff.differ import differences, is_digest, scope_notes
+from anetools.tools.diff.differ import differences, function_pairs, is_digest, scope_notes
 from anetools.tools.diff.difference import KINDS, Difference, Filters
 
 
@@ -44,24 +45,40 @@ def _is_absent(path: Path) -> bool:
     return path.as_posix() in ("/dev/null", os.devnull)
 
 
-def _compare(old: Path | None, new: Path | None, request: _Request, in_folder: bool = False) -> DiffReport:
-    report = DiffReport(str(old or "(absent)"), str(new or "(absent)"))
-    if old is None:
-        found = [Difference("file", "functional", None, report.new, "added")]
-    elif new is None:
-        found = [Difference("file", "functional", report.old, None, "removed")]
-    else:
-        a, b = load_any(old, may_be_digest=True), load_any(new, may_be_digest=True)
+def _compare(old: Path | None, new: Path | None, request: _Request, in_folder: bool = False) -> list[DiffReport]:
+    """A report for each function."""
+    names = str(old or "(absent)"), str(new or "(absent)")
+    if old is None or new is None:
+        found = Difference(
+            "file", "functional", names[0] if old else None, names[1] if new else None, "added" if new else "removed"
+        )
+        return [_filtered(DiffReport(*names), [found], request.filters)]
+    reports: list[DiffReport] = []
+    for pair in function_pairs(load_any(old, may_be_digest=True), load_any(new, may_be_digest=True)):
         with storage.naming(f"{old} against {new}") if in_folder else nullcontext():
-            found, report.notes = differences(a, b, request.filters), scope_notes(a, b)
-            if request.run or request.cost:
-                _measure(report, a, b, request)
-    report.differences = list(filter(request.filters.keeps, found))
+            report = _filtered(DiffReport(*names, pair.function), differences(pair, request.filters), request.filters)
+            if pair.old and pair.new:
+                report.notes = scope_notes(pair.old, pair.new)
+                if request.run or request.cost:  # given inputs are those of the default function
+                    _measure(report, pair.old, pair.new, request._replace(inputs=() if reports else request.inputs))
+        reports.append(report)
+    return reports
+
+
+def _filtered(report: DiffReport, found: Sequence[Difference], filters: Filters) -> DiffReport:
+    report.differences = list(filter(filters.keeps, found))
     report.ignored = len(found) - len(report.differences)
     return report
 
 
-def _compare_files(old: Path, new: Path, request: _Request) -> DiffReport:
+def _as_json(reports: Sequence[DiffReport]) -> dict[str, Any]:
+    """Of one pair of files: the default function's report, with the differences of all."""
+    whole = replace(reports[0], differences=[each for report in reports for each in report.differences])
+    whole.ignored = sum(report.ignored for report in reports)
+    return whole.as_json() | ({"functions": [each.as_json() for each in reports]} if len(reports) > 1 else {})
+
+
+def _compare_files(old: Path, new: Path, request: _Request) -> list[DiffReport]:
     if _is_absent(old) == _is_absent(new):
         return _compare(old, new, request)
     present = new if _is_absent(old) else old
@@ -83,7 +100,7 @@ def _measure(report: DiffReport, old: Executable, new: Executable, request: _Req
             cases = Cases(Ports(comparer.input_names, ()), request.inputs, ())
             report.runs = comparer.compare(case.inputs for case in cases)
         else:
-            report.runs = comparer.compare([comparer.seeded_inputs(request.seed)])
+            report.runs = comparer.compare([comparer.seeded_inputs(request.seed)], request.seed)
     if request.cost:
         from anetools.tools.diff.cost_diff import compare_costs
 
@@ -103,7 +120,7 @@ def _say_markdown(reports: Sequence[DiffReport], footer: Sequence[str] = ()) -> 
 
 def _say_folders(reports: Sequence[DiffReport], only_counts: bool) -> None:
     for report in worth_showing(reports):
-        say(f"{report.old} against {report.new}", bold=True)
+        say(report.title(str), bold=True)
         say_text(report, only_counts)
     say(tally(reports))
 
@@ -173,20 +190,23 @@ def command(
     if _is_folder(old):
         from anetools.tools.diff.folders import paired_programs
 
-        reports = [_compare(a, b, request, in_folder=True) for a, b in paired_programs(old, new)]
+        by_file = [_compare(a, b, request, in_folder=True) for a, b in paired_programs(old, new)]
+        reports = [report for each in by_file for report in each]
         if as_json:
-            files = [report.as_json() for report in reports]
+            files = list(map(_as_json, by_file))
             say_json({"equal": all(each["equal"] for each in files), "files": files})
         elif markdown:
             _say_markdown(worth_showing(reports), [tally(reports)])
         else:
             _say_folders(reports, stat)
     else:
-        reports = [_compare_files(old, new, request)]
+        reports = _compare_files(old, new, request)
         if as_json:
-            say_json(reports[0].as_json())
+            say_json(_as_json(reports))
         elif markdown:
             _say_markdown(reports)
+        elif len(reports) > 1:
+            _say_folders(reports, stat)
         else:
             say_text(reports[0], stat)
     click.get_current_context().exit(FINDING if any(report.is_finding for report in reports) else 0)

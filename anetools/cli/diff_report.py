@@ -23,6 +23,7 @@ _MAX_NOTE = 300
 class DiffReport:
     old: str
     new: str
+    function: str = ""
     differences: list[Difference] = field(default_factory=list)
     ignored: int = 0
     notes: list[str] = field(default_factory=list)
@@ -51,6 +52,7 @@ class DiffReport:
         report: dict[str, Any] = {
             "old": self.old,
             "new": self.new,
+            **({"function": self.function} if self.function else {}),
             "equal": not self.differences,
             "counts": self.counts,
             "ignored": self.ignored,
@@ -64,6 +66,10 @@ class DiffReport:
             report["cost"] = {each.name: each for each in self.costs}
             report["fallbacks"] = self.fallbacks
         return report
+
+    def title(self, quoted: Callable[[str], str]) -> str:
+        function = f", function {quoted(self.function)}" if self.function else ""
+        return f"{quoted(self.old)} against {quoted(self.new)}{function}"
 
     def headline(self) -> str | None:
         """What a reader should know before a list of differences."""
@@ -102,6 +108,7 @@ class DiffReport:
 
 def _as_json(difference: Difference) -> dict[str, str | None]:
     texts = {name: getattr(difference, name) for name in ("old", "new", "note", "layer")}
+    texts |= {"function": difference.function} if difference.function else {}
     return {"path": difference.path, "class": difference.kind, **texts}
 
 
@@ -205,7 +212,7 @@ def _row(difference: Difference) -> Sequence[str]:
 
 
 def _markdown(report: DiffReport, max_rows: int) -> Iterator[str]:
-    yield from (f"### {code(report.old)} against {code(report.new)}", "")
+    yield from (f"### {report.title(code)}", "")
     if headline := report.headline():
         yield from (f"**{headline}**", "")
     yield from (f"**{report.verdict()}**", "")

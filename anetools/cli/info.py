@@ -190,7 +190,7 @@ def _say_modules(tasks: Sequence[Report]) -> None:
     """Repeated blocks differ only in their numbers."""
     layers: dict[str, list[str]] = {}
     for task in tasks:
-        layers.setdefault(re.sub(r"\d+", "*", task["module"] or task["layer"]), []).append(task["layer"])
+        layers.setdefault(re.sub(r"(?<![^\W_])\d+", "*", task["module"] or task["layer"]), []).append(task["layer"])
     rows = sorted(((len(each), len(set(each)), name) for name, each in layers.items()), key=lambda row: -row[0])
     say_table(("tasks", "layers", "module"), rows[:_MAX_ROWS], right=(0, 1))
     _say_rest(len(rows) - _MAX_ROWS, "modules")

@@ -250,7 +250,7 @@ class Model(Executable):
             node
             for node in self.cpu_nodes
             if node.dtype == "float16"
-            and (isinstance(node.op, Output) or any(each.source != node.source for each in users[node]))
+            and (isinstance(node.op, Output) or any(_is_outside(each, node) for each in users[node]))
         }
 
     @cached_property
@@ -280,6 +280,11 @@ class Model(Executable):
 
     def __repr__(self) -> str:
         return f"<Model {self.generation}, {len(self.tasks)} tasks, {len(self.cpu_layers)} layers on the CPU>"
+
+
+def _is_outside(user: Node, node: Node) -> bool:
+    """Of the node's layer."""
+    return user.source != node.source or isinstance(user.op, Output)
 
 
 def _refusal(node: Node, refused: Refusals) -> str | None:

@@ -14,8 +14,7 @@ CAUSES = {"mil_misspelt_key": "transposeY"}
 def cases(group):
     manifest = FAULTS / "manifest.json"
     listed = json.loads(manifest.read_text()) if manifest.exists() else []
-    # mil_float32 needs Core ML's own partition, which keeps a float32 op off the engine.
-    return [pytest.param(x, id=x["name"]) for x in listed if x["group"] == group and x["name"] != "mil_float32"]
+    return [pytest.param(x, id=x["name"]) for x in listed if x["group"] == group]
 
 
 def run(ane, case, status):

@@ -108,6 +108,22 @@ def test_every_command_takes_the_model(ane, package):
     assert "only its model can set" in ane("run", "alone.hwx", "-i", "x.npz", status=2).output
 
 
+def test_diff_covers_every_function_and_the_state(ane, package, monkeypatch):
+    assert not anetools.diff(package, package)
+    monkeypatch.setitem(stateful.TOKENS, "prefill", 2)
+    longer = stateful.package("longer.mlpackage")
+    assert {each.function for each in anetools.diff(package, longer)} == {"prefill"}
+    report = json.loads(ane("diff", package, longer, "--json", status=1).stdout)
+    assert not report["equal"] and [each["equal"] for each in report["functions"]] == [True, False]
+    ane("diff", package, longer, "--function", "decode", "--run")
+
+    monkeypatch.delitem(stateful.TOKENS, "prefill")
+    weights = stateful.WEIGHTS.copy()
+    weights[-1, 1] *= 2  # the last layer's keys
+    stdout = ane("diff", package, stateful.package("keys.mlpackage", weights), "--run", status=1).stdout
+    assert "functions.prefill" in stdout and "run: cache: 64 of 4096 elements differ" in stdout
+
+
 def onnx_model(path, body, signature, opset=18):
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g {signature} {{ {body} }}')
     onnx.save(model, path)

@@ -6,6 +6,7 @@ import numpy as np
 
 from anetools.base.errors import AneError, one_of
 from anetools.frontends.interface import Feature, Shapes, by_name
+from anetools.frontends.mil.modules import modules
 from anetools.frontends.mil.syntax import BITS, Argument, Function, Statement, Type
 from anetools.frontends.mil.translation import variable_shapes
 from anetools.graph.layers import Compression, Extents, Layer, LayerGraph, Variable
@@ -30,14 +31,14 @@ def layer_graph(name: str, function: Function, given: Shapes, is_bare_text: bool
 
     inputs = {name: variable(name, kind) for name, kind in function.inputs.items()}
     variables, layers = dict(inputs), []
-    for statement in function.statements:
+    for statement, module in zip(function.statements, modules(function.statements), strict=True):
         operands = {
             key: tuple(_operand(each, variables, statement) for each in arguments)
             for key, arguments in statement.arguments.items()
             if key != "name"
         }
         results = tuple(variable(*each) for each in statement.results.items())
-        layer = Layer(statement.layer, statement.op, statement.op, operands, results, statement.place)
+        layer = Layer(statement.layer, statement.op, statement.op, operands, results, statement.place, module)
         if _is_folded(layer):
             results = tuple(Variable(x.dtype, x.shape, True, layer["val"].value, _compression(layer)) for x in results)
         elif statement.op != "classify":  # Core ML's own step after the network

@@ -8,6 +8,7 @@ from anetools.base.limits import enforce
 from anetools.frontends.interface import Feature, Shapes, by_name, fixed
 from anetools.frontends.mil import converters  # noqa: F401  (they register themselves)
 from anetools.frontends.mil.call import CONVERTERS, Call
+from anetools.frontends.mil.modules import modules
 from anetools.frontends.mil.syntax import Argument, Function, Statement, Type
 from anetools.frontends.mil.weights import fixed_shape
 from anetools.graph.folding import folded
@@ -48,8 +49,8 @@ def translate(function: Function, shapes: Shapes) -> Graph:
 
 def _run(statements: Sequence[Statement], values: MutableMapping[str, Node], types: MutableMapping[str, Type]) -> None:
     """Add the results of the statements to `values`, in which a state's name stands for its latest value."""
-    for statement in statements:
-        with translating(Origin(statement.layer, place=statement.place, op=statement.op)):
+    for statement, module in zip(statements, modules(statements), strict=True):
+        with translating(Origin(statement.layer, module, place=statement.place, op=statement.op)):
             if statement.op == "write_state":
                 _write_state(statement, values, types)
             elif statement.op != "classify":

@@ -16,8 +16,10 @@ from anetools.runtime.model import Model, ModelSegment
 
 def cpu_steps(model: Model) -> CpuSteps:
     """An operand goes by where it comes from and not by its layer, since exporters number layers afresh."""
-    ports = {"inputs": model.inputs, "outputs": model.outputs}
+    ports = {"inputs": model.inputs, "outputs": model.outputs, "states": model.states}
     steps = CpuSteps({f"{side}.{x.name}": f"{x.dtype} {list(x.shape)}" for side in ports for x in ports[side]}, [])
+    if model.function != "main":
+        steps.ports["function"] = model.function
     tensors: dict[Node, str] = {}
     numbers: dict[Node, int] = {}
 
@@ -30,6 +32,8 @@ def cpu_steps(model: Model) -> CpuSteps:
         if isinstance(step, ModelSegment):
             prefix = f"programs[{model.segments.index(step)}].inputs"
             wires = {name: source(node) for name, node in step.subgraph.inputs.items()}
+            for name, window in step.subgraph.windows.items():
+                wires[name] = " + ".join(f"{stride} bytes times {source(x)}" for x, stride in window.strides.items())
             steps.ports.update({f"{prefix}.{name}": x for name, x in wires.items() if x != f"the input {name}"})
             tensors |= {node: f"the tensor {name}" for node, name in step.subgraph.outputs.items()}
             continue

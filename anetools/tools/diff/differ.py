@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import zip_longest
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from anetools.base.files.reading import StrPath
 from anetools.program.model import CpuSteps, Program
@@ -26,13 +26,33 @@ def diff(
     """
     filters = Filters(ignore, only)
     before, after = executable_of(old, "old", may_be_digest=True), executable_of(new, "new", may_be_digest=True)
-    return [each for each in differences(before, after, filters) if filters.keeps(each)]
+    found = [each for pair in function_pairs(before, after) for each in differences(pair, filters)]
+    return sorted(filter(filters.keeps, found), key=lambda each: KINDS.index(each.kind))
 
 
-def differences(old: Executable, new: Executable, filters: Filters) -> list[Difference]:
+class Pair(NamedTuple):
+    function: str  # empty where neither side has several
+    old: Executable | None
+    new: Executable | None
+
+
+def function_pairs(old: Executable, new: Executable) -> list[Pair]:
+    """The default functions, which an app gets unless it asks, and then the others by name."""
+    before, after = dict(old.by_function()), dict(new.by_function())
+    (old_name, _), (new_name, _) = next(iter(before.items())), next(iter(after.items()))
+    pairs = [Pair(new_name or old_name, before.pop(old_name), after.pop(new_name))]
+    return pairs + [Pair(name, before.get(name), after.get(name)) for name in {**before, **after}]
+
+
+def differences(pair: Pair, filters: Filters) -> list[Difference]:
     """All of them, including those that the filters will leave out."""
+    function, old, new = pair
+    if old is None or new is None:
+        sides = (None if each is None else f"{len(each.tasks)} tasks" for each in (old, new))
+        note = "added" if new else "removed"
+        return [Difference(f"functions.{function}", "functional", next(sides), next(sides), note, function=function)]
     found = [*_engine_differences(old, new, filters), *_cpu_differences(cpu_steps_of(old), cpu_steps_of(new))]
-    return sorted(found, key=lambda each: KINDS.index(each.kind))
+    return sorted((replace(each, function=function) for each in found), key=lambda each: KINDS.index(each.kind))
 
 
 def _engine_differences(old: Executable, new: Executable, filters: Filters) -> Iterator[Difference]:

@@ -9,7 +9,7 @@ from anetools.base.errors import AneError, one_of
 KINDS = ("functional", "binding", "unknown", "hint", "metadata")
 """The classes of difference, most telling first."""
 _ROOTS = ("tasks", "constants", "inputs", "outputs", "scratch", "generation", "container", "file", "bytes")
-_MODEL_ROOTS = ("programs", "host")
+_MODEL_ROOTS = ("programs", "host", "functions")
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Difference:
     new: str | None
     note: str = ""
     layer: str = field(default="", compare=False)  # of its task, where that is known
+    function: str = field(default="", kw_only=True)  # in a model that has several
     _breaks: bool = field(default=False, compare=False, repr=False)  # it adds an error, so no class leaves it out
 
 

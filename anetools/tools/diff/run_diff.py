@@ -54,20 +54,25 @@ class _Runner(NamedTuple):
     inputs: dict[str, _Port]
     outputs: dict[str, _Port]
 
-    def start(self, inputs: Arrays) -> Execution:
-        return Execution(self.executable, {self.inputs[name].own_name: x for name, x in inputs.items()}, Options())
+    def start(self, inputs: Arrays, state: Arrays) -> Execution:
+        own = {self.inputs[name].own_name: x for name, x in inputs.items()}
+        return Execution(self.executable, own, Options(), state={name: x.copy() for name, x in state.items()})
 
     def finish(self, execution: Execution) -> Arrays:
         results = execution.finish()
         for problem in execution.warnings():
             warn(f"the {self.side} side: {problem}")
-        return {name: results[port.own_name] for name, port in self.outputs.items()}
+        return {name: results[port.own_name] for name, port in self.outputs.items()} | execution.state
+
+    @property
+    def _sides(self) -> list[dict[str, _Port]]:
+        return [self.inputs, self.outputs, {port.name: _Port(*port) for port in self.executable.states}]
 
     def signature(self) -> list[dict[str, int]]:
-        return [{name: int(np.prod(port.shape)) for name, port in side.items()} for side in (self.inputs, self.outputs)]
+        return [{name: int(np.prod(port.shape)) for name, port in side.items()} for side in self._sides]
 
     def __str__(self) -> str:
-        return ", ".join(f"{name} {list(port.shape)}" for name, port in (*self.inputs.items(), *self.outputs.items()))
+        return ", ".join(f"{name} {list(port.shape)}" for side in self._sides for name, port in side.items())
 
 
 def _runners(old: Executable, new: Executable) -> list[_Runner]:
@@ -115,15 +120,21 @@ class RunComparer:
         return arrays
 
     @same_draws()
-    def compare(self, cases: Iterable[Arrays]) -> Runs:
-        """It stops at the first input that tells the two apart, and runs that one again to find the task."""
+    def compare(self, cases: Iterable[Arrays], seed: int | None = None) -> Runs:
+        """It stops at the first input that tells the two apart, and runs that one again to find the task.
+
+        A state is compared as an output, and carries on. It starts at 0, or with `seed` uniform in -1 to 1.
+        """
         old, new, runs = self._old, self._new, Runs({}, 0)
+        generator, bound = np.random.default_rng(seed), seed is not None
+        state = {x.name: generator.uniform(-bound, bound, x.shape).astype(x.dtype) for x in old.executable.states}
         for inputs in cases:
-            before, after = old.finish(old.start(inputs)), new.finish(new.start(inputs))
+            before, after = old.finish(old.start(inputs, state)), new.finish(new.start(inputs, state))
             outputs = {name: compare(after[name].reshape(each.shape), each) for name, each in before.items()}
             runs = Runs(outputs, runs.tried + 1)
             if not runs.are_equal:
-                return runs._replace(divergence=_first_divergence(old.start(inputs), new.start(inputs)))
+                return runs._replace(divergence=_first_divergence(old.start(inputs, state), new.start(inputs, state)))
+            state = {name: before[name] for name in state}
         return runs
 
 

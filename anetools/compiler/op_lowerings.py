@@ -23,6 +23,7 @@ from anetools.compiler.selection import (
 from anetools.compiler.selection.axes import column_beside
 from anetools.compiler.selection.filters import Filter
 from anetools.compiler.selection.gains import affine
+from anetools.compiler.selection.pointwise import register_value
 from anetools.compiler.selection.reduction import plane_axes
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule
@@ -103,9 +104,9 @@ def lower(op: Op, schedule: Schedule, target: Region, *sources: Region) -> None:
     x, added = sources[0], schedule.added_axes
     match op:
         case Activate():
-            pointwise.activate(schedule, x, op.function, target, _half(op.epsilon))
+            pointwise.activate(schedule, x, op.function, target, register_value(op.epsilon))
         case BinaryOp():
-            factors = _half(op.first_factor), _half(op.factor)
+            factors = register_value(op.first_factor), register_value(op.factor)
             pointwise.arithmetic(schedule, op.keyword, x, sources[1], op.activation, op.input_relu, target, factors)
         case Requantize():
             codes.requantize(schedule, op, x, target)
@@ -116,7 +117,7 @@ def lower(op: Op, schedule: Schedule, target: Region, *sources: Region) -> None:
         case Linear():
             products.linear(schedule, x, _filter(op, op.chip_weights()[:, None, None, :, None, None]), target)
         case MatMul():
-            products.matmul(schedule, x, sources[1], target, _half(op.factor))
+            products.matmul(schedule, x, sources[1], target, register_value(op.factor))
         case Conv():
             f = _filter(op, filters.dilated(op.chip_weights(), pair("dilation", op.dilation))[:, None, None])
             window = op.window(x.shape)._replace(fill=Fill(op.padding_mode))
@@ -138,7 +139,7 @@ def lower(op: Op, schedule: Schedule, target: Region, *sources: Region) -> None:
         case LayerNorm():
             gain, offset = (None if each is None else to_fp16(each) for each in (op.weights, op.bias))
             axes = [axis + added for axis in op.axes]
-            norms.layer_norm(schedule, x, axes, _half(op.epsilon), gain, offset, target, op.feeds_linear)
+            norms.layer_norm(schedule, x, axes, register_value(op.epsilon), gain, offset, target, op.feeds_linear)
         case Concat():
             movement.concatenate(schedule, sources, (op.axis or 0) + added, target)
         case Slice():
@@ -153,10 +154,6 @@ def lower(op: Op, schedule: Schedule, target: Region, *sources: Region) -> None:
             pointwise.combine(schedule, pointwise.ELEMENTWISE, sources, target)
         case _:
             raise NotImplementedError(type(op).__name__)
-
-
-def _half(number: float) -> float:
-    return float(to_fp16(number))
 
 
 def _ranges(op: Slice, schedule: Schedule, source: Region) -> list[range]:
@@ -260,9 +257,9 @@ def _fused_reduce(op: FusedReduce, schedule: Schedule, target: Region, operands:
     axes = [axis + schedule.added_axes for axis in op.axes]
     engine = reduction.reducer(op.function, prod(shape[axis] for axis in axes))
     engine = engine._replace(
-        pre_scale=_half(op.first_factor),
-        final_scale=engine.final_scale * _half(op.factor),
-        epsilon=_half(op.epsilon),
+        pre_scale=register_value(op.first_factor),
+        final_scale=engine.final_scale * register_value(op.factor),
+        epsilon=register_value(op.epsilon),
         finish=Finish(op.finish or "none"),
     )
     if op.element == Element.ABSOLUTE:

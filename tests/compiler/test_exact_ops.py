@@ -61,3 +61,12 @@ def test_weights_beyond_fp16_are_refused(call):
     b = Builder()
     with pytest.raises(AneError, match="expected one within float16's range"):
         call(b, b.input("x", (3, 2)))
+
+
+@pytest.mark.filterwarnings("ignore::anetools.AneWarning")
+@pytest.mark.parametrize("generation", ["h13", "h16"])
+@pytest.mark.parametrize("op", ["add", "mul"])
+def test_a_constant_nan_is_infinite_as_on_the_chip(op, generation):
+    b = Builder(generation)
+    b.output("y", getattr(b, op)(b.input("x", (1,)), np.nan))
+    assert anetools.run(b.build(), {"x": [2]})["y"].item() == np.inf

@@ -2,18 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from math import isinf, prod
+from math import copysign, inf, isfinite, isnan, prod
 
 from anetools.compiler.selection.axes import tasks_over
 from anetools.compiler.selection.movement import along, copy, for_broadcast, roles_for
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule
 from anetools.graph.activations import NAMED, Activation
+from anetools.graph.values import to_fp16
 from anetools.isa.modes import PlanarKind, PlanarOp, Second
 from anetools.isa.operation import Planar
 from anetools.isa.planar import CONDITION
 
 ELEMENTWISE = Planar(PlanarKind.ELEMENTWISE)
+
+
+def register_value(number: float) -> float:
+    """In fp16. The chip has no NaN, and reads one as infinite."""
+    return copysign(inf, number) if isnan(number) else float(to_fp16(number))
 
 
 def combine(
@@ -78,9 +84,9 @@ def arithmetic(
     sources, number = [a, b], None
     for at in (1, 0):
         if number is None and (values := sources[at].constant) is not None and values.size == 1:
-            if op == "mul" and isinf(values.item()):  # no rule is known for an infinite scale
+            if op == "mul" and not isfinite(values.item()):  # no rule is known for an infinite scale
                 continue
-            number = float(values.item())
+            number = register_value(values.item())
             del sources[at]
     if number is not None:
         if op == "mul":

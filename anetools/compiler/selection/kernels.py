@@ -12,6 +12,7 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.tensors import ELEMENT_SIZES, align
 from anetools.compiler.selection.filters import Filter
+from anetools.compiler.selection.pointwise import register_value
 from anetools.compiler.selection.schedule import cores_for, pieces
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import Coefficients, bits_of, have_zero
@@ -166,7 +167,7 @@ class Kernels:
             window=self.window,
             kernel=Kernel(layout),
             bias_shift=f.bias_shift,
-            scale=f.scale if isinstance(f.scale, float) else 1.0,
+            scale=register_value(f.scale) if isinstance(f.scale, float) else 1.0,
             right_shift=f.right_shift,
             activation=Nonlinear.LUT if table else Nonlinear.RELU if f.activation else Nonlinear.NONE,
             cores=layout.cores,

@@ -27,7 +27,7 @@ from anetools.formats.stream import walk
 from anetools.specs import driver
 from anetools.specs.driver import abi1, abi2
 from anetools.specs.framing import STREAM_PREFIX
-from anetools.specs.generations import TEXT_BAR
+from anetools.specs.generations import SCRATCH_BAR, TEXT_BAR
 from anetools.specs.hwx import PAGE
 
 _MAX_BUFFER = 2 << 30  # the driver has such a cap; its size is our choice
@@ -162,13 +162,15 @@ class Abi2File(FileWithHandles):
                 faults.append(Fault("unwritten-output", "entries", f"the output {number} on no BAR", "a pair for it"))
         by_id |= {abi2.CONSTANTS_ID: loaded.constants} if loaded.constants else {}
         buffers = {TEXT_BAR: loaded.text} | {bar: by_id[each] for bar, each in loaded.ids.items() if each in by_id}
-        roles = {bar: _role(number, types) for bar, number in loaded.ids.items() if bar in buffers}
+        roles = {bar: _role(bar, number, types) for bar, number in loaded.ids.items() if number in by_id}
         job = Job(buffers, {}, loaded.text, loaded.task_count, None, len(STREAM_PREFIX), roles, tuple(faults))
         if not self._driver.run(job):
             self._fail_exchange("a task is known to hang the device, which then needs a restart", errno.ETIMEDOUT)
 
 
-def _role(number: int, types: Mapping[int, int]) -> str:
-    if number in (abi2.CONSTANTS_ID, abi2.SCRATCH_ID):
-        return "scratch" if number == abi2.SCRATCH_ID else "constants"
-    return "output" if types.get(number) == abi2.OUTPUT else "input"
+def _role(bar: int, number: int, types: Mapping[int, int]) -> str:
+    if number == abi2.CONSTANTS_ID:
+        return "constants"
+    if types[number] == abi2.OUTPUT:
+        return "output"
+    return "scratch" if number == abi2.SCRATCH_ID or bar == SCRATCH_BAR else "input"

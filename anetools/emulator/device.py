@@ -55,6 +55,7 @@ class Device:
         self._dram, self._l2 = AddressSpace(), np.zeros(L2_SIZE, np.uint8)
         # Which bytes are defined, as `Dataflow` keeps them. A client may spread its tasks over submissions.
         self._l2_states = np.zeros(L2_SIZE, np.uint8)
+        self._tasks_buffer: DeviceBuffer | None = None
         self._scratch_states = WeakKeyDictionary[DeviceBuffer, Array]()
 
     def allocate(self, size: int, memory: Writable | None = None) -> DeviceBuffer:
@@ -126,6 +127,8 @@ class Device:
 
     def _undefined_reads(self, program: Program, bars: Mapping[int, int], is_sound: bool) -> list[Fault]:
         """Reads of L2 or scratch that nothing wrote, where they reach another buffer. The host defines all others."""
+        if (tasks_buffer := self._dram.holding(bars.get(TEXT_BAR, 0))) is not self._tasks_buffer:
+            self._tasks_buffer, self._l2_states[:] = tasks_buffer, 0  # what another program left is of no use
         if not is_sound:  # what such tasks leave behind is not followed
             self._l2_states[:] = DEFINED
             self._scratch_states.clear()

@@ -103,6 +103,8 @@ def test_a_read_of_l2_that_nothing_wrote_is_named_unless_an_earlier_submission_w
     client.bootstrap[:], client.request = first, request
     client.submit()
     assert only_the_second_task() == []
+    request = client.load(data).request
+    assert len(only_the_second_task()) == 1  # in another buffer, it is another program
 
 
 def test_a_depth_of_0_hangs():

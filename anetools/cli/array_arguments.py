@@ -1,22 +1,26 @@
-"""Arguments that name arrays: `x.npy`, `name=x.npy`, an .npz, or a folder of any of them."""
+"""Arguments that name arrays: `x.npy`, `name=x.npy`, an .npz, a PNG, a JPEG, or a folder of any of them."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from anetools.base.arrays import Array
-from anetools.base.errors import AneError, one_of
+from anetools.base.errors import AneError, missing_extra, one_of
 from anetools.base.files import ArrayFile
 from anetools.base.files.npy import is_array_file
 from anetools.base.files.reading import open_input
+from anetools.base.limits import enforce
 from anetools.base.tensors import Tensor
 from anetools.emulator.raw_buffers import from_buffer
+from anetools.graph.images import picture_of
 from anetools.runtime.storage import naming
 
 Named = tuple[str | None, Path]
 Arrays = dict[str, Array]
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
 
 
 def _split(argument: str) -> Named:
@@ -53,7 +57,12 @@ class Ports(NamedTuple):
         arrays: Arrays = {}
         for name, path in given:
             name = _own_name(name, names, option) if name and names is not None else name
-            if self.raw and not is_array_file(path):
+            if path.suffix.lower() in _IMAGE_SUFFIXES:
+                if names is not None or option != "--input":
+                    raise AneError(f"{path}: found an image, expected an array; only a model's image input takes one")
+                with naming(path):
+                    found = {name or "": _read_image(path)}
+            elif self.raw and not is_array_file(path):
                 tensor = self.raw[_own_name(name, names or (), option)]
                 with naming(path), open_input(path) as stream:
                     found = {tensor.name: from_buffer(tensor, stream.read(tensor.size))}
@@ -65,6 +74,23 @@ class Ports(NamedTuple):
                 raise AneError(f"{option}: found two arrays for {min(twice) or 'one tensor'}, expected one")
             arrays |= found
         return arrays
+
+
+def _read_image(path: Path) -> Array:
+    """Upright, as a viewer shows it."""
+    try:
+        from PIL import Image, ImageOps, UnidentifiedImageError
+    except ImportError:
+        raise missing_extra("an image needs Pillow", "coreml") from None
+    with open_input(path) as stream, warnings.catch_warnings(action="ignore"):
+        try:
+            image = Image.open(stream, formats=("PNG", "JPEG"))
+            enforce("array_size", 4 * image.width * image.height, "bytes of the image")
+            return picture_of(ImageOps.exif_transpose(image))
+        except UnidentifiedImageError:
+            raise AneError("found other bytes, expected a PNG or a JPEG") from None
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            raise AneError(f"found a damaged image: {error}") from None
 
 
 def _arrays_in(file: ArrayFile, name: str | None, names: Sequence[str] | None, is_alone: bool) -> Arrays:
@@ -128,7 +154,7 @@ class Cases:
 def _files_in(folder: Path, is_raw: bool) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for each in sorted(folder.iterdir()):
-        is_array = each.is_file() if is_raw else each.suffix.lower() in (".npy", ".npz")
+        is_array = each.is_file() if is_raw else each.suffix.lower() in (".npy", ".npz", *_IMAGE_SUFFIXES)
         if is_array and not each.name.startswith(".") and files.setdefault(each.stem, each) != each:
             raise AneError(f"{folder}: found {files[each.stem].name} and {each.name}, expected one file for each case")
     return files

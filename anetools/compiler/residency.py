@@ -23,6 +23,7 @@ SOURCES = {
     "cadamcat": "cadamcat/llms-on-apple-neural-engine",
     "CoreML-LLM": "john-rocky/CoreML-LLM",
     "freedomtan": "freedomtan/coreml_modelc_profling",
+    "coremltools": "apple/coremltools",
 }
 """Repositories on github.com."""
 
@@ -200,6 +201,10 @@ def _open_extent(layer: Layer) -> str | None:
     return "an extent that only a run decides" if any(None in each.shape for each in layer.tensors) else None
 
 
+def _in_block(layer: Layer) -> str | None:
+    return f"a layer inside a {layer.within}" if layer.within else None
+
+
 _RESHAPES = "reshape reshape_like squeeze expand_dims flatten2d identity"
 _EARLY, _LATE = "h13 h14 h15", f"h16 h17 h18 {M6}"
 _NO_FORM = """
@@ -212,12 +217,17 @@ _TRY = "try it on the chip"
 # The first rule that refuses a layer is its verdict; without one, the first that leaves it unknown.
 # fmt: off
 RULES = (
+    Rule("suppression", "A pipeline's nonMaximumSuppression model", _op_in("nonMaximumSuppression"),
+         "it is no MIL, and harmless at the pipeline's end", "coremltools", inferred=f"{_EARLY} {_LATE}"),
     Rule("float32", "Any op in float32, other than a cast", _float32,
          "convert it to float16, and where that overflows, rescale it with `ane audit --fix`",
          "Vx freedomtan", seen=f"{_EARLY} {_LATE}"),
     Rule("op", f"The ops {', '.join(_NO_FORM.split())}", _op_in(_NO_FORM),
          "write it with other ops, or move it to the start or the end of the model",
          "751K ANEForge", seen=f"h16 h17 {M6}", inferred="h18", unknown=_EARLY),
+    Rule("control-flow", "Any op inside a cond or a while_loop", _in_block,
+         "unroll the loop, or compute both branches and select",
+         "751K ANEForge", inferred=f"h16 h17 h18 {M6}", unknown=_EARLY),
     Rule("sine", "sin and cos", _op_in("sin cos"),
          "store the values as a constant table, or pass them as an input", "ANEForge", seen="h13 h14"),
     Rule("sampling", "resample, affine, crop_resize and topk", _op_in("resample affine crop_resize topk"),

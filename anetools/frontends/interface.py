@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from anetools.base.arrays import Array, squeezed
 from anetools.base.errors import AneError, one_of
 from anetools.graph.graph import Graph
+from anetools.graph.images import as_planes
 from anetools.graph.layers import LayerGraph
 from anetools.graph.values import Shape
 
@@ -52,6 +53,12 @@ class Interface(NamedTuple):
     open_inputs: Collection[str] = ()  # those with open extents
     states: Mapping[str, Shape] = {}
     classifier: Classifier | None = None
+
+    def shape_for(self, name: str, given: Shape, compiled: Shape) -> Shape:
+        """Of an open input for an array, which may be a picture or lack leading axes."""
+        if self.features.get(name, Feature()).colours:
+            given = as_planes(given, (*compiled[:-2], None, None))
+        return (1,) * (len(compiled) - len(given)) + given
 
 
 class ModelFile(Protocol):

@@ -130,7 +130,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 
 GELU_TANH = replace(NAMED["gelu"], _name="gelu_tanh")
 GELU_SIGMOID = replace(NAMED["gelu"], _name="gelu_sigmoid")
-"""A model's approximations of gelu. Each keeps its own meaning, and gets the one gelu table that is published."""
+"""A model's approximations of gelu. Each keeps its own meaning, beside the one gelu table that is published."""
 
 
 @np.errstate(all="ignore")

@@ -52,6 +52,7 @@ class Layer:
     place: str = ""  # with the name, it finds the layer's nodes
     module: str = ""
     keeps_float32: bool = False  # whether coremltools would leave it out of its cast to float16
+    within: str = ""  # cond or while_loop, for a layer in one of their blocks
 
     def __getitem__(self, key: str) -> Variable:
         return next(iter(self.operands.get(key, ())), _ABSENT)

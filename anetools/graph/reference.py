@@ -10,7 +10,7 @@ from anetools.base.arrays import Array, as_array, squeezed
 from anetools.base.errors import AneError, one_of
 from anetools.base.tensors import ELEMENT_SIZES
 from anetools.graph.graph import Graph
-from anetools.graph.images import is_picture, planes
+from anetools.graph.images import Picture, as_pixels, is_picture, planes
 from anetools.graph.node import Node, NodeError
 from anetools.graph.ops.boundary import Foreign, Input, Output, RegisterTask
 from anetools.graph.ops.movement import Movement
@@ -29,6 +29,8 @@ def value_of(node: Node, operands: Sequence[Array], real: type[np.floating] = np
     arrays = [_operand(node, each, array, real) for each, array in zip(node.inputs, operands, strict=True)]
     try:
         result = np.asarray(node.op.evaluate(*arrays)).reshape(node.shape)
+    except NodeError:  # from inside a block
+        raise
     except (AneError, ValueError, IndexError) as error:
         raise NodeError(node.source, str(error)) from None
     if node.is_real:
@@ -103,10 +105,16 @@ def bound_inputs(
 
 
 def _array(name: str, node: Node, given: ArrayLike) -> Array:
+    given = as_pixels(given)
     array = as_array(f"input {name!r}", given)
     if array.dtype.kind not in "biuf":
         raise AneError(f"input {name!r}: found dtype {array.dtype}, expected real numbers")
     assert isinstance(node.op, Input)
+    if isinstance(given, Picture) and not node.op.colours:
+        raise AneError(f"input {name!r}: found an image, expected an array, scaled as the model needs it")
+    if isinstance(given, Picture) and array.shape[:2] != node.shape[-2:]:
+        found, expected = (f"{columns}x{rows}" for rows, columns in (array.shape[:2], node.shape[-2:]))
+        raise AneError(f"input {name!r}: found an image of {found} pixels, expected {expected}")
     if node.op.colours and is_picture(array.shape, node.shape):
         array = planes(array, node.op.colours)
     is_flat = array.ndim == 1 and array.size == node.size

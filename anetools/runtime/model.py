@@ -197,11 +197,13 @@ class Model(Executable):
         return output_values(outputs, model.graph, interface)
 
     def for_shapes(self, shapes: Shapes) -> "Model":
-        nodes = self.graph.inputs
-        is_own = all(name not in nodes or nodes[name].shape == shape for name, shape in shapes.items())
-        if is_own or not self.origin or any(each.is_edited for each in self.programs):
+        """An open input that is left out keeps its shape."""
+        if not self.origin or any(each.is_edited for each in self.programs):
             return self
-        return self.origin.model(self.function, shapes)
+        interface, nodes = self._interfaces[self.function], self.graph.inputs
+        own = {name: node.shape for name, node in nodes.items() if name in interface.open_inputs}
+        wanted = own | {name: interface.shape_for(name, shapes[name], own[name]) for name in own if name in shapes}
+        return self if wanted == own else self.origin.model(self.function, wanted)
 
     def calls(self, inputs: Inputs, is_exact: bool, state: StateArrays) -> Calls:
         values = bound_inputs(self.chip_graph, inputs, state)

@@ -9,7 +9,7 @@ from anetools.base.arrays import Array, as_array
 from anetools.base.errors import AneError, missing_extra
 from anetools.frontends.interface import Feature, Interface
 from anetools.graph.graph import Graph
-from anetools.graph.images import planes
+from anetools.graph.images import picture_of
 
 _MODES = {"rgb": ("RGB", "RGBA"), "bgr": ("RGB", "RGBA"), "gray": ("L",), "gray16": ("F",)}
 
@@ -23,11 +23,11 @@ def input_arrays(data: object, graph: Graph, interface: Interface) -> dict[str, 
     for name, value in data.items():
         colours, node = interface.features.get(name, Feature()).colours, graph.inputs.get(name)
         if hasattr(value, "getbands"):  # a Pillow image
-            if value.mode not in _MODES.get(colours, ()):
+            if value.mode not in _MODES.get(colours, ()) and node:
                 expected = f"one of mode {' or '.join(_MODES[colours])}" if colours else "an array"
                 raise AneError(f"input {name!r}: found an image of mode {value.mode}, expected {expected}")
-            pixels = np.asarray(value.convert(_MODES[colours][0]))
-            value = planes(pixels, colours).reshape(1, -1, value.height, value.width)
+            arrays[name] = picture_of(value).astype(np.float16 if colours == "gray16" else np.uint8)
+            continue
         array = as_array(f"input {name!r}", value)
         arrays[name] = array.astype(node.dtype) if node and node.is_real and array.dtype.kind in "biuf" else array
     return arrays
@@ -37,9 +37,12 @@ def input_arrays(data: object, graph: Graph, interface: Interface) -> dict[str, 
 def output_values(arrays: Mapping[str, Array], graph: Graph, interface: Interface) -> dict[str, Any]:
     values: dict[str, Any] = {name: np.array(array, graph.outputs[name].dtype) for name, array in arrays.items()}
     features = {name: interface.features.get(name, Feature()) for name in arrays}
+    for name in arrays.keys() & interface.features.keys():
+        values[name] = np.atleast_1d(values[name])  # Core ML has no arrays without axes
     values |= {name: _image(values[name], each.colours) for name, each in features.items() if each.colours}
     if trimmed := [name for name, each in features.items() if each.is_trimmed]:
-        rows = max(np.count_nonzero(values[name].any(axis=-1)) for name in trimmed)
+        rows = max(int(values[name].any(axis=-1).sum()) for name in trimmed)
+        rows = max([rows, *(low for name in trimmed for low, _ in features[name].ranges[:1])])
         values |= {name: values[name][:rows] for name in trimmed}
     if classifier := interface.classifier:
         scores, classes = values[classifier.scores].ravel().tolist(), classifier.classes.tolist()

@@ -21,6 +21,7 @@ from anetools.base.tensors import Bytes
 from anetools.formats.convert import in_form
 from anetools.formats.driver import has_ports, port_table
 from anetools.formats.driver_binding import guess_faults
+from anetools.graph.images import as_pixels
 from anetools.isa.targets import target
 from anetools.program import model as data_model
 from anetools.program.ident import MAKER
@@ -171,7 +172,7 @@ def executable_for(given: object, inputs: Inputs) -> Executable:
     """The path of a model is compiled for the shapes of these arrays."""
     is_file = is_ml_model(given) or (isinstance(given, str | PathLike) and is_model(Path(given)))
     if is_file and isinstance(inputs, Mapping):
-        given = load(given, shapes={name: np.shape(array) for name, array in inputs.items()})
+        given = load(given, shapes={name: np.shape(as_pixels(array)) for name, array in inputs.items()})
     return executable_of(given)
 
 

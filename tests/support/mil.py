@@ -63,3 +63,21 @@ def inferred_by_coremltools(build, target="iOS18", **inputs):
     results = results if isinstance(results, list | tuple) else [results]
     values = [each.op.materialized_val_inference() if each.val is None else each.val for each in results]
     return [np.asarray(each) for each in values]
+
+
+def converted(build, shapes, target="iOS18", **options):
+    """An MLModel by coremltools' usual passes, from float32 inputs of these shapes. None is an open extent."""
+    ct = coremltools()
+    mil, opset = ct.converters.mil.mil, getattr(ct.target, target)
+    specs = {
+        name: mil.Builder.placeholder([n or mil.get_new_symbol() for n in shape]) for name, shape in shapes.items()
+    }
+    with mil.Function(specs, opset_version=opset) as function:
+        results = build(mil.Builder, *function.inputs.values())
+        function.set_outputs(list(results) if isinstance(results, list | tuple) else [results])
+    if "outputs" in options:
+        function.set_output_types(options["outputs"])
+    program = mil.Program()
+    program.add_function("main", function)
+    with contextlib.redirect_stderr(io.StringIO()):
+        return ct.convert(program, minimum_deployment_target=opset, **options)

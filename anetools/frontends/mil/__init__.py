@@ -7,7 +7,7 @@ from anetools.base.errors import AneError, one_of
 from anetools.base.files import read_bounded
 from anetools.base.files.reading import refuse_wrapper
 from anetools.frontends.interface import Shapes
-from anetools.frontends.mil import package, text
+from anetools.frontends.mil import metadata, package, text
 from anetools.frontends.mil.layers import layer_graph
 from anetools.frontends.mil.syntax import Function
 from anetools.frontends.mil.translation import translate
@@ -28,6 +28,8 @@ def program_file(path: Path) -> Path:
         if file.is_file():
             member(path, str(file.relative_to(path)))
             return file
+    if (path / "model0").is_dir():
+        raise AneError("found a compiled pipeline, whose wiring is in a private format; expected its .mlpackage")
     raise AneError(f"found no program in the folder, expected {' or '.join(_MEMBERS)}")
 
 
@@ -38,7 +40,13 @@ def read_functions(path: Path, unpack: bool = True) -> dict[str, Function]:
     with file.open("rb") as stream:
         data = read_bounded(stream)
     weights = WeightFiles(file.parent, unpack)
-    return text.parse(data, weights) if file.suffix.lower() == ".mil" else package.parse(data, weights)
+    if file.suffix.lower() != ".mil":
+        return package.parse(data, weights)
+    functions = text.parse(data, weights)
+    if not (path / "metadata.json").is_file():
+        return functions
+    with member(path, "metadata.json").open("rb") as stream:
+        return metadata.described(functions, read_bounded(stream))
 
 
 def read_function(path: Path) -> Function:

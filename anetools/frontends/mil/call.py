@@ -14,6 +14,10 @@ from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Foreign
 from anetools.graph.values import Shape
 
+DATA_DEPENDENT = "found a data-dependent shape, expected fixed ones"
+_SHAPING_KEYS = """shape reps size k start end step pad split_sizes one_hot_vector_size output_shape crops paddings
+    scale_factor_height scale_factor_width target_size_height target_size_width"""
+
 
 class Call:
     """Each getter takes a key, and a default where the key is optional."""
@@ -32,6 +36,9 @@ class Call:
     def has(self, key: str) -> bool:
         return bool(self._arguments.get(key))
 
+    def has_text(self, key: str) -> bool:
+        return any(x.constant is not None and x.constant.dtype.kind == "U" for x in self._arguments.get(key, ()))
+
     def argument(self, key: str) -> Node:
         """Numbers or text."""
         if not self.has(key):
@@ -40,9 +47,8 @@ class Call:
 
     def nodes(self, key: str) -> Sequence[Node]:
         self.argument(key)
-        for each in self._arguments[key]:
-            if each.constant is not None and each.constant.dtype.kind == "U":
-                raise AneError(f"{key}: found text, expected numbers")
+        if self.has_text(key):
+            raise AneError(f"{key}: found text, expected numbers")
         return self._arguments[key]
 
     def node(self, key: str = "x") -> Node:
@@ -54,6 +60,8 @@ class Call:
         return self._constant(key, self.node(key))
 
     def _constant(self, key: str, node: Node) -> Array:
+        if node.constant is None and key in _SHAPING_KEYS.split():
+            raise AneError(f"{DATA_DEPENDENT}: only a run decides the {key} of {self.op}")
         if node.constant is None:
             raise AneError(f"{key}: found a value that depends on the data, expected a constant for {self.op}")
         return node.constant
@@ -100,6 +108,7 @@ class Call:
         *operands: Node,
         shape: Shape | None = None,
         result: int = 0,
+        dtype: str = "",
         multiply_adds: int = 0,
     ) -> Node:
         """Without a shape, the function is tried on zeros to find it: its result is no larger than its operands."""
@@ -109,7 +118,7 @@ class Call:
             spend("work", ELEMENT_WORK * elements, "work to find shapes")
             with np.errstate(all="ignore"):
                 shape = np.shape(function(*map(_stand_in, operands)))
-        dtype = self.results[result].numpy.name
+        dtype = dtype or self.results[result].numpy.name
         given = {key: each[0] for key, each in self._arguments.items() if each and key != "name"}
         attributes = {key: x.constant for key, x in given.items() if x.constant is not None and x not in operands}
         return Foreign("mil", self.op, attributes, shape, dtype, function, multiply_adds)(*operands)

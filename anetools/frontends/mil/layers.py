@@ -1,6 +1,6 @@
 """The layers of a MIL function, from the types that it states."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -30,20 +30,33 @@ def layer_graph(name: str, function: Function, given: Shapes, is_bare_text: bool
         return Variable(kind.element, shapes.get(name, kind.shape) if None in kind.shape else kind.shape)
 
     inputs = {name: variable(name, kind) for name, kind in function.inputs.items()}
-    variables, layers = dict(inputs), []
-    for statement, module in zip(function.statements, modules(function.statements), strict=True):
+    variables, layers = dict(inputs), list[Layer]()
+
+    def add_all(statements: Sequence[Statement], within: str) -> None:
+        for statement, module in zip(statements, modules(statements), strict=True):
+            add(statement, module, within)
+
+    def add(statement: Statement, module: str, within: str) -> None:
+        for block in statement.blocks:
+            variables.update({name: variable(name, kind) for name, kind in block.inputs.items()})
+            add_all(block.statements, within or statement.op)
+        given = {f"block{at}": block.outputs for at, block in enumerate(statement.blocks)}
         operands = {
             key: tuple(_operand(each, variables, statement) for each in arguments)
-            for key, arguments in statement.arguments.items()
+            for key, arguments in {**statement.arguments, **given}.items()
             if key != "name"
         }
         results = tuple(variable(*each) for each in statement.results.items())
-        layer = Layer(statement.layer, statement.op, statement.op, operands, results, statement.place, module)
+        layer = Layer(
+            statement.layer, statement.op, statement.op, operands, results, statement.place, module, within=within
+        )
         if _is_folded(layer):
             results = tuple(Variable(x.dtype, x.shape, True, layer["val"].value, _compression(layer)) for x in results)
         elif statement.op != "classify":  # Core ML's own step after the network
             layers.append(layer)
         variables.update(zip(statement.results, results, strict=True))
+
+    add_all(function.statements, "")
     return LayerGraph(name, inputs, tuple(layers), function.flexibility, is_bare_text, assumed)
 
 

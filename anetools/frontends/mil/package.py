@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.base.errors import AneError, missing_extra
+from anetools.base.errors import AneError, missing_extra, one_of
 from anetools.frontends.interface import Feature
 from anetools.frontends.mil.keys import require_known_keys
-from anetools.frontends.mil.syntax import Argument, Block, Function, Statement, Type
+from anetools.frontends.mil.pipeline import chained
+from anetools.frontends.mil.syntax import SUPPRESSION_MODEL, Argument, Block, Function, Statement, Type
 from anetools.frontends.mil.weights import WeightFiles, fixed_shape, from_bytes
 
 OLDER_FORMAT = (
@@ -41,23 +42,31 @@ def schema(name: str) -> Any:
 
 
 def parse_specification(data: bytes) -> Any:
-    """The protobuf `Model`, which must hold an ML program."""
+    """The protobuf `Model`."""
     model = schema("Model").Model()
     try:
         model.ParseFromString(data)
     except import_module("google.protobuf.message").DecodeError:
         raise AneError("found bytes that are no protobuf message, expected a Core ML model") from None
-    kind = model.WhichOneof("Type") or "no model"
-    if kind.startswith("neuralNetwork"):
-        raise AneError(OLDER_FORMAT)
-    if kind != "mlProgram":
-        raise AneError(f"found {kind}, expected an mlProgram; of a pipeline, give each model by itself")
     return model
 
 
 def parse(data: bytes, weights: WeightFiles) -> dict[str, Function]:
     """The program's functions, by name. The default one comes first."""
-    model = parse_specification(data)
+    return _functions(parse_specification(data), weights)
+
+
+def _functions(model: Any, weights: WeightFiles) -> dict[str, Function]:
+    kind = model.WhichOneof("Type") or "no model"
+    if kind.startswith("neuralNetwork"):
+        raise AneError(OLDER_FORMAT)
+    if kind.startswith("pipeline"):
+        pipeline = model.pipeline if kind == "pipeline" else getattr(model, kind).pipeline
+        return {"main": _pipeline(pipeline, model.description, weights)}
+    if kind == SUPPRESSION_MODEL:
+        return {"main": _suppression(model.nonMaximumSuppression, model.description)}
+    if kind != "mlProgram":
+        raise AneError(f"found {kind}, expected an mlProgram, a {SUPPRESSION_MODEL} or a pipeline of them")
     default = model.description.defaultFunctionName or "main"
     descriptions = {each.name: each for each in model.description.functions}
     return {
@@ -66,11 +75,63 @@ def parse(data: bytes, weights: WeightFiles) -> dict[str, Function]:
     }
 
 
+def _pipeline(pipeline: Any, description: Any, weights: WeightFiles) -> Function:
+    is_named = len(set(pipeline.names)) == len(pipeline.models)
+    stages = {}
+    for at, model in enumerate(pipeline.models):
+        name = pipeline.names[at] if is_named else f"model{at}"
+        try:
+            stages[name] = next(iter(_functions(model, weights).values()))
+        except AneError as error:
+            raise AneError(f"{name}: {error}") from None
+    return chained(stages, _features(description.input), _features(description.output))
+
+
+def _suppression(model: Any, description: Any) -> Function:
+    """Its thresholds are optional inputs. Its outputs have as many rows as there are boxes, unless they state more."""
+    features = _features(description.input)
+    operands = {"boxes": model.coordinatesInputFeatureName, "scores": model.confidenceInputFeatureName}
+    arrays = {each.name: each.type.multiArrayType for each in description.input}
+    if unknown := set(operands.values()) - set(arrays):
+        raise AneError(f"{SUPPRESSION_MODEL}: input: {one_of(min(unknown), arrays)}")
+    inputs = {name: _array_type(arrays[name]) for name in operands.values()}
+    arguments: dict[str, tuple[Argument, ...]] = {key: (name,) for key, name in operands.items()}
+    arguments["per_class_suppression"] = (np.array(model.pickTop.perClass),)
+    for key, field in (("iou_threshold", "iouThreshold"), ("score_threshold", "confidenceThreshold")):
+        name, default = getattr(model, f"{field}InputFeatureName"), getattr(model, field)
+        arguments[key] = (name if name in features else np.array(default),)
+        if name in features:
+            inputs[name], features[name] = Type("fp64"), Feature(fill=default)
+    arrays, results = {each.name: each.type.multiArrayType for each in description.output}, {}
+    for name in (model.coordinatesOutputFeatureName, model.confidenceOutputFeatureName):
+        if name not in arrays:
+            raise AneError(f"{SUPPRESSION_MODEL}: output: {one_of(name, arrays)}")
+        kind, ranges = _array_type(arrays[name]), tuple(map(_range, arrays[name].shapeRange.sizeRanges))
+        results[name] = kind._replace(shape=(kind.shape[0], None))
+        features[name] = Feature(ranges=ranges, is_trimmed=kind.shape[0] is None)
+        if ranges and ranges[0][1] > 0:
+            arguments["max_boxes"] = (np.array(ranges[0][1]),)
+    statement = Statement(SUPPRESSION_MODEL, results, {**arguments, "name": (np.array(SUPPRESSION_MODEL),)})
+    return Function(inputs, (statement,), tuple(arrays), features)
+
+
+def _array_type(array: Any) -> Type:
+    """Of a matrix of real numbers, from a description."""
+    element = {array.DOUBLE: "fp64", array.FLOAT16: "fp16"}.get(array.dataType, "fp32")
+    if bounds := array.shapeRange.sizeRanges:
+        return Type(element, tuple(low if low == high else None for low, high in map(_range, bounds)))
+    return Type(element, tuple(extent or None for extent in array.shape) or (None, None))
+
+
+def _features(described: Iterable[Any]) -> dict[str, Feature]:
+    return {each.name: _feature(each.type) for each in described}
+
+
 def _function(function: Any, description: Any, weights: WeightFiles) -> Function:
     if function.opset not in function.block_specializations:
         raise AneError(f"found no block for the opset {function.opset!r}, expected one")
     block = _block(function.block_specializations[function.opset], weights)
-    features = {each.name: _feature(each.type) for each in (*description.output, *description.input)}
+    features = _features((*description.output, *description.input))
     return Function(_variables(function.inputs), block.statements, block.outputs, features)
 
 

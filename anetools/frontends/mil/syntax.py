@@ -1,6 +1,6 @@
 """A MIL function as plain data: what its text and its protobuf both say."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,9 @@ from anetools.frontends.interface import Classifier, Feature, Interface
 
 BITS = {"int4": 4, "uint1": 1, "uint2": 2, "uint3": 3, "uint4": 4, "uint6": 6}
 """The types that are narrower than a byte."""
+
+SUPPRESSION_MODEL = "nonMaximumSuppression"
+"""The op that stands for a pipeline's model of that kind, which has no MIL."""
 
 _WHOLE_TYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _NUMPY = {"fp16": "float16", "fp32": "float32", "fp64": "float64", "bf16": "float32", "bool": "bool", "string": "str"}
@@ -46,6 +49,34 @@ class Statement(NamedTuple):
         if named and isinstance(named[0], np.ndarray) and named[0].size == 1:
             return str(named[0].item())
         return next(iter(self.results), self.op)
+
+    @property
+    def captured(self) -> list[str]:
+        """The variables that its blocks read from outside."""
+        names: list[str] = []
+        for block in self.blocks:
+            own = {*block.inputs, *(name for each in block.statements for name in each.results)}
+            read = [name for each in block.statements for name in (*each.operands, *each.captured)]
+            names += [name for name in (*read, *block.outputs) if name not in own]
+        return list(dict.fromkeys(names))
+
+    @property
+    def operands(self) -> list[str]:
+        return [each for given in self.arguments.values() for each in given if isinstance(each, str)]
+
+    @property
+    def written_states(self) -> list[str]:
+        """By its blocks."""
+        writes = (each.arguments.get("input", ()) for each in flattened([self]) if each.op == "write_state")
+        return list(dict.fromkeys(name for given in writes for name in given if isinstance(name, str)))
+
+
+def flattened(statements: Iterable[Statement]) -> Iterator[Statement]:
+    """Each after those of its blocks."""
+    for statement in statements:
+        for block in statement.blocks:
+            yield from flattened(block.statements)
+        yield statement
 
 
 class Block(NamedTuple):

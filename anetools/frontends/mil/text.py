@@ -50,15 +50,14 @@ class _Parser:
         return dict(sorted(functions.items(), key=lambda item: item[0] != "main"))
 
     def _function(self) -> Function:
-        tokens, features = self.tokens, {}
+        tokens, attributes = self.tokens, {}
         tokens.skip_group("<", ">")  # the opset
         inputs = self._parameters()
         for _ in tokens.items("]") if tokens.skips("[") else ():
             key = tokens.take("name")
             tokens.expect("=")
-            value = self._nested()
-            if key == "FlexibleShapeInformation":
-                features = _features(value)
+            attributes[key] = self._nested()
+        features = _features(attributes.get("FlexibleShapeInformation", ()), attributes.get("InputDefaultValues", ()))
         block = self._block(inputs, 0)
         tokens.skips(";")
         return Function(*block, features)
@@ -231,7 +230,7 @@ def _flat(value: Any) -> Iterator[Any]:
     yield from (leaf for each in value for leaf in _flat(each)) if isinstance(value, list) else [value]
 
 
-def _features(information: Any) -> dict[str, Feature]:
+def _features(information: Any, defaults: Any) -> dict[str, Feature]:
     """From FlexibleShapeInformation: pairs of a title and a dictionary, which is itself a list of pairs."""
 
     def integers(values: Any) -> tuple[int, ...]:
@@ -240,7 +239,7 @@ def _features(information: Any) -> dict[str, Feature]:
     try:
         sections = {title: dict(entries) for title, entries in information}
         alternatives = [dict(each) for each in sections.get("EnumeratedShapes", {}).values()]
-        return {
+        features = {
             name: Feature(
                 default_shape=integers(shape),
                 shapes=tuple(dict.fromkeys(integers(each[name]) for each in alternatives if name in each)),
@@ -248,8 +247,9 @@ def _features(information: Any) -> dict[str, Feature]:
             )
             for name, shape in sections.get("DefaultShapes", {}).items()
         }
+        return features | {name: features.get(name, Feature())._replace(fill=float(fill)) for name, fill in defaults}
     except (TypeError, ValueError, OverflowError):
-        raise AneError("found other FlexibleShapeInformation, expected shapes or ranges by input") from None
+        raise AneError("found other FlexibleShapeInformation or InputDefaultValues, expected them by input") from None
 
 
 @np.errstate(all="ignore")

@@ -13,6 +13,13 @@ class MilSoftplus(Softplus):
         return Activate(NAMED["log"], epsilon=1.0)(Activate(NAMED["exp"])(*inputs))
 
 
+class MilSigmoidGelu(Activate):
+    """Apple's tasks for this mode are not published. The gelu table would miss its formula by up to 0.02."""
+
+    def expand(self, *inputs: Node) -> Node:
+        return Mul()(*inputs, Activate(NAMED["sigmoid"])(Mul()(*inputs, 1.702)))
+
+
 class MilRound(Round):
     """sign(x) * floor(|x| + 0.5). The sum is rounded to fp16, so 1025 gives 1026."""
 

@@ -354,16 +354,6 @@ def test_the_commands_take_a_package_and_say_nothing_of_coremltools(ane, tmp_pat
     np.testing.assert_allclose(np.load("y.npy"), np.tanh(X), atol=2e-3)
 
 
-def test_control_flow_is_refused_by_name(tmp_path):
-    def build(mb, x):
-        choice = mb.greater(x=mb.reduce_sum(x=x), y=0.0)
-        return mb.cond(pred=choice, _true_fn=lambda: mb.relu(x=x), _false_fn=lambda: mb.tanh(x=x), name="fork")
-
-    save_package(tmp_path / "m.mlpackage", build, x=X)
-    with pytest.raises(AneError, match="fork.*found cond, expected a model without control flow"):
-        anetools.load(tmp_path / "m.mlpackage")
-
-
 def test_the_older_format_says_how_to_convert(tmp_path):
     model = coremltools().proto.Model_pb2.Model()
     model.neuralNetwork.layers.add(name="dense")

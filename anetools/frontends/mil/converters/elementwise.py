@@ -10,7 +10,7 @@ from anetools.frontends.mil.call import Call, converts
 from anetools.frontends.mil.converters.constants import along
 from anetools.graph import luts
 from anetools.graph.activations import GELU_SIGMOID, GELU_TANH, NAMED, Activation
-from anetools.graph.composites.apple_forms import MilRound, MilSoftplus
+from anetools.graph.composites.apple_forms import MilRound, MilSigmoidGelu, MilSoftplus
 from anetools.graph.composites.arithmetic import clipped, softsign
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import functions, logic
@@ -57,7 +57,11 @@ _OF_INTEGERS_TOO: dict[str, tuple[Op, Callable[..., Array]]] = {
     "logical_not": (Activate(Activation._steps(0, 1, 0)), np.logical_not),
 }
 _EPSILONS = {"inverse": ("reciprocal", 1e-4), "log": ("log", 1e-45), "rsqrt": ("rsqrt", 1e-12)}
-_GELUS = {"EXACT": NAMED["gelu"], "TANH_APPROXIMATION": GELU_TANH, "SIGMOID_APPROXIMATION": GELU_SIGMOID}
+_GELUS = {
+    "EXACT": Activate(NAMED["gelu"]),
+    "TANH_APPROXIMATION": Activate(GELU_TANH),
+    "SIGMOID_APPROXIMATION": MilSigmoidGelu(GELU_SIGMOID),
+}
 
 
 def _real(node: Node) -> Node:
@@ -104,7 +108,7 @@ def _with_epsilon(call: Call) -> Node:
 
 @converts("gelu")
 def _gelu(call: Call) -> Node:
-    return Activate(_GELUS[choice("mode", call.word("mode", "EXACT"), list(_GELUS))])(call.node())
+    return _GELUS[choice("mode", call.word("mode", "EXACT"), list(_GELUS))](call.node())
 
 
 @converts("leaky_relu")

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.frontends.mil.call import Call, converts
+from anetools.base.errors import AneError
+from anetools.frontends.mil.call import DATA_DEPENDENT, Call, converts
 from anetools.graph.composites.movement import as_slices
-from anetools.graph.node import Node, current_origin
+from anetools.graph.node import Node, constant, current_origin
 from anetools.graph.ops.boundary import Random
 from anetools.graph.ops.keys import own_axis
 from anetools.graph.values import broadcast, choice, with_extent
@@ -37,10 +38,31 @@ def _function(call: Call) -> Node:
     return call.on_host(_FUNCTIONS[call.op], call.node(), shape=call.node().shape)
 
 
+@converts("non_zero")
+def _non_zero(call: Call) -> Node:
+    if (x := call.node().constant) is None:
+        raise AneError(f"{DATA_DEPENDENT}: non_zero gives a row for each element that is not 0")
+    return constant(np.argwhere(x).astype(np.int32))
+
+
 @converts("mod")
 def _mod(call: Call) -> Node:
     x, y = call.node("x"), call.node("y")
     return call.on_host(np.mod, x, y, shape=broadcast(x.shape, y.shape))
+
+
+def _validated(indices: Array) -> Array:
+    if indices.min() < 0:
+        raise AneError(f"indices: found {indices.min()}, expected none below 0, since validate_indices is set")
+    return indices
+
+
+def _indices(call: Call) -> Node:
+    """An index beyond the end is always refused."""
+    indices = call.node("indices")
+    if call.flag("validate_indices"):
+        return call.on_host(_validated, indices, shape=indices.shape, dtype=indices.dtype)
+    return indices
 
 
 def _batched(function: Callable[..., Array], batch_axes: int, x: Array, indices: Array) -> Array:
@@ -75,7 +97,7 @@ def _gather(call: Call) -> Node:
         shape = (*given[:-1], *x.shape[batch_axes + given[-1] :])
     else:
         shape = broadcast(with_extent(x.shape, at, 1), given)
-    return call.on_host(partial(_batched, functions[call.op], batch_axes), x, call.node("indices"), shape=shape)
+    return call.on_host(partial(_batched, functions[call.op], batch_axes), x, _indices(call), shape=shape)
 
 
 def _scattered(data: Array, indices: Array, updates: Array, op: str, axis: int, mode: str) -> Array:
@@ -96,7 +118,7 @@ def _scattered(data: Array, indices: Array, updates: Array, op: str, axis: int, 
 def _scatter(call: Call) -> Node:
     mode = choice("mode", call.word("mode", "add"), ["update", *_SCATTERS])
     function = partial(_scattered, op=call.op, axis=call.integer("axis", 0), mode=mode)
-    return call.on_host(function, *map(call.node, ("data", "indices", "updates")))
+    return call.on_host(function, call.node("data"), _indices(call), call.node("updates"))
 
 
 @converts("reduce_argmax", "reduce_argmin")

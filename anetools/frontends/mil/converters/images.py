@@ -13,7 +13,7 @@ from anetools.graph.ops.images import PixelShuffle, PixelUnshuffle, Resize, inte
 from anetools.graph.ops.movement import reshaped
 from anetools.graph.values import Shape, choice
 
-_SAMPLINGS = ("DEFAULT", "STRICT_ALIGN_CORNERS", "ALIGN_CORNERS", "OFFSET_CORNERS", "UNALIGN_CORNERS")
+SAMPLINGS = ("DEFAULT", "STRICT_ALIGN_CORNERS", "ALIGN_CORNERS", "OFFSET_CORNERS", "UNALIGN_CORNERS")
 
 
 @converts("pixel_shuffle")
@@ -55,7 +55,7 @@ def _sampling(call: Call) -> str:
     if "nearest" in call.op or call.word("interpolation_mode") == "NEAREST_NEIGHBOR":
         return "NEAREST"
     if call.op != "upsample_bilinear":
-        return choice("sampling_mode", call.word("sampling_mode", "DEFAULT"), _SAMPLINGS)
+        return choice("sampling_mode", call.word("sampling_mode", "DEFAULT"), SAMPLINGS)
     if call.flag("align_corners", True):
         return "STRICT_ALIGN_CORNERS"
     return "UNALIGN_CORNERS" if call.flag("half_pixel_centers", True) else "DEFAULT"

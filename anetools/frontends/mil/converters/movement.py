@@ -1,5 +1,6 @@
 """Ops that move elements. They serve every type: the host runs them where the engine lacks it."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from math import prod
@@ -14,7 +15,7 @@ from anetools.graph.ops.images import Pad
 from anetools.graph.ops.keys import own_axes, own_axis
 from anetools.graph.ops.movement import Concat, Reshape, Split, Tile, Transpose, reshaped
 from anetools.graph.positions import Span, scalars, sliced_at, updated_at
-from anetools.graph.values import with_extent
+from anetools.graph.values import Shape, with_extent
 
 
 @converts("identity", "read_state")
@@ -96,12 +97,15 @@ def _split(call: Call) -> list[Node]:
     return [sliced(x, axis, range(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
-def _indexes(call: Call, x: Node) -> list[slice]:
+def _steps_and_masks(call: Call) -> list[Shape]:
+    keys = ("stride", "begin_mask", "end_mask", "squeeze_mask")
+    return [call.integers(key, [int(key == "stride")] * call.node().rank) for key in keys]
+
+
+def _indexes(begins: Sequence[int], ends: Sequence[int], steps_and_masks: Sequence[Shape]) -> list[slice]:
     """Of slice_by_index and slice_update, for each axis."""
-    begins, ends, steps = call.integers("begin"), call.integers("end"), call.integers("stride", [1] * x.rank)
-    masks = [call.integers(key, [0] * x.rank) for key in ("begin_mask", "end_mask", "squeeze_mask")]
     indexes = []
-    for begin, end, step, from_first, to_last, is_one in zip(begins, ends, steps, *masks, strict=True):
+    for begin, end, step, from_first, to_last, is_one in zip(begins, ends, *steps_and_masks, strict=True):
         if is_one:
             first = 0 if from_first else begin
             indexes.append(slice(first, first + 1 or None, 1))
@@ -115,11 +119,8 @@ def _has_run_time_bounds(call: Call) -> bool:
 
 
 def _spans(call: Call) -> list[Span]:
-    rank = call.node().rank
-    if set(call.integers("stride", [1])) != {1}:
-        raise AneError(f"stride: found {list(call.integers('stride'))}, expected 1 for a slice at a run-time position")
     begins, ends = ([each for node in call.nodes(key) for each in scalars(node)] for key in ("begin", "end"))
-    masks = [call.integers(key, [0] * rank) for key in ("begin_mask", "end_mask", "squeeze_mask")]
+    _, *masks = _steps_and_masks(call)
     return [
         Span(0 if from_first else begin, None if to_last or is_one else end, 1 if is_one else None)
         for begin, end, from_first, to_last, is_one in zip(begins, ends, *masks, strict=True)
@@ -135,7 +136,13 @@ def _sliced(x: Node, indexes: list[slice]) -> Node:
 @converts("slice_by_index")
 def _slice_by_index(call: Call) -> Node:
     x = call.node()
-    x = sliced_at(x, _spans(call)) if _has_run_time_bounds(call) else _sliced(x, _indexes(call, x))
+    if _has_run_time_bounds(call):
+        steps = call.integers("stride", [1] * x.rank)
+        if min(steps) < 1:
+            raise AneError(f"stride: found {list(steps)}, expected positive ones for a slice at a run-time position")
+        x = _sliced(sliced_at(x, _spans(call)), [slice(None, None, step) for step in steps])
+    else:
+        x = _sliced(x, _indexes(call.integers("begin"), call.integers("end"), _steps_and_masks(call)))
     dropped = call.integers("squeeze_mask", [0] * x.rank)
     return reshaped(x, tuple(extent for extent, is_dropped in zip(x.shape, dropped, strict=True) if not is_dropped))
 
@@ -150,8 +157,9 @@ def _slice_by_size(call: Call) -> Node:
     return _sliced(x, [slice(at % n, None if size < 0 else at % n + size) for at, size, n in spans])
 
 
-def _updated(x: np.ndarray, update: np.ndarray, indexes: tuple[slice, ...]) -> np.ndarray:
-    x = x.copy()
+def _updated(x: np.ndarray, update: np.ndarray, *bounds: np.ndarray, steps_and_masks: Sequence[Shape]) -> np.ndarray:
+    begins, ends = (each.ravel().tolist() for each in bounds)
+    x, indexes = x.copy(), tuple(_indexes(begins, ends, steps_and_masks))
     x[indexes] = update.reshape(x[indexes].shape)
     return x
 
@@ -159,8 +167,9 @@ def _updated(x: np.ndarray, update: np.ndarray, indexes: tuple[slice, ...]) -> n
 @converts("slice_update")
 def _slice_update(call: Call) -> Node:
     x, update = call.node(), call.node("update")
-    if set(call.integers("stride", [1])) != {1} and not _has_run_time_bounds(call):
-        return call.on_host(partial(_updated, indexes=tuple(_indexes(call, x))), x, update)
+    if set(call.integers("stride", [1])) != {1}:
+        function = partial(_updated, steps_and_masks=_steps_and_masks(call))
+        return call.on_host(function, x, update, call.node("begin"), call.node("end"), shape=x.shape)
     dropped = tuple(axis for axis, is_dropped in enumerate(call.integers("squeeze_mask", [0])) if is_dropped)
     return updated_at(x, update if update.rank == x.rank else _with_new_axes(update, dropped), _spans(call))
 

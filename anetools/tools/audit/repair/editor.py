@@ -161,7 +161,7 @@ class ModelEditor:
         """The steps that lead to an output, and the tensors that they read."""
         needed, kept = set(self.outputs), []
         for step in reversed(self.steps):
-            if not needed.isdisjoint(step.outputs):
+            if not step.outputs or not needed.isdisjoint(step.outputs):  # a write to a state has none
                 kept.append(step)
                 needed.update(step.operands.values())
         return kept[::-1], needed

@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.frontends.mil import package, program_file, read_function
-from anetools.frontends.mil.syntax import Statement
+from anetools.frontends.mil.syntax import Statement, flattened
 from anetools.frontends.mil.weights import member
 from anetools.specs.mil import BlobRecord
 from anetools.tools.audit.repair.editor import ModelEditor, ScalingRule, SourceLayer
@@ -41,26 +41,42 @@ def _value(values: Array) -> Any:
     return value
 
 
+def _operations(blocks: Iterable[Any]) -> Iterator[Any]:
+    """Those in branches and loops too."""
+    for operation in (each for block in blocks for each in block.operations):
+        yield operation
+        yield from _operations(operation.blocks)
+
+
+def _rename_captured(operation: Any, names: Mapping[str, str]) -> None:
+    inner = list(_operations(operation.blocks))
+    for argument in (each for x in inner for bound in x.inputs.values() for each in bound.arguments if each.name):
+        argument.name = names.get(argument.name, argument.name)
+    for block in (each for x in (operation, *inner) for each in x.blocks):
+        block.outputs[:] = [names.get(name, name) for name in block.outputs]
+
+
 def _blobs(program: Any) -> Iterator[tuple[str, int]]:
     for function in program.functions.values():
-        for block in function.block_specializations.values():
-            for operation in block.operations:
-                inline = (each.value for bound in operation.inputs.values() for each in bound.arguments)
-                for value in (*operation.attributes.values(), *inline):
-                    yield value.blobFileValue.fileName, value.blobFileValue.offset
+        for operation in _operations(function.block_specializations.values()):
+            inline = (each.value for bound in operation.inputs.values() for each in bound.arguments)
+            for value in (*operation.attributes.values(), *inline):
+                yield value.blobFileValue.fileName, value.blobFileValue.offset
 
 
 class PackageEditor(ModelEditor):
     def __init__(self, path: Path) -> None:
         self._path, self._file = path, program_file(path)
         self._model, read = package.parse_specification(self._file.read_bytes()), read_function(path)
+        if not self._model.HasField("mlProgram"):
+            raise AneError("--fix: found a pipeline, expected one ML program; repair its models one at a time")
         default = getattr(self._model.description, "defaultFunctionName", "") or "main"
         functions = self._model.mlProgram.functions
         function = functions[default if default in functions else min(functions)]
         self._block = function.block_specializations[function.opset]
         variables = (*function.inputs, *(each for operation in self._block.operations for each in operation.outputs))
         self._types = {each.name: each.type for each in variables}
-        super().__init__((*self._types, *(each.layer for each in read.statements)))
+        super().__init__((*self._types, *(name for x in flattened(read.statements) for name in (x.layer, *x.results))))
         self._literals: dict[str, Array] = {}
         self._unnamed: set[str] = set()  # literals that stand inside an op, or are its defaults
         self._added: dict[str, tuple[Array, str]] = {}  # each with the literal that it replaces
@@ -68,7 +84,7 @@ class PackageEditor(ModelEditor):
         self.steps = [self._read(*each) for each in zip(self._block.operations, read.statements, strict=True)]
 
     def _read(self, operation: Any, statement: Statement) -> SourceLayer:
-        outputs, operands = list(statement.results), {}
+        outputs, operands = list(statement.results), {f".{name}": name for name in statement.captured}
         if statement.op == "const" and np.asarray(values := statement.arguments["val"][0]).dtype.kind == "f":
             self._literals[outputs[0]] = np.asarray(values)
         arguments = {parameter: statement.arguments[parameter] for parameter in operation.inputs}
@@ -146,9 +162,10 @@ class PackageEditor(ModelEditor):
         operation.CopyFrom(step.message)
         for declared, name in zip(operation.outputs, step.outputs, strict=True):
             declared.name = name
+        _rename_captured(operation, {key[1:]: name for key, name in step.operands.items() if key.startswith(".")})
         for key, name in step.operands.items():
             parameter, _, position = key.partition(".")
-            if name not in self._unnamed:
+            if parameter and name not in self._unnamed:
                 arguments = operation.inputs[parameter].arguments
                 (arguments[int(position or 0)] if arguments else arguments.add()).name = name
         return operation

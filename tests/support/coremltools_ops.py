@@ -9,6 +9,7 @@ A test counts if it asks for a prediction. Each gets one line of JSON, with its 
 import json
 import os
 import random
+import re
 import warnings
 import zlib
 from collections import Counter
@@ -21,6 +22,11 @@ import anetools
 
 TOLERANCE = 0.01  # of the largest expected value
 SUITE = "coremltools.converters.mil.mil.ops.tests"
+APART = {
+    r"iOS15.*TestCropResize::test_builder_to_backend_smoke": "its normalised box is [2, 2, 1, 1]; MIL allows 0 to 1",
+    r"TestScatter::test_ios17_invalid_indices.*validate_indices=False": "it expects what MIL calls undefined",
+}
+"""The tests that are at fault themselves, and why."""
 
 
 def pytest_addoption(parser):
@@ -86,6 +92,7 @@ class Sample:
             compare(name, self.theirs._get_coreml_out_from_dict(found, name), expected, allow_mismatch_ratio)
         return found
 
+    @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items):
         random.Random(0).shuffle(items)
 
@@ -111,8 +118,10 @@ class Sample:
         error = call.excinfo.value if call.excinfo else None
         if call.when == "call" and self.has_predicted and not isinstance(error, pytest.skip.Exception):
             verdict = "right" if error is None else "refused" if isinstance(error, anetools.AneError) else "wrong"
+            test, why = "::".join([*item.path.parts[-2:], item.nodeid.split("::", 1)[1]]), f"{error!r:.400}"
+            if error and (pattern := next((each for each in APART if re.search(each, test)), None)):
+                verdict, why = "apart", APART[pattern]
             self.counted[verdict] += 1
-            case = {"test": "::".join([*item.path.parts[-2:], item.nodeid.split("::", 1)[1]]), "verdict": verdict}
-            print(json.dumps(case | {"why": f"{error!r:.400}" if error else ""}), file=self.file)
+            print(json.dumps({"test": test, "verdict": verdict, "why": why if error else ""}), file=self.file)
         outcome = "passed" if error is None else "failed"
         return pytest.TestReport(item.nodeid, item.location, {}, outcome, error and type(error).__name__, call.when)

@@ -28,7 +28,7 @@ def forked(gain=2.0, first=1.0):
 
 @pytest.mark.parametrize("partition", ["coreml", "engine"])
 def test_a_branch_runs_on_the_cpu_between_programs(partition):
-    model = anetools.load(forked(), "m4", partition=partition)
+    model = anetools.load(forked(), generation="m4", partition=partition)
     assert len(model.programs) == 2 and any(each.op == "cond" for each in model.cpu_layers)
     for x, expected in [(X, X.clip(0) @ W.T + X.clip(0)), (-X, 3 * (-X).clip(0))]:
         assert np.array_equal(model.predict({"x": x})["y"], expected)
@@ -44,13 +44,13 @@ def test_the_commands_take_a_branch_and_see_into_it(ane):
     assert "fork" in ane("diff", "a.mlpackage", "b.mlpackage", status=1).output
     (summary,) = anetools.plan("a.mlpackage", "m4").summaries
     assert (summary.segments, summary.eligible_share) == (2, 0)
-    assert {"op", "control-flow"} == {each.rule for each in summary.refusals}
+    assert {"fork", "dense_cast_fp16"} <= {name for each in summary.refusals for name in each.layers}
 
 
 def test_a_repair_keeps_what_a_branch_reads(ane):
     forked(first=4096.0).save("m.mlpackage")
     np.save("x.npy", 16 * X)
-    ane("audit", "m.mlpackage", "--input", "x.npy", "--fix", "fixed.mlpackage")
+    ane("audit", "m.mlpackage", "--input", "x.npy", "--fix", "-o", "fixed.mlpackage")
     y = anetools.load("fixed.mlpackage").predict({"x": 16 * X})["y"]
     assert np.allclose(y, 16 * (X.clip(0) @ W.T + X.clip(0)), rtol=0.01)
 

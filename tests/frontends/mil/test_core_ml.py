@@ -98,7 +98,7 @@ FAMILIES = {
 
 
 def outputs_of(path, names, inputs, **options):
-    model = anetools.load(path, **options)
+    model = anetools.load(path, partition="engine", **options)
     chip, reference = (anetools.run(model, inputs, arithmetic=each) for each in ("exact", "reference"))
     return [(name, chip[name], reference[name]) for name in names]
 
@@ -171,7 +171,7 @@ def test_constant_lookups_and_empty_slices_stay_in_one_program(tmp_path):
         return mb.abs(x=mb.reverse(x=mb.concat(values=[rolled, nothing], axis=3), axes=[2]))
 
     check(tmp_path, build, [np.roll(X.clip(0), 2, 3)[:, :, ::-1]], x=X)
-    assert not anetools.load(tmp_path / "m.mlpackage").cpu_layers
+    assert not anetools.load(tmp_path / "m.mlpackage", partition="engine").cpu_layers
 
 
 def test_blocks_windows_and_sequences(tmp_path):
@@ -329,7 +329,8 @@ def test_compressed_weights_have_their_values_and_stay_small(case, tmp_path):
     (dense,) = inferred_by_coremltools(weights, target)
     expected = x.astype(float) @ dense.T + SCALES
     check(tmp_path, lambda mb, x: mb.linear(x=x, weight=weights(mb), bias=SCALES), [expected], target, x=x)
-    assert sum(map(len, anetools.load(tmp_path / "m.mlpackage").programs[0].constants.values())) < most * dense.size
+    model = anetools.load(tmp_path / "m.mlpackage", partition="engine")
+    assert sum(map(len, model.programs[0].constants.values())) < most * dense.size
 
 
 def test_an_image_takes_its_scale_and_bias_in_either_layout(tmp_path):
@@ -348,7 +349,7 @@ def test_an_image_takes_its_scale_and_bias_in_either_layout(tmp_path):
 def test_the_commands_take_a_package_and_say_nothing_of_coremltools(ane, tmp_path):
     save_package(tmp_path / "m.mlpackage", lambda mb, x: mb.tanh(x=x, name="y"), x=X)
     np.save("x.npy", X)
-    assert ane("asm", "m.mlpackage", "--generation", "m2", "-o", "m.hwx").stderr == ""
+    assert ane("asm", "m.mlpackage", "--generation", "m2", "--partition", "engine", "-o", "m.hwx").stderr == ""
     assert json.loads(ane("info", "m.hwx", "--json").stdout)["generation"] == "h14"
     ane("run", "m.mlpackage", "--input", "x.npy", "-o", "y.npy")
     np.testing.assert_allclose(np.load("y.npy"), np.tanh(X), atol=2e-3)

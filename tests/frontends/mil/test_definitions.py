@@ -36,7 +36,7 @@ def test_a_pool_in_ceil_mode_has_the_stated_shape(op, kernel, stride, pad, tmp_p
         return stated[0]
 
     save_package(tmp_path / "m.mlpackage", build, x=x)
-    y = anetools.run(anetools.load(tmp_path / "m.mlpackage"), {"x": x})["y"]
+    y = anetools.run(anetools.load(tmp_path / "m.mlpackage", partition="engine"), {"x": x})["y"]
     first = np.pad(x[0, 0], pad)[:kernel, :kernel]
     assert y.shape == stated[0].shape
     assert y[0, 0, 0, 0] == pytest.approx(first.max() if op == "max_pool" else first.mean(), rel=2e-3)

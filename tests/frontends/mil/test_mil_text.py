@@ -9,6 +9,7 @@ import pytest
 import anetools
 from anetools import AneError
 from anetools.frontends.mil.call import CONVERTERS
+from anetools.frontends.mil.syntax import SUPPRESSION_MODEL
 from support import mil_cases
 from support.common import ROOT
 from support.mil import mil_text, weight_file
@@ -100,18 +101,13 @@ def test_each_type_of_weights(element, code, data, expected, tmp_path):
         ("tensor<fp16, [4]> y = reshape(x = x, shape = x)", "data-dependent shape.*the shape of reshape"),
         ("tensor<int32, [?, 1]> y = non_zero(x = x)", "y: found a data-dependent shape"),
         ("tensor<fp16, [4]> y = while_loop(loop_vars = x)", "y: found 0 blocks, expected 2"),
-        ("write_state(data = x, input = x)", "expected a model without state"),
+        ("write_state(data = x, input = x)", "expected the name of a state"),
         ("tensor<fp16, [4]> y = const()[val = tensor<fp16, [99999, 99999]>(0)]", "array_size limit"),
     ],
 )
 def test_a_mistake_has_its_line(statement, message, tmp_path):
     with pytest.raises(AneError, match=f"model.mil: line 5: .*{message}"):
         load(tmp_path, mil_text("tensor<fp16, [4]> x", statement))
-
-
-def test_a_state_is_refused(tmp_path):
-    with pytest.raises(AneError, match="input 'cache': found a state"):
-        load(tmp_path, mil_text("state<tensor<fp16, [4]>> cache", "tensor<fp16, [4]> y = read_state(input = cache)"))
 
 
 @pytest.mark.parametrize(
@@ -153,4 +149,5 @@ def test_the_manual_lists_every_op():
     from anetools.frontends.mil import converters  # noqa: F401
 
     section = (ROOT / "docs/core-ml.md").read_text().partition("## Ops")[2]
-    assert set(re.findall(r"`([a-z0-9_]+)`", "".join(re.findall(r"^\|.*", section, re.M)))) == set(CONVERTERS)
+    ops = {*CONVERTERS, "cond", "while_loop", "write_state", "classify"} - {SUPPRESSION_MODEL}
+    assert set(re.findall(r"`([a-z0-9_]+)`", "".join(re.findall(r"^\|.*", section, re.M)))) == ops

@@ -18,7 +18,7 @@ UNWRITTEN_SOURCE_FORMAT = "uint8"
 BINARY_POINTS = {"float16": -4, "int8": 0, "uint8": 0}
 """By the type of the weights, the `binary_point` that applies no factor."""
 
-MAX_BINARY_POINT = 15
+CODE_BINARY_POINT, MAX_BINARY_POINT = 6, 15
 """Of integer weights over an fp16 input. The figures of the M5 show 6, but no program shows the register."""
 
 MAX_RIGHT_SHIFT = 15

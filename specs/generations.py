@@ -10,6 +10,7 @@ from typing import NamedTuple
 from anetools.specs.arithmetic import M1_SUMS, M4_SUMS, Arithmetic
 from anetools.specs.compiler import CompilerQuirks, Events
 from anetools.specs.fields import HEADER, Block, Field, Register
+from anetools.specs.formats import CODE_BINARY_POINT
 from anetools.specs.rates import A19_RATES, M1_RATES, M2_RATES, M3_RATES, M4_RATES, M5_RATES, Rates
 
 CORES = 16
@@ -69,7 +70,11 @@ class Traits(NamedTuple):
 
 _LATER = frozenset({Feature.ALIGNED_LAYOUT, Feature.REDUCE_DEPTH, Feature.WIDE_UNICAST})
 _H16_QUIRKS = CompilerQuirks(
-    Events(0, 0x68, 0x4000000), Events(0xFFF800, 0x68, 0x60), gain_joins_linear=True, code_binary_point=6, dataset_bar=4
+    Events(0, 0x68, 0x4000000),
+    Events(0xFFF800, 0x68, 0x60),
+    gain_joins_linear=True,
+    code_binary_point=CODE_BINARY_POINT,
+    dataset_bar=4,
 )
 
 # No sum from an M3 or from H18 is published. Each is taken to add like the chip before it.

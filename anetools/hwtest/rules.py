@@ -112,7 +112,8 @@ def _neural_engine() -> Iterator[Case]:
 
     for name in ("log2", "sqrt", "rsqrt", "reciprocal", "hard_sigmoid"):
         values = x * np.float16(2) if name == "hard_sigmoid" else positive * positive
-        yield Case(f"{name}-table", "table-mode", lookup(values, Coefficients(KNOWN_TABLES[name])))
+        rule = "table-mode" if name in ("log2", "hard_sigmoid") else "root-table"
+        yield Case(f"{name}-table", rule, lookup(values, Coefficients(KNOWN_TABLES[name])))
     yield Case("fused-table", "fused-table", convolution(x, plain._replace(table=KNOWN_TABLES["sigmoid"])))
 
     convolved, biased = convolution(x, plain), convolution(x, plain._replace(bias=per_channel))
@@ -183,6 +184,8 @@ def _coefficients() -> Iterator[Case]:
     codes = integers(4, 4, 3, 3, low=0, high=255, dtype="uint8")
     yield Case("uint8-weights", "integer-weights", stored(codes), {"signed": stored(codes.view(np.int8))})
     yield Case("int8-weights", "integer-weights", stored(codes.view(np.int8)), {"unsigned": stored(codes)})
+    signed = stored(codes.view(np.int8))
+    yield Case("binary-point", "int8-weights", signed.edited(binary_point=6), {"no effect": signed})
     shifted = convolution(x, Coefficients(weights=codes, zero_point=codes[:, 0, 0, 0]))
     yield Case(
         "zero-point", "zero-point", shifted, {"no effect": stored(codes)}, has_field("ne.kernel_cfg.asym_quant_en")

@@ -1,7 +1,7 @@
 """Which of the graded rules a task uses."""
 
 from collections.abc import Iterator
-from math import prod
+from math import inf, prod
 
 import numpy as np
 
@@ -9,9 +9,11 @@ from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.modes import Fill, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
 from anetools.isa.operation import CHAIN, CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, Planar
+from anetools.numerics.mac import GRID
 from anetools.numerics.reduction import Finish
 from anetools.numerics.table import ONLY_LINES, IndexMode, Symmetry, Table, half
 from anetools.specs.arithmetic import WHOLE_PATCH, WIDE_PATCH
+from anetools.specs.formats import CODE_BINARY_POINT
 from anetools.specs.generations import SCRATCH_BAR, Generation
 
 _NEURAL_MODES = {
@@ -36,7 +38,7 @@ def rules_of(chip: Generation, operation: Operation, coefficients: Coefficients 
     engine = operation.engine
     if isinstance(engine, Neural):
         return frozenset((*_movement(operation), *_neural(chip, operation, engine, coefficients or Coefficients())))
-    return frozenset((*_movement(operation), *_planar(operation, engine)))
+    return frozenset((*_movement(operation), *_planar(chip, operation, engine)))
 
 
 def _when(**conditions: object) -> Iterator[str]:
@@ -86,7 +88,7 @@ def _neural(chip: Generation, operation: Operation, engine: Neural, coefficients
         upsampling=window.phases == (2, 2),
         other_upsampling=window.phases not in ((1, 1), (2, 2)) and not two_phases,
         relu=engine.activation == Nonlinear.RELU,
-        acc_bias=engine.acc_bias,
+        acc_bias=engine.acc_bias and not _is_lost_in_grid(engine),
         post_scale=engine.scale != 1,
         bias_before_scale=has_bias and has_scale,
         bias_shift=engine.bias_shift,
@@ -95,7 +97,7 @@ def _neural(chip: Generation, operation: Operation, engine: Neural, coefficients
     )
     if engine.kernel and layout:
         is_runtime = layout.weights and not has_constant_weights and engine.kernel.space >= SCRATCH_BAR
-        yield from _layout(chip, layout, coefficients, operation.shape[GROUP])
+        yield from _layout(chip, layout, coefficients, operation.shape[GROUP], engine.binary_point)
         yield from _when(
             integer_weights=layout.weights == "int8" and operation.sources[0].view.dtype != "float16",
             kernel_reuse=engine.kernel.reuse,
@@ -103,7 +105,17 @@ def _neural(chip: Generation, operation: Operation, engine: Neural, coefficients
             runtime_blocks=is_runtime and not layout.aligned and layout.outputs > layout.cores,
         )
     for table in coefficients.tables:
-        yield "table" if _is_measured(table) else "table-mode"
+        yield "table" if _is_measured(table) else "root-table" if _is_root_or_leaky(table) else "table-mode"
+
+
+def _is_lost_in_grid(engine: Neural) -> bool:
+    """As the epsilon of MIL's rsqrt is."""
+    return engine.mode == NeuralMode.SUM and abs(engine.acc_bias) * 2.0**engine.bias_shift * GRID < 0.5
+
+
+def _is_root_or_leaky(table: Table) -> bool:
+    is_leaky = table.index_scale == ONLY_LINES and (half(table.x_low), half(table.x_high)) == (-inf, inf)
+    return is_leaky or table.index_mode in (IndexMode.SQRT, IndexMode.RSQRT, IndexMode.RECIPROCAL)
 
 
 def _is_measured(table: Table) -> bool:
@@ -117,11 +129,12 @@ def _is_measured(table: Table) -> bool:
     )
 
 
-def _layout(chip: Generation, layout: Layout, coefficients: Coefficients, groups: int) -> Iterator[str]:
+def _layout(chip: Generation, layout: Layout, coefficients: Coefficients, groups: int, point: int) -> Iterator[str]:
     lanes = {layout.lanes(block) for blocks in layout.blocks for block in blocks} if layout.has_blocks else set()
     is_packed = layout.has_blocks and not layout.aligned
     is_one_power_of_two = len(lanes) == 1 and min(lanes).bit_count() == 1
-    are_signs = lanes == {1} and _are_signs(layout, coefficients)
+    are_signs = lanes == {1} and not point and _are_signs(layout, coefficients)
+    are_64ths = layout.weights == "int8" and point == CODE_BINARY_POINT
     return _when(
         bias=layout.bias,
         channel_scale=layout.scale,
@@ -130,7 +143,8 @@ def _layout(chip: Generation, layout: Layout, coefficients: Coefficients, groups
         sparse=layout.sparse_slots,
         sparse_lanes=layout.sparse_slots and not _is_seen_sparse(chip, layout, lanes),
         sign_weights=are_signs,
-        integer_weights=layout.weights not in (None, "float16") and not are_signs,
+        int8_weights=are_64ths,
+        integer_weights=layout.weights not in (None, "float16") and not (are_signs or are_64ths),
         zero_point=layout.zero_point,
         aligned_layout=layout.aligned,
         uneven_blocks=is_packed and not is_one_power_of_two,
@@ -154,7 +168,7 @@ def _is_seen_sparse(chip: Generation, layout: Layout, lanes: set[int]) -> bool:
     return lanes <= {1, 2, 4, 8, 12, 14, 16, 32} and (layout.fan_in == 1 or whole_masks)
 
 
-def _planar(operation: Operation, engine: Planar) -> Iterator[str]:
+def _planar(chip: Generation, operation: Operation, engine: Planar) -> Iterator[str]:
     yield from _when(
         output_relu=engine.relu,
         clamp=engine.clamp,
@@ -179,7 +193,7 @@ def _planar(operation: Operation, engine: Planar) -> Iterator[str]:
         stage_order=(is_gain_offset and has_scale) or (engine.absolute and not is_bare_abs),
         gain_offset=is_gain_offset,
         reduction=engine.kind == PlanarKind.REDUCE,
-        sum_layout=engine.is_sum and not _is_measured_sum(operation, engine),
+        sum_layout=engine.is_sum and not _is_measured_sum(chip, operation, engine),
         minimum_reduction=engine.gather == Gather.MIN,
         finish=engine.finish in (Finish.RECIPROCAL, Finish.RSQRT),
         square_root=engine.finish == Finish.SQRT,
@@ -195,7 +209,7 @@ def _planar(operation: Operation, engine: Planar) -> Iterator[str]:
         )
 
 
-def _is_measured_sum(operation: Operation, engine: Planar) -> bool:
+def _is_measured_sum(chip: Generation, operation: Operation, engine: Planar) -> bool:
     """Whether published figures pin the units of this plane under this patch."""
     rows, columns = operation.extent
     if operation.shape[DEPTH] > 1 or engine.patch_width > WHOLE_PATCH:
@@ -203,4 +217,4 @@ def _is_measured_sum(operation: Operation, engine: Planar) -> bool:
     if rows > 1:
         return engine.patch_width < WIDE_PATCH and engine.patch_height >= 2
     remainder = columns % (1 << WHOLE_PATCH)
-    return engine.patch_width < WHOLE_PATCH or remainder <= 256
+    return engine.patch_width < WHOLE_PATCH or remainder <= 256 or not chip.traits.arithmetic.patch_unit

@@ -69,12 +69,13 @@ def test_a_kernel_of_nine_columns_takes_apples_form():
 
 @pytest.mark.parametrize("generation", GENERATIONS)
 def test_only_h17_takes_winograd_and_only_for_dense_3x3_at_stride_1(generation):
-    def takes_winograd(size, **options):
+    def takes_winograd(size, side=14, **options):
         net = Net(generation)
-        (operation,) = net.verify(convolution(net, (1, 4, 6, 9), 4, size, **options)).decoded
+        (operation,) = net.verify(convolution(net, (1, 4, side, side), 4, size, **options)).decoded
         return operation.engine.winograd
 
     assert takes_winograd((3, 3)) == (generation == "h17")
+    assert not takes_winograd((3, 3), side=7)
     assert not takes_winograd((3, 3), stride=2) and not takes_winograd((3, 3), groups=4) and not takes_winograd((1, 3))
 
 

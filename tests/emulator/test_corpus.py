@@ -15,18 +15,22 @@ from support.programs import moved
 from support.running import started
 
 CORPUS = SHARED / "corpus"
-PROGRAMS = json.loads((CORPUS / "manifest.json").read_text()) if CORPUS.is_dir() else []
+PROGRAMS = [
+    entry | {"folder": manifest.parent}
+    for manifest in sorted(CORPUS.glob("**/manifest.json"))
+    for entry in json.loads(manifest.read_text())
+]
 MOST_NUMPY_WORK = 5e6  # multiply-adds and elements, for a test to take the NumPy path as well
 
 
 def load(entry):
-    path = CORPUS / entry["file"]
+    path = entry["folder"] / entry["file"]
     return anetools.load(lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path)
 
 
 def errors(entry, program, arithmetic, is_moved=False):
     """How far each published element is from its expected value, and those values."""
-    data = np.load(CORPUS / f"{entry['name']}.npz")
+    data = np.load(entry["folder"] / f"{entry['name']}.npz")
     inputs = {name: np.resize(data[f"in_{name}"], shape) for name, shape in entry["inputs"].items()}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", anetools.AneWarning)  # of inferred rules

@@ -11,7 +11,7 @@ from support.common import SHARED
 def apple_files():
     manifest = json.loads((SHARED / "corpus/manifest.json").read_text())
     corpus = [SHARED / "corpus" / entry["file"] for entry in manifest if entry["origin"] == "apple"]
-    patterns = ("samples/h13/*.hwx", "samples/h13/*.bin", "samples/rebuilt/*.hwx")
+    patterns = ("corpus/more/*.hwx", "samples/h13/*.hwx", "samples/h13/*.bin", "samples/rebuilt/*.hwx")
     return [*corpus, *(file for pattern in patterns for file in sorted(SHARED.glob(pattern)))]
 
 

@@ -108,7 +108,7 @@ RULES = {
     "sum-layout": Rule("A sum over a plane, or under a patch, that no published figure has", shown=_ALL),
     "abs": Rule("Absolute value", measured=_M2, shown=_M1),
     "output-relu": Rule("ReLU in the PE", measured=_M2_M5, shown=_M1),
-    "mixed-constants": Rule("The PE's bias beside a scale or a pre-scale", shown=_M1),
+    "mixed-constants": Rule("The PE's bias beside a scale or a pre-scale", shown=_M1_M2),
     "pool": Rule("Maximum pooling in the PE", measured=_M2_M5, shown=_M1),
     "square-root": Rule("Square root of a reduction", shown=_M2),
     "clamp": Rule("The PE's clamp", shown=_M2),

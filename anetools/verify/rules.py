@@ -86,7 +86,7 @@ PLACEMENT = {
     "tile-height": _warning("A tile is taller than the output"),
     "patch-width": _warning("A PE's patch is under 16 or over 512 columns; over 256 with two sources from H14 on"),
     "strip-width": _warning("An NE's strip shifts are out of order, or its strips do not divide the padded width"),
-    "small-source": _warning("Small source mode is set for over 64 output positions"),
+    "small-source": _warning("Small source mode is set for over 64 output positions, or with Winograd's form"),
     "ne-direct-result": _warning("An NE's direct result has strips that start inside a line of DMA", Effect.CORRUPTION),
     "staging-stride": _warning("A staging area's strides leave no room for all channels, or for a window's edge"),
     "staging-bounds": _warning("A staging area or a result's ring passes the end of L2", Effect.CORRUPTION),

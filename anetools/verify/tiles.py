@@ -66,6 +66,8 @@ def _strip_faults(task: Placed, engine: Neural) -> Iterator[Fault]:
         yield task.fault("strip-width", SHIFTS[2], expected)
     if tiling.small_source and not is_small_source(engine.window.positions):
         yield task.fault("small-source", SMALL_SOURCE, f"0 for over {SMALL_SOURCE_POSITIONS} output positions")
+    elif tiling.small_source and engine.winograd:
+        yield task.fault("small-source", SMALL_SOURCE, "0 with Winograd's form")
 
 
 def _patch_faults(task: Placed) -> Iterator[Fault]:

@@ -217,4 +217,5 @@ def _is_measured_sum(chip: Generation, operation: Operation, engine: Planar) -> 
     if rows > 1:
         return engine.patch_width < WIDE_PATCH and engine.patch_height >= 2
     remainder = columns % (1 << WHOLE_PATCH)
-    return engine.patch_width < WHOLE_PATCH or remainder <= 256 or not chip.traits.arithmetic.patch_unit
+    is_short_on_m4 = remainder == columns and not chip.traits.arithmetic.patch_unit
+    return engine.patch_width < WHOLE_PATCH or remainder <= 256 or is_short_on_m4

@@ -175,6 +175,7 @@ def test_every_unsettled_row_of_the_manual_has_a_case_with_a_rival():
         "last patch": ["last-patch"],
         "Several rows": ["rows-under-patch-8", "rows-under-patch-9", "low-patch", "sum-over-depth"],
         "square root": ["square-root", "pool-rounding", "integer-result"],
+        "Which register": ["binary-point"],
         "Winograd": ["winograd-bias", "winograd-overflow", "winograd-odd-width"],
     }
     section = (ROOT / "docs/accuracy.md").read_text().partition("What no measurement settles\n")[2].partition("\n#")[0]

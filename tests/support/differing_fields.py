@@ -18,7 +18,8 @@ def _used_parts(operation):
 def differing_fields(chip, operation, one, other):
     """Their paths, with `N` for a core's number, in the parts that the operation uses. A BAR counts as a field."""
     used, found = _used_parts(operation), set()
-    cores = {stream.core for stream in operation.kernel.streams} if operation.kernel else set()
+    kernel = operation.kernel
+    cores = {stream.core * kernel.layout.spread for stream in kernel.streams} if kernel else set()
     for address in one.words.keys() | other.words.keys():
         register = chip.register(address)
         path, core = register.path, re.fullmatch(r"(kernel_dma_src\.coeff_\w+_)(\d+)", register.path)

@@ -147,6 +147,7 @@ CLAMP = table((-8, 8, -8, 8), [0] * 33, (1, 0, 1, 0), scale=64, mode=1)
 row, halves = integers(1, 4, 1, 6), integers(4, 2, 3, 3)
 SUM_OF_SQUARES = REDUCE | {"op": "sum_sqr", "out_dim.width": 6, "out_dim.height": 6}
 NE_MINIMUM = {"op_mode": "max", "max_pool_mode": 1, "padding_mode": "positive"}
+WINOGRAD = {"common.cfg.winograd": 1, "common.cfg.small_source_mode": 0}
 LOWEST = {"constant_values": -np.inf}
 CASES = [
     ("integer-activations", integer_activations("int8")),
@@ -211,5 +212,5 @@ CASES = [
     ("clamp", clamped(0, 2)),
     ("clamp-low", clamped(-1, 2)),
     ("zero-point", zero_point()),
-    ("winograd", (built("h17", lambda b, x: b.conv(x, w, padding=1)), x, None, convolved)),
+    ("winograd", (built("h17", lambda b, x: b.conv(x, w, padding=1), WINOGRAD), x, None, convolved)),
 ]

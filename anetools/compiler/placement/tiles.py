@@ -89,7 +89,7 @@ def _neural_tiling(engine: Neural) -> Tiling:
         is_small = layout.sparse_slots == 4
     else:
         has_constant_weights = engine.mode == NeuralMode.CONV and not engine.kernel.streams
-        is_small = has_constant_weights and is_small_source(engine.window.positions)
+        is_small = has_constant_weights and is_small_source(engine.window.positions) and not engine.winograd
     return tiling._replace(block_size=layout.block_size, small_source=is_small)
 
 

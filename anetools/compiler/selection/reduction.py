@@ -116,7 +116,8 @@ def gather(
     with written(schedule, target, not plane.slices or target.runs_along(plane.column), plane.column) as result:
         results = plane.view(result)
         assert results
-        if folds and len(planes) == 1 and engine.is_sum and plane.column == len(target.shape) - 1:
+        is_over_last_axis = len(axes) == 1 and plane.column == len(target.shape) - 1
+        if folds and len(planes) == 1 and engine.is_sum and is_over_last_axis:
             planes = [folded_by_4(schedule, planes[0])]
         reduce_planes(schedule, engine, planes, results)
 

@@ -1,5 +1,7 @@
 """The NE's part of an Operation to its registers."""
 
+from collections import Counter
+
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.encode.order import Order
 from anetools.isa.encode.window import encode_window
@@ -98,8 +100,10 @@ def _encode_kernel_dma(writes: Writes, kernel: Kernel, order: Order) -> None:
     else:
         origin = min((stream.offset for stream in kernel.streams), default=0)
         _encode_stream_bases(writes, kernel, origin, order)
-    for dealt, offset, size in kernel.streams:
-        core = dealt * layout.spread
+    loaded = Counter[int]()  # streams so far, of each core that is dealt channels
+    for dealt, offset, size in (*kernel.streams, *kernel.copies):
+        core = dealt * layout.spread + loaded[dealt]
+        loaded[dealt] += 1
         writes[f"kernel_dma_src.coeff_dma_cfg_{core}.en"] = 1
         writes[f"kernel_dma_src.coeff_base_{core}.addr"] = offset - origin
         writes[f"kernel_dma_src.coeff_size_{core}.size"] = size

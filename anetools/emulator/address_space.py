@@ -12,9 +12,8 @@ from anetools.base.errors import AneError
 from anetools.base.limits import enforce
 from anetools.base.tensors import align
 from anetools.emulator.memory import Memory
-from anetools.emulator.plan import Transfer
 from anetools.isa import strided
-from anetools.isa.operation import L2, Kernel, View
+from anetools.isa.operation import Kernel, View
 from anetools.specs.coefficients import TABLE_SIZE
 from anetools.specs.driver import ADDRESS_WINDOW, FIRST_ADDRESS
 from anetools.specs.hwx import PAGE
@@ -57,6 +56,12 @@ def _pages(size: int, memory: Writable | None) -> Array:
     return data[:size]
 
 
+def _are_equal(a: Array, b: Array) -> bool:
+    """Eight bytes at a time, since a program's weights are compared at each submission."""
+    whole = len(a) & -8
+    return np.array_equal(a[:whole].view(np.uint64), b[:whole].view(np.uint64)) and np.array_equal(a[whole:], b[whole:])
+
+
 class AddressSpace:
     def __init__(self) -> None:
         self._buffers: list[DeviceBuffer] = []  # by address
@@ -92,6 +97,12 @@ class AddressSpace:
             data[place] = mapped
         return data
 
+    def holds(self, address: int, data: Array) -> bool:
+        """Whether `read` would give these bytes, and all from buffers."""
+        pieces = list(self._pieces(address, len(data)))
+        is_mapped = sum(len(mapped) for _, mapped in pieces) == len(data)
+        return is_mapped and all(_are_equal(data[place], mapped) for place, mapped in pieces)
+
     def write(self, address: int, data: Array) -> None:
         """What falls outside every buffer is lost."""
         for place, mapped in self._pieces(address, len(data)):
@@ -106,10 +117,10 @@ class AddressSpace:
 
 
 class AddressedMemory(Memory):
-    """DRAM behind a table of addresses. Any two BARs may share bytes, so nothing is used in place."""
+    """DRAM behind a table of addresses. A DMA may leave its buffer, so nothing is used in place."""
 
-    def __init__(self, dram: AddressSpace, bars: Mapping[int, int], l2: Array) -> None:
-        super().__init__({L2: l2})
+    def __init__(self, dram: AddressSpace, bars: Mapping[int, int], on_chip: dict[int, Array]) -> None:
+        super().__init__(on_chip)
         self.dram, self.bars = dram, bars
 
     def _read(self, bar: int, start: int, end: int) -> Array:
@@ -117,7 +128,7 @@ class AddressedMemory(Memory):
             return np.zeros(end - start, np.uint8)
         return self.dram.read(self.bars[bar] + start, end - start)
 
-    def in_place(self, transfer: Transfer) -> None:
+    def in_place(self, view: View) -> None:
         return None
 
     def load(self, view: View) -> Array:

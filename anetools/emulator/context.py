@@ -1,17 +1,18 @@
 """What an engine needs to know of the run that it is part of."""
 
 from dataclasses import dataclass, field
-from importlib import import_module
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.emulator.replay import library
 from anetools.numerics.precision import Precision
 
 TILE = 1 << 16
 """Elements that a NumPy stage handles at once: few enough for their temporaries to stay in cache."""
+
+_BUILD_SECONDS, _LOAD_SECONDS = 0.4, 0.04  # of NumPy's work, if the kernels must be compiled and if they are cached
 
 
 class Infinity(NamedTuple):
@@ -39,22 +40,21 @@ class Probe:
 
 class Context(NamedTuple):
     precision: Precision
-    kernels: ModuleType | None = None  # the compiled ones, where they are loaded
+    compiled: bool = False  # whether the kernels are loaded
     probe: Probe | None = None
 
 
 class KernelPolicy:
-    """Loads numba only once NumPy would have spent about as long on this process's runs as that takes."""
+    """Turns to the kernels once NumPy would have spent long enough on this process's runs to repay them."""
 
-    def __init__(self, load_seconds: float = 0.4) -> None:
-        self.seconds_left = load_seconds
+    def __init__(self) -> None:
+        self.seconds_left = _BUILD_SECONDS
 
-    def kernels_for(self, numpy_seconds: float) -> ModuleType | None:
-        self.seconds_left -= numpy_seconds
-        if self.seconds_left > 0:
-            return None
-        kernels = import_module("anetools.emulator.kernels")
-        return kernels if kernels.CAN_COMPILE else None
+    def uses_kernels(self, numpy_seconds: float) -> bool:
+        before, self.seconds_left = self.seconds_left, self.seconds_left - numpy_seconds
+        if before > _BUILD_SECONDS - _LOAD_SECONDS >= self.seconds_left and library.is_cached():
+            self.seconds_left = 0
+        return self.seconds_left <= 0 and library.is_available()
 
 
 POLICY = KernelPolicy()

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from anetools.base.arrays import Array, convert, squeezed
 from anetools.base.errors import AneError, AneWarning, one_of
 from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT, Tensor
+from anetools.emulator.replay.moves import narrowed
 from anetools.program.model import Program
 
 
@@ -61,12 +62,13 @@ def shaped_inputs(program: Program, arrays: Mapping[str, ArrayLike]) -> dict[Ten
     return shaped
 
 
-def bind_inputs(program: Program, arrays: Mapping[str, ArrayLike]) -> dict[Tensor, Array]:
+def bind_inputs(program: Program, arrays: Mapping[str, ArrayLike], compiled: bool = False) -> dict[Tensor, Array]:
     """Each in its tensor's shape and type."""
     bound = {}
     for tensor, array in shaped_inputs(program, arrays).items():
         name = tensor.name
-        bound[tensor], overflowed = convert(array, tensor.dtype, f"input {name}")
+        fast = narrowed(array) if compiled and array.dtype == np.float32 and tensor.dtype == "float16" else None
+        bound[tensor], overflowed = convert(array if fast is None else fast, tensor.dtype, f"input {name}")
         if overflowed:
             became = "infinite" if tensor.dtype == "float16" else "its nearest limit"
             warnings.warn(

@@ -78,11 +78,15 @@ class Lanes:
             columns += 1
         return np.moveaxis(strided.windows(self.by_unit(x), window, (rows, columns), fill_value(window.fill)), 1, 3)
 
+    def by_phase(self, by_lane: Array) -> Array:
+        """[unit, lane, position] as [group, channel, row, its phase, column, its phase]."""
+        window = self.engine.window
+        return by_lane.reshape(-1, self.engine.outputs, *window.phases, *window.positions).transpose(0, 1, 4, 2, 5, 3)
+
     def placed(self, by_lane: Array) -> Array:
         """[unit, lane, position] as [group, channel, row, column]: a position's phases land side by side."""
-        (up, across), (rows, columns) = self.engine.window.phases, self.engine.window.positions
-        split = by_lane.reshape(-1, self.engine.outputs, up, across, rows, columns)
-        return split.transpose(0, 1, 4, 2, 5, 3).reshape(-1, self.engine.outputs, rows * up, columns * across)
+        groups, outputs, rows, up, columns, across = (split := self.by_phase(by_lane)).shape
+        return split.reshape(groups, outputs, rows * up, columns * across)
 
     def origin(self, group: int, channel: int, row: int, column: int) -> tuple[int, int, int, int]:
         """The unit, lane and position that `placed` puts at an element."""

@@ -1,12 +1,14 @@
 """NE work that depends on one fp16 value, done once for all 65,536 of them and then looked up."""
 
 from functools import lru_cache
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.emulator.replay.moves import look_up
+from anetools.emulator.replay.records import MASK_LEVEL, MASKED_INFINITY, MINUS_INFINITY, PLUS_INFINITY
+from anetools.emulator.replay.tape import Tape
 from anetools.isa import strided
 from anetools.numerics import table_unit
 from anetools.numerics.fp16 import INFINITY_WORD, SIGN_BIT, every_fp16
@@ -30,15 +32,18 @@ class Stage(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    words: Array  # the result for each input
+    entries: Array  # for each input its result, and above that the flags of any overflow
     first_overflow: int  # the word of the least magnitude that becomes infinite on the way
 
-    def fill(self, x: Array, out: Array, kernels: ModuleType | None) -> None:
-        if kernels:
-            kernels.look_up(self.words, x, out)
+    def fill(self, x: Array, out: Array, compiled: bool) -> None:
+        if compiled:
+            tape = Tape()
+            look_up(tape, self.entries, x, out)
+            tape.run_now()
             return
+        words = self.entries.astype(np.uint16)
         for tile in strided.tiles(x.shape, _TILE):
-            self.words.take(x[tile].view(np.uint16), out=out[tile].view(np.uint16), mode="wrap")
+            words.take(x[tile].view(np.uint16), out=out[tile].view(np.uint16), mode="wrap")
 
     def may_overflow(self, x: Array) -> bool:
         """Whether any value is large enough to become infinite ahead of the table."""
@@ -52,15 +57,21 @@ def reaches(x: Array, word: int) -> bool:
 
 @lru_cache(maxsize=64)
 def lookup(stage: Stage, table: Table | None) -> Lookup:
-    x, first_overflow = every_fp16(), INFINITY_WORD
-    if stage != Stage() or not table:
-        staged, overflowed = _staged(stage, EXACT.widen(x))
-        first_overflow = int(np.min(x[overflowed].view(np.uint16) & (SIGN_BIT - 1), initial=INFINITY_WORD))
-        x = staged
+    x = every_fp16()
+    staged, overflowed = (
+        _staged(stage, EXACT.widen(x)) if stage != Stage() or not table else (x, np.zeros(len(x), bool))
+    )
+    y = staged
     if table:
-        for piece in x.reshape(-1, _PIECE):
-            piece[:] = EXACT.store(table_unit.evaluate(table, EXACT.widen(piece), EXACT), "float16")
-    return Lookup(x.view(np.uint16), first_overflow)
+        pieces = (table_unit.evaluate(table, EXACT.widen(each), EXACT) for each in staged.reshape(-1, _PIECE))
+        y = np.concatenate([EXACT.store(each, "float16") for each in pieces])
+    words, entries = x.view(np.uint16), y.view(np.uint16).astype(np.int32)
+    is_finite, is_mask = np.isfinite(x), words >= np.float16(MASK_LEVEL).view(np.uint16)
+    for values, is_infinite in (staged, overflowed), (y, np.isinf(y)):
+        at = np.flatnonzero(is_infinite & is_finite)
+        flags = np.where(values[at] < 0, np.where(is_mask[at], MASKED_INFINITY, MINUS_INFINITY), PLUS_INFINITY)
+        entries[at] |= (flags << 16).astype(np.int32)
+    return Lookup(entries, int(np.min(words[overflowed] & (SIGN_BIT - 1), initial=INFINITY_WORD)))
 
 
 def _staged(stage: Stage, x: Array) -> tuple[Array, Array]:

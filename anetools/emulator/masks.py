@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.emulator.plan import Plan
+from anetools.emulator.executor import Plan
+from anetools.emulator.replay.records import MASK_LEVEL as MASK_LEVEL
 from anetools.isa.modes import Gather, NeuralMode, PlanarKind, PlanarOp
 from anetools.isa.operation import Neural, Operation, Planar, View
 from anetools.numerics.table import IndexMode
 
-MASK_LEVEL = -60000.0  # what models write in place of minus infinity, or that with a score added
 _LOWEST = np.finfo(np.float16).min
 _FURTHEST = 4096  # tasks that a result is followed through
 

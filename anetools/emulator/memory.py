@@ -1,22 +1,30 @@
 """DRAM behind the BARs, and L2: bytes that DMA reads and writes through strided views."""
 
+from math import prod
+
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.base.tensors import Tensor
-from anetools.emulator.plan import Transfer
+from anetools.base.tensors import ELEMENT_SIZES, Tensor
 from anetools.isa.operation import CHAIN, Kernel, View
 from anetools.numerics.precision import IDEAL
 from anetools.program.buffers import is_packed, tensor_view
 from anetools.verify import addressing
 
 
+def laid_out(view: View) -> View:
+    """A chained result has no address on the chip. Here it passes through a buffer, in order."""
+    if view.space != CHAIN:
+        return view
+    strides = tuple(ELEMENT_SIZES[view.dtype] * prod(view.shape[axis:]) for axis in range(1, len(view.shape)))
+    return View(CHAIN, 0, view.shape, strides, view.dtype)
+
+
 class Memory:
-    """Each space is a buffer of its own. Whoever makes one has made sure that every view fits."""
+    """Each space is a buffer. Whoever makes one has made sure that every view fits: the kernels check no address."""
 
     def __init__(self, spaces: dict[int, Array]) -> None:
         self.spaces = spaces
-        self.chained = np.empty(0)
 
     def bind(self, tensor: Tensor, elements: Array) -> None:
         """Fill an input's buffer. No task writes to one, so the caller's array can be the buffer itself."""
@@ -32,21 +40,15 @@ class Memory:
     def collect(self, tensor: Tensor) -> Array:
         return np.ascontiguousarray(self.load(tensor_view(tensor))[:, 0])
 
-    def in_place(self, transfer: Transfer) -> Array | None:
-        """The elements themselves, where an engine can read and write them there."""
-        view, strides = transfer
-        if strides is None:
-            return None
-        return np.ndarray(view.shape, view.dtype, self.spaces[view.space], view.base, strides)
+    def in_place(self, view: View) -> Array | None:
+        """The elements themselves, where an engine can write them there."""
+        return None if view.interleave > 1 or view.wraps else self.load(view)
 
     def load(self, view: View) -> Array:
-        return self.chained if view.space == CHAIN else addressing.load(self.spaces[view.space], view, view.dtype)
+        return addressing.load(self.spaces[view.space], laid_out(view), view.dtype)
 
     def store(self, view: View, elements: Array) -> None:
-        if view.space == CHAIN:
-            self.chained = elements
-        else:
-            addressing.store(self.spaces[view.space], view, elements)
+        addressing.store(self.spaces[view.space], laid_out(view), elements)
 
     def load_weights(self, kernel: Kernel) -> Array:
         return addressing.load_weights(self.spaces[kernel.space], kernel, "float16")
@@ -78,17 +80,17 @@ class IdealMemory(Memory):
         super().alias(space, within, offset)
         self.numbers[space] = self._numbers(within)[offset * self._SCALE :]
 
-    def in_place(self, transfer: Transfer) -> None:
+    def in_place(self, view: View) -> None:
         return None
 
     def load(self, view: View) -> Array:
-        if view.space == CHAIN or view.dtype != "float16":
+        if view.dtype != "float16":
             return super().load(view)
-        return addressing.load(self._numbers(view.space), view, "float64", self._SCALE)
+        return addressing.load(self._numbers(view.space), laid_out(view), "float64", self._SCALE)
 
     def store(self, view: View, elements: Array) -> None:
-        if view.space != CHAIN and view.dtype == "float16":
-            addressing.store(self._numbers(view.space), view, IDEAL.widen(elements), self._SCALE)
+        if view.dtype == "float16":
+            addressing.store(self._numbers(view.space), laid_out(view), IDEAL.widen(elements), self._SCALE)
             with np.errstate(over="ignore"):
                 elements = elements.astype(np.float16)
         super().store(view, elements)

@@ -1,7 +1,8 @@
 """Finite values that become infinite inside a task.
 
-Watching costs one look at each result. Only a task that shows an infinity is run again, stage by stage and beside
-float64: whatever is infinite there too came from an infinite operand or constant, and is no alarm.
+The kernels raise a flag for one, and a task that is stepped gets a look at its result. Only a task that shows an
+infinity is run again, stage by stage and beside float64: whatever is infinite there too came from an infinite
+operand or constant, and is no alarm.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,9 +14,9 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.emulator import lookups, masks
 from anetools.emulator.context import Context
-from anetools.emulator.executor import Executed
+from anetools.emulator.executor import Executed, Plan, make_engine
 from anetools.emulator.messages import layer_text
-from anetools.emulator.plan import Plan, make_engine
+from anetools.emulator.replay.records import ANY_INFINITY, MINUS_INFINITY, PLUS_INFINITY, UNSURE
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.modes import NeuralMode, Nonlinear
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, Neural, Operation, Planar
@@ -67,6 +68,7 @@ class OverflowWatch:
         self._plans, self._tasks = plans, tasks
         self._is_scanned = [_may_show_overflow(plan.operation, plan.coefficients) for plan in plans]
         self._scores: dict[int, tuple[bool, bool]] = {}  # `feeds_exponential` and `ends_in_zero`, once they are needed
+        self.flags = np.full(len(plans), UNSURE | ANY_INFINITY)  # those of each task that are worth a `check`
 
     def check(self, index: int, executed: Executed, context: Context) -> Overflow | None:
         if not self._is_suspect(index, executed):
@@ -74,6 +76,8 @@ class OverflowWatch:
         if index not in self._scores:
             is_score = masks.feeds_exponential(self._plans, index)
             self._scores[index] = is_score, is_score and masks.ends_in_zero(self._plans, index)
+            if is_score:
+                self.flags[index] = UNSURE | PLUS_INFINITY | (0 if self._scores[index][1] else MINUS_INFINITY)
             return self.check(index, executed, context)
         with np.errstate(all="ignore"):
             return self._diagnose(index, executed, context._replace(probe=None))

@@ -13,19 +13,17 @@ from anetools.base.faults import Fault, Refused
 from anetools.base.limits import enforce
 from anetools.emulator import messages
 from anetools.emulator.context import POLICY, Context, Probe
-from anetools.emulator.executor import Executed, execute
+from anetools.emulator.executor import Constants, Executed, Executor
 from anetools.emulator.inputs import bind_inputs
 from anetools.emulator.memory import IdealMemory, Memory
 from anetools.emulator.overflow import Overflow, OverflowWatch
-from anetools.emulator.plan import plan_task
+from anetools.emulator.replay.records import UNSURE
 from anetools.emulator.state import bind_state, state_after
 from anetools.emulator.task_manager import broken_links, task_count
-from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.operation import Kernel, Operation, View
+from anetools.isa.operation import CHAIN, Operation, View
 from anetools.numerics.precision import BY_NAME, EXACT
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
-from anetools.verify import addressing
 from anetools.verify.grades import RULES, Grade, grade_of, weakest
 from anetools.verify.hazards import hazards
 from anetools.verify.validity import Examination
@@ -43,8 +41,10 @@ class Session:
         decoded = program.decoded[: count if last is None else min(count, last + 1)]
         # A copy, since sessions are cached by program, and one that held its own key would live for ever.
         self.program = replace(with_inferred_tensors(program))
-        self.coefficients: dict[Kernel | None, Coefficients] = {}
-        examination = Examination(self.program, decoded, self._keep_coefficients, is_whole=last is None)
+        constants = Constants(self.program.constants)
+        examination = Examination(
+            self.program, decoded, lambda _, *found: constants.keep(*found), is_whole=last is None
+        )
         self.operations = [each for each in decoded if isinstance(each, Operation)]
         faults = [*broken_links(program), *examination.task_faults()]
         if examination.is_sound:
@@ -63,20 +63,12 @@ class Session:
         self.rules: dict[str, int] = {}  # each with the first task that uses it
         for index, rules in examination.rules.items():
             self.rules |= dict.fromkeys(sorted(rules.difference(self.rules)), index)
-        self.plans = [plan_task(program.chip, each, self.coefficients.get(each.kernel)) for each in self.operations]
+        states = frozenset(tensor.bar for tensor in self.program.tensors if tensor.is_state)
+        self.executor = Executor(program.chip, self.operations, constants, aliased=states)
+        self.plans = self.executor.plans
         self.watch = OverflowWatch(self.plans, self.program.descriptors)
         self.has_bytes = any(view.dtype == "uint8" for each in self.operations for _, view in each.ports)
         self._numpy_seconds, self._has_run = sum(map(numpy_seconds, self.operations)), False
-
-    def _keep_coefficients(self, _index: int, operation: Operation, found: Coefficients) -> None:
-        kernel = operation.kernel
-        if kernel is None or kernel in self.coefficients:
-            return
-        if kernel.layout.aligned and kernel.layout.weights and kernel.space in self.program.constants:
-            constants = np.frombuffer(self.program.constants[kernel.space], np.uint8)
-            weights = addressing.load_weights(constants, kernel, "float16")
-            found = found._replace(weights=weights.reshape(kernel.layout.weight_shape((1, 1))))
-        self.coefficients[kernel] = found
 
     def refusal(self, *faults: Fault) -> Refused:
         return messages.refusal(faults, self.program.descriptors)
@@ -95,6 +87,7 @@ class Session:
             space: np.frombuffer(constants[space], np.uint8) if space in constants else fresh(buffer.size, np.uint8)
             for space, buffer in self.buffers.items()
         }
+        spaces[CHAIN] = np.empty(self.executor.chain_bytes, np.uint8)
         return Memory(spaces) if is_exact else IdealMemory(spaces)
 
 
@@ -121,13 +114,12 @@ class Run:
         precision = BY_NAME[arithmetic]
         self._is_exact = precision is EXACT
         self.memory = session.new_memory(self._is_exact)
-        for tensor, elements in bind_inputs(session.program, inputs).items():
+        self._context = Context(precision, self._is_exact and POLICY.uses_kernels(session.expected_seconds()))
+        for tensor, elements in bind_inputs(session.program, inputs, self._context.compiled).items():
             self.memory.bind(tensor, elements)
         self._states = bind_state(session.program, self.memory, inputs)
-        self.kernels = POLICY.kernels_for(session.expected_seconds()) if self._is_exact else None
-        self._context = Context(precision, self.kernels)
         self.overflow: Overflow | None = None  # the first, with the count of its whole layer
-        self.executed: Executed | None = None  # the latest task
+        self.executed: Executed | None = None  # the latest task that was stepped
         self._done = 0
 
     @property
@@ -156,20 +148,31 @@ class Run:
 
     def steps(self, probed: bool = False) -> Iterator[Progress]:
         """With `probed`, each task counts what it loses, and is watched for overflow even after the first."""
-        plans = self.session.plans
-        while self._done < len(plans):
-            index = self._done
-            context = self._context._replace(probe=Probe()) if probed else self._context
-            try:
-                self.executed = executed = execute(plans[index], self.memory, context)
-            except Refused as error:
-                raise self.session.refusal(error.fault._replace(task=index)) from None
-            if self.session.has_bytes and executed.has_wide_bytes:
-                self.rules.setdefault("integer-activations", index)
-                self._require_confirmed()
-            overflow = self._watch(index, executed, probed) if self._is_exact else None
-            self._done += 1
-            yield Progress(index, plans[index].operation, executed.result, context.probe, overflow)
+        while self._done < len(self.session.plans):
+            yield self._step(self._done, probed)
+
+    def _step(self, index: int, probed: bool = False) -> Progress:
+        context = self._context._replace(probe=Probe()) if probed else self._context
+        try:
+            self.executed = executed = self.session.executor.step(index, self.memory, context)
+        except Refused as error:
+            raise self.session.refusal(error.fault._replace(task=index)) from None
+        if self.session.has_bytes and executed.has_wide_bytes:
+            self.rules.setdefault("integer-activations", index)
+            self._require_confirmed()
+        overflow = self._watch(index, executed, probed) if self._is_exact else None
+        self._done = index + 1
+        return Progress(index, self.session.operations[index], executed.result, context.probe, overflow)
+
+    def _replay(self) -> None:
+        session, is_watching = self.session, True
+        watched = session.watch.flags.copy()
+        for index in session.executor.replay(self._done, self.memory, watched):
+            self._step(index)
+            if self.overflow and is_watching:  # only the rest of its layer still counts
+                layers, is_watching = (task.layer for task in session.program.descriptors[: len(watched)]), False
+                watched[[not layer or layer != self.overflow.layer for layer in layers]] = UNSURE
+        self._done = len(watched)
 
     def _watch(self, index: int, executed: Executed, probed: bool) -> Overflow | None:
         first = self.overflow
@@ -185,6 +188,8 @@ class Run:
 
     def finish(self) -> dict[str, Array]:
         """Run the remaining tasks, and return the outputs."""
+        if self._context.compiled and self._done < len(self.session.plans):
+            self._replay()
         for _ in self.steps():
             pass
         outputs = {each.name: self.memory.collect(each) for each in self.session.program.outputs if not each.is_state}

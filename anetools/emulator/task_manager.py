@@ -1,6 +1,7 @@
 """The task manager: from the first descriptor it follows the links, until it has as many tasks as it was asked for."""
 
 from itertools import islice
+from typing import NamedTuple
 
 from anetools.base.errors import AneError, DamagedFile
 from anetools.base.faults import Fault, Refused
@@ -31,9 +32,15 @@ def broken_links(program: Program) -> list[Fault]:
     return [fault for fault in link_faults(program) if fault.rule != "task-count"]
 
 
+class Fetched(NamedTuple):
+    tasks: tuple[Task, ...]
+    count_fault: Fault | None
+    spans: list[tuple[int, int]]  # the address and the size of the bytes that hold them
+
+
 def fetch_tasks(
     chip: Generation, dram: AddressSpace, stream: int | None, first: int, count: int, size: int | None
-) -> tuple[tuple[Task, ...], Fault | None]:
+) -> Fetched:
     """The tasks that run, and what is wrong with the count. Links are offsets from the address `stream`."""
     enforce("tasks", count, "tasks")
     try:
@@ -45,11 +52,18 @@ def fetch_tasks(
         raise Refused(Fault("broken-link", "first", f"no whole task ({error})", "a descriptor")) from None
     places = [place for place, _ in found]
     tasks = tuple(unlinked(chip, task, index, places) for index, (_, task) in enumerate(found))
+    ends = [offset + size for offset, size in places]
+    spans = (
+        [(first, places[0].size), (stream or 0, max(ends[1:], default=0))]
+        if chip.traits.linked_tasks
+        else [(first, max(ends, default=0))]
+    )
+    expected = None
     if has_more:
-        return tasks, Fault("task-count", "count", str(count), f"more: tasks[{count - 1}] links to one that is skipped")
-    if len(tasks) < count:
-        return tasks, Fault("task-count", "count", str(count), f"{len(tasks)}, the tasks that the links reach")
-    return tasks, None
+        expected = f"more: tasks[{count - 1}] links to one that is skipped"
+    elif len(tasks) < count:
+        expected = f"{len(tasks)}, the tasks that the links reach"
+    return Fetched(tasks, Fault("task-count", "count", str(count), expected) if expected else None, spans)
 
 
 def _follow_links(

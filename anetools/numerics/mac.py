@@ -1,5 +1,7 @@
 """The multiply-accumulate unit, as its readable definition. The compiled kernels give the same bits."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from anetools.base.arrays import Array
@@ -47,6 +49,10 @@ def sums(inputs: Array, weights: Array, bias: Array, drops: bool = True) -> Arra
     numbers. The result is [..., outputs, positions].
     """
     return _final_sums(round_half_away(bias * GRID), products(inputs[..., None, :, :], weights[..., None], drops))
+
+
+Sums = Callable[[Array, Array, Array, bool], Array]
+"""`sums`, or its compiled form."""
 
 
 def read_out(steps: Array) -> tuple[Array, Array]:

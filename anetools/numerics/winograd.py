@@ -1,4 +1,4 @@
-"""Winograd's F(2,3) along the width, as its readable definition. The compiled kernel gives the same bits.
+"""Winograd's F(2,3) along the width, as its readable definition. The compiled kernels give the same bits.
 
 Two neighbouring outputs read four columns, d0 to d3, through a kernel row of three taps, g0 to g2. Sums of
 those are stored as fp16, and four products then serve in place of six.
@@ -26,7 +26,7 @@ def transform_weights(weights: Array) -> Array:
     return store(np.stack([g0, (g0 + g1 + g2) / 2, (g0 - g1 + g2) / 2, g2]))
 
 
-def accumulate(windows: Array, weights: Array, bias: Array) -> tuple[Array, Array]:
+def accumulate(windows: Array, weights: Array, bias: Array, sums: mac.Sums = mac.sums) -> tuple[Array, Array]:
     """The read-out, and where it overflowed, as [unit, lane, row, column].
 
     The windows are numbers [unit, row, pair of columns, channel, tap row, 4], the weights are fp16
@@ -35,7 +35,7 @@ def accumulate(windows: Array, weights: Array, bias: Array) -> tuple[Array, Arra
     (units, rows, pairs), lanes = windows.shape[:3], weights.shape[1]
     inputs = widen(transform_inputs(windows)).reshape(4, units, rows * pairs, -1).swapaxes(-2, -1)
     factors = widen(transform_weights(weights)).reshape(4, units, lanes, -1)
-    m0, m1, m2, m3 = mac.sums(inputs, factors, np.zeros((4, units, lanes)))
+    m0, m1, m2, m3 = sums(inputs, factors, np.zeros((4, units, lanes)), True)
     totals = np.stack([_add(_add(m0, m1), m2), _add(_add(m1, -m2), -m3)], axis=-1).reshape(units, lanes, rows, -1)
     return mac.read_out(totals + round_half_away(bias * mac.GRID)[..., None, None])
 

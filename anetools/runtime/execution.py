@@ -106,20 +106,20 @@ class Execution:
         self.basis, self.state = basis or Basis(), {} if state is None else state
         self.overflow: Overflow | None = None  # the first
         self._outputs: Outputs = {}
-        self._is_probed = False
+        self._is_stepped = self._is_probed = False
         self._positions = self._walk()
 
     def steps(self, probed: bool = False) -> Iterator[Position]:
         """With `probed`, each task counts what it loses."""
         if self.options.arithmetic == REFERENCE:
             raise AneError("arithmetic: found reference, which runs no tasks, expected exact or ideal to follow them")
-        self._is_probed = probed
+        self._is_stepped, self._is_probed = True, probed
         return self._positions
 
     def finish(self) -> Outputs:
         if self.options.arithmetic == REFERENCE and self.options.until is None:
             return self.source.reference(self.inputs, self.state)
-        for _ in self.steps(self._is_probed):
+        for _ in self.steps(self._is_probed) if self._last is not None else self._positions:
             pass
         return self._outputs
 
@@ -153,15 +153,15 @@ class Execution:
             session = session_for(program, self.options.assume_idle, ends_at)
             run = Run(session, inputs, self.options.arithmetic, self.options.strict)
             self.basis.add(run, first)  # now, since the caller may stop at any task
-            for progress in run.steps(self._is_probed):
+            for progress in run.steps(self._is_probed) if self._is_stepped else ():
                 yield Position(first + progress.task, run, progress)
+            outputs = run.finish() if ends_at is None else None
             self.basis.add(run, first)  # for the rules that the values themselves brought in
             if run.overflow and not self.overflow:
                 self.overflow = run.overflow._replace(task=first + run.overflow.task)
             if ends_at is not None:
                 self._outputs = {task_name(first + progress.task): as_dumped(progress.result).copy()}
                 return
-            outputs = run.finish()
 
 
 def task_name(task: int) -> str:

@@ -1,8 +1,15 @@
 """A run gives the same bits whatever state numba and its cache are in."""
 
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
+
+from anetools.emulator.replay import library
+from anetools.emulator.replay.records import KERNELS
 
 RUN = """
 import numpy as np, anetools
@@ -15,22 +22,35 @@ assert np.array_equal(anetools.run(builder.build(), {"x": x})["y"].ravel(), np.m
 """
 
 
-def run(**environment):
-    subprocess.run([sys.executable, "-c", RUN], env=os.environ | environment, check=True, timeout=300)
+def run(code="", **environment):
+    environment = os.environ | {name: str(value) for name, value in environment.items()}
+    command = [sys.executable, "-c", RUN + code]
+    return subprocess.run(command, env=environment, check=True, timeout=300, capture_output=True, text=True).stderr
 
 
-def test_cache_files_are_replaced_only_when_damaged(tmp_path):
-    run(NUMBA_CACHE_DIR=str(tmp_path))
-    for pattern in ("*.nbc", "*.nbi"):
-        (path,) = tmp_path.rglob(pattern)
-        path.write_bytes(path.read_bytes()[:100])
-        run(NUMBA_CACHE_DIR=str(tmp_path))
-        assert path.stat().st_size > 100
-    written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")}
-    run(NUMBA_CACHE_DIR=str(tmp_path))
-    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")} == written
+@pytest.fixture
+def cache(tmp_path):
+    """The files of a cache in `tmp_path`, without the wait for a build."""
+    assert library.is_available()
+    folder = tmp_path / "anetools" / "kernels"
+    folder.mkdir(parents=True)
+    return [Path(shutil.copy(library._folder() / library._name(part), folder)) for part in KERNELS]
+
+
+def test_cache_files_are_replaced_only_when_damaged(tmp_path, cache):
+    damaged, whole = cache
+    damaged.write_bytes(damaged.read_bytes()[:100])
+    written = whole.stat().st_mtime_ns
+    assert not run("import sys; assert 'numba' not in sys.modules", NUMBA_CACHE_DIR=tmp_path)
+    assert damaged.stat().st_size > 100 and whole.stat().st_mtime_ns == written
+    assert sorted(whole.parent.iterdir()) == sorted(cache)
 
 
 def test_without_numbas_compiler_numpy_does_the_work(tmp_path):
-    run(NUMBA_DISABLE_JIT="1", NUMBA_CACHE_DIR=str(tmp_path))
-    assert not list(tmp_path.rglob("*.nbc"))
+    assert not run(NUMBA_DISABLE_JIT=1, NUMBA_CACHE_DIR=tmp_path)
+    assert not list(tmp_path.rglob("*.o"))
+
+
+def test_a_numba_that_fails_only_makes_a_run_slower(tmp_path):
+    (tmp_path / "numba.py").write_text("raise ImportError('a name has moved')")
+    assert "could not be compiled (ImportError: a name has moved)" in run(NUMBA_CACHE_DIR=tmp_path, PYTHONPATH=tmp_path)

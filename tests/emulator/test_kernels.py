@@ -9,12 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from anetools.emulator.kernels import Convolution, Winograd, look_up
+from anetools.emulator.replay import library
+from anetools.emulator.replay.moves import look_up
+from anetools.emulator.replay.neural import Convolution, Winograd, in_blocks, read_out, sums_in_order
 from anetools.numerics import mac, winograd
 from anetools.numerics.arithmetic import store
 from anetools.numerics.fp16 import widen
 from support.common import ROOT
-from support.operands import LAYOUTS, allocate, any_words, assert_written, lay_out, spread, windows
+from support.operands import LAYOUTS, allocate, any_words, assert_written, lay_out, run_kernels, spread, windows
 
 
 @dataclass
@@ -44,17 +46,25 @@ class Layer:
         inputs = inputs.transpose(0, 1, 4, 5, 2, 3).reshape(self.groups, -1, np.prod(self.out_size))
         return inputs, widen(weights).reshape(self.groups, self.outputs, -1)
 
-    def check(self, x, weights, bias=0.0, scale=1.0, *, relu=False, layouts=("dense", "dense")):
-        """Compare the kernel with the definition, and give the read-out and where it overflowed."""
+    def check(self, x, weights, bias=0.0, scale=1.0, *, relu=False, drops=True, layouts=("dense", "dense")):
+        """Compare the kernels with the definition, and give the read-out and where it overflowed."""
         bias, scale = (np.broadcast_to(values, weights.shape[:2]) for values in (bias, scale))
-        z, overflowed = mac.accumulate(*self.operands(x, weights), bias)
+        z, overflowed = mac.accumulate(*self.operands(x, weights), bias, drops)
         expected = store(np.maximum(z * scale[..., None], 0 if relu else -np.inf))
+        operands = self.operands(x, weights)
+        assert library.is_available()
+        np.testing.assert_array_equal(sums_in_order(*operands, bias, drops), mac.sums(*operands, bias, drops))
+
         out, memory = allocate((self.groups, self.outputs, *self.out_size), layouts[1])
-        convolution = Convolution(weights, bias, scale, stride=self.stride, padding=self.padding, relu=relu)
-        indices = convolution(lay_out(x, layouts[0]) if layouts[0] else x, out)
-        assert_written(out, memory, expected.reshape(out.shape))
-        assert indices.dtype == np.int64
-        np.testing.assert_array_equal(indices, np.flatnonzero(overflowed))
+        ends, laid_out = read_out(bias, scale, relu), lay_out(x, layouts[0]) if layouts[0] else x
+        convolution = ends and Convolution(in_blocks(weights), ends, self.stride, self.padding, drops)
+        if convolution and run_kernels(convolution.record, laid_out, out):
+            assert not overflowed.any()
+            assert_written(out, memory, expected.reshape(out.shape))
+        else:  # they may give up only on large numbers
+            assert max(abs(bias).max(), abs(widen(x)).max() * abs(operands[1]).sum(axis=-1).max()) > 2000 or not (
+                np.isfinite(x).all() and np.isfinite(weights).all()
+            )
         return z, overflowed
 
 
@@ -65,6 +75,7 @@ LAYERS = {
     "matrix product": Layer(2, 7, 70, (1, 200), (1, 200)),
     "many outputs": Layer(1, 530, 20, (4, 5), (4, 5)),
     "matrix times vector": Layer(2, 150, 300, (1, 1), (1, 1)),
+    "few outputs of a vector": Layer(60, 3, 600, (1, 1), (1, 1)),
     "two positions": Layer(3, 70, 9, (3, 4), (1, 2), (3, 3), (1, 2), (0, 1)),
 }
 each_layer = pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
@@ -95,6 +106,7 @@ def test_small_products_are_dropped(layer, exponents):
     assert (abs(products[dropped]) >= 0.5).any() and (abs(products[~dropped]) >= 0.5).any()
     z, _ = layer.check(x, weights)
     assert ((z != 0) & (abs(z) < 2.0**-14)).any()
+    assert (layer.check(x, weights, drops=False)[0] != z).any()
 
 
 @each_layer
@@ -175,7 +187,7 @@ def test_random_layers(seed):
     layer = Layer(*pair(1, (3, 13)), rng.integers(1, 12), image, out_size, pair(1, 5), pair(1, 3), pair(0, 5))
     x, weights = (spread(rng, shape, -12, rng.integers(-6, 8)) for shape in layer.shapes)
     bias = rng.normal(size=weights.shape[:2])
-    scale = rng.normal(size=bias.shape) * 2.0 ** rng.choice([-200, -20, 0, 0, 0, 12, 200], bias.shape)
+    scale = widen(spread(rng, bias.shape, -2, 2)) * 2.0 ** rng.choice([-60, -20, 0, 0, 0, 12, 60], bias.shape)
     layer.check(x, weights, bias, scale, relu=seed % 3 == 0, layouts=tuple(rng.choice(LAYOUTS, 2)))
 
 
@@ -196,29 +208,38 @@ def test_winograds_form(seed):
     shapes = (groups, channels, *image), (groups, outputs, channels, taps, 3)
     x, weights = (spread(rng, shape, -16, rng.integers(-6, 9)) for shape in shapes)
     x = any_words(rng, x.shape) if seed % 10 == 0 else x
-    bias, scale = rng.normal(size=(2, groups, outputs))
-    bias *= rng.choice([1, 30000])
+    bias, scale = widen(spread(rng, (2, groups, outputs), -3, 0))
+    bias *= rng.choice([1, 8000])
 
     taken = windows(widen(x), (taps, 4), (down, 2), padding, (out_size[0], -(-out_size[1] // 2)), 0)
     z, overflowed = (each[..., : out_size[1]] for each in winograd.accumulate(np.moveaxis(taken, 1, 3), weights, bias))
     relu = seed % 3 == 0
     out, memory = allocate((groups, outputs, *out_size), rng.choice(LAYOUTS))
-    convolution = Winograd(weights, bias, scale, stride=(down, 1), padding=padding, relu=relu)
-    indices = convolution(lay_out(x, rng.choice(LAYOUTS)), out)
-    assert_written(out, memory, store(np.maximum(z * scale[..., None, None], 0 if relu else -np.inf)))
-    np.testing.assert_array_equal(indices, np.flatnonzero(overflowed))
+    np.testing.assert_array_equal(
+        winograd.accumulate(np.moveaxis(taken, 1, 3), weights, bias, sums_in_order)[0][..., : out_size[1]], z
+    )
+    convolution = Winograd.of(weights, read_out(bias, scale, relu), (down, 1), padding)
+    if run_kernels(convolution.record, lay_out(x, rng.choice(LAYOUTS)), out):
+        assert not overflowed.any()
+        assert_written(out, memory, store(np.maximum(z * scale[..., None, None], 0 if relu else -np.inf)))
+    else:
+        assert abs(bias).max() + abs(widen(x)).max() * abs(widen(weights)).sum(axis=(2, 3, 4)).max() > 4000
+
+
+def test_scales_and_biases_beyond_float32_and_int32_are_left_to_numpy():
+    ones = np.ones((1, 1))
+    assert read_out(ones, ones * 2.0**-40, False)
+    assert not any(read_out(ones * bias, ones * scale, False) for bias, scale in ((0, 0.3), (0, 2.0**200), (32768, 1)))
 
 
 def test_shapes_that_do_not_fit_are_refused():
     small, large = np.zeros((1, 2, 3, 4), np.float16), np.zeros((1, 3, 3, 4), np.float16)
     ones = np.ones((1, 2))
-    convolution = Convolution(
-        np.zeros((1, 2, 2, 1, 1), np.float16), ones, ones, stride=(1, 1), padding=(0, 0), relu=False
-    )
+    convolution = Convolution(in_blocks(np.zeros((1, 2, 2, 1, 1), np.float16)), read_out(ones, ones, False))
     with pytest.raises(ValueError, match="do not fit"):
-        convolution(small, large)
+        run_kernels(convolution.record, small, large)
     with pytest.raises(ValueError, match="shapes differ"):
-        look_up(np.zeros(1 << 16, np.uint16), small, large)
+        run_kernels(look_up, np.zeros(1 << 16, np.int32), small, large)
 
 
 def check_shared_layer(seed):
@@ -245,8 +266,15 @@ def test_after_a_fork():
     run_python(code, NUMBA_NUM_THREADS="3")
 
 
-def test_a_cpu_without_vector_extensions():
+@pytest.mark.parametrize("name", ["generic", pytest.param("avx2", marks=pytest.mark.large)])
+def test_other_cpus(name):
+    """One without vector extensions, and one without masks. Each has its own code, in every kernel."""
+    features = {"generic": "", "avx2": "+avx2,+fma,+f16c,+bmi"}[name]
+    if not set(filter(None, features.split(","))) <= set(library.cpu()[1].split(",")):
+        pytest.skip("this CPU cannot run it")
     planar = ROOT / "tests" / "emulator" / "test_planar_kernels.py"
-    code = f"runpy.run_path({str(planar)!r})['test_every_word']('mul', (1, 1, 1))\n"
-    code += "test_ties_go_away_from_zero(LAYERS['stem'])"
-    run_python(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+    code = f"planar = runpy.run_path({str(planar)!r})\nplanar['test_every_word']('mul', (1, 1, 1))\n"
+    code += "for seed in range(12):\n test_random_layers(seed)\n"
+    code += " planar['test_elementwise_layouts'](seed); planar['test_reductions'](seed)\n"
+    code += "for name in 'stem', 'matrix times vector': test_ties_go_away_from_zero(LAYERS[name])"
+    run_python(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=features)

@@ -4,13 +4,17 @@ import numpy as np
 import pytest
 
 from anetools.emulator.formula import Formula
-from anetools.emulator.kernels import combine, extremes, look_up, pool_extreme, unit_sums
-from anetools.isa.modes import PlanarOp
+from anetools.emulator.replay import library
+from anetools.emulator.replay.moves import look_up, move, narrowed
+from anetools.emulator.replay.planar import Total, combine, pool_extreme, reduce
+from anetools.isa.modes import Gather, PlanarOp
+from anetools.isa.operation import Window
 from anetools.numerics import reduction
 from anetools.numerics.arithmetic import round_11_bits, store
 from anetools.numerics.fp16 import every_fp16, widen
+from anetools.numerics.reduction import Finish
 from anetools.specs.generations import KNOWN
-from support.operands import LAYOUTS, allocate, any_words, assert_written, lay_out, spread, windows
+from support.operands import LAYOUTS, allocate, any_words, assert_written, lay_out, run_kernels, spread, windows
 
 UNITS = sorted({unit for each in KNOWN.values() for unit in each.arithmetic if unit})
 
@@ -22,7 +26,7 @@ def elements(formula, operands):
 
 def check_combine(formula, operands, layout="dense"):
     out, memory = allocate(operands[0].shape, layout)
-    combine(formula, operands, out)
+    run_kernels(combine, formula, operands, out)
     expected = elements(formula, operands)
     assert_written(out, memory, store(expected))
     return expected
@@ -72,8 +76,20 @@ def test_elementwise_layouts(seed):
 
     table = rng.permutation(1 << 16).astype(np.uint16)
     out, memory = allocate(shape, rng.choice(LAYOUTS))
-    look_up(table, operands[-1], out)
+    run_kernels(look_up, table.astype(np.int32), operands[-1], out)
     assert_written(out, memory, table[operands[-1].view(np.uint16)])
+
+    run_kernels(move, operands[-1], out, seed % 2)
+    assert_written(out, memory, store(widen(operands[-1])) if seed % 2 else operands[-1])
+
+
+def test_inputs_are_narrowed_as_numpy_does():
+    assert library.is_available()
+    halves = every_fp16()[np.isfinite(every_fp16())].astype(np.float32)
+    ties = (halves[:-1] + halves[1:]) / 2
+    x = np.concatenate([halves, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), np.float32([1e-40, 65519])])
+    np.testing.assert_array_equal(narrowed(x[::-1]).view(np.uint16), x[::-1].astype(np.float16).view(np.uint16))
+    assert all(narrowed(np.float32([0, 1, value])) is None for value in (65520, -np.inf, np.nan))
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -84,10 +100,21 @@ def test_reductions(seed):
     operands = random_operands(rng, shape, any_words if seed % 3 == 0 else lambda rng, each: spread(rng, each, -3, 3))
     formula, unit = random_formula(rng, len(operands)), UNITS[seed % len(UNITS)]
     expected = elements(formula, operands)
-    np.testing.assert_array_equal(unit_sums(formula, operands, unit), reduction.unit_sums(expected, unit))
-    for gather in (np.max, np.min):
-        pieces = extremes(formula, operands, maximum=gather is np.max)
-        np.testing.assert_array_equal(gather(pieces, axis=(-2, -1)), gather(expected, axis=(-2, -1)))
+    sums = reduction.unit_sums(expected, unit)
+    for gather, totals in (Gather.SUM, sums.sum), (Gather.MAX, expected.max), (Gather.MIN, expected.min):
+        scale, epsilon = float(rng.choice([1, 1 / 77, 2.0**-20])), float(rng.choice([0, 1e-5]))
+        regions, finish = [(slice(0, shape[-1]), unit)] if gather == Gather.SUM else [], list(Finish)[rng.integers(4)]
+        z = round_11_bits(round_11_bits(totals(axis=(1, 3, 4), keepdims=True) * scale) + epsilon)
+        out, memory = allocate(z.shape, rng.choice(LAYOUTS))
+        run_kernels(reduce, formula, operands, Total(gather, regions, scale, epsilon, finish), out)
+        assert_written(out, memory, store(reduction.finish(finish, z)))
+
+
+@pytest.mark.parametrize("finish", Finish)
+def test_the_finish_of_every_word(finish):
+    x, (out, memory) = every_fp16().reshape(1, 1, -1, 1, 1), allocate((1, 1, 1 << 16, 1, 1), "dense")
+    run_kernels(reduce, Formula(PlanarOp.ADD, second=0.0), [x], Total(Gather.MAX, [], finish=finish), out)
+    assert_written(out, memory, store(reduction.finish(finish, widen(x))))
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -101,5 +128,6 @@ def test_pool_extreme(seed):
     x.flat[0] = -np.nan
     every = windows(widen(x), size, stride, padding, out_size, -np.inf if maximum else np.inf)
     out, memory = allocate((3, *out_size), rng.choice(LAYOUTS))
-    pool_extreme(lay_out(x, rng.choice(LAYOUTS)), out, size=size, stride=stride, padding=padding, maximum=maximum)
+    window, gather = Window(out.shape[1:], size, stride, padding), Gather.MAX if maximum else Gather.MIN
+    run_kernels(pool_extreme, lay_out(x, rng.choice(LAYOUTS)), window, gather, out)
     assert_written(out, memory, store((np.max if maximum else np.min)(every, axis=(-2, -1))))

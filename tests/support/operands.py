@@ -3,8 +3,19 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from anetools.emulator.replay import library
+from anetools.emulator.replay.tape import Tape
+
 LAYOUTS = ("dense", "padded", "transposed", "alternate", "sparse")
 UNTOUCHED = 0x7E55  # a NaN, which arithmetic never produces
+
+
+def run_kernels(record, *arguments):
+    """Record some work and run it. Tells whether the kernels were sure of their results."""
+    assert library.is_available()
+    tape = Tape()
+    record(tape, *arguments)
+    return tape.run_now()
 
 
 def allocate(shape, layout):

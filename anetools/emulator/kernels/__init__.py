@@ -1,13 +1,4 @@
-"""Compiled kernels, bit-identical to the NumPy definitions in `mac`, `winograd`, `formula` and `reduction`.
+"""The kernels' source. They give the bits of the NumPy definitions in `numerics` and `formula`.
 
-Tensors are float16 views with any non-negative strides. An output never overlaps an input.
+Only the process that builds them imports these modules. numba compiles the loops, and `vectors` what is inside them.
 """
-
-from anetools.emulator.kernels.compiler import CAN_COMPILE
-from anetools.emulator.kernels.convolution import Convolution
-from anetools.emulator.kernels.elementwise import combine, look_up
-from anetools.emulator.kernels.pooling import pool_extreme
-from anetools.emulator.kernels.reduction import extremes, unit_sums
-from anetools.emulator.kernels.winograd import Winograd
-
-__all__ = ["CAN_COMPILE", "Convolution", "Winograd", "combine", "extremes", "look_up", "pool_extreme", "unit_sums"]

@@ -1,268 +1,306 @@
-"""The general convolution kernel: lanes are output positions, and each weight is broadcast to them.
+"""The general matrix product: lanes are positions, and each weight is broadcast to them.
 
-A job is one vector of positions for a slice of one group's outputs. It gathers a block of terms into a
-panel that stays in the first-level cache, and passes all its weights over it. By Cauchy-Schwarz, the
-norms of a chunk's inputs and weights bound its partial sums, and that picks the way to add it.
+A job takes 64 terms at a time. It widens their weights once, and for each vector of positions widens their inputs into
+a panel that stays in the first-level cache while every tile of outputs passes over it. By Cauchy-Schwarz, the norms of
+a chunk's inputs and weights bound its partial sums, and that picks the way to add it. The drop rule costs as much as
+the product, so only the terms whose least exponents could trigger it get it.
 """
 
-from functools import lru_cache
-from math import prod
-from threading import get_ident
-from typing import NamedTuple
+from typing import Any
 
-import numba
-import numpy as np
-
-from anetools.base.arrays import Array
-from anetools.emulator.kernels.accumulator import (
-    IN_RANGE,
+from anetools.emulator.kernels.compiler import inline, kernel, least, put, reader, rooms, traced
+from anetools.emulator.kernels.mac import (
+    ANCHOR,
     SMALL,
-    TILE,
-    add_any,
-    add_in_range,
-    add_small,
-    as_weights,
+    add_kept,
+    drop_threshold,
+    in_steps,
+    large_products,
     read_out,
-    saturate,
+    weight_words,
+    whole_steps,
 )
-from anetools.emulator.kernels.compiler import LANES, PAIR, dense, inline, kernel, source, target
-from anetools.emulator.kernels.memory import aligned, broadcast, lanes_between, load, read, save, write
-from anetools.emulator.kernels.rounding import widen
-from anetools.emulator.kernels.threads import QUEUE, THREADS, batches, claim, share
-from anetools.emulator.kernels.vectors import larger, largest_lane, magnitude, splat, sum_lanes
-from anetools.emulator.kernels.windows import (
-    CHUNK,
-    INSIDE,
-    RUN_COLUMN,
-    RUN_LANES,
-    RUN_ROW,
-    Geometry,
-    Pair,
-    fill_panel,
-    find_runs,
+from anetools.emulator.kernels.rounding import MAGNITUDE, widen_finite
+from anetools.emulator.kernels.vectors import (
+    FLOAT,
+    HAS_LANE_MASKS,
+    INT32,
+    WORD,
+    Pointer,
+    Vector,
+    fma,
+    larger,
+    smaller,
+    splat,
+    where,
 )
+from anetools.emulator.replay.records import (
+    BLOCK_FIELDS,
+    COUNT,
+    FIRST,
+    MAX_BLOCK,
+    MAX_JOB_OUTPUTS,
+    MAX_JOB_POSITIONS,
+    PITCH,
+    PLUS_INFINITY,
+    UNSURE,
+    Multiply,
+)
+from anetools.numerics.fp16 import INFINITY_WORD
+from anetools.numerics.mac import DROP_BELOW, GRID
 
-_BLOCK = 4096 // LANES  # terms in a panel of 32 KiB
-_LONGEST_SLICE = 512
-_SHORTEST_SLICE = 64  # with fewer outputs, gathering the same panel again costs too much
-_GATHER_COST = 16  # in outputs served
+_LANES = 64 if HAS_LANE_MASKS else 16  # LLVM spreads a vector over several registers; a tile still fits the CPU's
+_TILE = 4  # outputs that are added at once
+_STRIP = 16  # outputs whose weights are widened at once
+_SPAN = 64  # terms in a panel, which are the bits of an int64
+_CHUNK = 16  # terms that share a norm
+_CHUNKS, _TILES = _SPAN // _CHUNK, MAX_JOB_OUTPUTS // _TILE
+_WORDS_PITCH = MAX_JOB_OUTPUTS + MAX_BLOCK
+_THRESHOLDS = _SPAN * _LANES  # where they follow the inputs in a panel
+_KEPT_FIELDS = DROP_BELOW + 2 * 15  # the least sum of two exponent fields
 
-
-def pack(words: Array) -> tuple[Array, Array]:
-    """From fp16 words [G, O, terms], weights in the order of their use, and norms [G, chunks, tiles]."""
-    groups, outputs, terms = words.shape
-    weights = np.empty((groups, outputs * terms + LANES), np.float32)  # a whole vector fits at every weight
-    squares = np.zeros((groups, -(-terms // CHUNK), -(-outputs // TILE)), np.float32)
-    _pack(words, weights, squares)
-    return weights, np.sqrt(squares)
-
-
-@kernel(source(3), dense("float32", 2), dense("float32", 3))
-def _pack(words: Array, weights: Array, squares: Array) -> None:
-    groups, outputs, terms = words.shape
-    for group in range(groups):
-        at = 0
-        for block in range(0, terms, _BLOCK):
-            for output in range(outputs):
-                for start in range(block, min(block + _BLOCK, terms), CHUNK):
-                    count = min(CHUNK, terms - start)
-                    index, lanes = (group, output, start), lanes_between(0, count)
-                    chunk = as_weights(widen(read(words, index, words.strides[2], lanes, splat(np.uint16(0)))))
-                    save(weights, (group, at), chunk)
-                    at += count
-                    place = group, start // CHUNK, output // TILE
-                    squares[place] = max(squares[place], sum_lanes(chunk * chunk))
-
-
-class Division(NamedTuple):
-    """How a convolution is cut into jobs."""
-
-    jobs: int
-    tiles: int  # of outputs, in a job's slice
-    nanoseconds: float
-
-
-@lru_cache(maxsize=1024)
-def divide(shape: tuple[int, ...], terms: int) -> Division:
-    """For sums [G, O, Ho, Wo] of so many terms each."""
-    groups, outputs, height, width = shape
-    vectors = groups * -(-height * width // LANES)
-    slices = max(-(-outputs // _LONGEST_SLICE), min(-(-THREADS // vectors), outputs // _SHORTEST_SLICE))
-    tiles = -(-outputs // (slices * TILE))
-    nanoseconds = 0.7 * vectors * (outputs + _GATHER_COST) * (terms + CHUNK)
-    return Division(vectors * -(-outputs // (tiles * TILE)), tiles, nanoseconds)
+_read = reader(Multiply)
+_weight_rooms = (
+    (FLOAT, _SPAN * MAX_JOB_OUTPUTS),  # the weights: [strip, term, output]
+    (FLOAT, _CHUNKS * _TILES),  # their largest norms: [chunk, tile]
+    (WORD, _TILES * _SPAN),  # their least exponent fields: [tile, term]
+    (WORD, _SPAN * _WORDS_PITCH),  # their words: [term, output]
+    (WORD, _SPAN * MAX_BLOCK + 64),  # one block's words
+)
+_input_rooms = (FLOAT, 2 * _THRESHOLDS), (FLOAT, _CHUNKS), (WORD, _SPAN)  # the panel, its norms and least fields
+_total_rooms = (
+    (INT32, MAX_JOB_POSITIONS * MAX_JOB_OUTPUTS),  # the accumulators: [vector, output, lane]
+    (FLOAT, MAX_JOB_POSITIONS // _LANES * _TILES),  # a bound on their sizes: [vector, tile]
+)
+_rooms = rooms(*_weight_rooms, *_input_rooms, *_total_rooms)
 
 
-Room = tuple[Array, Array, Array, Array]
-"""Bounds, panel, guards and input norms."""
-
-SCRATCH = (dense("float64", 1), dense("float32", 3), dense("float32", 1), dense("float32", 1), dense("int64", 2))
-"""The types of what `scratch` gives, after the totals."""
+def _below(words: Vector) -> Vector:
+    """One less than each magnitude, and for 0 the largest, so that a minimum passes over zeros."""
+    return (words - 1) & MAGNITUDE
 
 
-def scratch(sums: tuple[int, ...], tiles: int, size: Pair) -> tuple[Array, ...]:
-    """The calling thread's totals [*sums, outputs, LANES], bounds, panel, guards, input norms and runs."""
-    return _scratch(get_ident(), sums, tiles, size[1])
+def _field(below: Vector) -> Vector:
+    return larger((smaller(below, MAGNITUDE - 1) + 1) >> 10, 1)
 
 
-@lru_cache(maxsize=16 * THREADS)
-def _scratch(thread: int, sums: tuple[int, ...], tiles: int, columns: int) -> tuple[Array, ...]:
-    return (
-        aligned((*sums, tiles * TILE, LANES), np.float64),
-        np.empty(tiles),
-        aligned((2, _BLOCK, LANES), np.float32),
-        np.empty(_BLOCK + LANES, np.float32),
-        np.empty(_BLOCK // CHUNK, np.float32),
-        np.empty((LANES, INSIDE + columns), np.int64),
-    )
+def _size(squares: Vector) -> Vector:
+    """Bits that are in the order of the sizes, with a NaN above all."""
+    return squares.view(INT32) & 0x7FFFFFFF
 
 
-def convolve(
-    x: Array,
-    out: Array,
-    packed: tuple[Array, Array],
-    bias: Array,
-    scale: Array,
-    floor: float,
-    drops: bool,
-    geometry: Geometry,
-) -> Array:
-    """Fill `out`, and give the flat indices that overflowed."""
-    jobs, tiles, nanoseconds = divide(out.shape, x.shape[1] * prod(geometry[0]))
-    overflowed = np.zeros(out.shape, np.bool_)  # costs no memory until it is written
+_no_squares = traced(lambda: splat(0.0, FLOAT, _STRIP))
 
-    def work(queue: Array) -> bool:
-        own = scratch((), tiles, geometry[0])
-        return bool(_convolve(queue, x, out, overflowed, *packed, bias, scale, floor, drops, *geometry, *own))
 
-    return np.flatnonzero(overflowed) if any(share(work, jobs, nanoseconds)) else np.empty(0, np.int64)
+@traced
+def _copy_row(words: Pointer, stored: Pointer, count: Vector, ahead: Vector) -> None:
+    (stored + ahead).prefetch()
+    words.save(stored.load_first(count, _STRIP))
+
+
+@traced
+def _widen_weights(weights: Pointer, words: Pointer, below: Pointer, squares: Vector) -> Vector:
+    row = words.load(_STRIP)
+    weights.save(in_steps(widen_finite(row)))
+    below.save(_below(row))
+    return fma(widen_finite(row), widen_finite(row), squares)
+
+
+@traced
+def _describe_chunk(norms: Pointer, fields: Pointer, below: Pointer, squares: Vector) -> None:
+    sizes, lowest = _size(squares), below.load(_CHUNK * _STRIP)
+    while sizes.lanes > _STRIP // _TILE:
+        sizes, lowest = larger(sizes[::2], sizes[1::2]), smaller(lowest[::2], lowest[1::2])
+    norms.save(sizes.view(FLOAT).apply("sqrt") * GRID)
+    lowest = _field(lowest)
+    for tile in range(sizes.lanes):
+        (fields + tile * _SPAN).save(lowest[tile :: sizes.lanes])
+
+
+_clear_row = traced(lambda words: words.save(splat(0, WORD, _STRIP)))
 
 
 @inline
-def _largest_total(totals: Array, first: int, count: int) -> float:
-    largest = splat(0.0)
-    for output in range(first, first + count):
-        largest = larger(largest, magnitude(load(totals, (output, 0))))
-    return float(largest_lane(largest))
+def _load_weights(stored: Any, blocks: Any, count: int, term: int, terms: int, room: Any) -> None:
+    weights, norms, fields, words, spare = room[0], room[1], room[2], room[3], room[4]
+    outputs = 0
+    for number in range(count):
+        block = blocks + number * BLOCK_FIELDS
+        rows, width, pitch = weight_words(stored, block, term, terms, spare), block[COUNT], block[PITCH]
+        for lane in range(0, width, _STRIP):  # each store runs over, into what the next block fills
+            for row in range(terms):
+                place = words + (row * _WORDS_PITCH + outputs + lane)
+                _copy_row(place, rows + (row * pitch + lane), width - lane, _SPAN * pitch)
+        outputs += width
+    if outputs % _STRIP:
+        for row in range(terms):
+            _clear_row(words + (row * _WORDS_PITCH + outputs))
+    for first in range(0, outputs, _STRIP):
+        tile = first // _TILE
+        for start in range(0, terms, _CHUNK):
+            squares = _no_squares()
+            for row in range(start, least(start + _CHUNK, terms)):
+                own = weights + (first * _SPAN + row * _STRIP)
+                squares = _widen_weights(own, words + (row * _WORDS_PITCH + first), spare + row * _STRIP, squares)
+            own_norms, own_fields = norms + (start // _CHUNK * _TILES + tile), fields + (tile * _SPAN + start)
+            _describe_chunk(own_norms, own_fields, spare + start * _STRIP, squares)
+
+
+_no_input_squares = traced(lambda: splat(0.0, FLOAT, _LANES))
+_norm = traced(lambda squares: _size(squares).across("smax").view(FLOAT).apply("sqrt"))
+
+
+@traced
+def _widen_inputs(panel: Pointer, field: Pointer, x: Pointer, count: Vector, drops: Vector, squares: Vector) -> Vector:
+    for line in range(0, _LANES, 32):
+        (x + _LANES + line).prefetch()
+    words = x.load_first(count, _LANES)
+    inputs = widen_finite(words)
+    panel.save(inputs)
+    (panel + _THRESHOLDS).save(drop_threshold(inputs, drops, GRID))
+    field.save(_below(words).across("umin"))
+    return fma(inputs, inputs, squares)
+
+
+@traced
+def _input_fields(fields: Pointer, drops: Vector) -> None:
+    """Each term's least weight field that no input of the panel drops."""
+    fields.save(where(drops > 0, _field(fields.load(_SPAN)) * -1 + _KEPT_FIELDS, 0))
 
 
 @inline
-def _add_panel(totals: Array, room: Room, pitch: int, weights: Array, weight_norms: Array) -> None:
-    """Add a panel of `pitch` terms to every output. `bounds` has, for each tile, a bound on its totals' sizes."""
-    bounds, panel, guards, input_norms = room
-    chunks = -(-pitch // CHUNK)
-    for first in range(0, len(totals), TILE):
-        tile, count = first // TILE, min(TILE, len(totals) - first)
-        stop = 0
+def _load_panel(x: Any, offsets: Any, terms: int, count: int, drops: int, room: Any) -> None:
+    panel, norms, fields = room[5], room[6], room[7]
+    for start in range(0, terms, _CHUNK):
+        squares = _no_input_squares()
+        for term in range(start, least(start + _CHUNK, terms)):
+            squares = _widen_inputs(panel + term * _LANES, fields + term, x + offsets[term], count, drops, squares)
+        put(norms + start // _CHUNK, _norm(squares))
+    _input_fields(fields, drops)
+
+
+_anchors = traced(lambda: (splat(ANCHOR, FLOAT, _LANES),) * _TILE)
+_may_drop = traced(lambda weight_fields, needed: (weight_fields.load(_SPAN) < needed.load(_SPAN)).bits())
+
+
+@traced
+def _add_plain(sums: tuple[Vector, ...], panel: Pointer, weights: Pointer, terms: Vector) -> tuple[Vector, ...]:
+    term = terms.lowest_bit()
+    inputs = (panel + term * _LANES).load(_LANES)
+    return tuple(fma(inputs, weights[term * _STRIP + output], each) for output, each in enumerate(sums))
+
+
+def _operands(panel: Pointer, weights: Pointer, term: Vector) -> tuple[Vector, Vector, Vector]:
+    inputs, thresholds = ((panel + term * _LANES + part).load(_LANES) for part in (0, _THRESHOLDS))
+    weight = splat(weights[term * _STRIP], FLOAT, _LANES)
+    return inputs, weight, (weight.view(INT32) & 0x7FFFFFFF) > thresholds.view(INT32)
+
+
+@traced
+def _add_guarded(sums: tuple[Vector, ...], panel: Pointer, weights: Pointer, terms: Vector) -> tuple[Vector, ...]:
+    term = terms.lowest_bit()
+    return tuple(add_kept(each, *_operands(panel, weights + output, term)) for output, each in enumerate(sums))
+
+
+@traced
+def _add_to_totals(totals: Pointer, sums: tuple[Vector, ...]) -> None:
+    for output, each in enumerate(sums):
+        (totals + output * _LANES).save((totals + output * _LANES).load(_LANES) + whole_steps(each))
+
+
+_load_totals, _save_totals = traced(lambda totals: totals.load(_LANES)), traced(Pointer.save)
+_add_large = traced(lambda sums, panel, weights, term: sums + large_products(*_operands(panel, weights, term)))
+_largest_total = traced(lambda totals: abs(totals.load(_TILE * _LANES)).across("smax").to(FLOAT))
+
+
+@inline
+def _add_panel(totals: Any, bounds: Any, outputs: int, terms: int, limit: float, room: Any) -> bool:
+    """Tells whether every sum surely stayed in range."""
+    weight_norms, weight_fields, panel, input_norms, input_fields = room[1], room[2], room[5], room[6], room[7]
+    chunks = (terms + _CHUNK - 1) // _CHUNK
+    for tile in range((outputs + _TILE - 1) // _TILE):
+        first = tile * _TILE
+        weights, own = room[0] + ((first & -_STRIP) * _SPAN + first % _STRIP), totals + first * _LANES
+        may_drop, stop = _may_drop(weight_fields + tile * _SPAN, input_fields), 0
         while stop < chunks:
             # One chunk, and as many more as keep the sums small.
-            start, stop = stop, stop + 1
-            reach = input_norms[start] * weight_norms[start, tile]
-            while stop < chunks and reach + input_norms[stop] * weight_norms[stop, tile] < SMALL:
-                reach += input_norms[stop] * weight_norms[stop, tile]
+            start, reach = stop, input_norms[stop] * weight_norms[stop * _TILES + tile]
+            stop += 1
+            while stop < chunks and reach + input_norms[stop] * weight_norms[stop * _TILES + tile] < SMALL:
+                reach += input_norms[stop] * weight_norms[stop * _TILES + tile]
                 stop += 1
-            terms = range(start * CHUNK, min(stop * CHUNK, pitch))
+            end = least(stop * _CHUNK, terms)
 
             # A bound only grows, while real terms cancel, so look at the totals before giving up on it.
-            bounds[tile] += reach
-            if bounds[tile] >= IN_RANGE:
-                bounds[tile] = _largest_total(totals, first, count) + reach
-            if bounds[tile] >= IN_RANGE:
-                for output in range(first, first + count):
-                    add_any(totals, output, panel, terms, weights, output * pitch)
-            elif reach < SMALL and count == TILE:
-                add_small(totals, first, panel, guards, terms, weights, first * pitch, pitch)
+            bound = bounds[tile] + reach
+            if not bound < limit:
+                bound = _largest_total(own) + reach
+                if not bound < limit:
+                    return False
+            put(bounds + tile, bound)
+
+            if reach < SMALL:
+                span = (2 << (end - 1)) - (1 << (start * _CHUNK))
+                sums, guarded, plain = _anchors(), span & may_drop, span & ~may_drop
+                while guarded:
+                    sums, guarded = _add_guarded(sums, panel, weights, guarded), guarded & (guarded - 1)
+                while plain:
+                    sums, plain = _add_plain(sums, panel, weights, plain), plain & (plain - 1)
+                _add_to_totals(own, sums)
             else:
-                for output in range(first, first + count):
-                    add_in_range(totals, output, panel, terms, weights, output * pitch)
-
-
-@inline
-def add_terms(
-    totals: Array,
-    x: Array,
-    runs: Array,
-    weights: Array,
-    weight_norms: Array,
-    first: int,
-    geometry: Geometry,
-    room: Room,
-    drops: bool,
-) -> None:
-    """Add all of a group's terms to the totals of its outputs from `first` on. x is [U, H, W]."""
-    (size, stride, padding), (bounds, panel, guards, input_norms) = geometry, room
-    terms = len(x) * size[0] * size[1]
-    outputs = (len(weights) - LANES) // terms
-    bounds[:] = np.inf  # unknown, until the totals are looked at
-    for block in range(0, terms, _BLOCK):
-        count = min(_BLOCK, terms - block)
-        fill_panel(panel, guards, input_norms, x, runs, block, count, size, stride, padding, drops)
-        own_weights = weights[block * outputs + first * count :]
-        own_norms = weight_norms[block // CHUNK :, first // TILE :]
-        _add_panel(totals, room, count, own_weights, own_norms)
-
-
-@inline
-def write_results(out: Array, overflowed: Array, totals: Array, runs: Array, scale: Array, floor: float) -> bool:
-    """Read saturated totals out into out [O, Ho, Wo], and tell whether any overflowed."""
-    largest = splat(0.0)
-    for output in range(len(totals)):
-        sums = load(totals, (output, 0))
-        largest = larger(largest, magnitude(sums))
-        words = read_out(sums, broadcast(scale, output), floor)
-        for run in range(len(runs)):
-            place = output, runs[run, RUN_ROW], runs[run, RUN_COLUMN]
-            write(out, place, out.strides[2], runs[run, RUN_LANES], words)
-    if largest_lane(largest) < np.inf:
-        return False
-    for output in range(len(totals)):
-        for run in range(len(runs)):
-            row, column = runs[run, RUN_ROW], runs[run, RUN_COLUMN]
-            for lane in range(max(0, -column), min(LANES, out.shape[2] - column)):
-                overflowed[output, row, column + lane] = abs(totals[output, lane]) == np.inf
+                for output in range(_TILE):
+                    large = _load_totals(own + output * _LANES)
+                    for term in range(start * _CHUNK, end):
+                        large = _add_large(large, panel, weights + output, term)
+                    _save_totals(own + output * _LANES, large)
     return True
 
 
-@kernel(
-    *(QUEUE, source(4), target(4), dense("boolean", 4), dense("float32", 2), dense("float32", 3)),
-    *(dense("float64", 2), dense("float64", 2), numba.float64, numba.boolean, PAIR, PAIR, PAIR),
-    *(dense("float64", 2), *SCRATCH),
-)
-def _convolve(
-    queue: Array,
-    x: Array,
-    out: Array,
-    overflowed: Array,
-    weights: Array,
-    weight_norms: Array,
-    bias: Array,
-    scale: Array,
-    floor: float,
-    drops: bool,
-    size: Pair,
-    stride: Pair,
-    padding: Pair,
-    all_totals: Array,
-    bounds: Array,
-    panel: Array,
-    guards: Array,
-    input_norms: Array,
-    all_runs: Array,
-) -> bool:
-    outputs, height, width = out.shape[1:]
-    vectors, slices = -(-height * width // LANES), -(-outputs // len(all_totals))
-    geometry, room = (size, stride, padding), (bounds, panel, guards, input_norms)
-    any_overflowed = False
-    for _ in batches(queue):
-        for job in claim(queue):
-            rest, vector = divmod(job, vectors)
-            group, part = divmod(rest, slices)
-            first = part * len(all_totals)
-            totals = all_totals[: outputs - first]
-            for output in range(len(totals)):
-                save(totals, (output, 0), saturate(broadcast(bias, (group, first + output))))
-            runs = all_runs[: find_runs(all_runs, vector * LANES, (height, width), x.shape[3], stride[1], padding[1])]
-            add_terms(totals, x[group], runs, weights[group], weight_norms[group], first, geometry, room, drops)
-            own_out, own_flags = out[group, first:], overflowed[group, first:]
-            any_overflowed |= write_results(own_out, own_flags, totals, runs, scale[group, first:], floor)
-    return any_overflowed
+_start_totals = traced(lambda totals, bias: totals.save(splat(bias, INT32, _LANES)))
+_no_words = traced(lambda: splat(0, WORD, _LANES))
+_has_infinity = traced(lambda largest: (largest >= INFINITY_WORD).any())
+
+
+@traced
+def _write(out: Pointer, count: Vector, totals: Pointer, scale: Vector, floor: Vector, largest: Vector) -> Vector:
+    words = read_out(totals.load(_LANES), scale, floor)
+    out.save_first(count, words)
+    return larger(largest, words & MAGNITUDE)
+
+
+@kernel(Multiply)
+def multiply(record: int, first_job: int, stop_job: int, scratch: int) -> int:
+    call, room, largest = _read(record), _rooms(scratch), _no_words()
+    stored, ends, totals, bounds = call.weights, call.read_out, room[8], room[9]
+    slices = (stored.block_count + call.job_blocks - 1) // call.job_blocks
+    bands = (call.positions + call.job_positions - 1) // call.job_positions
+    for job in range(first_job, stop_job):
+        group, band, part = job // (slices * bands), job // slices % bands, job % slices
+        blocks = stored.blocks + (group * stored.group_step + part * call.job_blocks * BLOCK_FIELDS)
+        count = least(call.job_blocks, stored.block_count - part * call.job_blocks)
+        last = blocks + (count - 1) * BLOCK_FIELDS
+        first, outputs = blocks[FIRST], last[FIRST] + last[COUNT] - blocks[FIRST]
+        position, pitch = band * call.job_positions, (outputs + _TILE - 1) & -_TILE
+        positions = least(call.job_positions, call.positions - position)
+        vectors, channel = (positions + _LANES - 1) // _LANES, group * ends.outputs + first
+
+        for vector in range(vectors):
+            for output in range(pitch):
+                bias = ends.bias[channel + output] if output < outputs else 0
+                _start_totals(totals + (vector * pitch + output) * _LANES, bias)
+                put(bounds + (vector * _TILES + output // _TILE), ends.largest_bias)
+        for term in range(0, stored.terms, _SPAN):
+            terms = least(_SPAN, stored.terms - term)
+            _load_weights(stored, blocks, count, term, terms, room)
+            for vector in range(vectors):
+                x = call.x + (group * call.x_group + position + vector * _LANES)
+                _load_panel(x, call.offsets + term, terms, positions - vector * _LANES, stored.drops, room)
+                own = totals + vector * pitch * _LANES
+                if not _add_panel(own, bounds + vector * _TILES, outputs, terms, ends.limit, room):
+                    return UNSURE
+        for output in range(outputs):
+            out = call.out + (group * call.out_strides[0] + (first + output) * call.out_strides[1] + position)
+            for vector in range(vectors):
+                own, scale = totals + (vector * pitch + output) * _LANES, ends.scale[channel + output]
+                largest = _write(out + vector * _LANES, positions - vector * _LANES, own, scale, ends.floor, largest)
+    return PLUS_INFINITY if _has_infinity(largest) else 0

@@ -1,64 +1,68 @@
-"""Sharing a kernel's jobs among the cores.
+"""The loop that replays calls. Every thread runs it, and none waits for another to arrive."""
 
-numba's own thread pools are unsafe either after a fork or under several callers, so this uses Python's.
-"""
-
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import cache
 from typing import Any
 
-import numba
-import numpy as np
+from anetools.emulator.kernels.compiler import kernel, reader, traced
+from anetools.emulator.kernels.vectors import Pointer, Vector, call_at
+from anetools.emulator.replay.records import (
+    CALL_FIELDS,
+    CLAIM,
+    DONE,
+    FIRST_JOB,
+    FUNCTION,
+    GROUP_END,
+    LIMIT,
+    NEXT,
+    READY,
+    RECORD,
+    STOP_JOB,
+    TASK,
+    Replay,
+)
 
-from anetools.base.arrays import Array
-from anetools.emulator.kernels.compiler import dense, inline
-from anetools.emulator.kernels.memory import fetch_add
+_SPINS = 2000  # about a microsecond; after that the thread that is waited for may need this core
 
-THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-
-QUEUE = dense("int64", 1)
-"""The type of a queue: the next job, the number of jobs, and how many to claim at once."""
-
-_NANOSECONDS_PER_THREAD = 50_000  # less work does not repay waking a thread
-_NANOSECONDS_PER_CLAIM = 20_000
-
-
-@cache
-def _helpers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(THREADS - 1, thread_name_prefix="anetools")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_helpers.cache_clear)
-
-
-def share(work: Callable[[Array], Any], jobs: int, nanoseconds: float) -> list[Any]:
-    """Call `work(queue)` on as many threads as the estimated time repays, and gather the results."""
-    batch = max(1, int(jobs * _NANOSECONDS_PER_CLAIM / (nanoseconds + 1)))
-    queue = np.array([0, jobs, batch], np.int64)
-    threads = min(THREADS, jobs, int(nanoseconds / _NANOSECONDS_PER_THREAD))
-    helpers = []
-    with suppress(RuntimeError):  # no thread can start, as at shutdown: the caller does all the jobs
-        for _ in range(threads - 1):
-            helpers.append(_helpers().submit(work, queue))
-    try:
-        own = work(queue)
-    finally:
-        helped = [helper.result() for helper in helpers if not helper.cancel()]
-    return [own, *helped]
+_read = reader(Replay)
+_shared, _claim = traced(Pointer.load_shared), traced(Pointer.replace_shared)
+_give_way = traced(lambda address: call_at(address))
+_add = traced(lambda counter, amount: counter.update_shared("add", amount))
 
 
-@inline
-def batches(queue: Array) -> range:
-    """As many turns as one thread would need to claim every job."""
-    return range(0, queue[1], queue[2])
+@traced
+def _run(call: Pointer, records: Pointer, scratch: Vector) -> Vector:
+    return call_at(call[FUNCTION], records + call[RECORD], call[FIRST_JOB], call[STOP_JOB], scratch)
 
 
-@inline
-def claim(queue: Array) -> range:
-    """The calling thread's next jobs; empty when none is left."""
-    first = fetch_add(queue, 0, queue[2])
-    return range(first, min(first + queue[2], queue[1]))
+@traced
+def _raise(replay: Any, call: Pointer, flags: Vector) -> None:
+    (replay.raised + call[TASK]).update_shared("or", flags)
+    (replay.counters + LIMIT).update_shared("min", call[GROUP_END])
+
+
+@kernel(Replay)
+def replay_calls(record: int, is_helper: int, _: int, scratch: int) -> int:
+    """A helper leaves when no call is left to take, and the caller when all are done."""
+    replay = _read(record)
+    counters, spins = replay.counters, 0
+    while True:
+        # In this order: a call that lowers the limit does so before it counts as done.
+        done = _shared(counters + DONE)
+        index = _shared(counters + NEXT)
+        if index >= _shared(counters + LIMIT):
+            if is_helper or done == index:
+                return 0
+        elif done >= replay.calls[index * CALL_FIELDS + READY]:
+            stop = replay.calls[index * CALL_FIELDS + CLAIM]
+            if _claim(counters + NEXT, index, stop):
+                for each in range(index, stop):
+                    call = replay.calls + each * CALL_FIELDS
+                    # A flagged task goes no further, so that it never overwrites its operands.
+                    if each < _shared(counters + LIMIT) and not _shared(replay.raised + call[TASK]):
+                        flags = _run(call, replay.records, scratch) & replay.watched[call[TASK]]
+                        if flags:
+                            _raise(replay, call, flags)
+                _add(counters + DONE, stop - index)
+                spins = 0
+        spins += 1
+        if spins > _SPINS:
+            _give_way(replay.give_way)

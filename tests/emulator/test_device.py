@@ -10,7 +10,9 @@ import pytest
 
 import anetools
 from anetools import Device
+from anetools.emulator import context
 from anetools.emulator.address_space import OutOfAddresses
+from anetools.emulator.executor import Executor
 from anetools.formats.stream import write_stream
 from anetools.program.buffers import tensor_view
 from anetools.verify import addressing
@@ -243,3 +245,29 @@ def test_a_device_goes_by_its_chips_name_too():
     anetools.Device("m4")
     with pytest.raises(anetools.AneError, match="expected one of: h13.*m5"):
         anetools.Device(["h13"])
+
+
+@pytest.mark.parametrize("seconds_left", [0, np.inf], ids=["replayed", "stepped"])
+def test_a_program_is_planned_again_only_when_its_bytes_change(seconds_left, monkeypatch):
+    monkeypatch.setattr(context.POLICY, "seconds_left", seconds_left)
+    plans, plan = [], Executor.__init__
+    monkeypatch.setattr(Executor, "__init__", lambda *arguments: plans.append(1) or plan(*arguments))
+
+    def scaling(weight, bias, addend):
+        weights = np.eye(4).reshape(4, 4, 1, 1) * weight
+        return built(lambda net, x: net.add(net.activation(net.conv(x, weights, np.full(4, bias)), "relu"), addend))
+
+    made = scaling(2, 1, 3)
+    device, buffers, bars = loaded(made, {"x": np.ones(SHAPE)})
+
+    def result(bars=bars):
+        assert not device.submit(bars, bars[0], len(made.descriptors)).findings
+        return set(np.frombuffer(device.read(bars[Y], 1024), np.float16).tolist()), len(plans)
+
+    assert result() == ({6}, 1)
+    halves(buffers[X])[:] = 2
+    assert result(bars | {Y: device.allocate(1024).address}) == ({8}, 1)
+    for bar, data in (1, scaling(3, 2, 3).constants[1]), (0, write_stream(scaling(3, 2, 4)).data):
+        buffers[bar].data[: len(data)] = np.frombuffer(data, np.uint8)
+        assert result() == (({11}, 2) if bar else ({12}, 3))
+    assert result(bars | {Y: bars[X] + 64})[0] == {12}, "a task reads its operand before it writes over it"

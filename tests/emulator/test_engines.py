@@ -69,7 +69,7 @@ PROGRAMS = [
 
 
 @pytest.mark.parametrize("number", range(len(PROGRAMS)))
-def test_numpy_the_kernels_and_a_trace_give_the_same_bits(use_kernels, number):
+def test_numpy_the_kernels_a_trace_and_a_replay_give_the_same_bits(use_kernels, number):
     made, found = PROGRAMS[number], set()
     inputs = {tensor.name: awkward(tensor.shape, tensor.bar) for tensor in made.inputs}
     for compiled in (False, True):
@@ -77,9 +77,10 @@ def test_numpy_the_kernels_and_a_trace_give_the_same_bits(use_kernels, number):
         for probed in (False, True):  # a traced task takes no short cut
             run = started(made, **inputs)
             list(run.steps(probed))
-            assert bool(run.kernels) == compiled
-            found.add(run.finish()["y"].tobytes())
-    assert len(found) == 1
+            assert run._context.compiled == compiled
+            found.add((run.finish()["y"].tobytes(), repr(run.overflow)))
+    run = started(made, **inputs)
+    assert found == {(run.finish()["y"].tobytes(), repr(run.overflow))}
 
 
 def test_ideal_arithmetic_is_float64():

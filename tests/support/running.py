@@ -4,7 +4,7 @@ from anetools.emulator.session import Run, Session
 
 
 def prepared(program):
-    """Checked and planned; raises Refused. It has `program`, with any inferred tensors, and `coefficients`."""
+    """Checked and planned; raises Refused. It has `program`, with any inferred tensors."""
     return Session(program)
 
 

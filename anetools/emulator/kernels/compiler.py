@@ -113,7 +113,8 @@ _define_for_pointers(operator.getitem)
 
 def inline(function: Function) -> Function:
     """Compile a function as a part of the kernels that call it."""
-    compiled: Function = numba.njit(**OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True})(function)
+    options: dict[str, Any] = OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True}
+    compiled: Function = numba.njit(**options)(function)
     return compiled
 
 

@@ -86,9 +86,8 @@ def _expand(weights: Any, block: Pointer, first: Vector, count: Vector, words: P
         (stored + (first >> 1) + 1024).prefetch()
         pairs = (stored + (first >> 1)).load_first((count + 1) >> 1, _EXPANDED // 2).to(INT32, signed=False)
         indexes = ((pairs | pairs << 12) & 0x000F000F).view(WORD)
-        return (
-            (weights.palettes + block[PALETTE]).load(16).pick(lane % 16 for lane in range(_EXPANDED)).look_up(indexes)
-        )
+        palette: Vector = (weights.palettes + block[PALETTE]).load(16)
+        return palette.pick(lane % 16 for lane in range(_EXPANDED)).look_up(indexes)
 
     def from_integers() -> Vector:
         (stored + first + 2048).prefetch()

@@ -6,6 +6,7 @@
 A test counts if it asks for a prediction. Each gets one line of JSON, with its verdict.
 """
 
+import gc
 import json
 import os
 import random
@@ -98,6 +99,7 @@ class Sample:
 
     def pytest_runtestloop(self, session):
         tried = Counter()
+        gc.freeze()  # each conversion collects garbage, and would walk through all the tests
         for item in session.items:
             tried[item.function] += 1
             if self.counted.total() < self.options.cases and tried[item.function] <= (self.options.each or np.inf):

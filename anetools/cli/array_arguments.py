@@ -51,6 +51,7 @@ class Ports(NamedTuple):
     inputs: Sequence[str] | None
     outputs: Sequence[str] | None
     raw: Mapping[str, Tensor] = {}  # where files hold a device's padded bytes, the tensors that they are for
+    of_model: bool = False  # of one that is compiled already
 
     def read(self, given: Sequence[Named], names: Sequence[str] | None, option: str) -> Arrays:
         """Without `names`, an array that comes alone and without a name has the name ""."""
@@ -58,10 +59,11 @@ class Ports(NamedTuple):
         for name, path in given:
             name = _own_name(name, names, option) if name and names is not None else name
             if path.suffix.lower() in _IMAGE_SUFFIXES:
-                if names is not None or option != "--input":
+                if option != "--input" or not (names is None or self.of_model):
                     raise AneError(f"{path}: found an image, expected an array; only a model's image input takes one")
                 with naming(path):
                     found = {name or "": _read_image(path)}
+                found = found if names is None else with_names(found, names, option)
             elif self.raw and not is_array_file(path):
                 tensor = self.raw[_own_name(name, names or (), option)]
                 with naming(path), open_input(path) as stream:

@@ -45,7 +45,7 @@ def _bound(inputs: Sequence[str], stack: bool, assume_idle: bool, path: Path) ->
 @click.command("audit")
 @click.argument("model", type=FILE)
 @click.option(
-    "-i", "--input", "inputs", multiple=True, metavar="[NAME=]FILE", help="A .npy, an .npz, or a folder of them."
+    "-i", "--input", "inputs", multiple=True, metavar="[NAME=]FILE", help="A .npy, .npz, PNG or JPEG, or a folder."
 )
 @click.option("--stack", is_flag=True, help="Audit each item along the inputs' first axis.")
 @click.option(

@@ -97,7 +97,7 @@ def _measure(report: DiffReport, old: Executable, new: Executable, request: _Req
 
         comparer = RunComparer(old, new)
         if request.inputs:
-            cases = Cases(Ports(comparer.input_names, ()), request.inputs, ())
+            cases = Cases(Ports(comparer.input_names, (), of_model=bool(old.source and new.source)), request.inputs, ())
             report.runs = comparer.compare(case.inputs for case in cases)
         else:
             report.runs = comparer.compare([comparer.seeded_inputs(request.seed)], request.seed)

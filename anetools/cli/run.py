@@ -68,7 +68,7 @@ def _run_cases(loader: Loader, runner: CaseRunner, cases: Cases, destination: De
 @click.command("run")
 @click.argument("program", type=FILE)
 @click.option(
-    "-i", "--input", "inputs", multiple=True, metavar="[NAME=]FILE", help="A .npy, an .npz, or a folder of them."
+    "-i", "--input", "inputs", multiple=True, metavar="[NAME=]FILE", help="A .npy, .npz, PNG or JPEG, or a folder."
 )
 @click.option(
     "-o", "--output", type=OUTPUT, help="A .npy, an .npz for several outputs, or -; a folder for a folder of inputs."

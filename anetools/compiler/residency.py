@@ -67,7 +67,7 @@ def _float32(layer: Layer) -> str | None:
     if layer.keeps_float32:
         return "a constant over 65504, for which coremltools leaves the op in float32"
     is_wide = any(each.dtype in ("fp32", "fp64") for each in layer.tensors)
-    return "an op in float32" if is_wide and layer.mil_op != "cast" else None
+    return "an op in float32" if is_wide and layer.mil_op not in ("cast", "cond", "while_loop") else None
 
 
 def _float32_cast(layer: Layer) -> str | None:

@@ -1,12 +1,14 @@
 """What a model does around its programs, as text that can be compared, and kept in a digest."""
 
 import pickle
+from collections.abc import Iterator
 from hashlib import sha256
 from io import BytesIO
 from types import BuiltinFunctionType, FunctionType
 
 import numpy as np
 
+from anetools.frontends.interface import Interface
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Foreign, Input
 from anetools.program.digest import digest_of
@@ -20,6 +22,7 @@ def cpu_steps(model: Model) -> CpuSteps:
     steps = CpuSteps({f"{side}.{x.name}": f"{x.dtype} {list(x.shape)}" for side in ports for x in ports[side]}, [])
     if model.function != "main":
         steps.ports["function"] = model.function
+    steps.ports.update(_declared(model))
     tensors: dict[Node, str] = {}
     numbers: dict[Node, int] = {}
 
@@ -43,6 +46,18 @@ def cpu_steps(model: Model) -> CpuSteps:
         steps.nodes.append(fields | {f"operands[{at}]": source(x) for at, x in enumerate(step.inputs)})
         numbers[step] = len(numbers)
     return steps
+
+
+def _declared(model: Model) -> Iterator[tuple[str, str]]:
+    """What changes a prediction without being a node."""
+    interface = model.source.file.functions[model.function] if model.source else Interface()
+    for name, feature in interface.features.items():
+        if feature.colours:
+            yield f"colours.{name}", feature.colours
+        if feature.fill is not None:
+            yield f"defaults.{name}", str(feature.fill)
+    if interface.classifier:
+        yield "labels", _hashed({"classes": interface.classifier.classes.tolist()})
 
 
 def _given(operand: Node) -> str:

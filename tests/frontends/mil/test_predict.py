@@ -1,6 +1,7 @@
 """`predict` as a script for coremltools' MLModel uses it, and images on the command line."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -145,6 +146,18 @@ def test_a_compiled_model_has_the_images_and_optional_inputs_of_its_metadata(com
         (compiled_folder / "metadata.json").write_text(damaged)
         with pytest.raises(AneError, match="metadata.json: .*expected"):
             anetools.load(compiled_folder)
+
+
+def test_colours_and_defaults_are_differences(ane, compiled_folder):
+    Image.fromarray(pixels(2, 2, 3)).save("x.png")
+    ane("diff", compiled_folder, compiled_folder, "--input", "x=x.png")
+    for file, old, new, path in [
+        ("metadata.json", "BGR", "RGB", "colours.x"),
+        ("model.mil", "[Flex", '[InputDefaultValues = {{"bias", 2}}, Flex', "defaults.bias"),
+    ]:
+        other = shutil.copytree(compiled_folder, compiled_folder.with_stem(path))
+        (other / file).write_text((other / file).read_text().replace(old, new))
+        assert path in ane("diff", compiled_folder, other, status=1).output
 
 
 def test_the_command_takes_images_as_people_save_them(ane, compiled_folder, tmp_path):

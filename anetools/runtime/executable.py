@@ -69,6 +69,7 @@ class Executable(ABC):
     chip: Generation
     form: str
     graph: object | None  # a Graph, where it was compiled from one
+    function = ""  # which of its file's, for a model
 
     @property
     def generation(self) -> str:

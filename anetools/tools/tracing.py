@@ -103,10 +103,10 @@ def follow(execution: Execution, drift: bool = False) -> Iterator[Step]:
         other = options._replace(arithmetic="ideal" if options.arithmetic == "exact" else "exact")
         state = {name: array.copy() for name, array in execution.state.items()}
         others = Execution(execution.source, execution.inputs, other, state=state).steps()
-    return (_step(position, next(others).progress.result if others else None) for position in positions)
+    return (step_at(position, next(others).progress.result if others else None) for position in positions)
 
 
-def _step(position: Position, other_result: Array | None) -> Step:
+def step_at(position: Position, other_result: Array | None = None) -> Step:
     program, (index, operation, result, probe, overflow) = position.run.session.program, position.progress
     assert probe
     task, found = program.descriptors[index], statistics(result)

@@ -20,6 +20,16 @@ def residual(name="stem"):
     return net.build()
 
 
+def overflowing():
+    """For inputs of 1000, the sums of `hidden` are -81000 and 24000, and all those of `lost` are 40000."""
+    net = anetools.Builder()
+    x, mixed = net.input("x", (1, 4, 8, 8)), np.repeat([-20.25, 6.0], 4).reshape(2, 4, 1, 1)
+    net.output("y", net.conv(x, mixed, activation="relu", name="hidden"))
+    net.output("z", net.conv(x, np.full((2, 4, 1, 1), 10.0), name="lost"))
+    net.output("w", net.mul(x, x, name="squared"))
+    return net.build(), {"x": np.full((1, 4, 8, 8), 1000.0)}
+
+
 def content_of(html):
     return json.loads(re.search(r'<script id="content" type="application/json">(.*?)</script>', html)[1])
 

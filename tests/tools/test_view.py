@@ -11,9 +11,9 @@ import pytest
 import anetools
 from anetools.tools.inspector.content import content
 from anetools.tools.inspector.page import page
-from support import mutation, onnx_models
+from support import mutation, onnx_models, stateful
 from support.common import ROOT
-from support.pages import content_of, residual, tasks_of
+from support.pages import content_of, overflowing, residual, tasks_of
 from support.programs import TANH, X, edit, saved
 
 
@@ -24,7 +24,7 @@ def view(ane):
 
 def arcs_of(shown):
     names = [row.get("layer") or row["action"] for row in shown["rows"]]
-    return {(names[writer], names[reader]) for writer, reader, _, _ in shown["arcs"]}
+    return {(names[writer], names[reader]) for writer, reader, *_ in shown["arcs"]}
 
 
 def fields_of(shown, task):
@@ -74,7 +74,7 @@ def test_a_run_gives_ranges_and_overflows(view):
     assert overflows["histogram"]["infinite"] == 1 and "+33000" in overflows["overflow"]
 
 
-def test_a_model_has_all_its_programs_and_the_hosts_share(view):
+def test_a_model_has_all_its_programs_and_its_cpu_layers(view):
     built = onnx_models.model(
         """(int64[1, tokens] ids) => (float[1, tokens, 4] y) {
             rows = Gather(table, ids)
@@ -89,11 +89,38 @@ def test_a_model_has_all_its_programs_and_the_hosts_share(view):
         node.name = f"/{node.output[0]}"
     np.save("ids.npy", [[1, 2, 3]])
     shown = view(onnx_models.saved(built, Path()), "-i", "ids.npy")
-    assert [row["layer"] for row in shown["rows"] if row["kind"] == "host" and row["reason"]] == ["/rows", "/sums"]
+    assert [row["layer"] for row in shown["rows"] if row["kind"] == "cpu" and row["reason"]] == ["/rows", "/sums"]
     chain = {("ids", "/rows"), ("/rows", "/squares"), ("/squares", "/sums"), ("/sums", "/y"), ("/y", "y")}
     assert arcs_of(shown) == chain | {("/squares", "/y")}
+    assert [arc[4] for arc in shown["arcs"] if shown["rows"][arc[1]]["kind"] == "cpu"] == ["indices", "x"]
     found = [(task["task"], task["program"], task["result"]["histogram"]["max"]) for task in tasks_of(shown)]
     assert found == [(0, 0, 9), (1, 1, 1 + 4 + 9 + 9)]
+
+
+def test_overflows_have_their_true_values():
+    program, inputs = overflowing()
+    results = {task["layer"]: task["result"] for task in tasks_of(content(program, "", inputs))}
+    assert (results["hidden"]["sums"], results["lost"]["sums"]) == ([-81000, 24000], [40000, 40000])
+    assert (results["squared"]["true_value"], results["squared"]["infinities"]) == (1e6, [False, True])
+
+
+def test_a_state_is_read_and_written_and_its_function_is_named(ane, view):
+    package = stateful.package(Path("decoder.mlpackage"))
+    ane("asm", package, "-o", "alone.hwx")
+    model = view(package, "--function", "prefill")
+    assert (model["function"], model["functions"]) == ("prefill", ["decode", "prefill"])
+    for shown in (model, view("alone.hwx")):
+        rows, arcs = shown["rows"], {(writer, reader) for writer, reader, *_ in shown["arcs"]}
+        read, written = (at for at, row in enumerate(rows) if row["kind"] == "state")
+        assert (rows[read]["action"], rows[written]["action"]) == ("cache, read", "cache, written")
+        assert not any("cache" in row["action"] for row in rows if row["kind"] in ("input", "output"))
+        updates, readers = {a for a, b in arcs if b == written}, {b for a, b in arcs if a == read}
+        assert len(updates) == 2 * stateful.LAYERS  # a key and a value each, which attention reads with the rest
+        assert all(any((update, reader) in arcs for reader in readers) for update in updates)
+
+    planned = anetools.plan(package, ["h13"], function="prefill").layers
+    found = {(layer, each["verdict"]) for each in model["verdicts"] for layer in each["layers"]}
+    assert found >= {(each.layer, each.verdicts["h13"].verdict) for each in planned} > {("q0", "eligible")}
 
 
 def test_unknown_bits_open_and_run_only_if_taken_as_idle(ane, view):
@@ -135,5 +162,10 @@ def test_bad_arguments_leave_an_earlier_page(ane):
 def test_the_page_of_resnet_50_is_under_5_mb(ane, shared):
     ane("view", "-", "-o", "page.html", stdin=lzma.decompress((shared / "corpus/h13_resnet50.hwx.xz").read_bytes()))
     assert Path("page.html").stat().st_size < 5_000_000
-    tasks = tasks_of(content_of(Path("page.html").read_text(encoding="utf-8")))
+    shown = content_of(Path("page.html").read_text(encoding="utf-8"))
+    tasks = tasks_of(shown)
     assert all(task["histograms"] for task in tasks if task["action"].startswith("conv")) and len(tasks) == 80
+    for task in tasks:  # Apple's compiler leaves the idle engine at its defaults, whose mode is conv
+        writes = (shown["writes"][write] for block in task["blocks"] for write in shown["blocks"][block]["writes"])
+        (mac_cfg,) = (each for each in writes if shown["registers"][each["register"]]["path"] == "ne.mac_cfg")
+        assert mac_cfg["idle"] == (task["path"]["engine"] == "Planar engine")

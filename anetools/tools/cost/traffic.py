@@ -1,6 +1,6 @@
 """How many bytes a task moves, and which task's result each task reads."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
@@ -27,6 +27,7 @@ class Handover(NamedTuple):
     space: int
     size: int  # bytes, row padding included
     as_weights: bool = False
+    sources: tuple[int, ...] = ()  # which of the reader's, from 1
 
     @property
     def in_dram(self) -> bool:
@@ -125,13 +126,13 @@ def transfers(operations: Sequence[Operation], first: int = 0) -> Iterator[Hando
     writers = _Writers(operations)
     for reader, operation in enumerate(operations, first):
         sizes = Counter[tuple[int | None, int, bool]]()
-        for view, as_weights in _read_views(operation):
-            if view.space == CHAIN and reader > first:
-                sizes[reader - 1, CHAIN, False] += view.size
-                continue
-            for writer, size in writers.read(view).items():
+        sources = defaultdict[tuple[int | None, int, bool], tuple[int, ...]](tuple)
+        for number, (view, as_weights) in enumerate(_read_views(operation), 1):
+            read = {reader - 1: view.size} if view.space == CHAIN and reader > first else writers.read(view)
+            for writer, size in read.items():
                 sizes[writer, view.space, as_weights] += size
+                sources[writer, view.space, as_weights] += () if as_weights else (number,)
         for (writer, space, as_weights), size in sizes.items():
-            yield Handover(writer, reader, space, size, as_weights)
+            yield Handover(writer, reader, space, size, as_weights, sources[writer, space, as_weights])
         for view in operation.written_views:
             writers.write(view, reader)

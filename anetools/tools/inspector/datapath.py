@@ -73,7 +73,7 @@ def _kernel(kernel: Kernel, names: Names) -> ShownPort:
         "zero points": layout.zero_point,
         "scale": layout.scale,
         "bias": layout.bias,
-        "table": layout.table,
+        "LUT": layout.table,
     }
     details = [", ".join(name for name, is_present in contents.items() if is_present)]
     if kernel.reuse:
@@ -133,7 +133,7 @@ def _activation(engine: Neural, names: Names) -> str:
         return "relu" if engine.activation == Nonlinear.RELU else ""
     table = names.table_of(engine.kernel) if engine.kernel else None
     name = table_name(table) if table else None
-    return f"table of {name}" if name else "table"
+    return f"LUT of {name}" if name else "LUT"
 
 
 def _planar(engine: Planar) -> Stages:

@@ -3,10 +3,14 @@
 import re
 from typing import NamedTuple
 
+from anetools.base.faults import Fault
 from anetools.formats.yaml.schema.shown_registers import ZEROABLE, by_block
 from anetools.formats.yaml.spelling import field_text
+from anetools.isa.decode import active_parts
 from anetools.program.model import Program
 from anetools.program.task_places import linked_words
+from anetools.specs import parts
+from anetools.specs.fields import HEADER, Register
 from anetools.specs.generations import Generation
 from anetools.tools.inspector.records import Record, SharedRecords
 from anetools.tools.register_lookup import describe
@@ -20,6 +24,7 @@ class _Write(NamedTuple):
     addresses: tuple[int, ...]
     words: tuple[int, ...]
     bar: int | None  # of a relative record
+    is_idle: bool  # whether the task leaves that part of the chip unused
 
 
 class Fields:
@@ -30,6 +35,7 @@ class Fields:
         self._families = {address: _family(each.path) for address, each in chip.registers.items()}
         self._registers = SharedRecords(self._register)
         self._writes = SharedRecords(self._write)
+        self._parts = {address: _part(each) for address, each in chip.registers.items()}
         self._blocks = SharedRecords(self._block)
 
     def pools(self) -> Record:
@@ -38,21 +44,24 @@ class Fields:
     def of_task(self, program: Program, index: int) -> list[int]:
         task = program.descriptors[index]
         words = linked_words(self._chip, task, index, program.places)
+        operation = program.decoded[index]
+        active = set(self._parts.values()) if isinstance(operation, Fault) else active_parts(operation)
+        idle = {address for address, part in self._parts.items() if part not in active}
         return [
-            self._blocks.number((name, tuple((at, words[at], task.bars.get(at)) for at in addresses)))
+            self._blocks.number((name, tuple((at, words[at], task.bars.get(at), at in idle) for at in addresses)))
             for name, addresses in by_block(self._chip, tuple(words))
         ]
 
-    def _block(self, key: tuple[str, tuple[tuple[int, int, int | None], ...]]) -> Record:
+    def _block(self, key: tuple[str, tuple[tuple[int, int, int | None, bool], ...]]) -> Record:
         name, written = key
-        families: dict[tuple[str | int, int | None], dict[int, int]] = {}
-        for address, word, bar in written:
-            families.setdefault((self._families.get(address, address), bar), {})[address] = word
-        writes = [_Write(tuple(words), tuple(words.values()), bar) for (_, bar), words in families.items()]
+        families: dict[tuple[str | int, int | None, bool], dict[int, int]] = {}
+        for address, word, bar, is_idle in written:
+            families.setdefault((self._families.get(address, address), bar, is_idle), {})[address] = word
+        writes = [_Write(tuple(words), tuple(words.values()), *key[1:]) for key, words in families.items()]
         may_be_cleared = self._chip.traits.writes_every_register and name in ZEROABLE
         return {
             "name": name,
-            "zeroed": may_be_cleared and not any(word for _, word, _ in written),
+            "zeroed": may_be_cleared and not any(word for _, word, _, _ in written),
             "writes": [self._writes.number(write) for write in writes],
         }
 
@@ -67,13 +76,23 @@ class Fields:
             ],
             "unknown": _one_or_all([hex(word & register.unclaimed) for word in write.words]),
             "bar": write.bar,
+            "idle": write.is_idle,
         }
 
     def _register(self, addresses: tuple[int, ...]) -> Record:
         first, last = (self._chip.register(address) for address in (addresses[0], addresses[-1]))
         described = describe(self._chip, first)
         cores = "" if len(addresses) == 1 else f"…{last.name.rpartition('_')[2]}"
-        return described | {"name": first.name + cores, "family": _family(first.path)}
+        at = [address % HEADER for address in addresses]
+        return described | {"name": first.name + cores, "family": _family(first.path), "addresses": at}
+
+
+def _part(register: Register) -> str:
+    """What must be in use for the register to count. L2 also stages the operands that lie in DRAM."""
+    if register.block == "l2":
+        return parts.SECOND_SOURCE if register.name.startswith("src2") else parts.ALWAYS
+    part = parts.part_of(register)
+    return parts.NE if part == parts.STREAMS else part
 
 
 def _family(path: str) -> str:

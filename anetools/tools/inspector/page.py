@@ -9,22 +9,9 @@ from string import Template
 from anetools.base.errors import printable
 from anetools.tools.inspector.records import Record
 
-_STYLES = ("theme.css", "list.css", "detail.css")
+_STYLES = ("page.css", "detail.css")
 # In the order that they load. They share one scope, and only the last does anything by itself.
-_SCRIPTS = (
-    "dom.js",
-    "program.js",
-    "search.js",
-    "arcs.js",
-    "list.js",
-    "strip.js",
-    "charts.js",
-    "datapath.js",
-    "fields.js",
-    "detail.js",
-    "overview.js",
-    "main.js",
-)
+_SCRIPTS = ("dom.js", "program.js", "search.js", "list.js", "charts.js", "detail.js", "overview.js", "main.js")
 
 
 def page(content: Record) -> bytes:

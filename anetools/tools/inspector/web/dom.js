@@ -51,7 +51,7 @@ function short(value, digits = 4) {
 }
 
 function duration(microseconds) {
-  return microseconds < 1000 ? `${microseconds.toFixed(1)} µs` : `${(microseconds / 1000).toFixed(2)} ms`;
+  return microseconds < 1000 ? `${microseconds.toFixed(microseconds < 0.1 ? 2 : 1)} µs` : `${(microseconds / 1000).toFixed(2)} ms`;
 }
 
 function bytes(size) {

@@ -204,7 +204,12 @@ def by_onnxruntime(op, outputs, attributes, **inputs):
 # MIL's gates in the order of ONNX's.
 @pytest.mark.parametrize(
     ("op", "gates", "direction"),
-    [("rnn", [0], "forward"), ("gru", [2, 0, 1], "reverse"), ("lstm", [0, 2, 1, 3], "bidirectional")],
+    [
+        ("rnn", [0], "forward"),
+        ("gru", [2, 0, 1], "reverse"),
+        ("lstm", [0, 2, 1, 3], "reverse"),
+        ("lstm", [0, 2, 1, 3], "bidirectional"),
+    ],
 )
 def test_recurrent_layers_are_those_of_onnxruntime(op, gates, direction, tmp_path):
     ways, is_lstm = 1 + (direction == "bidirectional"), op == "lstm"

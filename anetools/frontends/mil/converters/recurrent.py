@@ -38,6 +38,7 @@ class _Direction:
 
     op: str
     is_backwards: bool
+    is_second: bool  # of a bidirectional layer: only then is a backward pass put in the order of its input again
     of_input: Array
     of_state: Array
     bias: Array  # of the inputs
@@ -55,8 +56,7 @@ class _Direction:
         for inputs in x[::order] @ self.of_input.T + self.bias:
             state = steps[self.op](inputs, *state)
             outputs.append(state[0])
-        # Only an LSTM puts a backward pass in the order of its input again.
-        return np.stack([*outputs[:: order if self.op == "lstm" else 1], *state])
+        return np.stack([*outputs[:: order if self.is_second else 1], *state])
 
     def _rnn(self, inputs: Array, h: Array) -> tuple[Array]:
         return (self.activation(inputs + h @ self.of_state.T),)
@@ -87,6 +87,7 @@ def _direction(call: Call, suffix: str, is_backwards: bool) -> _Direction:
     return _Direction(
         op=call.op,
         is_backwards=is_backwards,
+        is_second=bool(suffix),
         of_input=call.array(f"weight_ih{suffix}"),
         of_state=call.array(f"weight_hh{suffix}"),
         bias=input_bias if resets_after else input_bias + bias,

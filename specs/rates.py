@@ -35,7 +35,7 @@ M1_RATES = Rates(
     activations=Rate(59.08e9, "M1, reads; Eileen Yoon"),
     call=Rate(190e-6, _GUIDE),
     copies=Rate(7.5e9, "M1 Max, whole calls of a ReLU; sbryngelson/ANEForge"),
-    median_error=0.39,
+    median_error=0.37,
     timings=9,
 )
 
@@ -56,7 +56,7 @@ M2_RATES = Rates(
     activations=_scaled_from_m1(M1_RATES.activations, 15.8e12),
     call=Rate(130e-6, "the intercept of that line"),
     copies=M1_RATES.copies.lent("M1"),
-    median_error=0.10,
+    median_error=0.14,
     timings=4,
 )
 M3_RATES = Rates(
@@ -66,7 +66,7 @@ M3_RATES = Rates(
     activations=_scaled_from_m1(M1_RATES.activations, 18e12),
     call=Rate(160e-6, "the intercept of that line"),
     copies=_M5_COPIES.lent("M5"),
-    median_error=0.14,
+    median_error=0.13,
     timings=17,
 )
 M4_RATES = Rates(
@@ -76,7 +76,7 @@ M4_RATES = Rates(
     activations=_scaled_from_m1(M1_RATES.activations, 18.5e12),
     call=Rate(90e-6, f"M4; {_STUDY}"),
     copies=_M5_COPIES.lent("M5"),
-    median_error=0.25,
+    median_error=0.20,
     timings=9,
 )
 M5_RATES = Rates(
@@ -86,7 +86,7 @@ M5_RATES = Rates(
     activations=_scaled_from_m1(M1_RATES.activations, 19.6e12),
     call=Rate(70e-6, f"M5 Pro; {_STUDY}"),
     copies=_M5_COPIES,
-    median_error=0.30,
+    median_error=0.24,
     timings=4,
 )
 RATE_NAMES = tuple(name for name, each in M1_RATES._asdict().items() if isinstance(each, Rate))

@@ -31,7 +31,7 @@ from anetools.tools.cost.timing import PLATFORMS
 _COLUMNS = ("multiply-adds", "cores", "kernel DMA", "tile DMA", "L2", "padding", "op/byte", "est. us")
 _TEXTS = {"layer": "layer", "summary": "does", "module": "module"}
 _MAX_MODULES = 12
-_MIN_SAVING = 0.01  # of the time, for a pattern in the summary
+_MIN_SHARE = 0.01  # of the time, for a module or a pattern's saving to be in the summary
 
 
 def _counts_json(counts: Counts) -> dict[str, object]:
@@ -42,7 +42,7 @@ def _counts_json(counts: Counts) -> dict[str, object]:
 def _as_json(total: Cost, notes: list[str]) -> dict[str, object]:
     rates = {name: getattr(KNOWN[total.generation].rates, name) for name in RATE_NAMES}
     lists = {name: list(map(_counts_json, getattr(total, name))) for name in ("modules", "layers", "tasks")}
-    head = {"generation": total.generation, "why": total.why, "notes": notes, "rates": rates}
+    head = {"generation": total.generation, "why": total.why, "notes": [_error_note([total]), *notes], "rates": rates}
     return head | _counts_json(total) | lists | {"patterns": list(map(asdict, total.patterns))}
 
 
@@ -61,12 +61,18 @@ def _cells(counts: Counts) -> list[str]:
     return [*exact, intensity, _microseconds(counts.seconds), counts.bound]
 
 
+def _error_note(totals: Sequence[Cost]) -> str:
+    stated = [stated_error(total.platform, KNOWN[total.generation].rates) for total in totals]
+    errors, timings = ", ".join(f"{error:.0%}" for error, _ in stated), ", ".join(str(count) for _, count in stated)
+    return (
+        f"Times are estimates, with a median error of {errors} against {timings} published timings;"
+        " some are off several times over."
+    )
+
+
 def _notes(total: Cost, surveyed: Survey) -> list[str]:
     rates, chosen = surveyed.rates, surveyed.chosen
-    notes = [
-        f"Times are estimates, with a median error of {total.median_error:.0%} against"
-        f" {stated_error(total.platform, rates)[1]} published timings; some are off several times over."
-    ]
+    notes = []
     is_used = {"int8": any(task.work.is_int8 for task in total.tasks), "copies": total.platform == "macos"}
     lenders: dict[str, list[str]] = {}
     for name in (each for each in RATE_NAMES if is_used.get(each, True)):
@@ -102,11 +108,12 @@ def _name(module: LayerCost) -> str:
 
 def _say_modules(total: Cost) -> None:
     modules = total.modules
+    shown = sum(each.seconds >= _MIN_SHARE * total.seconds for each in modules[:_MAX_MODULES])
     rows = [
         [_microseconds(each.seconds), _share(each.seconds, total), len(each.tasks), each.bound, _name(each)]
-        for each in modules[:_MAX_MODULES]
+        for each in modules[:shown]
     ]
-    if rest := modules[_MAX_MODULES:]:
+    if rest := modules[shown:]:
         seconds, tasks = sum(each.seconds for each in rest), sum(len(each.tasks) for each in rest)
         more = f"{len(rest)} more; `--by layer` or `--by task` lists all"
         rows.append([_microseconds(seconds), _share(seconds, total), tasks, "", more])
@@ -128,7 +135,7 @@ def _say_tasks(total: Cost) -> None:
 
 
 def _notable(total: Cost) -> list[Pattern]:
-    return [each for each in total.patterns if each.seconds is None or each.seconds >= _MIN_SAVING * total.seconds]
+    return [each for each in total.patterns if each.seconds is None or each.seconds >= _MIN_SHARE * total.seconds]
 
 
 def _saving(pattern: Pattern, total: Cost) -> str:
@@ -215,5 +222,6 @@ def command(program: Path, platform: str, by: str | None, task_slice: slice | No
     else:
         for total in totals:
             _say_report(total, by or (None if is_model(program) and task_slice is None else "task"))
+    say(_error_note(totals))
     for note in dict.fromkeys(note for _, notes in results for note in notes):
         say(note)

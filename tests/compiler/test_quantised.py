@@ -7,82 +7,10 @@ import pytest
 
 import anetools
 from support import onnx_models
-from support.mil import mil_text, weight_file
+from support.mil import Mil
 from support.onnx_models import relative_error
 
 pytestmark = pytest.mark.filterwarnings("ignore:the result rests on inferred rules")
-
-_BLOB_CODES = {"fp16": 1, "uint8": 3, "int8": 4, "int4": 8, "uint1": 9, "uint2": 10, "uint4": 11}
-
-
-class Mil:
-    """A MIL text with its file of weights."""
-
-    def __init__(self, folder):
-        self.folder, self.blobs, self.lines = folder, [], []
-
-    def blob(self, kind, array):
-        data = array.astype(np.float16 if kind == "fp16" else np.uint8)
-        if kind[-1] in "124":
-            bits = np.unpackbits(data.reshape(-1, 1), axis=1, count=int(kind[-1]), bitorder="little")
-            data = np.packbits(bits, bitorder="little")
-        self.blobs.append((_BLOB_CODES[kind], data.tobytes()))
-        place = f'path = string("@model_path/w.bin"), offset = uint64({weight_file(*self.blobs)[1][-1]})'
-        return f"tensor<{kind}, {list(array.shape)}>(BLOBFILE({place}))"
-
-    def add(self, shape, text, kind="fp16"):
-        self.lines.append(f"tensor<{kind}, {list(shape)}> t{len(self.lines)} = {text}")
-        return f"t{len(self.lines) - 1}"
-
-    def load(self, shape, generation, kind="fp16"):
-        (self.folder / "w.bin").write_bytes(weight_file(*self.blobs)[0])
-        text = mil_text(f"tensor<{kind}, {list(shape)}> x", *self.lines, outputs=f"t{len(self.lines) - 1}")
-        (self.folder / "m.mil").write_text(text)
-        return anetools.load(self.folder / "m.mil", generation=generation, partition="engine")
-
-    def compressed(self, rng, shape, group=0, codes="", scaled=False, pruned=False):
-        """Random weights in one of coremltools' forms: their name, and their values."""
-        ones, mask = (1,) * (len(shape) - 1), rng.random(shape) < (0.3 if pruned else 1)
-        kept, pair = (int(mask.sum()),), f"tensor<uint1, {list(shape)}> mask{len(self.lines)}, "
-
-        def stored(kind, values):
-            return self.blob(kind, values[mask] if pruned else values)
-
-        def masked(text):
-            name = self.add(kept, text)
-            self.lines[-1] = pair.replace("mask", f"mask{name}") + self.lines[-1]
-            return name
-
-        bits = self.blob("uint1", mask) if pruned else None
-        if group:
-            lut = rng.normal(0, 0.3, (shape[0] // group, 16)).astype(np.float16)
-            indexes = rng.integers(0, 16, shape)
-            values = lut[np.arange(shape[0]).reshape(-1, *ones) // group, indexes]
-            lut, indexes = self.blob("fp16", lut.reshape(-1, *ones, 16, 1)), stored("uint4", indexes)
-            if pruned:
-                name = masked(
-                    f"constexpr_lut_to_sparse(indices_mask = {bits}, indices_nonzero_data = {indexes}, lut = {lut})"
-                )
-            else:
-                name = self.add(shape, f"constexpr_lut_to_dense(indices = {indexes}, lut = {lut})")
-        else:
-            half = 1 << int(codes[-1]) - 1 if codes else 0
-            values = rng.integers(-half, half, shape) if codes else rng.normal(0, 0.3, shape).astype(np.float16)
-            name = stored(codes or "fp16", values + half * codes.startswith("u"))
-        if codes or scaled:
-            scale = (rng.uniform(0.2, 0.6, (shape[0], *ones)) / (half if codes else 1)).astype(np.float16)
-            values, more = values * scale.astype(float), f"scale = {self.blob('fp16', scale)}"
-            if codes.startswith("u"):
-                more += f", offset = {self.blob(codes, np.full(scale.shape, half))}"
-            if pruned:
-                name = masked(
-                    f"constexpr_sparse_blockwise_shift_scale(data_mask = {bits}, nonzero_data = {name}, {more})"
-                )
-            else:
-                name = self.add(shape, f"constexpr_blockwise_shift_scale(data = {name}, {more})")
-        if pruned:
-            name = self.add(shape, f"constexpr_sparse_to_dense(nonzero_data = {name}, mask = {bits})")
-        return name, values * mask.astype(float)
 
 
 def layouts(model):

@@ -3,6 +3,7 @@
 import json
 import runpy
 from importlib import import_module
+from itertools import pairwise
 from statistics import median
 
 import numpy as np
@@ -14,6 +15,7 @@ from anetools.specs.rates import RATE_NAMES
 from anetools.tools.cost.estimate import stated_error
 from anetools.tools.cost.timing import FITTED
 from support.common import ROOT
+from support.mil import Mil
 
 EXPOSED = 1 - FITTED.overlap
 
@@ -55,7 +57,7 @@ def example():
 )
 def test_time_follows_the_formula(platform, floor, copies):
     weights, image = 64 * 64 * 9 * 2, 64 * 32 * 32 * 2
-    task = 0.5e-6 + 2 * 64 * 64 * 9 * 1024 / 11e12 + EXPOSED * (weights / 37.99e9 + image / 59.08e9)
+    task = 44 / 1.14e9 + 2 * 64 * 64 * 9 * 1024 / 11e12 + EXPOSED * (weights / 37.99e9 + image / 59.08e9)
     assert anetools.cost(conv(), platform=platform).seconds == pytest.approx(task + floor + image * copies)
 
 
@@ -118,6 +120,29 @@ def test_convolution_is_bound_by_compute_and_decoding_by_weights(example, chip):
         assert (cost.bound, cost.multiply_adds) == ("weights", 12 * 768**2 + 2 * 768 * (cached + 1))
 
 
+@pytest.mark.parametrize("chip", ["h15", "h16"])
+def test_resnet_is_faster_in_w8a8(benchmark, chip):
+    """Apple publishes 1.6 and 1.9 times, on an A16 and an A17 Pro."""
+    (part,) = benchmark.networks.NETWORKS["ResNet-50"].parts
+    fp16, w8a8 = (anetools.cost(part.compiled(chip, each), platform="macos").seconds for each in ("fp16", "W8A8"))
+    assert 1.4 < fp16 / w8a8 < 2.2
+
+
+@pytest.mark.parametrize("chip", ["h13", "h15", "h16", "h17"])
+def test_palettes_in_groups_of_8_halve_a_decoding_step(tmp_path, chip):
+    """One token through the widths of SmolLM2's MLP. A core has one palette, so the groups make many small tasks."""
+    rng, widths = np.random.default_rng(0), (576, 1536, 576)
+
+    def seconds(**form):
+        mil, x = Mil(tmp_path), "x"
+        for inputs, outputs in pairwise(widths):
+            weights = mil.compressed(rng, (outputs, inputs), **form)[0]
+            x = mil.add((1, outputs), f"linear(x = {x}, weight = {weights})")
+        return anetools.cost(mil.load((1, widths[0]), chip)).seconds
+
+    assert seconds() > 2 * seconds(group=8)
+
+
 def test_the_published_rates_are_those_of_the_records(shared):
     names = {"fp16 rate": ("fp16", 1e12), "W8A8 rate": ("int8", 1e12), "weight stream": ("weights", 1e9)}
     chips = json.loads((shared / "silicon" / "latencies.json").read_text())["chips"]
@@ -137,11 +162,11 @@ def test_single_layers_are_within_a_fifth(benchmark):
 def test_the_stated_errors_are_the_held_out_ones(benchmark):
     timings = [*benchmark.whole_networks(), *benchmark.single_layers()]
     errors = benchmark.errors_by_group(timings, benchmark.held_out_ratios(timings))
-    assert median(errors.pop("whole networks")) < 0.25 and median(errors.pop("single layers")) <= 0.208
+    assert median(errors.pop("whole networks")) < 0.25
+    del errors["single layers"]
     for group, each in errors.items():
-        stated = (
-            stated_error("macos", KNOWN[group].rates) if group in KNOWN else stated_error(group, KNOWN["h13"].rates)
-        )
+        platform, chip = ("macos", group) if group in KNOWN else (group, "h13")
+        stated = stated_error(platform, KNOWN[chip].rates)
         assert stated == (pytest.approx(median(each), abs=0.05), len(each)), group
 
 

@@ -163,14 +163,17 @@ def _grouped(steps: Iterable[tuple[str, str, TaskCost | CpuCost]]) -> list[Layer
 def _why(total: Cost, rates: Rates) -> str:
     works, operations = [task.work for task in total.tasks], 2 * total.multiply_adds
     per_byte = operations / max(total.kernel_dma_bytes, 1)
-    reuse = "1 operation a byte" if f"{per_byte:.1f}" == "1.0" else f"{quantity(per_byte, 'operations')} a byte"
+    ridge = rates.fp16.value / rates.weights.value
+    reuse = "1 operation" if 0.9 <= per_byte < 1.1 else quantity(per_byte, "operations")
+    reuse = f" for {reuse} a byte, where {ridge:.0f} would keep the cores busy"
+    if per_byte >= ridge:  # on average, which hides the layers that wait
+        reuse = f", and {sum(task.bound == 'weights' for task in total.tasks)} of its tasks wait for them"
     peak = sum(2 * work.products / (rates.int8 if work.is_int8 else rates.fp16).value for work in works)
     in_use = min(peak / (total.times["compute"] or 1), 1)
     planar, neural = (sum(work.l2_bytes for work in works if work.is_planar == kind) for kind in (True, False))
     reasons = {
         "compute": f"makes {quantity(operations, 'operations')}, with {in_use:.0%} of the lanes in use",
-        "weights": f"streams {quantity(total.kernel_dma_bytes, 'B')} of weights for {reuse},"
-        f" where {rates.fp16.value / rates.weights.value:.0f} would keep the cores busy",
+        "weights": f"streams {quantity(total.kernel_dma_bytes, 'B')} of weights{reuse}",
         "activations": f"moves {quantity(total.tile_dma_bytes, 'B')} of tensors to and from DRAM",
         "l2": f"passes {quantity(neural, 'B')} of tensors between L2 and the cores, which do little with each element",
         "planar": f"passes {quantity(planar, 'B')} through the PE, for elementwise work, pools and reductions",

@@ -8,7 +8,7 @@ from anetools.specs.rates import M1_RATES, Rates
 CAUSES = ("compute", "weights", "activations", "l2", "planar", "transposes", "overhead")
 """What a task's time is spent on."""
 
-TASK_SECONDS = 0.5e-6  # on the M1: between Apple's own 44 cycles, and the 1 us that each of 32 small layers adds
+TASK_SECONDS = 44 / 1.14e9  # a layer's cycles in the model of Apple's compiler, at the M1's clock
 MIN_POSITIONS = 32  # a core's 256 lanes hold at most 8 output channels, so with fewer positions some are idle
 WINOGRAD_PRODUCTS = 4 / 6  # of a direct convolution's: two outputs of three taps take four
 CPU_RATE, CPU_STREAM = 0.755e12, 100e9  # operations and bytes a second, as Core ML estimates them on an M4
@@ -27,7 +27,7 @@ class Constants(NamedTuple):
 
 
 FITTED = Constants(
-    l2_rate=119e9, transpose_rate=11e9, overlap=0.41, copy_in=9.7e9, m1_copy_out=1.08e9, m1_max_copy_out=6.3e9
+    l2_rate=115e9, transpose_rate=10e9, overlap=0.39, copy_in=9.7e9, m1_copy_out=1.08e9, m1_max_copy_out=6.3e9
 )
 
 
@@ -40,9 +40,9 @@ class Platform(NamedTuple):
 
 PLATFORMS = {
     "engine": Platform(copies=False),  # which leaves out the first call, but waits for the others
-    "linux": Platform(40e-6, False, 0.63, 6),
+    "linux": Platform(40e-6, False, 0.64, 6),
     "macos": Platform(),
-    "macos-m1": Platform(190e-6, True, 0.36, 15),
+    "macos-m1": Platform(190e-6, True, 0.37, 15),
     "macos-m1-max": Platform(190e-6, True, 0.16, 34),
 }
 

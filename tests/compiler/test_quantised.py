@@ -166,7 +166,7 @@ def quantised_onnx(rng, layer, activation, types, zero_points):
     return onnx_models.model(text, **weights, **zeros, **scales, **numbers)
 
 
-def run_beside_onnxruntime(built, folder, rng, types, generation):
+def run_beside_onnxruntime(built, folder, rng, types, generation, steps=1):
     """The model, once its codes are onnxruntime's but for some that lay near a half."""
     bounds = [(np.iinfo(each).min, np.iinfo(each).max + 1) for each in types]
     inputs = {name: rng.integers(*bounds[at], (1, 24, 9, 9), types[at]) for at, name in enumerate("xu")}
@@ -176,7 +176,7 @@ def run_beside_onnxruntime(built, folder, rng, types, generation):
     assert not model.cpu_layers and not [each for each in anetools.check(model.program) if each.severity == "error"]
     found, expected = anetools.run(model, inputs)["y"], onnx_models.by_onnxruntime(built, inputs)["y"]
     errors = np.abs(found.astype(int) - expected)
-    assert found.dtype == expected.dtype and errors.max() <= 1 and errors.mean() < 0.2
+    assert found.dtype == expected.dtype and errors.max() <= steps and errors.mean() < 0.2
     return model
 
 
@@ -204,3 +204,50 @@ def test_a_random_quantised_layer(tmp_path, seed):
     zero_points = [np.iinfo(each).min + rng.choice([0, 128, rng.integers(64, 192)]) for each in types]
     built = quantised_onnx(rng, rng.choice(list(LAYERS)), rng.choice(ACTIVATIONS), types, zero_points)
     run_beside_onnxruntime(built, tmp_path, rng, types, f"h{rng.integers(13, 19)}")
+
+
+@pytest.mark.parametrize(("is_also_read", "tasks"), [(False, 1), (True, 3)])
+def test_a_relu_between_equal_codes_joins_the_layer_before_it(tmp_path, is_also_read, tasks):
+    """onnxruntime's quantiser leaves it there under symmetric scales."""
+    last = (
+        "t = DequantizeLinear(k, s, z) e = Add(t, d) y = QuantizeLinear(e, s, z)" if is_also_read else "y = Identity(k)"
+    )
+    text = f"""(int8[1,24,9,9] x, int8[1,24,9,9] u) => (int8[1,24,9,9] y) {{
+        w = DequantizeLinear(codes, step) a = DequantizeLinear(x, s, z) c = Conv(a, w) q = QuantizeLinear(c, s, z)
+        d = DequantizeLinear(q, s, z) r = Relu(d) k = QuantizeLinear(r, s, z) {last} }}"""
+    rng = np.random.default_rng(0)
+    built = onnx_models.model(
+        text, codes=rng.integers(-127, 128, (24, 24, 1, 1), np.int8), step=2**-9, s=2**-5, z=np.int8(0)
+    )
+    assert len(run_beside_onnxruntime(built, tmp_path, rng, ["int8"] * 3, "h16", 1 + is_also_read).tasks) == tasks
+
+
+def test_a_maximum_pool_of_codes_is_one_task(tmp_path):
+    text = """(int8[1,24,9,9] x, int8[1,24,9,9] u) => (int8[a,b,c,d] y) {
+        y = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(x) }"""
+    rng = np.random.default_rng(0)
+    assert len(run_beside_onnxruntime(onnx_models.model(text), tmp_path, rng, ["int8"] * 2, "h13", 0).tasks) == 1
+
+
+@pytest.mark.parametrize("kind", ["fp16", "int8"])
+def test_scales_that_coremltools_moved_to_the_palettes_are_scales_again(tmp_path, kind):
+    rng, mil = np.random.default_rng(0), Mil(tmp_path)
+    lut, indexes = rng.integers(-99, 99, (4, 16)).repeat(16, 0), rng.integers(0, 16, (64, 40))
+    scale, x = rng.uniform(0.002, 0.01, (64, 1)).astype(np.float16), rng.normal(size=(1, 40)).astype(np.float16)
+    stored = f"data = {mil.blob(kind, lut.reshape(64, 1, 16, 1))}, scale = {mil.blob('fp16', scale[..., None, None])}"
+    name = mil.add((64, 1, 16, 1), f"constexpr_blockwise_shift_scale({stored})")
+    name = mil.add((64, 40), f"constexpr_lut_to_dense(indices = {mil.blob('uint4', indexes)}, lut = {name})")
+    mil.add((1, 64), f"linear(x = x, weight = {name})")
+    model = mil.load(x.shape, "h16")
+    assert [(each.palette_bits, each.scale) for each in layouts(model)] == [(4, True)]
+    assert relative_error(result_of(model, x), x @ (np.take_along_axis(lut, indexes, 1) * scale).T) < 1e-3
+    anetools.save(model, tmp_path / "m.yaml")
+    assert np.array_equal(
+        anetools.run(anetools.load(tmp_path / "m.yaml"), {"x": x})["t2"].ravel(), result_of(model, x)[0]
+    )
+
+
+def test_a_channel_of_zeros_keeps_its_bias_and_its_layer_compressed(tmp_path):
+    model = int8_layer(tmp_path, "h17", np.array([[0, 0], [100, 20]]), np.array([0, 0.25]), np.array([3, 1]), 1)
+    assert [each.weights for each in layouts(model)] == ["int8"]
+    assert result_of(model, np.ones((1, 2))).tolist() == [[3, 31]]

@@ -6,7 +6,7 @@ import numpy as np
 
 from anetools.compiler.passes.matching import Uses, can_absorb, is_bare, remade
 from anetools.compiler.selection.codes import storing
-from anetools.graph.activations import NAMED
+from anetools.graph.activations import NAMED, Activation
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Activate, Add, Mul
 from anetools.graph.ops.convolution import Conv, ConvTranspose
@@ -90,6 +90,12 @@ def _as_codes(x: Node, codes: Quantisation, uses: Uses) -> Node | None:
     if not can_absorb(x, uses):
         return None
     op = x.op
+    if (
+        isinstance(op, Requantize)
+        and op.input_codes == codes
+        and (clamped := _with_clamp(x, op.activation, codes, uses))
+    ):
+        return clamped
     if isinstance(op, Reshape | Transpose):
         inner = _as_codes(x.inputs[0], codes, uses)
         return inner and replace(x, inputs=(inner,), dtype=codes.dtype)
@@ -104,6 +110,19 @@ def _as_codes(x: Node, codes: Quantisation, uses: Uses) -> Node | None:
     else:
         return None
     return replace(x, op=op, dtype=codes.dtype)
+
+
+def _with_clamp(node: Node, activation: Activation | None, codes: Quantisation, uses: Uses) -> Node | None:
+    """A ReLU between equal codes may as well come before their rounding, in the task that stores them."""
+    (x,) = node.inputs
+    op = x.op
+    if not activation or activation._name not in ("relu", "clamp") or uses[x] > 1:
+        return None
+    if isinstance(op, Filtering) and op.result_codes == codes and storing(activation, codes):
+        return None if op.activation else replace(x, op=replace(op, activation=activation))
+    if isinstance(op, Add | Mul) and activation == NAMED["relu"] and not codes.zero_point:
+        return None if op.activation else replace(x, op=replace(op, activation=activation))
+    return None
 
 
 def _suit(source: Quantisation | None, codes: Quantisation) -> bool:

@@ -67,9 +67,9 @@ def on_chip(f: Filter, chip: Generation, input_dtype: str) -> Filter:
     """With fp16 biases and scales. Quantised weights stay so where a task can hold them, and else become fp16."""
     if f.unit is not None:
         stored = f if f.zero_point is None else _as_integers(f, f.zero_point, chip)
-        has_integers = f.zero_point is not None
-        point = _binary_point(f.unit, chip) if has_integers and input_dtype == "float16" else 0
-        unit = f.unit.astype(np.float64) * f.input_unit * 2**point
+        has_integers, unit = f.zero_point is not None, _with_empty_channels(f.weights, f.unit.astype(np.float64))
+        point = _binary_point(unit, chip) if has_integers and input_dtype == "float16" else 0
+        unit = unit * f.input_unit * 2**point
         if stored and (scaled := _in_units(stored, unit, has_integers and input_dtype != "float16")):
             return scaled._replace(binary_point=point)
         f = _expanded(f, f.unit)
@@ -79,6 +79,12 @@ def on_chip(f: Filter, chip: Generation, input_dtype: str) -> Filter:
         f = _expanded(f, np.array(f.input_unit))
     scale = float(to_fp16(f.scale)) if isinstance(f.scale, float) else to_fp16(f.scale)
     return f._replace(bias=None if f.bias is None else to_fp16(f.bias), scale=scale)
+
+
+def _with_empty_channels(weights: Array, unit: Array) -> Array:
+    """Pruning leaves channels of zeros, whose scale may be too small to carry their bias. Any other serves as well."""
+    is_used = weights.any((1, 2, 3, 4, 5))
+    return np.where(is_used, unit, np.abs(unit[is_used]).max(initial=0) or 1.0)
 
 
 def _expanded(f: Filter, unit: Array) -> Filter:

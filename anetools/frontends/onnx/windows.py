@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from anetools.base.errors import AneError
 from anetools.frontends.onnx.call import Call, converts
 from anetools.frontends.onnx.cpu import by_onnxruntime
 from anetools.graph.composites.arithmetic import biased
 from anetools.graph.composites.windows import AxisWindow, axis_windows, convolved, convolved_transposed, pooled
 from anetools.graph.node import Node, Shape
+from anetools.graph.quantisation import CODE_TYPES, dequantize, quantize
 from anetools.graph.values import choice
 
 
@@ -68,6 +71,9 @@ def _pool(call: Call) -> Node | list[Node | None]:
     x, given = call.x, call.attributes
     windows, ceil_mode = windows_of(call, tuple(given["kernel_shape"])), bool(given.get("ceil_mode"))
     is_plain = all(each.dilation == 1 and max(each.before, each.after) < each.taps for each in windows)
+    if is_plain and x.dtype in CODE_TYPES and x.constant is None and not call.wants(1):  # only a maximum takes codes
+        unit = np.ones(()), np.zeros(())
+        return quantize(pooled(dequantize(x, *unit), "max", windows, False, ceil_mode), *unit, x.dtype)
     if is_plain and x.is_real and not call.wants(1) and call.op_type != "LpPool":
         function = "max" if call.op_type == "MaxPool" else "average"
         return pooled(x, function, windows, bool(given.get("count_include_pad")), ceil_mode)

@@ -162,7 +162,8 @@ class Trial:
         """Only the first stage that overflows. A function may hide it, as tanh does."""
         has_sums = self.has_real_sums
         sums = self.sums() if has_sums else self.argument
-        if has_sums and (in_sums := self._beyond(sums, ACCUMULATOR_LIMIT)).any():
+        adds_epsilon = isinstance(self.node.op, Activate) and self.node.op.epsilon  # in the accumulator
+        if (has_sums or adds_epsilon) and (in_sums := self._beyond(sums, ACCUMULATOR_LIMIT)).any():
             found = wording.accumulator(int(in_sums.sum()), sums.size, _largest(sums[in_sums]))
             yield Candidate(self._size(np.where(in_sums, np.copysign(_FAR, self.argument), self.argument)), found)
         elif (lost := self._beyond(self.argument, _OVERFLOWS)).any():

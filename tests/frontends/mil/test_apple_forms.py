@@ -33,3 +33,11 @@ def test_erf_has_the_worst_error_of_the_m6(tmp_path):
     x = np.arange(0x7C00, dtype=np.uint16).view(np.float16).reshape(-1, 1024)
     errors = np.abs(applied(tmp_path, "erf", x) - np.vectorize(erf)(x.astype(float)))
     assert errors.max() == pytest.approx(8.642e-4, abs=5e-8)
+
+
+@pytest.mark.parametrize("largest", [10.8, 30], ids=["in the accumulator", "in exp"])
+def test_the_audit_finds_the_edge_of_softplus(tmp_path, largest):
+    x = np.linspace(-3, largest, 64)
+    applied(tmp_path, "softplus", x)
+    first = anetools.audit(tmp_path / "m.mil", {"x": x}).findings[0]
+    assert "10.4" in first.message and first.cause == ("accumulator overflow" if largest < 11 else "fp16 range")

@@ -85,8 +85,18 @@ def _blockwise(call: Call) -> Node:
 
 
 def _looked_up(call: Call, indices: Array) -> Compressed:
+    """coremltools moves a scale for each channel from the weights to their table. We move it back."""
+    lut, op = call.array("lut"), call.node("lut").op
+    if isinstance(op, Compressed) and op.quantised:
+        codes, scale, zero_point = op.quantised
+        if scale.shape[-2:] == (1, 1) and lut.shape[-1] == 1 and not zero_point.any():
+            scale = _by_block(scale[..., 0, 0], indices.shape)
+            return dequantised(_entries(call, codes, indices)(), scale, np.zeros((), codes.dtype))
+    return _entries(call, lut, indices)
+
+
+def _entries(call: Call, lut: Array, indices: Array) -> Compressed:
     """The table has an axis for each of the indices', to choose its block; then its entries; then their elements."""
-    lut = call.array("lut")
     blocks = _by_block(np.arange(prod(lut.shape[:-2])).reshape(lut.shape[:-2]), indices.shape)
     _limited((*indices.shape, lut.shape[-1]))
     vectors = lut.reshape(-1, *lut.shape[-2:])[blocks, indices]

@@ -51,7 +51,7 @@ def command(
 ) -> None:
     """Assemble YAML, compile a model, or edit, convert or move a binary.
 
-    A model that the host interrupts becomes a folder of programs.
+    A model that the CPU interrupts becomes a folder of programs.
 
     \b
     Examples:
@@ -112,17 +112,17 @@ def _write_folder(model: "Model", source: Path, output: Path | None, form: str) 
         storage.save_folder(model, folder, form, is_implied=output is None)
     for number, program in enumerate(model.programs if form == "hwx" else ()):
         _note_loader_faults(program, folder / f"part{number}.hwx")
-    _note(f"the host works between {len(model.segments)} programs, so {folder} is a folder; its model.json joins them")
+    _note(f"the CPU works between {len(model.segments)} programs, so {folder} is a folder; its model.json joins them")
 
 
 def _note_cpu_steps(model: "Model") -> None:
-    from anetools.runtime.manifest import supplied_by_host
+    from anetools.runtime.manifest import supplied_by_cpu
 
-    if supplied := supplied_by_host(model, model.segments[0]):
-        _note(f"the host must supply {', '.join(supplied)}; `ane info` of the model says how")
+    if supplied := supplied_by_cpu(model, model.segments[0]):
+        _note(f"the CPU must supply {', '.join(supplied)}; `ane info` of the model says how")
     written = {tensor.name for tensor in model.program.outputs}
     if missing := [port.name for port in model.outputs if port.name not in written]:
-        _note(f"the host computes {', '.join(missing)}; the program gives {', '.join(sorted(written))}")
+        _note(f"the CPU computes {', '.join(missing)}; the program gives {', '.join(sorted(written))}")
 
 
 def _note_loader_faults(program: Program, path: Path) -> None:

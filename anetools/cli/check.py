@@ -55,13 +55,13 @@ def command(programs: tuple[Path, ...], ignore: tuple[str, ...], as_json: bool) 
       ane check build/ other.ane
     """
     reports = []
-    for _ in each_generation():
+    for generation in each_generation():
         if len(programs) == 1 and not _is_folder(programs[0]):
             reports.append(_report(programs[0], ignore, None if as_json else ""))
         else:
             reports.append(_report_of_several(_files(programs), ignore, as_json))
         if not as_json:
-            say(_totals(reports[-1]))
+            say(_totals(reports[-1], names_chip=bool(generation) or any(map(is_model, _files(programs)))))
     report = reports[0]
     if has_several_generations():
         report = {name: sum(each.get(name, 0) for each in reports) for name in (*_COUNTS, "unreadable")}
@@ -123,13 +123,14 @@ def _report_of_several(files: Sequence[Path], ignore: Sequence[str], as_json: bo
     return {**totals, "unreadable": sum("unreadable" in report for report in reports), "files": reports}
 
 
-def _totals(report: Report) -> str:
+def _totals(report: Report, names_chip: bool) -> str:
+    """A program has its own chip, but a verdict on a model holds only for the one that it was compiled for."""
     text = f"{counted(report['errors'], 'error')}, {counted(report['warnings'], 'warning')}"
     if report["ignored"]:
         text += f", {report['ignored']} ignored"
     if "files" in report:
         text += f" in {counted(len(report['files']) - report['unreadable'], 'file')}"
-    if report["generation"]:
+    if names_chip and report["generation"]:
         text += f" on {report['generation']}"
     if report.get("unreadable"):
         text += f"; {report['unreadable']} more could not be read"

@@ -180,5 +180,6 @@ def command(
         reports = _run_cases(loader, runner, cases, destination)
         if save_state:
             save_arrays(files, save_state, runner.state, is_archive=True)
-    say_reports(runner.basis, reports, options, runner.host_nodes, as_json)
+    assert runner.source
+    say_reports(runner.basis, reports, options, runner.source, as_json)
     click.get_current_context().exit(FINDING if runner.basis.hazards or any(map(is_finding, reports)) else 0)

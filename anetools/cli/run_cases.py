@@ -96,14 +96,14 @@ class CaseRunner:
     tolerance: Tolerance | None
     basis: Basis = field(default_factory=Basis)  # of every case so far
     state: StateArrays = field(default_factory=dict)  # which carries on through the cases
-    host_nodes: int = 0
+    source: Executable | None = None  # of the latest case
 
     def __call__(self, source: Executable, case: Case) -> tuple[Report, Arrays]:
         """The report, and the outputs unless the run was stopped."""
         execution = Execution(source, case.inputs, self.options, self.basis, self.state)
         if self.input_folder:
             self._save_inputs(self.input_folder / (case.name or ""), source, case)
-        self.host_nodes = len(source.cpu_layers)
+        self.source = source
         report: Report = {"outputs": {}} if case.name is None else {"case": case.name, "outputs": {}}
         if self.show_trace or self.stop_on or self.dump:
             report |= self._follow(execution, case)

@@ -5,6 +5,7 @@ from typing import Any
 from anetools.base.errors import warn
 from anetools.cli.common import counted, say, say_json, say_table
 from anetools.emulator.messages import label, layer_text
+from anetools.runtime.executable import Executable
 from anetools.runtime.execution import REFERENCE, Basis, Options
 from anetools.tools.comparison import ArrayComparison, Statistics
 from anetools.tools.tracing import Step
@@ -82,20 +83,21 @@ def _warn(basis: Basis, reports: list[Report]) -> None:
         warn(f"{prefix}{first['overflow'].describe()}{more}")
 
 
-def _grade_line(basis: Basis, arithmetic: str) -> str:
+def _grade_line(basis: Basis, arithmetic: str, chip: str) -> str:
     if arithmetic == REFERENCE:
         return "computed in float64 from the graph, without tasks"
     weakest = [rule for rule, (grade, _) in basis.rules.items() if grade and grade is basis.grade]
     reasons = "; ".join(basis.idle_bits) or ", ".join(weakest)
     line = f"grade: {basis.grade} ({reasons})" if reasons else f"grade: {basis.grade}"
-    return f"{line}; computed in float64" if arithmetic == "ideal" else line
+    return f"{line}{chip}; computed in float64" if arithmetic == "ideal" else line + chip
 
 
-def say_reports(basis: Basis, reports: list[Report], options: Options, host_nodes: int, as_json: bool) -> None:
-    arithmetic, hardware = options.arithmetic, options.hardware
+def say_reports(basis: Basis, reports: list[Report], options: Options, source: Executable, as_json: bool) -> None:
+    arithmetic, hardware, host_nodes = options.arithmetic, options.hardware, len(source.cpu_layers)
     _warn(basis, reports)
     if as_json:
         head = {
+            "generation": source.generation,
             "arithmetic": "device" if hardware else arithmetic,
             "grade": None if hardware or arithmetic == REFERENCE else str(basis.grade),
             "rules": {rule: str(grade) for rule, (grade, _) in basis.rules.items()},
@@ -108,8 +110,9 @@ def say_reports(basis: Basis, reports: list[Report], options: Options, host_node
     for report in reports:
         _say_case(report)
     if host_nodes and arithmetic != REFERENCE:
-        say(f"{counted(host_nodes, 'layer')} ran on the host, in NumPy; `ane info` lists them")
-    say(f"computed on {hardware.path}" if hardware else _grade_line(basis, arithmetic))
+        say(f"{counted(host_nodes, 'layer')} ran on the CPU; `ane info` lists them")
+    chip = f" on {source.generation}" if source.source and arithmetic != REFERENCE else ""  # a program has its own
+    say(f"computed on {hardware.path}" if hardware else _grade_line(basis, arithmetic, chip))
 
 
 def is_finding(report: Report) -> bool:

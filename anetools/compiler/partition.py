@@ -46,7 +46,7 @@ class Subgraph(NamedTuple):
     windows: Mapping[str, Window]
 
 
-def host_reason(node: Node) -> str:
+def cpu_reason(node: Node) -> str:
     """Of a node that runs on the CPU."""
     if isinstance(node.op, AtPosition):
         return "a slice or an update at a position that no BAR can give"

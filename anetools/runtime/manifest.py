@@ -7,7 +7,7 @@ from anetools.graph.ops.boundary import Input
 from anetools.runtime.model import Model, ModelSegment
 
 
-def supplied_by_host(model: Model, part: ModelSegment) -> list[str]:
+def supplied_by_cpu(model: Model, part: ModelSegment) -> list[str]:
     """The inputs of a program that neither the user nor an earlier program gives."""
     from_engine = {node for each in model.segments for node in each.subgraph.outputs}
     return [
@@ -28,7 +28,7 @@ def manifest(model: Model) -> dict[str, Any]:
             "tasks": len(part.program.descriptors),
             "inputs": [tensor.name for tensor in part.program.inputs],
             "outputs": [tensor.name for tensor in part.program.outputs],
-            "from_host": supplied_by_host(model, part),
+            "from_host": supplied_by_cpu(model, part),
         }
         for part in model.segments
     ]

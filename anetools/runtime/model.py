@@ -11,7 +11,7 @@ from anetools.base.arrays import Array
 from anetools.base.errors import AneError, muted, warn
 from anetools.base.limits import budget, enforce
 from anetools.base.tensors import STATE_MARK
-from anetools.compiler.partition import Subgraph, host_reason, partition
+from anetools.compiler.partition import Subgraph, cpu_reason, partition
 from anetools.compiler.pipeline import Compiled, compile_with_places
 from anetools.compiler.residency import refusals
 from anetools.emulator.state import StateBuffer
@@ -160,7 +160,7 @@ class Model(Executable):
             if refusal := _refusal(node, self.refused):
                 layer = CpuLayer(node.source.layer, node.source.op or label, f"Core ML refuses {refusal}")
             else:
-                layer = CpuLayer(node.source.layer, label, host_reason(node))
+                layer = CpuLayer(node.source.layer, label, cpu_reason(node))
             by_layer.setdefault(layer.layer, layer)
         return list(by_layer.values())
 

@@ -206,7 +206,7 @@ def save(program: Executable, path: StrPath, *, format: str | None = None) -> No
 
 
 def save_folder(model: "Model", folder: Path, form: str, is_implied: bool = False) -> None:
-    """Each program of a model, and model.json, which says how the host joins them. Our earlier programs there go.
+    """Each program of a model, and model.json, which says how the CPU joins them. Our earlier programs there go.
 
     In a folder whose name `is_implied`, no file but our own is replaced.
     """

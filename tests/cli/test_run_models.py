@@ -1,4 +1,4 @@
-"""Running a model: its own names, ranks and types, with the host's work around the engine's."""
+"""Running a model: its own names, ranks and types, with the CPU's work around the engine's."""
 
 import json
 import os
@@ -14,7 +14,7 @@ TABLE = np.arange(40, dtype=np.float32).reshape(10, 4) / 8
 
 @pytest.fixture
 def model(ane):
-    """A lookup on the host, a square on the engine, a running sum on the host, and a product on the engine."""
+    """A lookup on the CPU, a square on the engine, a running sum on the CPU, and a product on the engine."""
     made = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["": 17]>
         net (int64[1, tokens] ids, float[1] gain) => (float[1, tokens, 4] y, int64[1, tokens] best) <int64 one = {1}> {
@@ -41,7 +41,7 @@ def test_shapes_come_from_each_cases_arrays(ane, model):
     cases = {"short": np.array([[1, 2]]), "long": np.array([[9, 0, 3, 3, 7]])}
     for name, ids in cases.items():
         np.savez(f"in/{name}.npz", ids=ids, gain=[2.0])
-    assert "on the host" in ane("run", model, "-i", "in", "-o", "out").stdout
+    assert "on the CPU" in ane("run", model, "-i", "in", "-o", "out").stdout
     for name, ids in cases.items():
         with np.load(f"out/{name}.npz") as found:
             assert found["y"].shape == (*ids.shape, 4) and np.allclose(found["y"], expected(ids, 2), rtol=2e-3)

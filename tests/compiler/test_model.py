@@ -1,4 +1,4 @@
-"""A model's split between the engine and the host."""
+"""A model's split between the engine and the CPU."""
 
 import json
 import pickle
@@ -76,9 +76,10 @@ def test_info_and_asm_say_what_the_host_does(ane):
     Path("m.mil").write_text(ONE_PART)
     report = json.loads(ane("info", "m.mil", "--json").stdout)
     assert [(each["layer"], each["op"]) for each in report["host"]] == [("rows", "gather"), ("y", "reduce_argmax")]
-    assert "a lookup by index" in ane("info", "m.mil").stdout
+    assert "Core ML refuses a gather" in ane("info", "m.mil").stdout
+    assert "a lookup by index" in ane("info", "m.mil", "--partition", "engine").stdout
     notes = ane("asm", "m.mil").stderr
-    assert "the host must supply rows" in notes and "the host computes y" in notes
+    assert "the CPU must supply rows" in notes and "the CPU computes y" in notes
     assert anetools.run(anetools.load("m.hwx"), {"rows": TABLE[1:3]})["positive"].sum() == TABLE[1:3].clip(0).sum()
 
 

@@ -30,7 +30,7 @@ IN_MIL = mil_text(
 
 def from_mil(text, folder):
     (folder / "m.mil").write_text(text)
-    return anetools.load(folder / "m.mil")
+    return anetools.load(folder / "m.mil", partition="engine")
 
 
 @pytest.fixture

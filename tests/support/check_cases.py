@@ -9,6 +9,12 @@ def relu(shape=(1, 1, 1, 77)):
     return saved("relu.hwx", [shape], lambda net, a: net.activation(a, "relu"))
 
 
+def one_op(dtype, call):
+    tensor = f"tensor<{dtype}, [2, 2, 1, 1]>"
+    Path("op.mil").write_text(f"program(1.3) {{ func main<ios18>({tensor} x) {{ {tensor} y = {call}; }} -> (y); }}")
+    return Path("op.mil")
+
+
 def sliced_model(begin="[0, 0, 0, 3]", end="[1, 2, 4, 11]"):
     Path("slice.mil").write_text(f"""program(1.0) {{
   func main<ios16>(tensor<fp16, [1, 2, 4, 40]> x) {{

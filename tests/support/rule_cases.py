@@ -49,10 +49,11 @@ def integer_weights(dtype, slots=0):
 
 
 def integer_activations(dtype):
-    fields = plain(SHAPE) | UNARY | dram("src1", 4, SHAPE, dtype) | dram("result", Y, SHAPE, dtype)
     values, limits = x * 35 + 127 * (dtype == "uint8"), np.iinfo(dtype)
     expected = np.trunc(values * 1.5 + np.sign(values) / 2).clip(limits.min, limits.max)
-    return program(fields | {"bias_scale.scale": 1.5}, SHAPE, dtypes=(dtype, dtype)), values, None, expected
+    builder = anetools.Builder()
+    builder.output("y", builder.mul(builder.input("x", SHAPE, dtype=dtype), 1.5), dtype=dtype)
+    return builder.build(), values, None, expected
 
 
 def palette(bits, slots=0):

@@ -41,7 +41,7 @@ def test_several_files_and_folders(ane):
     lines = ane("check", "build", "relu.hwx", status=1).stdout.splitlines()
     assert lines[0].startswith(f"{Path('build/deep/bad.hwx')}: error: tasks[0].common.tile_cfg.tile_height")
     assert lines[1].startswith(f"{Path('build/slice.mil')}: warning: ")
-    assert lines[2:] == ["1 error, 1 warning in 3 files"]
+    assert lines[2:] == ["1 error, 1 warning in 3 files on h13"]
     ane("check", "build", "relu.hwx", "--ignore", "zero-tile")
 
     result = ane("check", "absent.hwx", "build/deep", "--json", status=2)

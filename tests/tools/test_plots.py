@@ -190,7 +190,7 @@ def test_a_model_is_drawn_with_what_the_host_passes_on(ane):
     svg = ane("plot", interrupted_model("model.onnx"), "-k", "dataflow", "-k", "tables", "-o", "-").stdout_bytes
     assert [text.partition(" →")[0] for text in task_captions(svg)] == ["0: tanh", "1: sigmoid"]
     assert {"input x", "output y", "Table of task 0 (tanh)", "Table of task 1 (sigmoid)"} <= set(texts(svg))
-    assert [text.partition(":")[0] for text in texts(svg) if "the host" in text] == ["to the host", "from the host"]
+    assert [text.partition(":")[0] for text in texts(svg) if "the CPU" in text] == ["to the CPU", "from the CPU"]
 
 
 def test_a_tensor_that_wraps_lies_at_both_ends_of_l2(shared):

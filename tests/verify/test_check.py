@@ -7,7 +7,7 @@ import pytest
 
 import anetools
 from anetools.verify.rules import DRIVER_FILES, PLACEMENT, RULES
-from support.check_cases import relu, sliced_model
+from support.check_cases import one_op, relu, sliced_model
 from support.common import ROOT
 from support.programs import TANH, edit, saved, weights
 
@@ -229,7 +229,9 @@ EXAMPLES = {
     ),
     "accumulator-range": (lambda ane: conv(np.full((1, 4, 3, 3), 1000)), 0, "weights", "36000", "32768"),
     "tiny-weights": (lambda ane: conv(np.full((1, 4, 3, 3), 1e-6)), 0, "weights", "36", "36"),
-    "column-slice": (lambda ane: sliced_model(), 0, "tasks[0]", "column 3", "4094"),
+    "column-slice": (lambda ane: sliced_model(), 0, "tasks[0]", "column-slice", "4094"),
+    "core-ml-refusal": (lambda ane: one_op("fp32", "relu(x = x)"), None, "model", "float32", "convert it to float16"),
+    "core-ml-defect": (lambda ane: one_op("fp16", "conv(x = x, weight = x)"), 0, "tasks[0]", "batched", "use batch 1"),
     "pool-scale": (
         lambda ane: edit(
             ane,

@@ -41,7 +41,8 @@ def test_a_rule_gives_its_formula_and_its_grade(rule, case):
 
 
 def test_every_rule_without_evidence_has_a_case():
-    assert {rule for rule, _ in CASES} >= {name for name, rule in RULES.items() if not rule.measured + rule.shown}
+    tested = {rule for rule, _ in CASES} | {"state"}  # which takes a model: see runtime/test_state.py
+    assert tested >= {name for name, rule in RULES.items() if not rule.measured + rule.shown}
 
 
 def grade_on(generation, make, shape, fields=None):

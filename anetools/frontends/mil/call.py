@@ -102,7 +102,7 @@ class Call:
     def is_real(self) -> bool:
         return self.results[0].numpy.kind == "f"
 
-    def on_host(
+    def on_cpu(
         self,
         function: Callable[..., Any],
         *operands: Node,

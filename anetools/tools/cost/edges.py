@@ -58,6 +58,6 @@ def _captions(survey: Survey) -> dict[int, dict[int, str]]:
     def caption(tensor: Tensor) -> str:
         if len(subject.segments) == 1 and not subject.cpu_layers:
             return f"{'output' if tensor.is_output else 'input'} {tensor.name}"
-        return known.setdefault(tensor.name, f"{'to' if tensor.is_output else 'from'} the host: {tensor.name}")
+        return known.setdefault(tensor.name, f"{'to' if tensor.is_output else 'from'} the CPU: {tensor.name}")
 
     return {part.first_task: {each.bar: caption(each) for each in part.program.tensors} for part in survey.parts}

@@ -53,8 +53,8 @@ def _suppressed(call: Call, boxes: Node, scores: Node, count: int, keeps_one: bo
     min_score = call.node("score_threshold") if call.has("score_threshold") else constant(-np.inf)
     select = partial(_selected, count=count, per_class=call.flag("per_class_suppression"), keeps_one=keeps_one)
     operands, shape = (boxes, scores, call.node("iou_threshold"), min_score), (boxes.shape[0], count)
-    indices = call.on_host(select, *operands, shape=shape, dtype="int32", multiply_adds=16 * count * boxes.size)
-    rows = [call.on_host(_rows, x, indices, shape=(*shape, x.shape[2])) for x in (boxes, scores)]
+    indices = call.on_cpu(select, *operands, shape=shape, dtype="int32", multiply_adds=16 * count * boxes.size)
+    rows = [call.on_cpu(_rows, x, indices, shape=(*shape, x.shape[2])) for x in (boxes, scores)]
     return [*rows, indices]
 
 
@@ -64,7 +64,7 @@ def _non_maximum_suppression(call: Call) -> list[Node]:
     boxes, scores, count = call.node("boxes"), call.node("scores"), call.integer("max_boxes")
     if call.has("score_threshold"):
         results = _suppressed(call, boxes, scores, count, True)
-        return [*results, call.on_host(_count, results[2], shape=boxes.shape[:1], dtype="int32")]
+        return [*results, call.on_cpu(_count, results[2], shape=boxes.shape[:1], dtype="int32")]
     swap = Transpose((-2, -1))  # from iOS 17 on, the boxes lie along the last axis
     boxes, scores, indices = _suppressed(call, swap(boxes), swap(scores), count, True)
     return [swap(boxes), swap(scores), indices]

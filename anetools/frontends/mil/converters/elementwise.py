@@ -19,7 +19,7 @@ from anetools.graph.ops.boundary import is_truth_input
 from anetools.graph.quantisation import CODE_TYPES, quantize
 from anetools.graph.values import broadcast, choice
 
-# Each op on the engine, and for integers and masks on the host.
+# Each op on the engine, and for integers and masks on the CPU.
 _BINARY: dict[str, tuple[Op, Callable[..., Array]]] = {
     "add": (Add(), np.add),
     "sub": (Sub(), np.subtract),
@@ -73,7 +73,7 @@ def _either(call: Call, op: Op, function: Callable[..., Array], *operands: Node)
     """Truth values that the engine made are real numbers here, and so stay on it."""
     if any(each.is_real or is_truth_input(each) for each in operands):
         return op(*map(_real, operands))
-    return call.on_host(function, *operands, shape=broadcast(*(each.shape for each in operands)))
+    return call.on_cpu(function, *operands, shape=broadcast(*(each.shape for each in operands)))
 
 
 @converts(*_BINARY)
@@ -86,7 +86,7 @@ def _select(call: Call) -> Node:
     operands = [call.node(key) for key in ("cond", "a", "b")]
     if call.is_real:
         return logic.Select()(*map(_real, operands))
-    return call.on_host(np.where, *operands, shape=broadcast(*(each.shape for each in operands)))
+    return call.on_cpu(np.where, *operands, shape=broadcast(*(each.shape for each in operands)))
 
 
 @converts(*_OF_INTEGERS_TOO)
@@ -125,7 +125,7 @@ def _clamped_relu(call: Call) -> Node:
 def _clip(call: Call) -> Node:
     x, low, high = call.node(), call.number("alpha"), call.number("beta", np.inf)
     if not call.is_real:
-        return call.on_host(partial(np.clip, a_min=low, a_max=high), x)
+        return call.on_cpu(partial(np.clip, a_min=low, a_max=high), x)
     return clipped(x, constant(low), constant(high))
 
 
@@ -197,4 +197,4 @@ def _cast(call: Call) -> Node:
     if call.dtype == "bool" and x.is_real:
         return Activate(Activation._steps(1, 0, 1))(x)
     dtype = np.dtype(np.float64 if call.is_real else call.dtype)
-    return call.on_host(partial(_converted, dtype=dtype), x, shape=x.shape)
+    return call.on_cpu(partial(_converted, dtype=dtype), x, shape=x.shape)

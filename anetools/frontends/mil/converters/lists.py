@@ -79,9 +79,9 @@ def _list_read(call: Call) -> Node:
     held, is_one = _list(call), call.op == "list_read"
     indices, stated = call.node("index" if is_one else "indices"), call.results[0].shape[not is_one :]
     shape = held.shape if None in stated else tuple(extent or 0 for extent in stated)
-    return call.on_host(partial(_read, shape=shape), held, indices, shape=shape if is_one else (indices.size, *shape))
+    return call.on_cpu(partial(_read, shape=shape), held, indices, shape=shape if is_one else (indices.size, *shape))
 
 
 @converts("list_length")
 def _list_length(call: Call) -> Node:
-    return call.on_host(_length, _list(call), shape=())
+    return call.on_cpu(_length, _list(call), shape=())

@@ -1,4 +1,4 @@
-"""Ops that move elements. They serve every type: the host runs them where the engine lacks it."""
+"""Ops that move elements. They serve every type: the CPU runs them where the engine lacks it."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -169,7 +169,7 @@ def _slice_update(call: Call) -> Node:
     x, update = call.node(), call.node("update")
     if set(call.integers("stride", [1])) != {1}:
         function = partial(_updated, steps_and_masks=_steps_and_masks(call))
-        return call.on_host(function, x, update, call.node("begin"), call.node("end"), shape=x.shape)
+        return call.on_cpu(function, x, update, call.node("begin"), call.node("end"), shape=x.shape)
     dropped = tuple(axis for axis, is_dropped in enumerate(call.integers("squeeze_mask", [0])) if is_dropped)
     return updated_at(x, update if update.rank == x.rank else _with_new_axes(update, dropped), _spans(call))
 
@@ -235,4 +235,4 @@ def _windows(x: np.ndarray, axis: int, size: int, stride: int) -> np.ndarray:
 @converts("sliding_windows")
 def _sliding_windows(call: Call) -> Node:
     x, axis = call.node(), own_axis(call.node(), call.integer("axis"))
-    return call.on_host(partial(_windows, axis=axis, size=call.integer("size"), stride=call.integer("stride", 1)), x)
+    return call.on_cpu(partial(_windows, axis=axis, size=call.integer("size"), stride=call.integer("stride", 1)), x)

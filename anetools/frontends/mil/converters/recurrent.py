@@ -118,7 +118,7 @@ def _recurrent(call: Call) -> list[Node]:
     steps, shape = x.shape[0], state[0].shape
     layer = partial(_side_by_side, directions=directions)
     multiply_adds = steps * shape[0] * sum(each.of_input.size + each.of_state.size for each in directions)
-    results = call.on_host(layer, x, *state, shape=(steps + len(state), *shape), multiply_adds=multiply_adds)
+    results = call.on_cpu(layer, x, *state, shape=(steps + len(state), *shape), multiply_adds=multiply_adds)
     final = [sliced(results, 0, range(at, at + 1)) for at in range(steps, steps + len(state))]
     output = sliced(results, 0, range(steps)) if call.flag("output_sequence") else final[0]
     return [output, *(reshaped(each, shape) for each in final)]

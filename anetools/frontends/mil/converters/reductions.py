@@ -21,10 +21,7 @@ def _reduce(call: Call) -> Node:
     x, function = call.node(), call.op.removeprefix("reduce_")
     x = x if x.rank else reshaped(x, (1,))
     axes = own_axes(x, call.integers("axes", range(x.rank)))
-    if function == "prod":
-        y = call.on_host(partial(np.prod, axis=axes, keepdims=True), x)
-    else:
-        y = reduced(function, x, axes)
+    y = call.on_cpu(partial(np.prod, axis=axes, keepdims=True), x) if function == "prod" else reduced(function, x, axes)
     return y if call.flag("keep_dims") else without_axes(y, axes)
 
 

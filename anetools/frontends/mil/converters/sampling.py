@@ -87,7 +87,7 @@ def _resample(call: Call) -> Node:
         least=_LEAST_COORDINATES[choice("coordinates_mode", call.word("coordinates_mode"), list(_LEAST_COORDINATES))],
         align_corners=call.flag("align_corners"),
     )
-    return call.on_host(function, x, given, shape=(*x.shape[:2], *size))
+    return call.on_cpu(function, x, given, shape=(*x.shape[:2], *size))
 
 
 def _grid(start: Array, end: Array, count: int, sampling: str) -> Array:
@@ -145,7 +145,7 @@ def _crop_resize(call: Call) -> Node:
     if call.has("roi"):
         regions = call.node("roi")
         shape = (regions.shape[0], x.shape[0] if regions.shape[2] == 4 else 1, x.shape[1], *size)
-        return call.on_host(partial(_crops_of_regions, **keys), x, regions, shape=shape)
+        return call.on_cpu(partial(_crops_of_regions, **keys), x, regions, shape=shape)
     boxes = call.node("boxes")
     images = call.node("box_indices") if call.has("box_indices") else constant(np.arange(boxes.shape[0]))
-    return call.on_host(partial(_crops, **keys), x, boxes, images, shape=(boxes.shape[0], x.shape[1], *size))
+    return call.on_cpu(partial(_crops, **keys), x, boxes, images, shape=(boxes.shape[0], x.shape[1], *size))

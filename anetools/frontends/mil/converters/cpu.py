@@ -35,7 +35,7 @@ _SCATTERS = {
 
 @converts(*_FUNCTIONS)
 def _function(call: Call) -> Node:
-    return call.on_host(_FUNCTIONS[call.op], call.node(), shape=call.node().shape)
+    return call.on_cpu(_FUNCTIONS[call.op], call.node(), shape=call.node().shape)
 
 
 @converts("non_zero")
@@ -48,7 +48,7 @@ def _non_zero(call: Call) -> Node:
 @converts("mod")
 def _mod(call: Call) -> Node:
     x, y = call.node("x"), call.node("y")
-    return call.on_host(np.mod, x, y, shape=broadcast(x.shape, y.shape))
+    return call.on_cpu(np.mod, x, y, shape=broadcast(x.shape, y.shape))
 
 
 def _validated(indices: Array) -> Array:
@@ -61,7 +61,7 @@ def _indices(call: Call) -> Node:
     """An index beyond the end is always refused."""
     indices = call.node("indices")
     if call.flag("validate_indices"):
-        return call.on_host(_validated, indices, shape=indices.shape, dtype=indices.dtype)
+        return call.on_cpu(_validated, indices, shape=indices.shape, dtype=indices.dtype)
     return indices
 
 
@@ -97,7 +97,7 @@ def _gather(call: Call) -> Node:
         shape = (*given[:-1], *x.shape[batch_axes + given[-1] :])
     else:
         shape = broadcast(with_extent(x.shape, at, 1), given)
-    return call.on_host(partial(_batched, functions[call.op], batch_axes), x, _indices(call), shape=shape)
+    return call.on_cpu(partial(_batched, functions[call.op], batch_axes), x, _indices(call), shape=shape)
 
 
 def _scattered(data: Array, indices: Array, updates: Array, op: str, axis: int, mode: str) -> Array:
@@ -118,13 +118,13 @@ def _scattered(data: Array, indices: Array, updates: Array, op: str, axis: int, 
 def _scatter(call: Call) -> Node:
     mode = choice("mode", call.word("mode", "add"), ["update", *_SCATTERS])
     function = partial(_scattered, op=call.op, axis=call.integer("axis", 0), mode=mode)
-    return call.on_host(function, call.node("data"), _indices(call), call.node("updates"))
+    return call.on_cpu(function, call.node("data"), _indices(call), call.node("updates"))
 
 
 @converts("reduce_argmax", "reduce_argmin")
 def _argument(call: Call) -> Node:
     function = np.argmax if call.op == "reduce_argmax" else np.argmin
-    return call.on_host(partial(function, axis=call.integer("axis", -1), keepdims=call.flag("keep_dims")), call.node())
+    return call.on_cpu(partial(function, axis=call.integer("axis", -1), keepdims=call.flag("keep_dims")), call.node())
 
 
 def _order(x: Array, axis: int, ascending: bool, count: int) -> Array:
@@ -142,7 +142,7 @@ def _sort(call: Call) -> list[Node]:
     count = min(call.integer("k", 1), x.shape[axis]) if call.op == "topk" else x.shape[axis]
     functions = (_ordered, _order)[: len(call.results)] if call.op == "topk" else (_order,)
     return [
-        call.on_host(partial(function, axis=axis, ascending=call.flag("ascending"), count=count), x, result=at)
+        call.on_cpu(partial(function, axis=axis, ascending=call.flag("ascending"), count=count), x, result=at)
         for at, function in enumerate(functions)
     ]
 
@@ -156,7 +156,7 @@ def _running_sum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
 @converts("cumsum")
 def _cumsum(call: Call) -> Node:
     axis, exclusive, reverse = call.integer("axis", 0), call.flag("exclusive"), call.flag("reverse")
-    return call.on_host(partial(_running_sum, axis=axis, exclusive=exclusive, reverse=reverse), call.node())
+    return call.on_cpu(partial(_running_sum, axis=axis, exclusive=exclusive, reverse=reverse), call.node())
 
 
 def _drawn(distribution: str, first: float, second: float, generator: np.random.Generator, shape: Array) -> Array:
@@ -198,7 +198,7 @@ def _reversed_sequences(x: Array, lengths: Array, axes: tuple[int, int]) -> Arra
 @converts("reverse_sequence")
 def _reverse_sequence(call: Call) -> Node:
     axes = call.integer("batch_axis", 0), call.integer("seq_axis", 0)
-    return call.on_host(partial(_reversed_sequences, axes=axes), call.node(), call.node("lengths"))
+    return call.on_cpu(partial(_reversed_sequences, axes=axes), call.node(), call.node("lengths"))
 
 
 def _band(x: Array, lower: int, upper: int) -> Array:
@@ -208,7 +208,7 @@ def _band(x: Array, lower: int, upper: int) -> Array:
 
 @converts("band_part")
 def _band_part(call: Call) -> Node:
-    return call.on_host(partial(_band, lower=call.integer("lower", -1), upper=call.integer("upper", -1)), call.node())
+    return call.on_cpu(partial(_band, lower=call.integer("lower", -1), upper=call.integer("upper", -1)), call.node())
 
 
 def _hot(indices: Array, on: Array, off: Array, size: int, axis: int) -> Array:
@@ -221,4 +221,4 @@ def _one_hot(call: Call) -> Node:
     function = partial(_hot, on=call.array("on_value", 1), off=call.array("off_value", 0), size=size, axis=axis)
     shape = list(indices.shape)
     shape.insert(axis % (indices.rank + 1), size)
-    return call.on_host(function, indices, shape=tuple(shape))
+    return call.on_cpu(function, indices, shape=tuple(shape))

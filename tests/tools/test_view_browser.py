@@ -209,8 +209,10 @@ def test_long_names_keep_what_tells_them_apart(visit):
 
 
 @at_each_width
-def test_the_datapath_can_be_read(visit):
-    page = visit(link="#task=2")
+def test_the_datapath_can_be_read_and_a_link_names_its_operand(visit):
+    page = visit(link="#task=3")
+    expect(page.locator("#reads a")).to_have_text([re.compile("squashed.*source 1"), re.compile("stem.*source 2")])
+    page.keyboard.press("ArrowUp")
     assert is_whole(page.locator(".datapath :is(h4, code, b:not(:empty), .faint), .link :is(.name, .remark)"))
     heights = page.locator(".datapath :is(code, li b)").evaluate_all("all => all.map(each => each.offsetHeight)")
     assert max(heights) < 40  # two lines
@@ -273,12 +275,6 @@ def test_a_model_shows_its_function_state_verdicts_and_costs(visit, decoder):
         find(page, query)
         page.keyboard.press("Enter")
         expect(page.locator(".notice").first).to_contain_text(notice)
-
-
-@at_each_width
-def test_a_link_says_which_operand_it_feeds(visit):
-    page = visit(link="#task=3")
-    expect(page.locator("#reads a")).to_have_text([re.compile("squashed.*source 1"), re.compile("stem.*source 2")])
 
 
 def test_choosing_a_task_shows_its_path_charts_and_fields(visit):

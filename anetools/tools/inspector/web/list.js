@@ -207,6 +207,9 @@ const NODE_MARGIN = 9;
 const NEAREST_LANE = 12;
 const LANE_WIDTH = 9;
 
+/** The updates of a state share a lane, since a language model has two for each of its layers. */
+const laneOwner = (arc) => (arc.reader.access ? arc.reader : arc.writer);
+
 class ArcLayout {
   /** More lanes than fit in `room` move closer together. */
   constructor(drawn, room) {
@@ -222,15 +225,16 @@ class ArcLayout {
     const spans = new Map();
     for (const arc of this.arcs) {
       const [top, bottom] = [arc.writer.at, arc.reader.at];
-      if (bottom - top > 1) spans.set(arc.writer, [top, Math.max(bottom, spans.get(arc.writer)?.[1] ?? 0)]);
+      const [first, last] = spans.get(laneOwner(arc)) ?? [top, bottom];
+      if (bottom - top > 1) spans.set(laneOwner(arc), [Math.min(top, first), Math.max(bottom, last)]);
     }
     const taken = []; // for each lane, the gaps between rows that are in use
     const lanes = new Map();
-    for (const [writer, [top, bottom]] of [...spans].sort(([, a], [, b]) => a[1] - a[0] - (b[1] - b[0]))) {
+    for (const [owner, [top, bottom]] of [...spans].sort(([, a], [, b]) => a[1] - a[0] - (b[1] - b[0]))) {
       let lane = taken.findIndex((gaps) => !gaps.subarray(top, bottom).includes(1));
       if (lane < 0) lane = taken.push(new Uint8Array(rows.length)) - 1;
       taken[lane].fill(1, top, bottom);
-      lanes.set(writer, lane);
+      lanes.set(owner, lane);
     }
     return lanes;
   }
@@ -265,7 +269,7 @@ class ArcLayout {
 
   path(arc, top, bottom) {
     if (arc.reader.at - arc.writer.at === 1) return `M0 ${top}V${bottom}`;
-    const x = -NEAREST_LANE - this.lanes.get(arc.writer) * this.laneWidth;
+    const x = -NEAREST_LANE - this.lanes.get(laneOwner(arc)) * this.laneWidth;
     return `M0 ${top}L${x + 6} ${top + 3}q-6 1.5 -6 8V${bottom - 11}q0 6.5 6 8L0 ${bottom}`;
   }
 

@@ -49,7 +49,7 @@ def test_several_files_and_folders(ane):
     assert (report["errors"], report["unreadable"]) == (1, 1) and "absent.hwx" in result.stderr
     assert [[*each] for each in report["files"]] == [
         ["file", "unreadable"],
-        ["file", "errors", "warnings", "ignored", "findings"],
+        ["file", "generation", "errors", "warnings", "ignored", "findings"],
     ]
     assert "found no program" in ane("check", "build/deep/weights", status=2).stderr
 

@@ -35,7 +35,7 @@ def single_ops(cases):
 
 
 def test_the_table_of_ops_lists_every_converter():
-    assert documented("Engine|No task|Host") == CONVERTERS.keys() | BY_DEFINITION
+    assert documented("Engine|No task|CPU") == CONVERTERS.keys() | BY_DEFINITION
 
 
 def test_a_sample(tmp_path):
@@ -51,5 +51,5 @@ def test_all_of_them(tmp_path):
     grouped = by_outcome(cases, tmp_path)
     print({str(each): len(grouped[each]) for each in Outcome})
     assert len(grouped[Outcome.ENGINE]) >= 300
-    with_tasks = single_ops(grouped[Outcome.ENGINE] + grouped[Outcome.MIXED]) - documented("No task|Host")
+    with_tasks = single_ops(grouped[Outcome.ENGINE] + grouped[Outcome.MIXED]) - documented("No task|CPU")
     assert with_tasks == (single_ops(cases) & documented("Engine")) - UNSHOWN

@@ -108,7 +108,8 @@ def _name(module: LayerCost) -> str:
 
 def _say_modules(total: Cost) -> None:
     modules = total.modules
-    shown = sum(each.seconds >= _MIN_SHARE * total.seconds for each in modules[:_MAX_MODULES])
+    least = _MIN_SHARE * sum(each.seconds for each in modules)
+    shown = sum(each.seconds >= least for each in modules[:_MAX_MODULES])
     rows = [
         [_microseconds(each.seconds), _share(each.seconds, total), len(each.tasks), each.bound, _name(each)]
         for each in modules[:shown]

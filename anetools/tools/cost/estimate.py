@@ -180,7 +180,7 @@ def _why(total: Cost, rates: Rates) -> str:
         "transposes": f"transposes {quantity(sum(work.transposed for work in works), 'elements')}",
         "overhead": "is made of tasks so small that starting them takes longest",
         "cpu": f"leaves {len(total.cpu_layers)} of its layers to the CPU",
-        "call": f"waits for {total.segments} round trip{'s' * (total.segments > 1)} to the engine, with little to do",
+        "call": "waits longer for the round trip to the engine than for the work there",
         "copies": f"copies {quantity(total.host_bytes, 'B')} of inputs and outputs",
     }
     return f"each run {reasons[total.bound]}"

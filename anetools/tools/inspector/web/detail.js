@@ -59,12 +59,14 @@ function findingNotice({ severity, rule, field, text, meaning }) {
 
 function verdictNotice({ verdict, rule, message, source }, ...more) {
   const label = verdict === "defect" ? `Known defect of Apple's software: ${rule}:` : `Core ML: ${verdict}:`;
-  return notice(verdict, label, message, source && h("div.faint", dotted([verdict !== "defect" && rule, source])), more);
+  const basis = source && h("div.faint", dotted([verdict !== "defect" && rule, source]));
+  return notice(verdict, label, message, basis, more);
 }
 
 function patternNotice({ name, message, saves, tasks: numbers }, ...more) {
   const saving = saves >= 0.05 && `without it, ${duration(saves)} less`;
-  return notice("pattern", `${name}:`, message, h("div.faint", dotted([counted(numbers.length, "task"), saving])), more);
+  const extent = h("div.faint", dotted([counted(numbers.length, "task"), saving]));
+  return notice("pattern", `${name}:`, message, extent, more);
 }
 
 function resultNotices({ overflow, overflows, sums, infinity }) {
@@ -77,11 +79,12 @@ function resultNotices({ overflow, overflows, sums, infinity }) {
 
 /** A link to a row, with a remark at its right. */
 function rowLink(row, remark, route = "") {
+  const name = h("span.name", row.action, row.layer && h("span.layer", ` ${row.layer}`));
   return h(
     `a.link.${route}`,
     { href: `#${addressOf(row)}`, title: layerOf(row) },
     h("span.faint", labelOf(row)),
-    h("span.target", h("span.name", row.action, row.layer && h("span.layer", ` ${row.layer}`)), h("span.remark", remark)),
+    h("span.target", name, h("span.remark", remark)),
   );
 }
 

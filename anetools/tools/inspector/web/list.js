@@ -170,7 +170,8 @@ class TaskList {
     const summary = h("div.text.summary", h("b", row.action), " ", h("span.faint", row.operands));
     const name = h("div.text.layer", { title: layerOf(row) }, h("bdi", layer));
     const marks = h("div.marks", markChips(row));
-    const range = hasResults && h(`span.number.range.${row.marks.includes("overflow") ? "overflow" : ""}`, rangeText(row));
+    const alarm = row.marks.includes("overflow") ? "overflow" : "";
+    const range = hasResults && h(`span.number.range.${alarm}`, rangeText(row));
     const time = h("div.number.time", row.time > 0 && [duration(row.time), timeBar(row.times, longestTime)]);
     const lines = this.isNarrow
       ? [summary, hasLayers && name, [marks, range, time]]

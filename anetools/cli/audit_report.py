@@ -23,8 +23,11 @@ def as_plain(audit: Audit) -> dict[str, Any]:
 def _verdict(audit: Audit) -> str:
     state, relation = "passed" if audit.passed else "failed", "within" if audit.error <= audit.rtol else "above"
     text = f"{state}: the error of {audit.error:.3g} against {_AGAINST[audit.against]} is {relation} {audit.rtol:g}"
-    if fatal := dict.fromkeys(each.cause for each in audit.findings if each.cause.is_fatal):
+    text += f" on {audit.generation}"
+    if fatal := dict.fromkeys(each.cause for each in audit.findings if each.is_fatal):
         text += f"{', but' if relation == 'within' else ', and'} it has a fatal finding: {', '.join(fatal)}"
+    if audit.unaudited:
+        text += f"; not audited, as no case ran on it: function {', '.join(audit.unaudited)}"
     if parts := audit.quantisation:
         return f"{text}; quantisation alone costs {parts.error:.3g}, and the chip adds {parts.chip_error:.3g}"
     uncounted = "; what quantisation loses is not counted, which takes --against FLOAT_MODEL"
@@ -56,8 +59,12 @@ def _notes(audit: Audit) -> list[str]:
     return [*defects, *audit.notes]
 
 
+def _grade(audit: Audit) -> str:
+    return f"grade: {audit.grade}" + f" ({', '.join(audit.rests_on)})" * bool(audit.rests_on)
+
+
 def _adds(finding: LayerFinding) -> str:
-    return "fatal" if finding.cause.is_fatal else f"{'about ' if finding.is_estimate else ''}{finding.adds:.2g}"
+    return "fatal" if finding.is_fatal else f"{'about ' if finding.is_estimate else ''}{finding.adds:.2g}"
 
 
 def _times(ratio: float) -> str:
@@ -81,6 +88,10 @@ def _written(repair: Repair) -> str:
     return f"with changes to {layers}, which move its reference by {repair.function_change:.2g}, and {time}"
 
 
+def _changes(repair: Repair) -> list[tuple[str, str]]:
+    return [(f"{x.layer} in {x.function}" if x.function else x.layer, x.change) for x in repair.changes]
+
+
 def _left(audit: Audit) -> str:
     return "not repaired" if not audit.passed else "what is left"
 
@@ -94,7 +105,7 @@ def _say_audit(audit: Audit, heading: str) -> None:
     advised = set()
     for rank, finding in enumerate(audit.findings, 1):
         case = f", in case {finding.case}" if finding.case is not None else ""
-        adds = "" if finding.cause.is_fatal else f", adds {_adds(finding)}"
+        adds = ", fatal" if finding.is_fatal else f", adds {_adds(finding)}"
         say(f"{rank:2}. {layer_text(finding.layer, finding.module)}: {finding.cause}{adds}{case}")
         say(f"    {finding.message}")
         if finding.advice not in advised:
@@ -106,6 +117,7 @@ def _say_audit(audit: Audit, heading: str) -> None:
     say()
     for note in _notes(audit):
         say(f"note: {note}")
+    say(_grade(audit))
     say(_verdict(audit), "green" if audit.passed else "red")
 
 
@@ -114,7 +126,7 @@ def say_text(audit: Audit) -> None:
     if repair := audit.repair:
         say()
         say(f"wrote {repair.path} {_written(repair)}", bold=True)
-        for layer, change in repair.changes[:_MAX_CHANGES]:
+        for layer, change in _changes(repair)[:_MAX_CHANGES]:
             say(f"  {layer}: {change}")
         if len(repair.changes) > _MAX_CHANGES:
             say(f"  and {len(repair.changes) - _MAX_CHANGES} more, which --json lists")
@@ -136,7 +148,8 @@ def _say_markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) ->
 
 
 def _say_markdown_audit(audit: Audit, heading: str) -> None:
-    say(f"**{_verdict(audit)[0].upper()}{_verdict(audit)[1:]}.**")
+    state, rest = _verdict(audit).split(": ", 1)
+    say(f"**{state.capitalize()}: {_escaped(rest)}.**")
     say()
     _say_markdown_table(
         ("Output", "Relative L2 error", "Largest error"),
@@ -150,6 +163,8 @@ def _say_markdown_audit(audit: Audit, heading: str) -> None:
     for note in _notes(audit):
         say(f"Note: {_escaped(note)}.")
         say()
+    say(f"{_escaped(_grade(audit))}.")
+    say()
 
 
 def say_markdown(audit: Audit) -> None:
@@ -157,6 +172,6 @@ def say_markdown(audit: Audit) -> None:
     if repair := audit.repair:
         say(f"**Wrote {_escaped(repair.path)}** {_written(repair)}.")
         say()
-        _say_markdown_table(("Layer", "Change"), repair.changes)
+        _say_markdown_table(("Layer", "Change"), _changes(repair))
         if repair.changes:
             _say_markdown_audit(repair.audit, _left(repair.audit).capitalize())

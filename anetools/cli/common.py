@@ -215,14 +215,20 @@ def parse(data: bytes, path: Path, may_be_digest: bool = False) -> Program:
         return storage.parse(data, path, allowed_folders(), may_be_digest, meta["generation"])
 
 
-def load_any(path: Path, may_be_digest: bool = False, shapes: ShapeOptions | None = None) -> Executable:
+def load_any(
+    path: Path, may_be_digest: bool = False, shapes: ShapeOptions | None = None, function: str | None = None
+) -> Executable:
     """A program, or a model compiled as the options say. `shapes` are those of the input arrays, if there are any."""
     if not is_model(path):
         return parse(read(path), path, may_be_digest)
     meta = click.get_current_context().meta
     with naming(path), compile_progress():
         return load_model(
-            path, meta["generation"], {**(shapes or {}), **meta["shapes"]}, meta["function"], meta["partition"]
+            path,
+            meta["generation"],
+            {**(shapes or {}), **meta["shapes"]},
+            function or meta["function"],
+            meta["partition"],
         )
 
 

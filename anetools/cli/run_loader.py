@@ -25,7 +25,7 @@ class Loader:
         """A program is refused here, before any array is read."""
         self._path, self._options = path, options
         self._source: Executable | None = None
-        self._shapes: dict[str, Shape] = {}  # that a model was last compiled for
+        self._compiled_for: tuple[str | None, dict[str, Shape]] | None = None  # a model's function and shapes
         self._state: tuple[StateArrays, Path | None] | None = None  # still to be filled
         self.ports = Ports(None, None)
         if is_model(path):
@@ -66,13 +66,14 @@ class Loader:
             state.write_state(name, array)
         arrays |= state.arrays
 
-    def bind(self, case: Case) -> tuple[Executable, Case]:
+    def bind(self, case: Case, function: str | None = None) -> tuple[Executable, Case]:
         """What runs a case, and its arrays by that one's names."""
         if self._source and not is_model(self._path):
             return self._source, case
         shapes = {name: array.shape for name, array in case.inputs.items()}
-        if self._source is None or shapes != self._shapes:
-            self._source, self._shapes = load_any(self._path, shapes=shapes), shapes
+        if self._source is None or (function, shapes) != self._compiled_for:
+            self._source = load_any(self._path, shapes=shapes, function=function)
+            self._compiled_for = function, shapes
         if self._state:
             self._fill_state(self._source, *self._state)
             self._state = None

@@ -73,7 +73,7 @@ def _say_case(report: Report) -> None:
 
 
 def _warn(basis: Basis, reports: list[Report]) -> None:
-    for message in basis.warnings():
+    for message in basis.warnings(shows_grade=True):
         warn(message)
     overflowed = [report for report in reports if "overflow" in report and "stopped" not in report]
     if overflowed:
@@ -86,8 +86,7 @@ def _warn(basis: Basis, reports: list[Report]) -> None:
 def _grade_line(basis: Basis, arithmetic: str, chip: str) -> str:
     if arithmetic == REFERENCE:
         return "computed in float64 from the graph, without tasks"
-    weakest = [rule for rule, (grade, _) in basis.rules.items() if grade and grade is basis.grade]
-    reasons = "; ".join(basis.idle_bits) or ", ".join(weakest)
+    reasons = ("; " if basis.idle_bits else ", ").join(basis.weakest)
     line = f"grade: {basis.grade} ({reasons})" if reasons else f"grade: {basis.grade}"
     return f"{line}{chip}; computed in float64" if arithmetic == "ideal" else line + chip
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from anetools.compiler.residency import M6
 from anetools.graph.layers import Layer, LayerGraph, Variable
+from anetools.numerics.masks import is_infinite_mask
 from anetools.specs.generations import KNOWN
 
 MAX_SLICED_VALUE = 4094
@@ -77,7 +78,7 @@ def _infinite_masks(graph: LayerGraph) -> Iterator[Layer]:
             ahead_of_softmax.add(layer)
     for layer in filter(ahead_of_softmax.__contains__, graph.layers):
         values = (each.value for listed in layer.operands.values() for each in listed)
-        if any(x is not None and x.dtype.kind == "f" and x.size and float(np.min(x)) < -65504 for x in values):
+        if any(x is not None and x.dtype.kind == "f" and x.size and is_infinite_mask(np.min(x)) for x in values):
             yield layer
 
 

@@ -6,12 +6,11 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.emulator.executor import Plan
-from anetools.emulator.replay.records import MASK_LEVEL as MASK_LEVEL
 from anetools.isa.modes import Gather, NeuralMode, PlanarKind, PlanarOp
 from anetools.isa.operation import Neural, Operation, Planar, View
+from anetools.numerics.masks import LOWEST, MASK_LEVEL, MASK_THRESHOLD, holds_mask
 from anetools.numerics.table import IndexMode
 
-_LOWEST = np.finfo(np.float16).min
 _FURTHEST = 4096  # tasks that a result is followed through
 
 
@@ -20,15 +19,23 @@ def is_masked(operation: Operation, operands: Sequence[Array], is_score: bool) -
     engine, masked = operation.engine, np.zeros((), bool)
     is_sum = isinstance(engine, Planar) and (engine.kind, engine.op) == (PlanarKind.ELEMENTWISE, PlanarOp.ADD)
     if is_sum or is_score:
-        level = MASK_LEVEL if is_score else _LOWEST
+        level = MASK_LEVEL if is_score else LOWEST
         constants = (engine.bias, engine.scale, engine.pre_scale) if isinstance(engine, Planar) else (engine.scale,)
-        masked = np.asarray(min(constants) <= level)
+        masked = np.asarray(min(constants) <= level or (is_score and _is_level(operation, operands)))
         for operand in operands:
             fits = all(
                 extent in (1, full) for extent, full in zip(operand.shape, operation.computed_shape, strict=True)
             )
-            masked = masked | (operand <= level if fits else (operand <= level).any())
+            is_low = operand <= (MASK_THRESHOLD if is_score and holds_mask(operand) else level)
+            masked = masked | (is_low if fits else is_low.any())
     return masked
+
+
+def _is_level(operation: Operation, operands: Sequence[Array]) -> bool:
+    """Whether the task multiplies flags, or their sum, by a mask's level."""
+    engine = operation.engine
+    factor = min(engine.scale, engine.pre_scale) if isinstance(engine, Planar) else engine.scale
+    return factor <= MASK_THRESHOLD and np.array_equal(operands[0], np.rint(operands[0]))
 
 
 def ends_in_zero(plans: Sequence[Plan], index: int) -> bool:

@@ -53,6 +53,7 @@ class Interface(NamedTuple):
     open_inputs: Collection[str] = ()  # those with open extents
     states: Mapping[str, Shape] = {}
     classifier: Classifier | None = None
+    inputs: Mapping[str, tuple[int | None, ...]] = {}  # where a file can have several functions. None is an open extent
 
     def shape_for(self, name: str, given: Shape, compiled: Shape) -> Shape:
         """Of an open input for an array, which may be a picture or lack leading axes."""

@@ -17,9 +17,6 @@ from anetools.graph.ops.norms import LogSoftmax
 from anetools.graph.ops.reductions import Reduce, Softmax
 from anetools.graph.values import FP16_MAX, overflows_fp16
 
-MASK_THRESHOLD = -5000.0
-"""Ahead of an exponential, a number below this is a mask. Models write -10000, -65504, -1e9 or minus infinity."""
-
 
 class ClampMask(Op, keyword="clamp_mask"):
     """Brings a mask that the CPU computed into fp16's range.

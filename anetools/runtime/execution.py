@@ -79,8 +79,16 @@ class Basis:
     def grade(self) -> Grade:
         return Grade.GUESSED if self.idle_bits else max((each for each, _ in self.rules.values()), default=Grade.EXACT)
 
-    def warnings(self) -> Iterator[str]:
-        if inferred := {rule: task for rule, (grade, task) in self.rules.items() if grade >= Grade.INFERRED}:
+    @property
+    def weakest(self) -> tuple[str, ...]:
+        """The unknown bits or the rules that give the grade."""
+        rules = (rule for rule, (grade, _) in self.rules.items() if grade and grade is self.grade)
+        return tuple(self.idle_bits or rules)
+
+    def warnings(self, shows_grade: bool = False) -> Iterator[str]:
+        """Where the grade is shown, that names the inferred rules."""
+        inferred = {rule: task for rule, (grade, task) in self.rules.items() if grade >= Grade.INFERRED}
+        if inferred and not shows_grade:
             yield messages.inferred(inferred)
         if self.idle_bits:
             yield f"the result is guessed: it takes these unknown bits to have no effect: {'; '.join(self.idle_bits)}"

@@ -269,13 +269,18 @@ class Model(Executable):
         return donated
 
     @cached_property
+    def _scores(self) -> set[Node]:
+        return ahead_of_softmax(self.chip_graph)
+
+    @cached_property
     def _counting(self) -> frozenset[Node]:
-        return frozenset(integers.from_integers(self.chip_graph) - ahead_of_softmax(self.chip_graph))
+        return frozenset(integers.from_integers(self.chip_graph) - self._scores)
 
     def _warn_of_lost_integers(self, subgraph: Subgraph, values: Mapping[Node, Array]) -> None:
         """Whole numbers, such as positions, mean something else once they are rounded."""
         for name, x in subgraph.inputs.items():
-            if x.is_real and STATE_MARK not in name and (lost := integers.rounded_integers(values[x])).size:
+            may_count = x.is_real and STATE_MARK not in name and x not in self._scores
+            if may_count and (lost := integers.rounded_integers(values[x])).size:
                 return warn(f"overflow in {name}: {integers.describe(lost)}")
         for node, lost in integers.lost_integers(filter(self._counting.__contains__, subgraph.copies), values):
             return warn(f"overflow in layer {node.source.layer}: {integers.describe(lost)}")

@@ -12,7 +12,7 @@ from anetools.isa import targets
 from anetools.runtime.executable import Executable
 
 if TYPE_CHECKING:
-    from anetools.frontends.interface import ModelFile
+    from anetools.frontends.interface import Interface, ModelFile
     from anetools.graph.graph import Graph
     from anetools.graph.layers import LayerGraph
     from anetools.runtime.model import Model
@@ -42,6 +42,15 @@ def _opened(source: object, unpack: bool = True) -> "ModelFile":
     from anetools.frontends.mil import CoreMLFile
 
     return CoreMLFile(source, unpack)
+
+
+@budget()
+def functions_of(path: Path) -> "Mapping[str, Interface]":
+    """Of a Core ML model, without reading its weights. No other file has several."""
+    if not is_model(path) or path.suffix.lower() == ".onnx":
+        return {}
+    with mapping(), muted():
+        return _opened(path, unpack=False).functions
 
 
 def _chosen(file: "ModelFile", function: str | None) -> list[str]:

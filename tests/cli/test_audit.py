@@ -32,6 +32,16 @@ def test_the_report_in_each_form(ane):
     assert "passed" in ane("audit", "m.onnx", "-i", "x.npy", "--rtol", 0.7).stdout
 
 
+def test_each_chip_has_its_report_and_one_repair_serves_all(ane):
+    chips = "--generation", "m1", "--generation", "m4"
+    report = json.loads(ane("audit", "m.onnx", "-i", "x.npy", *chips, "--json", status=1).stdout)
+    assert (report["passed"], [each["generation"] for each in report["generations"]]) == (False, ["h13", "h16"])
+    ane("audit", "m.onnx", "-i", "x.npy", *chips, "--fix", "-o", "fixed.onnx")
+    result = ane("audit", "fixed.onnx", "-i", "x.npy", *chips)
+    assert [line[-6:] for line in result.stdout.splitlines() if line.startswith("passed")] == ["on h13", "on h16"]
+    assert (result.stdout.count("grade: "), result.stderr) == (2, "")
+
+
 def test_a_repair_serves_every_input_of_a_folder(ane):
     Path("inputs").mkdir()
     for name, gain in (("loud", 30), ("quiet", 0.01)):

@@ -102,7 +102,8 @@ class Function(NamedTuple):
     def interface(self) -> Interface:
         open_inputs = [name for name, kind in self.inputs.items() if None in kind.shape]
         states = {name: tuple(n or 1 for n in kind.shape) for name, kind in self.inputs.items() if kind.held}
-        return Interface(self.features, open_inputs, states, self.classifier)
+        inputs = {name: tuple(kind.shape) for name, kind in self.inputs.items() if not kind.held}
+        return Interface(self.features, open_inputs, states, self.classifier, inputs)
 
     @property
     def classifier(self) -> Classifier | None:

@@ -1,6 +1,7 @@
 """Which layers lose a model's answer on the chip, why, and the repair."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 
@@ -11,8 +12,11 @@ from anetools.base.files.guard import protecting_inputs
 from anetools.base.files.reading import StrPath, as_path
 from anetools.runtime import storage
 from anetools.runtime.executable import Executable, Inputs
-from anetools.runtime.model_files import is_model
-from anetools.tools.audit.auditor import AuditCase, Auditor, Cases
+from anetools.runtime.model import Model
+from anetools.runtime.model_files import functions_of, is_model
+from anetools.runtime.state import State, arrays_of
+from anetools.tools.audit.auditor import Auditor
+from anetools.tools.audit.cases import AuditCase, bound
 from anetools.tools.audit.report import Audit
 
 
@@ -23,34 +27,49 @@ def audit(
     rtol: float = 0.01,
     fix: StrPath | None = None,
     against: StrPath | None = None,
+    state: State | None = None,
     generation: str | None = None,
+    function: str | None = None,
     partition: str | None = None,
     assume_idle: bool = False,
 ) -> Audit:
     """Run the chip beside the float64 reference, on one mapping of inputs or several, and rank the layers that err.
 
     `model` is what `load` returns, or a path, which is compiled as by `load`, for the shapes of the arrays.
+    Where it has a state, the inputs are steps in order, from `state` (which stays as it is) or from 0.
     With `fix`, the model at that path is written there again, repaired, and the result has a `repair`.
     With `against`, the truth is that model, such as the one before quantisation.
     """
-    auditor, named = (
-        Auditor(rtol, assume_idle, None if against is None else as_path(against, "against")),
-        _named(inputs),
-    )
-    if not isinstance(model, str | PathLike):
-        if fix is not None:
-            raise AneError("fix: found a loaded model, expected the path of its file, which is what gets rewritten")
-        report = auditor.audit(AuditCase(*each, storage.executable_of(model, "model")) for each in named)
-    elif fix is None:
-        report = auditor.audit(_cases(as_path(model, "model"), named, generation, partition))
-    else:
-        from anetools.tools.audit.repair import repair
+    truth, named = None if against is None else as_path(against, "against"), _named(inputs)
+    auditor = Auditor(rtol, assume_idle, truth, arrays_of(state))
 
-        source, target = as_path(model, "model"), as_path(fix, "fix", "the path to write the repaired model to")
-        with protecting_inputs():
-            report = repair(source, target, lambda path: _cases(path, named, generation, partition), auditor)
-    auditor.issue_warnings()
-    return report
+    def cases(path: Path) -> Iterator[AuditCase]:
+        @lru_cache(1)
+        def compiled(name: str | None, shapes: tuple[tuple[str, tuple[int, ...]], ...]) -> Executable:
+            extents = dict(shapes) if is_model(path) else None
+            return storage.executable_of(
+                storage.load(path, generation=generation, shapes=extents, function=name, partition=partition)
+            )
+
+        def load(name: str | None, given: Inputs) -> tuple[Executable, Inputs]:
+            return compiled(name, tuple((key, np.shape(x)) for key, x in given.items() if is_model(path))), given
+
+        with storage.naming(path):
+            functions = functions_of(path)
+        return bound(named, load, functions, function, covers_all=fix is not None)
+
+    if not isinstance(model, str | PathLike):
+        for key, given in {"fix": fix, "generation": generation, "function": function, "partition": partition}.items():
+            if given is not None:
+                raise AneError(f"{key}: found a loaded model, expected the path of its file")
+        return auditor.audit(_of_loaded(storage.executable_of(model, "model"), named))[0]
+    if fix is None:
+        return auditor.audit(cases(as_path(model, "model")))[0]
+    from anetools.tools.audit.repair import repair
+
+    source, target = as_path(model, "model"), as_path(fix, "fix", "the path to write the repaired model to")
+    with protecting_inputs():
+        return repair(source, target, cases, auditor)[0]
 
 
 def _named(inputs: Inputs | Iterable[Inputs]) -> list[tuple[str | None, Inputs]]:
@@ -63,12 +82,6 @@ def _named(inputs: Inputs | Iterable[Inputs]) -> list[tuple[str | None, Inputs]]
     return [(str(at), each) for at, each in enumerate(listed)]
 
 
-def _cases(
-    path: Path, named: Iterable[tuple[str | None, Inputs]], generation: str | None, partition: str | None
-) -> Cases:
-    source, compiled_for = None, None
-    for name, inputs in named:
-        shapes = {key: np.shape(array) for key, array in inputs.items()} if is_model(path) else None
-        if source is None or shapes != compiled_for:
-            source, compiled_for = storage.load(path, generation=generation, shapes=shapes, partition=partition), shapes
-        yield AuditCase(name, inputs, source)
+def _of_loaded(model: Executable, named: Iterable[tuple[str | None, Inputs]]) -> Iterator[AuditCase]:
+    function = model.function if isinstance(model, Model) and len(model.functions) > 1 else ""
+    return (AuditCase(name, inputs, model, function) for name, inputs in named)

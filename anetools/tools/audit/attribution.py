@@ -15,6 +15,7 @@ from anetools.numerics.fp16 import INFINITY
 from anetools.tools.audit.measures import norm
 
 _LINEAR_BELOW = 0.05  # effects under this add up, so one half's is the group's less the other's
+_AGREES = 1.05  # the shares, which add in squares, may exceed the total by this factor
 
 Effect = list[Array]
 """The outputs' errors, as `Metric.effect` gives them."""
@@ -74,6 +75,10 @@ def attribute(local_errors: Sequence[float], experiment: Experiment, runs: float
             # An infinite error says nothing about any one member.
             size = 1.0 if is_shared and each.size == inf else each.size
             adds[layer], is_estimate[layer] = size * sqrt(share), is_shared
+    if hypot(*adds) > _AGREES * error:  # errors that cancel, or that each spoil the same elements
+        capped = np.minimum(adds, error)
+        factor = min(error / (norm(capped) or 1), 1)
+        return Shares((capped * factor).tolist(), [True] * len(adds), together)
     total = hypot(*adds)
     if together > max(rtol, min(error, 1) / 2) and 0 < 2 * total < error:
         # Errors that interact, as overflows do. The worst layers share the total.

@@ -1,25 +1,27 @@
-"""An audit over any number of inputs."""
+"""An audit over any number of inputs. Where the model has a state they are steps, and each arithmetic has its own."""
 
-import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from math import inf, prod
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from anetools.base.errors import AneError, AneWarning
+from anetools.base.errors import AneError, muted
 from anetools.base.limits import enforce
 from anetools.compiler.defects import encounters
 from anetools.graph.graph import Graph
 from anetools.graph.ops.boundary import same_draws
+from anetools.graph.positions import UpdateAt
 from anetools.graph.workload import weight_bytes
 from anetools.runtime import storage
-from anetools.runtime.executable import Executable, Inputs
-from anetools.runtime.execution import Basis, Execution, Options, session_for
+from anetools.runtime.executable import Executable, StateArrays
+from anetools.runtime.execution import Basis, Options, session_for
 from anetools.runtime.model_files import is_model, read_model
 from anetools.tools.audit import wording
+from anetools.tools.audit.cases import AuditCase, copied
 from anetools.tools.audit.graphs import GraphAudit, audit_graph
 from anetools.tools.audit.losses import graph_of
 from anetools.tools.audit.quantisation import audit_against, is_quantised, with_changed_codes
@@ -30,18 +32,11 @@ from anetools.tools.audit.tasks import audit_tasks
 _COPIES_OF_ALL, _COPIES_OF_LARGEST = 3, 12
 _BYTES_PER_WEIGHT = 5  # in the programs and their sessions
 
-
-class AuditCase(NamedTuple):
-    name: str | None  # only one of several has one
-    inputs: Inputs
-    source: Executable  # a model is compiled for the shapes of the case's arrays
-
-
-Cases: TypeAlias = Iterable[AuditCase]
+Observer = Callable[[AuditCase, GraphAudit], None]
 
 
 def _enforce_memory(source: Executable, graphs: Sequence[Graph], assume_idle: bool) -> None:
-    sizes = [x.size for graph in graphs for x in graph.nodes if x.constant is None]
+    sizes = [x.size for graph in graphs for x in graph.nodes if x.constant is None and not isinstance(x.op, UpdateAt)]
     if not graphs:
         sessions = (session_for(each, assume_idle) for each in source.programs)
         sizes = [prod(x.result.shape) for session in sessions for x in session.operations]
@@ -51,51 +46,73 @@ def _enforce_memory(source: Executable, graphs: Sequence[Graph], assume_idle: bo
     enforce("memory", weights + tensors, "bytes that an audit holds")
 
 
+@dataclass
+class _States:
+    chip: StateArrays
+    reference: StateArrays
+    against: StateArrays
+
+
 class Auditor:
-    def __init__(self, rtol: float, assume_idle: bool = False, against: Path | None = None) -> None:
+    def __init__(
+        self, rtol: float, assume_idle: bool = False, against: Path | None = None, state: StateArrays | None = None
+    ) -> None:
+        """`state` is read when a sequence starts, and never changed."""
         if not (isinstance(rtol, int | float) and rtol >= 0):
             raise AneError(f"rtol: found {rtol!r}, expected a number of 0 or more")
         if against and not is_model(against):
             raise AneError(f"against: found {against}, expected a model: ONNX, Core ML or MIL")
-        self.rtol, self.against, self.basis = rtol, against, Basis()
+        self.rtol, self.against, self._state = rtol, against, {} if state is None else state
         self._options = Options(assume_idle=assume_idle)
 
-    def audit(self, cases: Cases, observe: Callable[[GraphAudit], None] | None = None) -> Audit:
-        """`observe` sees each case's values, which are then dropped."""
-        audits = []
+    def audit(self, cases: Iterable[AuditCase], observe: Observer | None = None) -> list[Audit]:
+        """One for each chip. `observe` sees each case's values, which are then dropped."""
+        audits, bases = defaultdict(list), defaultdict[str, Basis](Basis)
+        states = defaultdict[object, _States](lambda: _States(*(copied(self._state) for _ in range(3))))
         with same_draws(), np.errstate(all="ignore"):
             for case in cases:
-                with nullcontext() if case.name is None else storage.naming(f"case {case.name}"):
-                    audit = _with_core_mls_view(self._audit(case, observe), case.source)
-                hazards = (LayerFinding("the program", "", *wording.hazard(x), inf) for x in self.basis.hazards)
-                audits.append((case.name, audit._replace(findings=(*hazards, *audit.findings))))
-        return merged(audits)
+                chip, naming = case.source.generation, storage.naming(f"case {case.name}")
+                try:
+                    with muted() if case.is_borrowed else nullcontext() if case.name is None else naming:
+                        audit = self._audit(case, states[case.sequence], bases[chip], observe)
+                except AneError:
+                    if case.is_borrowed:  # at a position that it cannot take, for one
+                        continue
+                    raise
+                audits[chip].append((case.name, _with_origin(audit, case, bases[chip])))
+        return [
+            merged(each)._replace(grade=str(bases[chip].grade), rests_on=bases[chip].weakest)
+            for chip, each in audits.items()
+        ]
 
-    def _audit(self, case: AuditCase, observe: Callable[[GraphAudit], None] | None) -> Audit:
-        source, inputs, graph, reference = case.source, case.inputs, graph_of(case.source), None
+    def _audit(self, case: AuditCase, states: _States, basis: Basis, observe: Observer | None) -> Audit:
+        source, graph, truth = case.source, graph_of(case.source), None
+        if self._state and not (source.source and any(x.states for x in source.source.file.functions.values())):
+            raise AneError("state: found a model without a state, expected one that has one")
         if self.against:
             if not graph:
                 raise AneError("against: found only tasks to audit, expected a model whose layers can be compared")
             with storage.naming(self.against):
-                _, reference = read_model(self.against, {x.name: x.shape for x in source.inputs}, None)
-        _enforce_memory(source, [each for each in (graph, reference) if each], self._options.assume_idle)
-        results = Execution(source, inputs, self._options, self.basis).finish()
+                _, truth = read_model(self.against, {x.name: x.shape for x in source.inputs}, case.function or None)
+        _enforce_memory(source, [each for each in (graph, truth) if each], self._options.assume_idle)
         if not graph:
-            return audit_tasks(source, inputs, results, self.rtol, self._options)
-        audited = audit_graph(source, graph, inputs, results, self.rtol)
+            return audit_tasks(case, states.chip, states.reference, self.rtol, self._options, basis)
+        audited = audit_graph(case, graph, states.chip, states.reference, self.rtol, basis)
         if observe:
-            observe(audited)
-        audit = audit_against(audited, reference, inputs, results) if reference else audited.audit
+            observe(case, audited)
+        audit = audit_against(audited, truth, case.inputs, states.against) if truth else audited.audit
         return with_changed_codes(audit, graph)._replace(is_quantised=is_quantised(graph))
 
-    def issue_warnings(self) -> None:
-        """Of what the runs rest on, at the line that called the caller."""
-        for message in self.basis.warnings():
-            warnings.warn(message, AneWarning, stacklevel=3)
 
-
-def _with_core_mls_view(audit: Audit, source: Executable) -> Audit:
-    """The known defects that a model meets, and whether it is quantised."""
+def _with_origin(audit: Audit, case: AuditCase, basis: Basis) -> Audit:
+    """What follows from the model and the chip, whatever the values."""
+    source = case.source
+    hazards = (LayerFinding("the program", "", *wording.hazard(x), inf, is_fatal=True) for x in basis.hazards)
+    audit = audit._replace(generation=source.generation, findings=(*hazards, *audit.findings))
+    if case.function and source.source:
+        others = tuple(name for name in source.source.file.functions if name != case.function)
+        notes = (wording.borrowed(case.function),) * case.is_borrowed
+        audit = audit._replace(functions=(case.function,), unaudited=others, notes=audit.notes + notes)
     if not (graph := source.layer_graph):
         return audit
     defects = (KnownDefect(x.name, x.layer, x.message, x.source) for x in encounters(graph, [source.generation]))

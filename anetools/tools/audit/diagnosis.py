@@ -20,6 +20,7 @@ from anetools.graph.ops.filters import Filtering
 from anetools.graph.ops.functions import OneTable, Round
 from anetools.graph.ops.movement import Movement
 from anetools.graph.ops.products import MatMul
+from anetools.graph.positions import AtPosition
 from anetools.graph.reference import value_of
 from anetools.numerics import mac, table_unit
 from anetools.numerics.precision import IDEAL
@@ -28,6 +29,7 @@ from anetools.tools.audit import wording
 from anetools.tools.audit.losses import AuditedProgram, CodeSums, Loss, as_operand, as_stored
 from anetools.tools.audit.measures import (
     ACCUMULATOR_LIMIT,
+    OVERFLOWS,
     SMALLEST_NORMAL,
     as_fp16,
     difference,
@@ -40,7 +42,6 @@ from anetools.tools.audit.measures import (
 from anetools.tools.audit.reference import ReferenceRun, accumulates, sums_of
 from anetools.tools.audit.report import Cause, Explanation
 
-_OVERFLOWS = 65520.0  # the least number that rounds to infinity
 _FAR = 1e30  # stands for an infinity, and makes no NaN
 _MAX_FROM_ROUNDING = 0.01  # of constants that keep their 11 bits
 _SAMPLE = 1 << 14
@@ -98,7 +99,7 @@ class Trial:
         self.argument = value_of(self.node, operands).astype(np.float64, copy=False)
         self.result = activated(self.function, self.argument)
         self._name = self.function._name if self.function else ""
-        self._counted = (np.abs(self.result) < _OVERFLOWS) & (~outliers(self.result) if skips_outliers else True)
+        self._counted = (np.abs(self.result) < OVERFLOWS) & (~outliers(self.result) if skips_outliers else True)
 
     def candidates(self) -> Iterator[Candidate]:
         yield from self._constants()
@@ -120,7 +121,7 @@ class Trial:
         if not arrays:
             return
         for array in arrays:
-            lost = array[((array if self.is_score else np.abs(array)) >= _OVERFLOWS) & np.isfinite(array)]
+            lost = array[((array if self.is_score else np.abs(array)) >= OVERFLOWS) & np.isfinite(array)]
             if lost.size:
                 yield Candidate(inf, wording.constant_overflow(lost.size, _largest(lost)), self._part_of(array, keys))
                 return
@@ -166,11 +167,11 @@ class Trial:
         if (has_sums or adds_epsilon) and (in_sums := self._beyond(sums, ACCUMULATOR_LIMIT)).any():
             found = wording.accumulator(int(in_sums.sum()), sums.size, _largest(sums[in_sums]))
             yield Candidate(self._size(np.where(in_sums, np.copysign(_FAR, self.argument), self.argument)), found)
-        elif (lost := self._beyond(self.argument, _OVERFLOWS)).any():
+        elif (lost := self._beyond(self.argument, OVERFLOWS)).any():
             found = wording.overflow(int(lost.sum()), lost.size, _largest(self.argument[lost]))
             size = self._size(np.where(lost, np.copysign(_FAR, self.argument), self.argument))
             yield Candidate(size, found, FusedPart.FACTOR if has_sums else FusedPart.MAIN)
-        elif (lost := self._beyond(self.result, _OVERFLOWS)).any():
+        elif (lost := self._beyond(self.result, OVERFLOWS)).any():
             found = wording.overflow(int(lost.sum()), lost.size, _largest(self.result[lost]), "exp" in self._name)
             yield Candidate(inf, found, FusedPart.FUNCTION)
 
@@ -263,6 +264,8 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(loss: Loss, reference: ReferenceRun, skips_outliers: bool) -> Diagnosis:
+    if loss.node in reference.graph.states.values():
+        return Diagnosis(loss.node, wording.carried(loss.relative))
     if (stage := loss.stage) is None:
         return _on_entry(loss, reference)
     if skips_outliers and np.isfinite(loss.relative):
@@ -311,13 +314,15 @@ def _on_entry(loss: Loss, reference: ReferenceRun) -> Diagnosis:
 
 
 def _in_tasks(loss: Loss, stage: AuditedProgram, reference: ReferenceRun, skips_outliers: bool) -> Diagnosis:
-    members = _back_to({*stage.stored, *stage.inputs.values()}, loss.node)
+    windows = [node for node in stage.nodes if isinstance(node.op, AtPosition)]  # whose tasks have no positions
+    members = _back_to({*stage.stored, *stage.inputs.values(), *windows}, loss.node)
     members = [each for each in members if not isinstance(each.op, Movement)] or members
     for node in members:
         if explanation := bad_power(node, reference):
             return Diagnosis(node, explanation)
     owners = {fused: node for node, fused in stage.stored.items()}
     owners |= {fused: stage.inputs[name] for name, fused in stage.compiled.graph.inputs.items()}
+    owners |= {stage.compiled.graph.successors.get(stage.nodes[node], node): node for node in windows}
     values: dict[Node, Array] = {}
 
     def operand(node: Node) -> Array:

@@ -5,47 +5,54 @@ works on correct operands, and one fault neither hides nor causes another.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.compiler.pipeline import Compiled, compile_with_places
-from anetools.emulator.masks import MASK_LEVEL
 from anetools.emulator.overflow import accumulated
 from anetools.emulator.session import Run
 from anetools.graph.graph import Graph
-from anetools.graph.masks import MASK_THRESHOLD, ClampMask
+from anetools.graph.masks import ClampMask
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Input, Output, RegisterTask
 from anetools.graph.ops.movement import Movement, Reshape
+from anetools.graph.positions import AtPosition
 from anetools.graph.reference import walk
+from anetools.numerics.masks import MASK_LEVEL, MASK_THRESHOLD
 from anetools.program.model import Program
-from anetools.runtime.executable import Executable
-from anetools.runtime.execution import session_for
-from anetools.runtime.model import Model
+from anetools.runtime.executable import Executable, StateArrays
+from anetools.runtime.execution import Execution, session_for
+from anetools.runtime.model import Model, ModelSegment
+from anetools.tools.audit.cases import copied
 from anetools.tools.audit.measures import (
     ACCUMULATOR_LIMIT,
     FP16_LIMIT,
     Span,
     as_fp16,
+    changes,
     difference,
     finite_norm,
     norm,
     span_of,
+    state_key,
 )
-from anetools.tools.audit.reference import ReferenceRun
+from anetools.tools.audit.reference import ChipRun, ReferenceRun, following_ties
 
 
 class AuditedProgram(NamedTuple):
     """One program. Unless said otherwise, nodes are those of the user's graph."""
 
     program: Program
+    first_task: int
     compiled: Compiled
     inputs: Mapping[str, Node]
-    nodes: tuple[Node, ...]  # all that it computes, in order
+    arguments: Callable[[Mapping[Node, Array]], Mapping[str, Any]]  # for a run, from the values that it reads
+    nodes: Mapping[Node, Node]  # all that it computes, in order, each with its node in the program's graph
     stored: Mapping[Node, Node]  # those whose values tasks compute and store, each with its compiled node
     code_sums: dict[str, "CodeSums | None"]  # by layer, once it has run. None where its operands are integers too
 
@@ -72,7 +79,10 @@ def stages_of(source: Executable, graph: Graph) -> Iterator[AuditedProgram]:
             _compiled_ops[source] = compile_with_places(graph, Program(source.chip, "hwx", (), (), {}))
         compiled = _compiled_ops[source]
         copies = {node: node for node in graph.nodes if node.inputs}
-        yield _stage(compiled.program, compiled, graph.inputs, copies)
+        arguments = partial(_arguments_of_ops, compiled.program, graph)
+        yield AuditedProgram(
+            compiled.program, 0, compiled, graph.inputs, arguments, copies, _stored(compiled, copies), {}
+        )
         return
     assert isinstance(source, Model)
     originals = {copy: node for node, copy in source.chip_graph.successors.items()}
@@ -80,25 +90,63 @@ def stages_of(source: Executable, graph: Graph) -> Iterator[AuditedProgram]:
     for part in source.segments:
         inputs = {name: originals[node] for name, node in part.subgraph.inputs.items()}
         copies = {originals[node]: copy for node, copy in part.subgraph.copies.items()}
-        yield _stage(part.program, part.compiled, inputs, copies)
+        arguments, stored = partial(_arguments_of_part, part, originals), _stored(part.compiled, copies)
+        yield AuditedProgram(part.program, part.first_task, part.compiled, inputs, arguments, copies, stored, {})
 
 
-def _stage(
-    program: Program, compiled: Compiled, inputs: Mapping[str, Node], copies: Mapping[Node, Node]
-) -> AuditedProgram:
+def _arguments_of_ops(program: Program, graph: Graph, values: Mapping[Node, Array]) -> dict[str, Array]:
+    return {x.name: values.get(graph.inputs[x.name], np.zeros(x.shape)).reshape(x.shape) for x in program.inputs}
+
+
+def _arguments_of_part(
+    part: ModelSegment, originals: Mapping[Node, Node], values: Mapping[Node, Array]
+) -> dict[str, Any]:
+    return part.arguments({copy: values[node] for copy, node in originals.items() if node in values})
+
+
+def _stored(compiled: Compiled, copies: Mapping[Node, Node]) -> dict[Node, Node]:
     owners: dict[Node, Node] = {}
-    settled = set(inputs.values())  # values that are stored, and whatever only rearranges those
+    settled = set[Node]()  # values that are stored, and whatever only rearranges those or the inputs
     for node, copy in copies.items():
         fused = compiled.graph.successors.get(copy)
         while fused is not None and fused not in compiled.places and isinstance(fused.op, Reshape):
             fused = fused.inputs[0]
         is_moved = isinstance(node.op, Movement | Output)
-        if is_moved and all(each in settled or each.constant is not None for each in node.inputs):
+        if is_moved and all(each in settled or each not in copies for each in node.inputs):
             settled.add(node)
-        elif fused is not None and fused in compiled.places:
+        elif fused is not None and fused in compiled.places and not isinstance(node.op, AtPosition):
             owners.setdefault(fused, node)
             settled.add(node)
-    return AuditedProgram(program, compiled, inputs, tuple(copies), {node: fused for fused, node in owners.items()}, {})
+    return {node: fused for fused, node in owners.items()}
+
+
+def _by_task(stages: Iterable[AuditedProgram]) -> Mapping[int, list[tuple[AuditedProgram, Node]]]:
+    """Each stored value, by the task that completes it."""
+    found = defaultdict(list)
+    for stage in stages:
+        for node, fused in stage.stored.items():
+            found[stage.first_task + stage.compiled.places[fused].task].append((stage, node))
+    return found
+
+
+def _elements(stage: AuditedProgram, node: Node, run: Run) -> Array:
+    """Where a stored value lies."""
+    fused = stage.stored[node]
+    _, space, base, strides = stage.compiled.places[fused]
+    return np.ndarray(fused.shape, fused.dtype, run.memory.spaces[space], base, strides)
+
+
+def run_chip(execution: Execution, stages: Sequence[AuditedProgram] = ()) -> ChipRun:
+    """As it is, with no value replaced."""
+    before, by_task, codes = copied(execution.state), _by_task(stages), {}
+    for task, run, _ in execution.steps():
+        for stage, node in by_task.get(task, ()):
+            if not node.is_real:
+                codes[node] = _elements(stage, node, run).copy().reshape(node.shape)
+    graph = execution.source.graph
+    written = graph.new_states if isinstance(graph, Graph) else {}
+    results = execution.finish() | {state_key(name): execution.state[name] for name in written}
+    return ChipRun(results, changes(before, execution.state, written), codes)
 
 
 class CodeSums(NamedTuple):
@@ -115,8 +163,12 @@ class Loss(NamedTuple):
     relative: float
 
 
-def losses_of(stages: Iterable[AuditedProgram], reference: ReferenceRun) -> list[Loss]:
+def losses_of(stages: Iterable[AuditedProgram], reference: ReferenceRun, state: StateArrays) -> list[Loss]:
+    """`state` is the chip's before this step. What earlier steps left wrong in it counts as its loss."""
     found: dict[Node, Loss] = {}
+    for name, node in reference.graph.states.items():
+        true = reference.values[node]
+        found[node] = _loss(node, None, state.get(name, true), true, reference)
     for stage in stages:
         for loss in _losses(stage, reference):
             found.setdefault(loss.node, loss)
@@ -136,37 +188,30 @@ def as_operand(node: Node, stored: Array, reference: ReferenceRun) -> Array:
 
 
 def _losses(stage: AuditedProgram, reference: ReferenceRun) -> Iterator[Loss]:
-    given = [node for node in stage.inputs.values() if node in reference.values]
+    given = [node for node in stage.inputs.values() if reference.graph.users[node]]
     correct = {node: as_stored(node, reference) for node in (*given, *stage.stored)}
-    results = _results(stage, correct)
+    others = {x for node in stage.nodes for x in node.inputs}.difference(stage.nodes, given)  # constants and positions
+    values = {node: reference.values[node] for node in others}
+    results = _results(stage, values | correct)
     for node in given:
         if node.is_real:
             yield _loss(node, None, correct[node], reference.values[node], reference)
-    values = {node: as_operand(node, correct[node], reference) for node in given}
-    values |= {each: each.constant for node in stage.nodes for each in node.inputs if each.constant is not None}
-    for node in walk(stage.nodes, values, reference.real):
+    values |= {node: as_operand(node, correct[node], reference) for node in given}
+    for node in walk(list(stage.nodes), values, reference.real):
         if node in results:
-            yield _loss(node, stage, results.pop(node), values[node], reference)
+            true = following_ties(node, values, results[node])
+            yield _loss(node, stage, results.pop(node), true, reference)
             values[node] = as_operand(node, correct.pop(node), reference)
 
 
-def _results(stage: AuditedProgram, correct: dict[Node, Array]) -> dict[Node, Array]:
-    places, by_task = stage.compiled.places, defaultdict(list)
-    for node, fused in stage.stored.items():
-        by_task[places[fused].task].append(node)
-    inputs = {}
-    for tensor in stage.program.inputs:
-        node = stage.inputs[tensor.name]
-        inputs[tensor.name] = correct[node].reshape(tensor.shape) if node in correct else np.zeros(tensor.shape)
-    run, results = Run(session_for(stage.program, assume_idle=True), inputs), {}
+def _results(stage: AuditedProgram, correct: Mapping[Node, Array]) -> dict[Node, Array]:
+    run, by_task, results = Run(session_for(stage.program, True), stage.arguments(correct)), _by_task([stage]), {}
     for progress in run.steps():
         _note_code_sums(stage, run, progress.task)
-        for node in by_task[progress.task]:
-            fused = stage.stored[node]
-            _, space, base, strides = places[fused]
-            elements: Array = np.ndarray(fused.shape, fused.dtype, run.memory.spaces[space], base, strides)
+        for _, node in by_task[stage.first_task + progress.task]:
+            elements = _elements(stage, node, run)
             results[node] = elements.copy().reshape(node.shape)
-            elements[...] = correct[node].reshape(fused.shape)
+            elements[...] = correct[node].reshape(elements.shape)
     return results
 
 

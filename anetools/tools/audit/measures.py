@@ -1,5 +1,6 @@
 """Sizes of arrays and of their differences, where some elements may be infinite, and the error of an output."""
 
+from collections.abc import Iterable, Mapping
 from math import inf, isfinite, isnan, prod, sqrt
 from types import EllipsisType
 from typing import NamedTuple
@@ -7,15 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.emulator.masks import MASK_LEVEL
-from anetools.graph.masks import MASK_THRESHOLD
 from anetools.numerics import mac
+from anetools.numerics.masks import MASK_LEVEL, MASK_THRESHOLD, SPREAD, holds_mask
 from anetools.tools.audit.report import LayerRange, OutputError
 
 FP16_LIMIT = 65504.0
 ACCUMULATOR_LIMIT = mac.RANGE / mac.GRID
 SMALLEST_NORMAL = 2.0**-14
-_MASK_SPREAD = 0.01
+OVERFLOWS = 65520.0  # the least number that rounds to infinity
 _ELEMENT_GAP, _SLICE_GAP, _MIN_SLICE = 16, 4, 8
 
 
@@ -64,14 +64,6 @@ def as_fp16(values: Array) -> Array:
     return values.astype(np.float16)
 
 
-def holds_mask(values: Array) -> bool:
-    """A mask has one level, with perhaps a score added. Large numbers of many sizes are data."""
-    levels = np.abs(values[np.abs(values) >= -MASK_THRESHOLD])
-    if not levels.size or np.isinf(levels).any():
-        return bool(levels.size)
-    return bool(np.ptp(levels) <= (levels.max() * _MASK_SPREAD if levels.size < values.size else 0))
-
-
 def _outlier_bound(sizes: Array, gap: float) -> float:
     """The least size in the upper half that is `gap` times the rms of all smaller ones, or infinity.
 
@@ -103,9 +95,9 @@ class Metric:
 
     def __init__(self, true: Array, is_integer: bool) -> None:
         self.true, self.is_integer = true, is_integer
-        self._is_lowest = (true == -inf) | (np.abs(true + FP16_LIMIT) < FP16_LIMIT * _MASK_SPREAD)
+        self._is_lowest = (true == -inf) | (np.abs(true + FP16_LIMIT) < FP16_LIMIT * SPREAD)
         self._is_lowest &= not self._is_lowest.all()
-        self._parts: list[Array | EllipsisType] = [...]
+        self._parts: list[Array | EllipsisType | tuple[int, ...]] = [...]
         if not is_integer:
             is_masked = (true <= MASK_THRESHOLD) & holds_mask(np.minimum(true, 0))
             unmasked = np.where(is_masked, 0, true)
@@ -119,9 +111,14 @@ class Metric:
         found = found.reshape(self.true.shape)
         return np.where(self._is_lowest & (found <= MASK_LEVEL), self.true, found) if self._is_lowest.any() else found
 
+    def mismatches(self, found: Array) -> Array:
+        return np.asarray(self._comparable(found) != self.true)
+
     def effect(self, found: Array) -> list[Array]:
         """Arrays, of which the largest norm is the error."""
-        found = self._comparable(found)
+        return self._effect(self._comparable(found))
+
+    def _effect(self, found: Array) -> list[Array]:
         if self.is_integer:
             return [(found != self.true) / np.float32(sqrt(found.size))]
         error = difference(found, self.true)
@@ -133,7 +130,7 @@ class Metric:
         lost = int(np.count_nonzero(~np.isfinite(error)))
         missed = int(np.count_nonzero(~np.isfinite(true) & (found != true)))
         return OutputError(
-            inf if missed else max(map(norm, self.effect(found))),
+            inf if missed else max(map(norm, self._effect(found))),
             inf if missed else norm(error) / self._sizes[0],
             inf if lost or missed else float(np.abs(error).max(initial=0)),
             lost,
@@ -153,3 +150,33 @@ class Metric:
         errors, sizes = (np.linalg.norm(np.where(counted, x, 0).reshape(shape), axis=-1) for x in (error, self.true))
         errors = np.nan_to_num(errors / np.where(sizes > 0, sizes, sizes.max() or 1), nan=inf, posinf=inf)
         return tuple(map(int, np.unravel_index(errors.argmax(), errors.shape))), float(errors.max()), agreement
+
+
+def state_key(name: str) -> str:
+    """Among the outputs."""
+    return f"state {name}"
+
+
+class StateMetric(Metric):
+    """Of what a step writes, since the rest of a cache would hide it. Layers that share a state are judged apart."""
+
+    def __init__(self, true: Array, is_written: Array) -> None:
+        is_written, axes = is_written | ~is_written.any(), range(true.ndim)
+        self._box = np.ix_(*(is_written.any(tuple(x for x in axes if x != axis)) for axis in axes))
+        self._shape, self._is_written = true.shape, is_written[self._box]
+        super().__init__(np.where(self._is_written, true[self._box], 0), False)
+        if true.ndim > 2:
+            self._parts += [(at,) for at in range(len(self.true))]
+            self._sizes += map(finite_norm, self.true)
+
+    def _comparable(self, found: Array) -> Array:
+        return super()._comparable(np.where(self._is_written, found.reshape(self._shape)[self._box], 0))
+
+    def _by_row(self, found: Array, error: Array) -> tuple[tuple[int, ...] | None, float | None, None]:
+        row, size, _ = super()._by_row(found, error)
+        return row and tuple(int(kept.flat[at]) for kept, at in zip(self._box, row, strict=False)), size, None
+
+
+def changes(before: Mapping[str, Array], after: Mapping[str, Array], names: Iterable[str]) -> dict[str, Array]:
+    """Where a step has changed each of these states."""
+    return {name: np.asarray(after[name] != before.get(name, 0)) for name in names}

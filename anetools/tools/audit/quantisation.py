@@ -18,10 +18,11 @@ from anetools.graph.ops.filters import Filtering
 from anetools.graph.ops.functions import Round
 from anetools.graph.quantisation import Requantize
 from anetools.graph.reference import value_of
-from anetools.runtime.executable import Inputs, Outputs
+from anetools.runtime.executable import Inputs, StateArrays
 from anetools.tools.audit import wording
 from anetools.tools.audit.attribution import attribute
-from anetools.tools.audit.graphs import RUNS, GraphAudit, finding
+from anetools.tools.audit.fatal import finding
+from anetools.tools.audit.graphs import RUNS, GraphAudit
 from anetools.tools.audit.measures import difference, finite_norm, norm, relative
 from anetools.tools.audit.reference import Injection, ReferenceRun
 from anetools.tools.audit.report import Audit, Cause, LayerError, Quantisation, reported
@@ -108,13 +109,17 @@ def with_changed_codes(audit: Audit, graph: Graph) -> Audit:
     return audit._replace(findings=tuple(findings))
 
 
-def audit_against(audited: GraphAudit, graph: Graph, inputs: Inputs, results: Outputs) -> Audit:
-    """The audit of a quantised model, with the float model `graph` for its truth."""
-    audit, ours, reference = audited.audit, audited.reference, ReferenceRun(graph, inputs)
-    found, expected = ({name: x.true.size for name, x in each.metrics.items()} for each in (reference, ours))
+def audit_against(audited: GraphAudit, graph: Graph, inputs: Inputs, state: StateArrays) -> Audit:
+    """The audit of a quantised model, with the float model `graph` for its truth. `state` is that model's own."""
+    audit, ours, reference = (
+        audited.audit,
+        audited.reference,
+        ReferenceRun(graph, inputs, state, audited.chip._replace(changes={})),
+    )
+    found, expected = ({name: x.size for name, x in each.results.items()} for each in (reference, ours))
     if found != expected:
         raise AneError(f"against: found outputs of the sizes {found}, expected those of the audited model, {expected}")
-    quantised = reference.errors_of({name: metric.true for name, metric in ours.metrics.items()})
+    quantised = reference.errors_of(ours.results)
     error = max(each.error for each in quantised.values())
 
     layers, errors = [], []
@@ -132,10 +137,13 @@ def audit_against(audited: GraphAudit, graph: Graph, inputs: Inputs, results: Ou
     local_errors = [each.local_error for each in layers]
     shares = attribute(local_errors, Injection(reference, errors, False), 3 * RUNS, error, audit.rtol)
     layers = [x._replace(adds=shares.adds[at], is_estimate=shares.is_estimate[at]) for at, x in enumerate(layers)]
+    outputs = reference.errors_of(audited.chip.results)
+    total = max(each.error for each in outputs.values())  # under its parts, where those cancel
+    findings = (*audit.findings, *(layers[at] for at in reported(shares.adds, error, audit.rtol)))
     return audit._replace(
         against="model",
-        outputs=reference.errors_of(results),
-        findings=(*audit.findings, *(layers[at] for at in reported(shares.adds, error, audit.rtol))),
+        outputs=outputs,
+        findings=tuple(x if x.is_fatal else x._replace(adds=min(x.adds, total)) for x in findings),
         errors=(*audit.errors, *(LayerError(x.layer, x.local_error, x.adds) for x in layers)),
         layers=(*audit.layers, *(x.layer for x in layers)),
         notes=(*audit.notes, *[_UNPAIRED] * (error > audit.rtol and shares.together < error / 2)),

@@ -21,14 +21,11 @@ class Cause(StrEnum):
     NOT_FINITE = "true value not finite"
     QUANTISATION = "quantisation"
     COMPILER = "our fault"
+    CARRIED = "carried error"
+    WRONG_INTEGER = "wrong integer"
     INTEGERS = "integer overflow"
     DEFECT = "known defect"
     HAZARD = "device hazard"
-
-    @property
-    def is_fatal(self) -> bool:
-        """Whether it fails an audit whatever the outputs' errors."""
-        return self in (Cause.INTEGERS, Cause.DEFECT, Cause.HAZARD)
 
 
 class Explanation(NamedTuple):
@@ -63,6 +60,7 @@ class LayerFinding(NamedTuple):
     local_error: float = 0.0  # of its own result, from correct operands
     fused_with: tuple[str, ...] = ()  # the other layers that run inside its tasks
     case: str | None = None
+    is_fatal: bool = False  # whether it fails the audit whatever the outputs' errors
 
 
 class LayerRange(NamedTuple):
@@ -98,6 +96,7 @@ class Quantisation(NamedTuple):
 class Change(NamedTuple):
     layer: str
     change: str
+    function: str = ""  # where the model has several
 
 
 class Repair(NamedTuple):
@@ -124,6 +123,11 @@ class Audit(NamedTuple):
     is_quantised: bool = False
     quantisation: Quantisation | None = None
     repair: Repair | None = None
+    generation: str = ""
+    grade: str = ""  # of the emulation, as `run` gives it
+    rests_on: tuple[str, ...] = ()  # the rules or unknown bits that have that grade
+    functions: tuple[str, ...] = ()  # of a model with several: those that were audited
+    unaudited: tuple[str, ...] = ()
 
     @property
     def error(self) -> float:
@@ -148,17 +152,23 @@ def _worst(items: Iterable[T], key: Callable[[T], Hashable], size: Callable[[T],
 def merged(cases: Sequence[tuple[str | None, Audit]]) -> Audit:
     """Ranks and judges the audits of single inputs. Each figure is that of the case where it is worst."""
     audits = [audit for _, audit in cases]
-    outputs = {
-        output: max((audit.outputs[output]._replace(case=name) for name, audit in cases), key=lambda x: x.error)
-        for output in audits[0].outputs
-    }
+    outputs: dict[str, OutputError] = {}
+    for name, audit in cases:
+        for key, error in audit.outputs.items():
+            outputs[key] = max(
+                outputs.get(key, error._replace(case=name)), error._replace(case=name), key=lambda x: x.error
+            )
     named = (each._replace(case=name) for name, audit in cases for each in audit.findings)
-    findings = _worst(named, lambda x: (x.layer, x.cause), lambda x: x.adds)
+    worst = _worst(named, lambda x: (x.layer, x.cause), lambda x: x.adds)
+    findings = tuple(sorted(worst, key=lambda x: (not x.is_fatal, x.cause == Cause.CARRIED)))  # causes before symptoms
+    functions = tuple(dict.fromkeys(x for each in audits for x in each.functions))
     ranges = _worst((x for each in audits for x in each.ranges), lambda x: (x.layer, x.limit_of), lambda x: x.peak)
     is_within = all(each.error <= audits[0].rtol for each in outputs.values())
     return max(audits, key=lambda each: each.error)._replace(
-        passed=is_within and not any(each.cause.is_fatal for each in findings),
+        passed=is_within and not any(each.is_fatal for each in findings),
         outputs=outputs,
+        functions=functions,
+        unaudited=tuple(x for x in audits[0].unaudited if x not in functions),
         findings=findings[:MAX_FINDINGS],
         headroom=_worst((x for x in ranges if x.peak), lambda x: x.layer, lambda x: -x.headroom)[:_MAX_HEADROOM_ROWS],
         notes=tuple(dict.fromkeys(x for each in audits for x in each.notes)),

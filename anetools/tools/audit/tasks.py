@@ -1,7 +1,6 @@
 """The audit of one input, for tasks without a graph. The same tasks in float64 stand in for the reference."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -10,24 +9,29 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.tensors import ELEMENT_SIZES
 from anetools.emulator.context import Probe
-from anetools.emulator.masks import MASK_LEVEL
 from anetools.emulator.overflow import Overflow, accumulated
 from anetools.emulator.session import Progress
 from anetools.isa.operation import Neural
-from anetools.runtime.executable import Executable, Inputs, Outputs
-from anetools.runtime.execution import Execution, Options
+from anetools.numerics.masks import MASK_LEVEL
+from anetools.runtime.executable import StateArrays
+from anetools.runtime.execution import Basis, Execution, Options
 from anetools.tools.audit import wording
 from anetools.tools.audit.attribution import Effect, attribute, with_error
+from anetools.tools.audit.cases import AuditCase, copied
+from anetools.tools.audit.losses import run_chip
 from anetools.tools.audit.measures import (
     ACCUMULATOR_LIMIT,
     FP16_LIMIT,
     SMALLEST_NORMAL,
     Metric,
     Span,
+    StateMetric,
+    changes,
     difference,
     finite_norm,
     norm,
     span_of,
+    state_key,
 )
 from anetools.tools.audit.report import Audit, Explanation, LayerError, LayerFinding, reported
 
@@ -83,18 +87,28 @@ class _Injection(NamedTuple):
         for task, run, (_, operation, result, *_) in execution.steps():
             if task in erring:
                 run.write(operation.result, with_error(result, self.losses[task].error, self.keeps_infinity))
-        results = execution.finish()
+        results = execution.finish() | {state_key(name): x for name, x in execution.state.items()}
         return [x for name, metric in self.metrics.items() for x in metric.effect(results[name])]
 
 
-def audit_tasks(source: Executable, inputs: Inputs, results: Outputs, rtol: float, options: Options) -> Audit:
-    """`results` are the chip's outputs."""
-    start = partial(Execution, source, inputs, options._replace(arithmetic="ideal"))
-    losses = list(_losses(Execution(source, inputs, options), ideal := start()))
+def audit_tasks(
+    case: AuditCase, state: StateArrays, true_state: StateArrays, rtol: float, options: Options, basis: Basis
+) -> Audit:
+    """Brings the chip's state and the ideal one up to date."""
+    source, before = case.source, dict(true_state)
+
+    def start(arithmetic: str = "ideal") -> Execution:
+        return Execution(source, case.inputs, options._replace(arithmetic=arithmetic), state=copied(before))
+
+    results, written, _ = run_chip(Execution(source, case.inputs, options, basis, state))
+    losses = list(_losses(start("exact"), ideal := start()))
     metrics = {
         name: Metric(true, results[name].dtype.kind != "f" and results[name].dtype.name not in ELEMENT_SIZES)
         for name, true in ideal.finish().items()
     }
+    for name, is_written in changes(before, ideal.state, written).items():
+        metrics[state_key(name)] = StateMetric(ideal.state[name], is_written | written[name])
+    true_state |= ideal.state
     outputs = {name: metric.of(results[name]) for name, metric in metrics.items()}
     error = max((norm(x) for name, metric in metrics.items() for x in metric.effect(results[name])), default=0.0)
 
@@ -112,11 +126,18 @@ def audit_tasks(source: Executable, inputs: Inputs, results: Outputs, rtol: floa
         )
         for at in reported(shares.adds, error, rtol)
     )
+    wrong = (  # without a graph nothing shows a tie
+        LayerFinding(
+            name, "", *wording.wrong_integers(name, metrics[name].mismatches(results[name])), inf, is_fatal=True
+        )
+        for name, each in outputs.items()
+        if each.mismatches and each.error <= rtol
+    )
     ranges = [each.span.against(FP16_LIMIT, *names[at]) for at, each in enumerate(losses)]
     ranges += [each.sums.against(ACCUMULATOR_LIMIT, *names[at]) for at, each in enumerate(losses) if each.sums]
     errors = tuple(LayerError(names[at][0], each.relative, shares.adds[at]) for at, each in enumerate(losses))
     layers = tuple(each.layer for each in errors)
-    return Audit(False, rtol, "ideal", outputs, findings, (), (_BLIND,), layers, tuple(ranges), errors)
+    return Audit(False, rtol, "ideal", outputs, (*wrong, *findings), (), (_BLIND,), layers, tuple(ranges), errors)
 
 
 def _explained(loss: _Loss) -> Explanation:

@@ -2,6 +2,9 @@
 
 from math import ceil, inf, log2, sqrt
 
+import numpy as np
+
+from anetools.base.arrays import Array
 from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, FP16_LIMIT, SMALLEST_NORMAL
 from anetools.tools.audit.report import Cause, Explanation
 
@@ -177,6 +180,27 @@ def not_finite(infinite: int, undefined: int) -> Explanation:
 def lost_integers(description: str) -> Explanation:
     advice = "keep them in an integer type, which stays on the CPU, until they are under 2048"
     return Explanation(Cause.INTEGERS, f"integers pass 2048 on the engine: {description}", advice, {"limit": 2048})
+
+
+def wrong_integers(output: str, is_wrong: Array) -> Explanation:
+    count, first = int(is_wrong.sum()), np.argwhere(is_wrong)[0].tolist()
+    message = f"{count} of {is_wrong.size} integers in {output} differ with no near tie to explain it, first at {first}"
+    advice = "repair the layer ahead that errs most, or make it an output to see its error"
+    return Explanation(Cause.WRONG_INTEGER, message, advice, {"values": count})
+
+
+def carried(error: float) -> Explanation:
+    message = f"earlier steps have left this state wrong by {error:.3g}"
+    advice = "repair the layers that write it; if it only drifts, keep the running sum in the app, in float32"
+    return Explanation(Cause.CARRIED, message, advice, {"error": error})
+
+
+def borrowed(function: str) -> str:
+    return f"no case fits function {function}, so it ran on the others' arrays, repeated or cut to its shapes"
+
+
+def followed_ties() -> str:
+    return "where an activation lies within fp16's rounding of a tie between two codes, the reference takes the chip's"
 
 
 def compiler_fault(error: float) -> Explanation:

@@ -145,7 +145,7 @@ def test_a_scale_passes_through_a_packages_powers(op, tmp_path):
     planted = Planted(lambda m, x: m.apply(op, "power", m.apply("add", "sum", m.apply("abs", "size", x), 1.0)), None)
     source, inputs = planted.as_package(tmp_path / "m.mlpackage", "FLOAT32"), planted.inputs()
     editor = PackageEditor(source)
-    assert rescale(editor, RangesByLayer(sum=LayerRanges(result=Exponents(4, 4))))
+    assert rescale(editor.functions[""], RangesByLayer(sum=LayerRanges(result=Exponents(4, 4))))
     editor.save(tmp_path / "scaled.mlpackage")
     old, new = (
         anetools.run(anetools.load(each), inputs, arithmetic="reference")

@@ -9,6 +9,7 @@ import pytest
 import anetools
 from anetools.graph.ops.movement import Transpose
 from anetools.graph.ops.reductions import Softmax
+from anetools.graph.quantisation import Requantize
 from anetools.tools.audit import wording
 from anetools.tools.audit.measures import Metric
 from support.common import SHARED
@@ -99,6 +100,57 @@ def test_a_true_negative_overflow_ahead_of_a_softmax(tmp_path):
     x = (-40000 + 1000 * noise(4, 8)).astype(np.float16)
     audit = audited(tmp_path, "(float[4, 8] x) => (y) { t = Add(x, x) y = Softmax(t) }", {"x": x})
     assert (audit.passed, audit.findings[0].layer, audit.findings[0].cause) == (False, "t", "fp16 range")
+
+
+@pytest.mark.parametrize(("pair", "passes"), [((1000.1, 1000.2), True), ((66000, 90000), False)])
+def test_one_wrong_id_among_many_fails_unless_it_is_a_near_tie(pair, passes, tmp_path):
+    x = np.tile(np.float32([2.5, 1.25]), (16000, 1))
+    x[777] = pair
+    audit = audited(tmp_path, "(float[16000, 2] x) => (y) { t = Relu(x) y = ArgMax<axis = 1>(t) }", {"x": x})
+    assert (audit.outputs["y"].mismatches, audit.error < 0.01, audit.passed) == (1, True, passes)
+    assert passes or "first at [777, 0]" in audit.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("body", "x", "z", "cause"),
+    [
+        ("t = Pow(x, z) y = Add(t, far)", -0.01, 3, "pow through log2"),
+        ("t = Mul(x, z) y = Softmax(t)", -300, [[300], [400], [500], [600]], "fp16 range"),
+    ],
+)
+def test_a_fault_that_this_input_hides_is_fatal(body, x, z, cause, tmp_path):
+    inputs = {"x": np.ones((4, 8), np.float32), "z": np.ones((4, 8), np.float32)}
+    inputs["x"][:, :1], inputs["z"][:, :1] = x, z
+    audit = audited(tmp_path, f"(float[4, 8] x, float[4, 8] z) => (y) {{ {body} }}", inputs, far=500.0)
+    assert (audit.error < 0.01, audit.passed, audit.findings[0].layer, audit.findings[0].cause) == (
+        True,
+        False,
+        "t",
+        cause,
+    )
+
+
+@pytest.mark.parametrize("level", [-33000, -40000, -59000])
+@pytest.mark.parametrize(
+    "body", ["a = Add(x, m) s = Add(a, m)", "a = Add(x, m) s = Mul(a, two)", "a = Add(m, m) s = Add(x, a)"]
+)
+def test_masks_that_add_up_beyond_fp16_are_no_fault(body, level, tmp_path, recwarn):
+    path = saved(model(f"(float[8, 8] x, float[8, 8] m) => (y) {{ {body} y = Softmax(s) }}", two=2.0), tmp_path)
+    inputs = {"x": noise(8, 8), "m": np.triu(np.full((8, 8), float(level)), 1)}
+    anetools.run(anetools.load(path), inputs)
+    assert not [each for each in recwarn if "overflow" in str(each.message)]
+    assert anetools.audit(path, inputs).passed
+
+
+@pytest.mark.parametrize(
+    ("level", "chip", "passes"), [(-np.inf, "m4", False), (-1e9, "m4", False), (-65504, "m4", True), (-1e9, "m1", True)]
+)
+def test_an_infinite_mask_fails_where_it_is_a_known_defect(level, chip, passes, tmp_path):
+    inputs = {"x": 9 * noise(8, 8), "m": np.triu(np.full((8, 8), float(level)), 1)}
+    text = "(float[8, 8] x, float[8, 8] m) => (y) { s = Add(x, m) y = Softmax(s) }"
+    audit = audited(tmp_path, text, inputs, {"generation": chip})
+    assert audit.passed == passes
+    assert passes or audit.findings[0].message.startswith("infinite-mask")
 
 
 @pytest.mark.parametrize(("first", "passes"), [(1, True), (1501, False), (3001, False)])
@@ -215,15 +267,23 @@ def test_against_names_the_layer_with_the_fewest_bits(culprit, ane, tmp_path):
     assert report["quantisation"]["chip_error"] < 0.01 < report["quantisation"]["error"]
 
 
-def test_a_rounding_that_changes_codes_says_so(tmp_path):
-    x = np.full((16, 32), 0.50001 * 0.0625)  # fp16 makes a tie of it, which goes down
-    first = anetools.audit(network(tmp_path / "q.onnx", [8] * 5, [0.0625] * 5), {"x": x}).findings[0]
-    assert (first.layer, first.cause, "codes then differ" in first.message) == ("x", "rounding", True)
+@pytest.mark.parametrize("chip", ["h13", "h17"])
+@pytest.mark.parametrize("x", [np.full((16, 32), 0.49999 * 0.0625), noise(16, 32)], ids=["all at ties", "noise"])
+def test_ties_in_a_quantiser_are_no_error(x, chip, tmp_path):
+    loaded = anetools.load(network(tmp_path / "q.onnx", [8] * 5, [0.0625] * 5), generation=chip)
+    chips, true = (anetools.run(loaded, {"x": x}, arithmetic=each)["y"] for each in ("exact", "reference"))
+    audit = anetools.audit(loaded, {"x": x})
+    assert audit.error < 0.002 < 0.01 < Metric(true, False).of(chips).error
+    assert "tie between two codes" in audit.notes[0]
 
 
-def test_ties_in_a_quantiser_are_not_our_fault(tmp_path):
-    audit = anetools.audit(network(tmp_path / "q.onnx", [8] * 5, [0.0625] * 5), {"x": noise(16, 32)})
-    assert {each.cause for each in audit.findings} == {"rounding"}
+def test_codes_that_are_one_off_at_no_tie_fail(tmp_path, monkeypatch):
+    loaded = anetools.load(network(tmp_path / "q.onnx", [8] * 5, [0.0625] * 5))
+    meaning = Requantize.evaluate  # which its tasks now miss by a third of a step
+    monkeypatch.setattr(Requantize, "evaluate", lambda self, x: meaning(self, x + 0.02 * (not self.input_codes)))
+    audit = anetools.audit(loaded, {"x": noise(16, 32)})
+    assert not audit.passed
+    assert np.hypot.reduce([each.adds for each in audit.findings]) <= 1.05 * audit.error
 
 
 def test_against_counts_a_coarse_input_to_its_layer(tmp_path):

@@ -7,25 +7,29 @@ error smaller.
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
+from math import inf
 from pathlib import Path
 
 import numpy as np
 
+from anetools.base.arrays import Array
 from anetools.base.errors import AneError, muted
 from anetools.base.files.guard import note_input, note_output, note_package
 from anetools.base.files.outputs import copy_permissions
 from anetools.base.process import uninterrupted
-from anetools.tools.audit.auditor import Auditor, Cases
+from anetools.tools.audit.auditor import Auditor
+from anetools.tools.audit.cases import AuditCase
 from anetools.tools.audit.graphs import GraphAudit
 from anetools.tools.audit.measures import Metric, norm
-from anetools.tools.audit.repair.editor import ModelEditor
+from anetools.tools.audit.repair.editor import EditedFile, ModelEditor
 from anetools.tools.audit.repair.formulas import Rewrite, rewrite_formulas, rewrites_for
 from anetools.tools.audit.repair.ranges import RangesByLayer
 from anetools.tools.audit.repair.scaling import rescale
-from anetools.tools.audit.report import Audit, Cause, Change, Repair
+from anetools.tools.audit.report import Audit, Cause, Change, Repair, merged
 from anetools.tools.cost.estimate import cost
 
 _ROUNDS = 3
@@ -34,34 +38,56 @@ _SAME_FUNCTION = 2e-3  # a new constant of an fp16 model is rounded
 _FEWER_BITS = (6, 4, 2, 0)  # off each scale-up, in the order of trying: other inputs need the headroom
 _BEYOND_SCALING = (Cause.TABLE_ERROR, Cause.TABLE_RANGE, Cause.ROUNDING)
 
-Binder = Callable[[Path], Cases]
+Binder = Callable[[Path], Iterable[AuditCase]]
 
 
 @dataclass
 class _Observations:
-    ranges: RangesByLayer = field(default_factory=RangesByLayer)
-    rewrites: dict[Rewrite, None] = field(default_factory=dict)
-    outputs: list[Metric] = field(default_factory=list)
-    seconds: float = 0.0
+    ranges: RangesByLayer = field(
+        default_factory=RangesByLayer
+    )  # of all functions, so a layer that they share changes alike
+    rewrites: defaultdict[str, dict[Rewrite, None]] = field(default_factory=lambda: defaultdict(dict))  # by function
+    outputs: dict[object, Array] = field(
+        default_factory=dict
+    )  # true ones: of each case, and each sequence's last state
+    seconds: dict[str, float] = field(default_factory=dict)  # by chip
 
-    def __call__(self, audited: GraphAudit) -> None:
+    def __call__(self, case: AuditCase, audited: GraphAudit) -> None:
         self.ranges.add(audited)
-        self.rewrites |= dict.fromkeys(rewrites_for(audited))
-        self.outputs += audited.reference.metrics.values()
-        self.seconds = self.seconds or (cost(audited.source).seconds if audited.source.programs else 0.0)
+        self.rewrites[case.function] |= dict.fromkeys(rewrites_for(audited))
+        reference, source = audited.reference, case.source
+        # A reference that follows the chip at ties is not the model's function alone.
+        outputs = source.reference(case.inputs, dict(audited.true_state)) if reference.ties else {}
+        for name, true in reference.results.items():
+            step = case.name if name in reference.graph.outputs else None
+            self.outputs[case.sequence, step, name] = outputs.get(name, true)
+        if source.generation not in self.seconds:
+            self.seconds[source.generation] = cost(source).seconds if source.programs else 0.0
+
+    def change_from(self, original: "_Observations") -> float:
+        if self.outputs.keys() != original.outputs.keys():
+            return inf
+        effects = (
+            Metric(old, old.dtype.kind != "f").effect(self.outputs[key]) for key, old in original.outputs.items()
+        )
+        return max(norm(x) for each in effects for x in each)
 
 
 @dataclass
 class _Version:
     path: Path
-    audit: Audit
+    audits: list[Audit]  # by chip
     observed: _Observations
     changes: tuple[Change, ...] = ()
     function_change: float = 0.0
 
+    @cached_property
+    def audit(self) -> Audit:
+        return merged([(None, each) for each in self.audits])
+
     @property
     def is_good(self) -> bool:
-        return self.audit.error <= self.audit.rtol * _GOOD
+        return self.audit.passed and self.audit.error <= self.audit.rtol * _GOOD
 
     def is_better_than(self, other: "_Version") -> bool:
         """One fault that stays may hide that another is gone."""
@@ -70,7 +96,7 @@ class _Version:
         return error < 0.9 * former or (error <= 1.05 * former and ours < 0.9 * theirs)
 
 
-def _editor(path: Path) -> ModelEditor:
+def _editor(path: Path) -> EditedFile:
     if path.suffix.lower() == ".onnx":
         from anetools.tools.audit.repair.onnx_file import OnnxEditor
 
@@ -78,6 +104,10 @@ def _editor(path: Path) -> ModelEditor:
     from anetools.tools.audit.repair.package_file import PackageEditor
 
     return PackageEditor(path)
+
+
+def _rescale(ranges: RangesByLayer, _function: str, editor: ModelEditor) -> list[Change]:
+    return rescale(editor, ranges)
 
 
 class _Search:
@@ -89,17 +119,22 @@ class _Search:
     def new_path(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._folder), self._name)
 
-    def _attempt(self, version: _Version, edit: Callable[[ModelEditor], list[Change]]) -> _Version | None:
+    def _attempt(self, version: _Version, edit: Callable[[str, ModelEditor], list[Change]]) -> _Version | None:
+        """A function that was not audited stays as it is, since nothing would check the change."""
         editor = _editor(version.path)
-        if not (changes := edit(editor)):
+        changes = [
+            change._replace(function=name)
+            for name in version.audit.functions or ("",)
+            for change in edit(name, editor.functions[name])
+        ]
+        if not changes:
             return None
         path, observed = self.new_path(), _Observations()
         editor.save(path)
         del editor
         with muted():  # they would name a file that the user never sees
             audit = self._auditor.audit(self._bind(path), observed)
-        pairs = zip(self.original.observed.outputs, observed.outputs, strict=True)
-        change = max(norm(each) for old, new in pairs for each in old.effect(new.true))
+        change = observed.change_from(self.original.observed)
         return (
             _Version(path, audit, observed, (*version.changes, *changes), change) if change < _SAME_FUNCTION else None
         )
@@ -111,12 +146,14 @@ class _Search:
             return
         for bits in _FEWER_BITS:
             if not bits or ranges.largest_raise > bits:
-                yield self._attempt(version, partial(rescale, ranges=ranges.lowered(bits)))
+                yield self._attempt(version, partial(_rescale, ranges.lowered(bits)))
 
     def _candidates(self, version: _Version) -> Iterator[_Version | None]:
         """A new formula may pay only once it is scaled."""
-        rewrites = list(version.observed.rewrites)
-        if rewrites and (rewritten := self._attempt(version, lambda editor: rewrite_formulas(editor, rewrites))):
+        rewrites = version.observed.rewrites
+        if any(rewrites.values()) and (
+            rewritten := self._attempt(version, lambda name, editor: rewrite_formulas(editor, list(rewrites[name])))
+        ):
             yield rewritten
             yield from self._rescaled(rewritten)
         yield from self._rescaled(version)
@@ -157,8 +194,8 @@ def require_fixable(source: Path, target: Path) -> None:
 
 
 @np.errstate(all="ignore")
-def repair(source: Path, target: Path, bind: Binder, auditor: Auditor) -> Audit:
-    """The audit of `source`, with its repair. `target` is written even if nothing can be improved."""
+def repair(source: Path, target: Path, bind: Binder, auditor: Auditor) -> list[Audit]:
+    """The audits of `source` by chip, with one repair for all. `target` is written even if nothing can be improved."""
     if auditor.against:
         raise AneError("fix: found against too, expected only one: no repair undoes what quantisation loses")
     require_fixable(source, target)
@@ -173,9 +210,13 @@ def repair(source: Path, target: Path, bind: Binder, auditor: Auditor) -> Audit:
             _put_in_place(written, place, source, Path(folder))
     except (OSError, shutil.Error) as error:
         raise AneError(f"{target}: cannot write: {getattr(error, 'strerror', None) or error}") from None
-    seconds = search.original.observed.seconds, best.observed.seconds
-    done = Repair(str(target), best.changes, best.function_change, best.audit, *seconds)
-    return search.original.audit._replace(repair=done)
+    audits = []
+    for before, after in zip(search.original.audits, best.audits, strict=True):
+        # A function that could not be audited may have the fault that the others had.
+        after = after._replace(passed=after.passed and not (after.unaudited and best.changes))
+        seconds = (each.observed.seconds.get(before.generation, 0.0) for each in (search.original, best))
+        audits.append(before._replace(repair=Repair(str(target), best.changes, best.function_change, after, *seconds)))
+    return audits
 
 
 def _put_in_place(written: Path, place: Path, source: Path, spare: Path) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -84,7 +84,7 @@ class SourceLayer:
 
 
 class ModelEditor:
-    """Edits work on `steps`. A subclass reads and writes one format."""
+    """Edits work on `steps`. A subclass reads and writes one function in one format."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.steps: list[SourceLayer] = []
@@ -132,9 +132,6 @@ class ModelEditor:
         step.outputs[position] = self.fresh(step.outputs[position], "scaled")
         return step.outputs[position]
 
-    def save(self, path: Path) -> None:
-        raise NotImplementedError
-
     def fresh(self, stem: str, what: str) -> str:
         candidates = (f"{stem}_{what}_{number}" if number else f"{stem}_{what}" for number in count())
         name = next(each for each in candidates if each not in self._taken)
@@ -158,10 +155,18 @@ class ModelEditor:
         return names - variable
 
     def live(self) -> tuple[list[SourceLayer], set[str]]:
-        """The steps that lead to an output, and the tensors that they read."""
+        """The steps that lead to an output or write a state, and the tensors that they read."""
         needed, kept = set(self.outputs), []
         for step in reversed(self.steps):
             if not step.outputs or not needed.isdisjoint(step.outputs):  # a write to a state has none
                 kept.append(step)
                 needed.update(step.operands.values())
         return kept[::-1], needed
+
+
+class EditedFile(Protocol):
+    @property
+    def functions(self) -> Mapping[str, ModelEditor]:
+        """A file's only one has no name."""
+
+    def save(self, path: Path) -> None: ...

@@ -63,6 +63,10 @@ class OnnxEditor(ModelEditor):
         for node, layer in zip(graph.node, layers, strict=True):
             self.steps.append(self._read(node, layer))
 
+    @property
+    def functions(self) -> dict[str, ModelEditor]:
+        return {"": self}
+
     def _read(self, node: NodeProto, layer: str) -> SourceLayer:
         operands = {str(at): name for at, name in enumerate(node.input) if name}
         attributes = {each.name: each for each in node.attribute}

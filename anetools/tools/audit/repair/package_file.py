@@ -1,9 +1,9 @@
-"""An .mlpackage for editing. All but its default function, and the weights that change, stay as they are."""
+"""An .mlpackage for editing. All but its functions' ops, and the weights that change, stay as they are."""
 
 import shutil
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
-from anetools.frontends.mil import package, program_file, read_function
-from anetools.frontends.mil.syntax import Statement, flattened
+from anetools.frontends.mil import package, program_file, read_functions
+from anetools.frontends.mil.syntax import Function, Statement, flattened
 from anetools.frontends.mil.weights import member
 from anetools.specs.mil import BlobRecord
 from anetools.tools.audit.repair.editor import ModelEditor, ScalingRule, SourceLayer
@@ -60,19 +60,43 @@ def _blobs(program: Any) -> Iterator[tuple[str, int]]:
     for function in program.functions.values():
         for operation in _operations(function.block_specializations.values()):
             inline = (each.value for bound in operation.inputs.values() for each in bound.arguments)
-            for value in (*operation.attributes.values(), *inline):
-                yield value.blobFileValue.fileName, value.blobFileValue.offset
+            yield from map(_place, (*operation.attributes.values(), *inline))
 
 
-class PackageEditor(ModelEditor):
+def _place(value: Any) -> tuple[str, int]:
+    return value.blobFileValue.fileName, value.blobFileValue.offset
+
+
+class PackageEditor:
     def __init__(self, path: Path) -> None:
         self._path, self._file = path, program_file(path)
-        self._model, read = package.parse_specification(self._file.read_bytes()), read_function(path)
-        if not self._model.HasField("mlProgram"):
+        self._model, read = package.parse_specification(self._file.read_bytes()), read_functions(path)
+        messages = self._model.mlProgram.functions
+        if not messages:
             raise AneError("--fix: found a pipeline, expected one ML program; repair its models one at a time")
-        default = getattr(self._model.description, "defaultFunctionName", "") or "main"
-        functions = self._model.mlProgram.functions
-        function = functions[default if default in functions else min(functions)]
+        self.functions = {name * (len(read) > 1): _FunctionEditor(messages[name], each) for name, each in read.items()}
+
+    def save(self, path: Path) -> None:
+        """New weights take the place of those that nothing reads any more, and are shared as those were."""
+        added = [each for editor in self.functions.values() for each in editor.write()]
+        shutil.copytree(self._path, path, copy_function=shutil.copyfile, ignore=_links_out_of(self._path))
+        file, read = path / self._file.relative_to(self._path), set(_blobs(self._model.mlProgram))
+        written: dict[tuple[str, int], Array] = {}
+        for operation, values, former in added:
+            is_free = former and _place(former) not in read and _can_overwrite(former, values)
+            if is_free and np.array_equal(written.setdefault(_place(former), values), values):
+                value = former
+            else:
+                value = _value(values)
+            operation.attributes["val"].CopyFrom(value)
+            operation.outputs[0].type.CopyFrom(value.type)
+        for (name, offset), values in written.items():
+            _overwrite(file.parent / name.removeprefix("@model_path/"), offset, values)
+        file.write_bytes(self._model.SerializeToString())
+
+
+class _FunctionEditor(ModelEditor):
+    def __init__(self, function: Any, read: Function) -> None:
         self._block = function.block_specializations[function.opset]
         variables = (*function.inputs, *(each for operation in self._block.operations for each in operation.outputs))
         self._types = {each.name: each.type for each in variables}
@@ -96,7 +120,9 @@ class PackageEditor(ModelEditor):
                 if isinstance(argument, str):
                     operands[_key(parameter, at)] = argument
                 elif argument.dtype.kind == "f":
-                    name = operands[_key(parameter, at)] = self.fresh(outputs[0], parameter)
+                    name = operands[_key(parameter, at)] = self.fresh(
+                        outputs[0] if outputs else statement.op, parameter
+                    )
                     self._literals[name] = argument
                     self._unnamed.add(name)
         is_plain = not statement.op.startswith(("reduce_log", "scaled_", "softplus_"))
@@ -170,36 +196,24 @@ class PackageEditor(ModelEditor):
                 (arguments[int(position or 0)] if arguments else arguments.add()).name = name
         return operation
 
-    @staticmethod
-    def _can_overwrite(former: Any, values: Array) -> bool:
-        """Only in a file of the copy, and in the same format."""
-        relative = Path(former.blobFileValue.fileName.removeprefix("@model_path/"))
-        is_inside = bool(relative.parts) and not relative.is_absolute() and ".." not in relative.parts
-        return (
-            is_inside and former.type.tensorType.dataType == _value(np.zeros((), values.dtype)).type.tensorType.dataType
-        )
-
-    def save(self, path: Path) -> None:
-        """New weights take the place of those that they replace, where nothing else reads these."""
-        steps, read = self.live()
-        shutil.copytree(self._path, path, copy_function=shutil.copyfile, ignore=_links_out_of(self._path))
-        file, readers = path / self._file.relative_to(self._path), Counter(_blobs(self._model.mlProgram))
+    def write(self) -> list[tuple[Any, Array, Any]]:
+        """Into the function's message. Returns each new constant, still empty, with its values and the former value."""
         stored = {each.outputs[0].name: each for each in self._block.operations if each.type == "const"}
-        constants = []
-        for name, (values, old) in self._added.items():
-            former = stored[old].attributes["val"] if old in stored and old not in read else None
-            place = former and (former.blobFileValue.fileName, former.blobFileValue.offset)
-            if former and place and self._can_overwrite(former, values) and readers.pop(place, 0) == 1:
-                _overwrite(file.parent / place[0].removeprefix("@model_path/"), place[1], values)
-                value = former
-            else:
-                value = _value(values)
-            constants.append(_operation("const", name, name, value.type))
-            constants[-1].attributes["val"].CopyFrom(value)
-        operations = [*constants, *map(self._written, steps)]
+        formers = [
+            deepcopy(stored[old].attributes["val"]) if old in stored else None for _, old in self._added.values()
+        ]
+        constants = [_operation("const", name, name, package.schema("MIL").ValueType()) for name in self._added]
+        operations = [*constants, *map(self._written, self.live()[0])]
         del self._block.operations[:]
         self._block.operations.extend(operations)
-        file.write_bytes(self._model.SerializeToString())
+        return list(zip(self._block.operations, (x for x, _ in self._added.values()), formers, strict=False))
+
+
+def _can_overwrite(former: Any, values: Array) -> bool:
+    """Only in a file of the copy, and in the same format."""
+    relative = Path(former.blobFileValue.fileName.removeprefix("@model_path/"))
+    is_inside = bool(relative.parts) and not relative.is_absolute() and ".." not in relative.parts
+    return is_inside and former.type.tensorType.dataType == _value(np.zeros((), values.dtype)).type.tensorType.dataType
 
 
 def _operation(op: str, output: str, layer: str, kind: Any) -> Any:

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.graph.masks import MASK_THRESHOLD
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Activate, Add, Max, Sub
 from anetools.graph.ops.functions import Prelu
 from anetools.graph.ops.reductions import Norm
 from anetools.numerics.mac import GRID
+from anetools.numerics.masks import MASK_THRESHOLD
 from anetools.tools.audit.graphs import GraphAudit
 from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, FP16_LIMIT, SMALLEST_NORMAL, Span, span_of
 from anetools.tools.audit.repair.editor import ModelEditor, Scaling, SourceLayer
@@ -159,6 +159,9 @@ class TensorRanges:
     def _ranges_of(self, step: SourceLayer) -> LayerRanges:
         return self._ranges.get(self._main(step)) or LayerRanges()
 
+    def of_result(self, step: SourceLayer) -> Exponents:
+        return self.preferred[step.outputs[0]] if step.outputs else UNSCALED
+
     def fits(self, name: str) -> Exponents:
         """Nothing is known of a computed constant, or of what lies inside a fused group."""
         if name not in self._makers and name in self._ranges:  # an input
@@ -186,7 +189,7 @@ class TensorRanges:
         rule = step.rule
         names = [step.operands[key] for key in rule.operands if key in step.operands]
         variables = [name for name in names if not self._editor.is_literal(name)]
-        preferred = self.preferred[step.outputs[0]]
+        preferred = self.of_result(step)
         is_carried = rule.kind == Scaling.PRODUCT and len(variables) == 1 and self.gain(step) == UNSCALED
         for name in variables:
             if rule.kind == Scaling.SAME or is_carried:

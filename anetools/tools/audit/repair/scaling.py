@@ -2,7 +2,8 @@
 
 Every tensor holds its true value times 2^k. Steps are visited in order, and each gets its operands with the exponents
 that its rule demands: a constant is rewritten, and anything else passes through a new multiplication. So the result is
-right whatever the preferred ranges are; they only decide which exponents are chosen.
+right whatever the preferred ranges are; they only decide which exponents are chosen. A state is read
+and written with its true values, so all functions that share it still agree.
 """
 
 from collections import defaultdict
@@ -44,7 +45,7 @@ class _Scaling:
 
     def _decide(self, step: SourceLayer) -> int:
         """The exponent of the result. Those of the operands go into `_wanted`."""
-        rule, preferred = step.rule, self._tensors.preferred[step.outputs[0]]
+        rule, preferred = step.rule, self._tensors.of_result(step)
         keys = [key for key in rule.operands if key in step.operands]
         variables = [key for key in keys if not self._editor.is_literal(step.operands[key])]
         for key in variables:

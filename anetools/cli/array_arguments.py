@@ -1,6 +1,7 @@
 """Arguments that name arrays: `x.npy`, `name=x.npy`, an .npz, a PNG, a JPEG, or a folder of any of them."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -125,7 +126,7 @@ class Cases:
             if path.is_dir()
         }
         self.from_folders = bool(self._folders)
-        self._stems = sorted({stem for files in self._folders.values() for stem in files})
+        self._stems = sorted({stem for files in self._folders.values() for stem in files}, key=_in_order)
         for path, files in self._folders.items():
             if stack or not files:
                 raise AneError(f"{path}: found {'a folder' if stack else 'no array'}, expected a .npy or an .npz")
@@ -151,6 +152,11 @@ class Cases:
         return Case(
             stem, ports.read(inputs, ports.inputs, "--input"), ports.read(references, ports.outputs, "--expect")
         )
+
+
+def _in_order(stem: str) -> tuple[str, str]:
+    """Step 2 comes before step 10."""
+    return re.sub("[0-9]+", lambda number: number[0].zfill(20), stem), stem
 
 
 def _files_in(folder: Path, is_raw: bool) -> dict[str, Path]:

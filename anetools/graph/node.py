@@ -159,6 +159,10 @@ class Op:
         """For each operand, 1 if a mask in it is still one in the result, -1 if it is negated, and else 0."""
         return (0,) * len(inputs)
 
+    def scale_power(self, *inputs: Node) -> float | None:
+        """p, if a positive factor f on its real operands is a factor of f ** p on its result."""
+        return None
+
     def reduction_length(self, node: Node) -> int:
         """The terms of each sum that may lie in the accumulator; 0 if there is none."""
         return 0

@@ -21,7 +21,7 @@ _NO_TENSORS = ("string", "list", "tuple", "dict")
 
 def translate(function: Function, shapes: Shapes) -> Graph:
     enforce("tasks", sum(1 for _ in flattened(function.statements)) // 10, "tens of statements")
-    shapes = by_name(shapes, function.inputs)
+    shapes = by_name(shapes, function.interface.inputs)
     inputs = {name: _input(name, function, shapes) for name in function.inputs}
     values, types = dict(inputs), dict(function.inputs)
     scope = Scope(values, types)

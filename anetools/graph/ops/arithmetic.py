@@ -13,6 +13,7 @@ from anetools.graph.values import FP16_MAX, broadcast, is_fp16_factor, overflows
 
 _MAX_FACTORS = 8  # of a power that is multiplied out
 _MAX_MASK_SCALE = 64
+_SCALE_POWERS = {"relu": 1, "leaky_relu": 1, "sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1}
 _FIRST_FACTOR = 2.0**15  # of a reciprocal beyond fp16, which is applied in two steps
 _MAX_STEP = 14  # the exponent of a power of two that is a normal fp16 number either way
 MIN_DIVISOR = 1 / (_FIRST_FACTOR * FP16_MAX)
@@ -25,6 +26,9 @@ class Activate(Elementwise, keyword="activation"):
     _: KW_ONLY
     epsilon: float = 0.0  # added first, in the accumulator, whose step is 2^-16
     dtype: str | None = None
+
+    def scale_power(self, *inputs: Node) -> float | None:
+        return None if self.epsilon else _SCALE_POWERS.get(self.function._name) if self.function else 1
 
     def evaluate(self, *arrays: Array) -> Array:
         return activated(self.function, arrays[0] + self.epsilon if self.epsilon else arrays[0])
@@ -136,6 +140,9 @@ class Min(BinaryOp, keyword="min"):
 class Neg(Elementwise, keyword="neg"):
     """-x."""
 
+    def scale_power(self, *inputs: Node) -> float | None:
+        return 1
+
     def evaluate(self, *arrays: Array) -> Array:
         return np.negative(arrays[0])
 
@@ -148,6 +155,9 @@ class Abs(Elementwise, keyword="abs"):
 
     keeps_integers = True
 
+    def scale_power(self, *inputs: Node) -> float | None:
+        return 1
+
     def evaluate(self, *arrays: Array) -> Array:
         return np.abs(arrays[0])
 
@@ -156,6 +166,9 @@ class Square(Elementwise, keyword="square"):
     """x times x."""
 
     keeps_integers = True
+
+    def scale_power(self, *inputs: Node) -> float | None:
+        return 2
 
     def evaluate(self, *arrays: Array) -> Array:
         return np.square(arrays[0])

@@ -96,6 +96,9 @@ class Prelu(Op, keyword="prelu"):
             raise AneError(f"slope: found shape {found}, expected one for each channel of {list(x.shape)}")
         return Prelu(slope)
 
+    def scale_power(self, *inputs: Node) -> float | None:
+        return 1
+
     def evaluate(self, *arrays: Array) -> Array:
         return np.where(arrays[0] < 0, arrays[0] * self.slope, arrays[0])
 

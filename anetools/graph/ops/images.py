@@ -45,6 +45,9 @@ class Pad(Movement, keyword="pad"):
     def result_shape(self, *inputs: Node) -> Shape:
         return tuple(extent + sum(sides) for extent, sides in zip(inputs[0].shape, self.sides, strict=True))
 
+    def scale_power(self, *inputs: Node) -> float | None:
+        return None if self.value else 1
+
     def evaluate(self, *arrays: Array) -> Array:
         if self.mode == "constant":
             return np.pad(arrays[0], self.sides, constant_values=self.value)
@@ -150,6 +153,9 @@ class Resize(Op, keyword="resize"):
                 positions = (np.arange(new) + 0.5) * old / new - 0.5
             matrices.append(interpolation_matrix(positions, old))
         return matrices
+
+    def scale_power(self, *inputs: Node) -> float | None:
+        return 1
 
     def evaluate(self, *arrays: Array) -> Array:
         x = arrays[0].reshape(image_shape(arrays[0].shape))

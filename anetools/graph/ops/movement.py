@@ -22,6 +22,9 @@ class Movement(Elementwise):
     def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
         return (1,) * len(inputs)
 
+    def scale_power(self, *inputs: Node) -> float | None:
+        return 1
+
 
 class Concat(Movement, keyword="concat"):
     """By default along the channels, or the first axis of values that have no channels."""

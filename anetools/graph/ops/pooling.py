@@ -61,6 +61,9 @@ class Pool(Op, keyword="pool"):
             gather(y, padded[..., row::down, column::across][..., :rows, :columns], out=y)
         return y
 
+    def scale_power(self, *inputs: Node) -> float | None:
+        return 1
+
     def evaluate(self, *arrays: Array) -> Array:
         x = arrays[0].reshape(image_shape(arrays[0].shape))
         if self.function != "average":

@@ -26,6 +26,9 @@ class Reduce(Op, keyword="reduce"):
     def result_shape(self, *inputs: Node) -> Shape:
         return tuple(1 if axis in self.axes else extent for axis, extent in enumerate(inputs[0].shape))
 
+    def scale_power(self, *inputs: Node) -> float | None:
+        return 1
+
     def evaluate(self, *arrays: Array) -> Array:
         return np.asarray(getattr(np, self.function)(arrays[0], self.axes, keepdims=True))
 

@@ -31,6 +31,7 @@ from anetools.tools.audit.tasks import audit_tasks
 # Measured bounds: the float32 copies that an audit holds of all tensors, and the float64 ones of the largest.
 _COPIES_OF_ALL, _COPIES_OF_LARGEST = 3, 12
 _BYTES_PER_WEIGHT = 5  # in the programs and their sessions
+_ALL_ON_CPU = "no layer runs on the engine, so only the CPU was audited: `ane plan` says why, and see --partition"
 
 Observer = Callable[[AuditCase, GraphAudit], None]
 
@@ -109,6 +110,8 @@ def _with_origin(audit: Audit, case: AuditCase, basis: Basis) -> Audit:
     source = case.source
     hazards = (LayerFinding("the program", "", *wording.hazard(x), inf, is_fatal=True) for x in basis.hazards)
     audit = audit._replace(generation=source.generation, findings=(*hazards, *audit.findings))
+    if not source.programs:
+        audit = audit._replace(notes=(*audit.notes, _ALL_ON_CPU))
     if case.function and source.source:
         others = tuple(name for name in source.source.file.functions if name != case.function)
         notes = (wording.borrowed(case.function),) * case.is_borrowed

@@ -9,7 +9,7 @@ import pytest
 import anetools
 from anetools.tools.audit.repair.onnx_file import OnnxEditor
 from anetools.tools.audit.repair.package_file import PackageEditor
-from anetools.tools.audit.repair.ranges import Exponents, LayerRanges, RangesByLayer
+from anetools.tools.audit.repair.ranges import Exponents, LayerRanges, RangesByLayer, scale_powers
 from anetools.tools.audit.repair.scaling import rescale
 from anetools.tools.audit.report import Change
 from support.faulty_models import Planted
@@ -54,7 +54,9 @@ def test_any_ranges_keep_the_function(seed, tmp_path):
     weights = {"w": (4, 4, 3, 3), "b": (4,), "gain": (4,), "variance": np.ones(4), "row": (6,), "matrix": (6, 6)}
     built = model(EVERY_KIND, half=0.5, three=3.0, pads=np.array([0, 0, 1, 1] * 2), **weights)
     rng, editor = np.random.default_rng(seed), OnnxEditor(saved(built, tmp_path))
-    ranges = defaultdict(LayerRanges)
+    powers = scale_powers(anetools.load(saved(built, tmp_path)).graph)
+    assert [powers[each] for each in ("pooled", "first", "total", "bent", "p")] == [1, 1, 2, None, None]
+    ranges = defaultdict(LayerRanges, {layer: LayerRanges(power=power) for layer, power in powers.items()})
     for step in editor.steps:
         for key in ("result", "gain", "entry") if step.layer not in ("is_above", "extents") else ():
             if rng.random() < 0.4:
@@ -145,7 +147,10 @@ def test_a_scale_passes_through_a_packages_powers(op, tmp_path):
     planted = Planted(lambda m, x: m.apply(op, "power", m.apply("add", "sum", m.apply("abs", "size", x), 1.0)), None)
     source, inputs = planted.as_package(tmp_path / "m.mlpackage", "FLOAT32"), planted.inputs()
     editor = PackageEditor(source)
-    assert rescale(editor.functions[""], RangesByLayer(sum=LayerRanges(result=Exponents(4, 4))))
+    power = LayerRanges(power=scale_powers(anetools.load(source).graph)["power"])
+    changes = rescale(editor.functions[""], RangesByLayer(sum=LayerRanges(result=Exponents(4, 4)), power=power))
+    assert changes
+    assert not [each for each in changes if each.layer == "power" and "input" in each.change]
     editor.save(tmp_path / "scaled.mlpackage")
     old, new = (
         anetools.run(anetools.load(each), inputs, arithmetic="reference")

@@ -72,6 +72,13 @@ def test_what_only_a_state_shows_fails(edits, tmp_path):
     assert (audit.against, bool(audit.findings)) == ("ideal" if edits else "reference", True)
 
 
+def test_a_folders_steps_run_by_their_numbers(ane, tmp_path):
+    Path("steps").mkdir()
+    for at, x in {1: 40000, 2: -40000, 10: 40000}.items():  # 1, 10, 2 would overflow
+        np.save(f"steps/{at}.npy", np.full((1, 32), x, np.float16))
+    ane("audit", stateful_text(tmp_path, [1, 32], "T new = add(x = x, y = old);"), "-i", "steps")
+
+
 def test_a_state_that_drifts(tmp_path):
     model = anetools.load(stateful_text(tmp_path, [1, 32], "T new = add(x = x, y = old);"))
     state = model.make_state()

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from math import inf
 from pathlib import Path
@@ -41,16 +41,12 @@ _BEYOND_SCALING = (Cause.TABLE_ERROR, Cause.TABLE_RANGE, Cause.ROUNDING)
 Binder = Callable[[Path], Iterable[AuditCase]]
 
 
-@dataclass
 class _Observations:
-    ranges: RangesByLayer = field(
-        default_factory=RangesByLayer
-    )  # of all functions, so a layer that they share changes alike
-    rewrites: defaultdict[str, dict[Rewrite, None]] = field(default_factory=lambda: defaultdict(dict))  # by function
-    outputs: dict[object, Array] = field(
-        default_factory=dict
-    )  # true ones: of each case, and each sequence's last state
-    seconds: dict[str, float] = field(default_factory=dict)  # by chip
+    def __init__(self) -> None:
+        self.ranges = RangesByLayer()  # of all functions, so that a layer that they share changes alike
+        self.rewrites = defaultdict[str, dict[Rewrite, None]](dict)  # by function
+        self.outputs: dict[object, Array] = {}  # the true ones of each case, and each sequence's last state
+        self.seconds: dict[str, float] = {}  # by chip
 
     def __call__(self, case: AuditCase, audited: GraphAudit) -> None:
         self.ranges.add(audited)

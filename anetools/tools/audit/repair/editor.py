@@ -41,13 +41,12 @@ def _rules(ops: str, kind: Scaling, *keys: str, power: float = 1.0) -> dict[str,
     return dict.fromkeys(ops.split(), ScalingRule(kind, operands, biases, companions, power))
 
 
-_KEEP_SCALE = """identity reshape reshape_like flatten2d expand_dims squeeze transpose tile split reverse crop
-    slice_by_index slice_by_size depth_to_space space_to_depth pixel_shuffle pixel_unshuffle gather gather_nd
-    gather_along_axis abs relu leaky_relu prelu max_pool avg_pool l2_pool cumsum reduce_l1_norm reduce_l2_norm
-    reduce_sum reduce_mean reduce_max reduce_min resize_bilinear upsample_bilinear upsample_nearest_neighbor cast
-    Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Expand Tile Gather GatherElements GatherND
-    DepthToSpace SpaceToDepth Neg Abs Relu LeakyRelu PRelu AveragePool GlobalAveragePool GlobalMaxPool CumSum
-    ReduceSum ReduceMean ReduceMax ReduceMin ReduceL1 ReduceL2 Resize Upsample MaxPool Dropout Cast"""
+# A layer of one operand has its rule from its nodes' `scale_power`. Named here are only those that may have no such
+# nodes (they change nothing, are fused, or stay in the format's terms), and those whose operands differ in their roles.
+_KEEP_SCALE = """identity reshape reshape_like flatten2d expand_dims squeeze transpose tile slice_by_index slice_by_size
+    gather gather_nd gather_along_axis cumsum resize_bilinear upsample_bilinear upsample_nearest_neighbor cast
+    Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Expand Tile Gather GatherElements GatherND CumSum
+    ReduceSum ReduceMean ReduceMax Resize Upsample Dropout Cast"""
 _OF_ALL_OPERANDS = "add sub maximum minimum concat stack clip Add Sub Sum Mean Max Min Concat Clip"
 _PRODUCTS = "mul matmul linear conv conv_transpose einsum Mul MatMul Gemm Conv ConvTranspose Einsum"
 _NORMS = "layer_norm instance_norm l2_norm LayerNormalization RMSNormalization InstanceNormalization GroupNormalization"
@@ -63,8 +62,7 @@ _RULES = {
     **_rules(_NORMS, Scaling.NORM, "x 0 gamma 1", "beta 2", "epsilon"),
     **_rules("reduce_argmax reduce_argmin sign ArgMax ArgMin Sign", Scaling.NORM),
     **_rules("shape Shape Size", Scaling.SHAPE),
-    **_rules("square reduce_sum_square ReduceSumSquare", Scaling.POWER, power=2),
-    **_rules("sqrt Sqrt", Scaling.POWER, power=0.5),
+    **_rules("Sqrt", Scaling.POWER, power=0.5),
     **_rules("rsqrt", Scaling.POWER, "x", "", "epsilon", power=-0.5),
     **_rules("inverse Reciprocal", Scaling.POWER, "x 0", "", "epsilon", power=-1),
     **_rules("exp Exp", Scaling.EXP),
@@ -105,6 +103,13 @@ class ModelEditor:
         if rule.kind == Scaling.PRODUCT and factors[1:] == factors[:1]:  # both must keep one name, to stay a square
             return rule._replace(kind=Scaling.POWER, power=2)
         return rule if factors else ScalingRule()
+
+    def take_traits(self, powers: Mapping[str, float | None]) -> None:
+        """`powers` are by layer. The operand in question is the first."""
+        for step in self.steps:
+            keys = tuple(key for key in ("x", "0") if key in step.operands)
+            if keys and step.rule.kind == Scaling.OPAQUE and (power := powers.get(step.layer)):
+                step.rule = ScalingRule(Scaling.SAME if power == 1 else Scaling.POWER, keys, power=power)
 
     def is_literal(self, name: str) -> bool:
         """Whether it is real numbers that the file spells out, and that can therefore be changed."""

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.graph.graph import Graph
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Activate, Add, Max, Sub
+from anetools.graph.ops.boundary import Output
 from anetools.graph.ops.functions import Prelu
 from anetools.graph.ops.reductions import Norm
 from anetools.numerics.mac import GRID
@@ -59,6 +61,7 @@ class LayerRanges:
     entry: Exponents = field(default_factory=Exponents)  # for its operands
     parts: tuple[str, ...] = ()  # the layers that a converter fuses with it, which must stay fit for that
     is_norm: bool = False
+    power: float | None = None  # of a factor on its one operand, in its results
 
 
 def range_for(span: Span, limit: float, least_rms: float, is_too_small: bool = False) -> Exponents:
@@ -94,12 +97,29 @@ class RangesByLayer(dict[str, LayerRanges]):
 
     def add(self, audited: GraphAudit) -> None:
         found = {each.node: each.explanation for each, _ in audited.diagnoses}
+        powers = scale_powers(audited.reference.graph)
         for node in audited.reference.spans:
             ranges = self.setdefault(node.source.layer, LayerRanges())
             ranges.parts = node.source.parts or ranges.parts
             ranges.is_norm |= isinstance(node.op, Norm)
+            ranges.power = powers.get(node.source.layer)
             for key, allowed in _layer_ranges(node, audited, found.get(node)):
                 setattr(ranges, key, getattr(ranges, key).joined(allowed))
+
+
+def scale_powers(graph: Graph) -> dict[str, float | None]:
+    """By layer: `Op.scale_power`, through all its nodes. None unless it reads one real tensor."""
+    powers: dict[Node, float | None] = {}
+    operands, results = defaultdict[str, set[Node]](set), defaultdict[str, set[float | None]](set)
+    for node in (each for each in graph.nodes if each.inputs and not isinstance(each.op, Output)):
+        real = {x for x in node.inputs if x.is_real}
+        inner = {x for x in real if x in powers and x.source == node.source}
+        operands[node.source.layer] |= real - inner
+        given, own = {powers[x] if x in inner else 1 for x in real}, node.op.scale_power(*node.inputs)
+        powers[node] = own * power if own and node.is_real and len(given) == 1 and (power := given.pop()) else None
+        if any(x.source != node.source or isinstance(x.op, Output) for x in graph.users[node]):
+            results[node.source.layer].add(powers[node])
+    return {layer: each.pop() if len(each) == len(operands[layer]) == 1 else None for layer, each in results.items()}
 
 
 def _layer_ranges(node: Node, audited: GraphAudit, found: Explanation | None) -> Iterator[tuple[str, Exponents]]:

@@ -18,6 +18,7 @@ _MAX_EXPONENT = 14  # the exponent of one factor, which must be a normal fp16 nu
 
 
 def rescale(editor: ModelEditor, ranges: RangesByLayer) -> list[Change]:
+    editor.take_traits({layer: each.power for layer, each in ranges.items()})
     return _Scaling(editor, TensorRanges(editor, ranges)).run()
 
 

@@ -10,6 +10,7 @@ from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.base.limits import ELEMENT_WORK, enforce, spend
 from anetools.frontends.mil.syntax import Statement, Type
+from anetools.graph.control_flow import OBJECT
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Foreign
 from anetools.graph.values import Shape
@@ -49,6 +50,8 @@ class Call:
         self.argument(key)
         if self.has_text(key):
             raise AneError(f"{key}: found text, expected numbers")
+        if key not in ("ls", "loop_vars") and any(each.dtype == OBJECT for each in self._arguments[key]):
+            raise AneError(f"{key}: found a list, expected a tensor")
         return self._arguments[key]
 
     def node(self, key: str = "x") -> Node:

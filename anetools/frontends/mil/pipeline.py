@@ -6,7 +6,7 @@ import numpy as np
 
 from anetools.base.errors import AneError, one_of
 from anetools.frontends.interface import Feature
-from anetools.frontends.mil.syntax import Block, Function, Statement, Type
+from anetools.frontends.mil.syntax import Argument, Block, Function, Statement, Type
 
 
 def chained(stages: Mapping[str, Function], inputs: Mapping[str, Feature], outputs: Mapping[str, Feature]) -> Function:
@@ -31,6 +31,9 @@ def chained(stages: Mapping[str, Function], inputs: Mapping[str, Feature], outpu
             if feature.colours != wanted.colours:
                 found, expected = (each.colours or "an array" for each in (feature, wanted))
                 raise AneError(f"{stage}: input {name!r}: found {found}, expected {expected}")
+            if variable not in parameters and feature.colours in ("rgb", "bgr", "gray"):
+                statements += _as_bytes(variable, held, f"{stage}/{name}/pixels")
+                variable = f"{stage}/{name}/pixels"
             bound[name] = variable
             if held.element != kind.element:
                 bound[name] = f"{stage}/{name}/cast"
@@ -45,6 +48,15 @@ def chained(stages: Mapping[str, Function], inputs: Mapping[str, Feature], outpu
             if name in names:
                 features[name] = feature
     return Function(parameters, tuple(statements), tuple(outputs), features)
+
+
+def _as_bytes(variable: str, kind: Type, result: str) -> list[Statement]:
+    """An image between two models has 8 bits."""
+    clip: dict[str, tuple[Argument, ...]] = {"x": (variable,), "alpha": (np.array(0.0),), "beta": (np.array(255.0),)}
+    return [
+        Statement("clip", {f"{result}/clip": kind}, clip),
+        Statement("round", {result: kind}, {"x": (f"{result}/clip",)}),
+    ]
 
 
 def _in_stage(function: Function, stage: str, bound: Mapping[str, str], names: Mapping[str, str]) -> list[Statement]:

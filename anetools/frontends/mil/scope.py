@@ -1,6 +1,6 @@
 """The variables of a MIL block as nodes, one statement at a time. The blocks of control flow are scopes too."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -66,8 +66,8 @@ class Scope:
         for (name, kind), node in zip(statement.results.items(), nodes, strict=True):
             if name in self.values:
                 raise AneError(f"found {name!r}, which already has a value, expected a new name")
-            if (kind.element == "list") != (node.dtype == OBJECT) and statement.op != "const":  # a classifier's labels
-                raise AneError(f"found a result of type {kind.element}, expected the one that {statement.op} gives")
+            if statement.op != "const":  # which may be a classifier's labels
+                _require_lists([kind], [node])
             if kind.element != "list":
                 if not statement.blocks:
                     node = folded(node, kind.numpy.name if node.is_real and node.constant is None else None)
@@ -98,6 +98,8 @@ class Scope:
             each._replace(inputs={**each.inputs, **{name: self.types[name] for name in states}})
             for each in statement.blocks
         )
+        for block in (condition, body):
+            _require_lists(block.inputs.values(), first)
         step = self._subroutine(body, [each.shape for each in first], captured, states)
         _require_same_shapes(first, step.results, "the number of turns")
         shapes = [each.shape for each in step.results]
@@ -140,6 +142,7 @@ class Scope:
         kinds = [*statement.results.values(), *(self.types[name] for name in states)]
         if len(kinds) != len(given):
             raise AneError(f"found {len(statement.results)} results, expected {len(given) - len(states)}")
+        _require_lists(kinds, given)
         evaluator = partial(function, blocks=blocks, is_nested=self.is_nested)
         results = Opaque("mil", statement.op, {}, (), OBJECT, evaluator, work)(*operands)
         nodes = [
@@ -154,10 +157,19 @@ def _dtype(kind: Type) -> str:
     return OBJECT if kind.element == "list" else (kind.held or kind).numpy.name
 
 
+def _require_lists(kinds: Iterable[Type], nodes: Sequence[Node]) -> None:
+    """Where they are stated, and nowhere else."""
+    for kind, node in zip(kinds, nodes, strict=False):
+        if (kind.element == "list") != (node.dtype == OBJECT):
+            raise AneError(f"found a {'list' if node.dtype == OBJECT else 'tensor'}, expected the type {kind.element}")
+
+
 def _require_same_shapes(some: Sequence[Node], others: Sequence[Node], cause: str) -> None:
     if len(some) != len(others):
         raise AneError(f"found a block of {len(others)} results, expected {len(some)}")
     for a, b in zip(some, others, strict=True):
+        if (a.dtype == OBJECT) != (b.dtype == OBJECT):
+            raise AneError(f"found that {cause} decides between a list and a tensor, expected one type")
         if a.shape != b.shape and a.dtype != OBJECT and not a.size == b.size == 1:
             raise AneError(f"{DATA_DEPENDENT}: {cause} decides between {list(a.shape)} and {list(b.shape)}")
 

@@ -101,6 +101,21 @@ def test_a_loop_may_not_change_a_shape(tmp_path):
         loaded(tmp_path, ", int32 turns", growing.replace("write_state(data = w, input = s);", ""))
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "tensor<fp16, [2]> y = relu(x = items)",
+        "tensor<fp16, [2]> y = list_read(ls = x, index = 0)",
+        "tensor<fp16, [2]> y = cond(pred = p) a() {} -> (items), b() {} -> (x)",
+        "tensor<fp16, [2]> y = cond(pred = p) a() {} -> (items), b() {} -> (items)",
+        "list<> y = while_loop(loop_vars = x) a(list<> v) {} -> (p), b(list<> v) {} -> (v)",
+    ],
+)
+def test_a_list_is_no_tensor(statement, tmp_path):
+    with pytest.raises(AneError, match="line 6: y: .*(a list|a tensor)"):
+        loaded(tmp_path, ", bool p", "list<tensor<fp16, [2]>, 1> items = make_list(elem_shape = [2])", statement)
+
+
 def test_a_list_grows_in_nested_loops(ane):
     def build(mb, x, turns):
         def body(i, items):

@@ -33,6 +33,22 @@ def test_models_pass_their_values_by_name():
         anetools.load(ct.models.MLModel(spec, weights_dir=chain.weights_dir, skip_model_load=True))
 
 
+def test_an_image_between_two_models_has_8_bits():
+    ct, shape, weights = coremltools(), (1, 1, 4, 4), RNG.integers(-4, 5, (2, 1, 1, 1, 4, 4)).astype(np.float32)
+    x, image = RNG.integers(0, 256, (4, 4)), {"color_layout": ct.colorlayout.GRAYSCALE}
+    first = converted(
+        lambda mb, x: mb.mul(x=x, y=weights[0, 0], name="a"),
+        {"x": shape},
+        inputs=[ct.ImageType("x", shape, **image)],
+        outputs=[ct.ImageType("a", **image)],
+    )
+    second = converted(
+        lambda mb, a: mb.add(x=a, y=weights[1, 0], name="y"), {"a": shape}, inputs=[ct.ImageType("a", shape, **image)]
+    )
+    y = anetools.load(ct.utils.make_pipeline(first, second)).predict({"x": x})["y"]
+    assert np.array_equal(y, (x * weights[0, 0]).clip(0, 255) + weights[1, 0])
+
+
 def detector(per_class=False, rows=None):
     """As Ultralytics exports one: the network, then suppression with two thresholds as inputs."""
     ct = coremltools()

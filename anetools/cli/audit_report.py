@@ -7,6 +7,7 @@ from typing import Any
 from anetools.base.errors import printable
 from anetools.cli.common import counted, say, say_table
 from anetools.emulator.messages import layer_text
+from anetools.tools.audit.measures import state_key
 from anetools.tools.audit.report import Audit, LayerFinding, OutputError, Repair
 
 _MAX_CHANGES = 40
@@ -34,13 +35,14 @@ def _verdict(audit: Audit) -> str:
     return text + uncounted * audit.is_quantised
 
 
-def _remarks(error: OutputError) -> str:
+def _remarks(name: str, error: OutputError) -> str:
+    where = "in its worst part" if name.startswith(state_key("")) else "without its few large values"
     has_outliers = error.mismatches is None and error.error > 1.1 * error.relative_l2
     remarks = (
         error.not_finite and f"{counted(error.not_finite, 'value')} not finite",
         error.true_not_finite and f"{counted(error.true_not_finite, 'true value')} infinite or NaN",
         error.mismatches and f"{counted(error.mismatches, 'integer')} wrong",
-        has_outliers and f"{error.error:.3g} without its few large values",
+        has_outliers and f"{error.error:.3g} {where}",
         error.worst_row_error and f"worst row {list(error.worst_row or ())} at {error.worst_row_error:.3g}",
         error.top1_agreement is not None and f"top-1 agreement {error.top1_agreement:.1%}",
         error.case is not None and f"in case {error.case}",
@@ -98,7 +100,7 @@ def _left(audit: Audit) -> str:
 
 def _say_audit(audit: Audit, heading: str) -> None:
     for name, error in audit.outputs.items():
-        say(f"{name}: relative L2 error {error.relative_l2:.3g}, largest {error.max_abs:.3g}{_remarks(error)}")
+        say(f"{name}: relative L2 error {error.relative_l2:.3g}, largest {error.max_abs:.3g}{_remarks(name, error)}")
     if audit.findings:
         say()
         say(f"{heading}, by what each layer adds to the error:", bold=True)
@@ -153,7 +155,7 @@ def _say_markdown_audit(audit: Audit, heading: str) -> None:
     say()
     _say_markdown_table(
         ("Output", "Relative L2 error", "Largest error"),
-        ((name, f"{x.relative_l2:.3g}", f"{x.max_abs:.3g}{_remarks(x)}") for name, x in audit.outputs.items()),
+        ((name, f"{x.relative_l2:.3g}", f"{x.max_abs:.3g}{_remarks(name, x)}") for name, x in audit.outputs.items()),
     )
     _say_markdown_table(
         (heading, "Cause", "Adds", "Numbers", "To repair"),

@@ -11,6 +11,7 @@ from anetools.graph import integers
 from anetools.graph.masks import ahead_of_softmax
 from anetools.graph.node import Node
 from anetools.graph.ops.functions import Ceil, Floor, Round
+from anetools.graph.ops.logic import Comparison
 from anetools.graph.ops.movement import Slice
 from anetools.graph.ops.norms import LogSoftmax
 from anetools.graph.ops.reductions import Reduce, Softmax
@@ -122,7 +123,8 @@ def _decided_on(reference: ReferenceRun, rtol: float) -> dict[Node, Array]:
     margins = {}
     for node in reference.graph.nodes:
         is_rounding = isinstance(node.op, Round | Floor | Ceil) or (integers.is_cast(node) and node.is_wide_integer)
-        for x in filter(reference.spans.__contains__, node.inputs) if is_rounding or not node.is_real else ():
+        decides = is_rounding or isinstance(node.op, Comparison) or not node.is_real
+        for x in filter(reference.spans.__contains__, node.inputs) if decides else ():
             sizes = np.abs(np.nan_to_num(reference.values[x], posinf=0, neginf=0))
             if not np.array_equal(sizes, np.rint(sizes)):  # whole numbers are exact, or have a finding of their own
                 margin = rtol * np.maximum(sizes, np.median(sizes))
@@ -144,7 +146,7 @@ def _wrong_integers(
         if not margins or not any(each.any() for each in wrong.values()):
             break
         errors = [(x, margin * rng.choice([-1, 1], x.shape)) for x, margin in margins.items()]
-        tipped = Injection(reference, errors, False).results(range(len(errors)))
+        tipped = Injection(reference, errors, False, in_fp16=False).results(range(len(errors)))
         wrong = {name: each & ~reference.metrics[name].mismatches(tipped[name]) for name, each in wrong.items()}
     for name, each in wrong.items():
         if each.any():

@@ -172,7 +172,9 @@ def _kept_finite(values: Array, true: Array) -> Array:
 class Injection:
     """The experiment of `attribute`. Only what lies downstream of an error is computed again."""
 
-    def __init__(self, reference: ReferenceRun, errors: Sequence[tuple[Node, Array]], keeps_infinity: bool) -> None:
+    def __init__(
+        self, reference: ReferenceRun, errors: Sequence[tuple[Node, Array]], keeps_infinity: bool, in_fp16: bool = True
+    ) -> None:
         self._reference, self._errors, self._keeps_infinity = reference, errors, keeps_infinity
         sizes = {
             x: x.inputs[1].size if isinstance(x.op, UpdateAt) else x.size for x in reference.graph.nodes if x.inputs
@@ -180,13 +182,14 @@ class Injection:
         self._work = {
             x: _CALL + size * (1 + x.op.reduction_length(x) / _TERMS_PER_ELEMENT) for x, size in sizes.items()
         }
+        self._rounds = in_fp16 and any(each.is_integer for each in reference.metrics.values())
         self._has_overflow = any(np.isinf(error).any() for _, error in errors)
         self._whole = sum(self._work.values())
 
     def _with_error(self, node: Node, values: Array, error: Array) -> Array:
         """An integer may hang on a tie, which shows only where both numbers are rounded as the chip stores them."""
         spoilt = with_error(values, error, self._keeps_infinity)
-        if not (node.is_real and any(each.is_integer for each in self._reference.metrics.values())):
+        if not (node.is_real and self._rounds):
             return spoilt
         return np.where(np.abs(spoilt) < FP16_LIMIT, as_fp16(spoilt), spoilt)
 

@@ -102,11 +102,20 @@ def test_a_true_negative_overflow_ahead_of_a_softmax(tmp_path):
     assert (audit.passed, audit.findings[0].layer, audit.findings[0].cause) == (False, "t", "fp16 range")
 
 
-@pytest.mark.parametrize(("pair", "passes"), [((1000.1, 1000.2), True), ((66000, 90000), False)])
-def test_one_wrong_id_among_many_fails_unless_it_is_a_near_tie(pair, passes, tmp_path):
-    x = np.tile(np.float32([2.5, 1.25]), (16000, 1))
+@pytest.mark.parametrize(
+    ("ending", "pair", "passes"),
+    [
+        ("y = ArgMax<axis = 1>(t)", (1000.1, 1000.2), True),
+        ("y = ArgMax<axis = 1>(t)", (66000, 90000), False),
+        ("y = Greater(t, bound)", (1000.1, 1), True),
+        ("r = Round(t) y = Cast<to = 7>(r)", (1000.51, 1), True),
+        ("r = Round(t) y = Cast<to = 7>(r)", (3001.1, 1), False),
+    ],
+)
+def test_one_wrong_id_among_many_fails_unless_it_is_a_near_tie(ending, pair, passes, tmp_path):
+    x = np.tile(np.float32([2.25, 1.25]), (16000, 1))
     x[777] = pair
-    audit = audited(tmp_path, "(float[16000, 2] x) => (y) { t = Relu(x) y = ArgMax<axis = 1>(t) }", {"x": x})
+    audit = audited(tmp_path, f"(float[16000, 2] x) => (y) {{ t = Relu(x) {ending} }}", {"x": x}, bound=1000.0)
     assert (audit.outputs["y"].mismatches, audit.error < 0.01, audit.passed) == (1, True, passes)
     assert passes or "first at [777, 0]" in audit.findings[0].message
 

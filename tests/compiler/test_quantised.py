@@ -251,3 +251,14 @@ def test_a_channel_of_zeros_keeps_its_bias_and_its_layer_compressed(tmp_path):
     model = int8_layer(tmp_path, "h17", np.array([[0, 0], [100, 20]]), np.array([0, 0.25]), np.array([3, 1]), 1)
     assert [each.weights for each in layouts(model)] == ["int8"]
     assert result_of(model, np.ones((1, 2))).tolist() == [[3, 31]]
+
+
+def test_a_bias_that_fills_32_bits_leaves_its_layer_in_integers(tmp_path):
+    text = """(uint8[1,24,9,9] x, uint8[1,24,9,9] u) => (uint8[1,2,9,9] y) {
+        w = DequantizeLinear<axis=0>(codes, steps) a = DequantizeLinear(x, s) c = Conv(a, w, b)
+        y = QuantizeLinear(c, s) }"""
+    rng = np.random.default_rng(0)
+    codes = rng.integers(-127, 128, (2, 24, 1, 1), np.int8)
+    built = onnx_models.model(text, codes=codes, steps=[2e-8, 1e-3], s=0.02, b=[0.84, 2.0])
+    model = run_beside_onnxruntime(built, tmp_path, rng, ["uint8"] * 2, "h16")
+    assert [each.weights for each in layouts(model)] == ["int8"]

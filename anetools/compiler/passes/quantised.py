@@ -47,7 +47,9 @@ def two_conversions(node: Node, uses: Uses) -> Node | None:
 def operand(node: Node, uses: Uses) -> Node | None:
     """Each reader takes the codes for itself, so it does not matter how many there are."""
     op, found = node.op, [_dequantised(each) for each in node.inputs]
-    if not found or not (codes := found[0]) or not all(found):
+    if is_bare(node, Add, Mul):
+        return _of_codes(node, found)
+    if len(found) != 1 or not (codes := found[0]):
         return None
     stored = [each.inputs[0] for each in node.inputs]
     if isinstance(op, Filtering) and _takes_zero_point(op, codes.zero_point):
@@ -56,12 +58,21 @@ def operand(node: Node, uses: Uses) -> Node | None:
         return remade(node.inputs[0], node.inputs[0].op, replace(node, inputs=tuple(stored), dtype=codes.dtype))
     if isinstance(op, Activate) and op.function and op.function._after == 1 and not op.epsilon and node.is_real:
         return Requantize(input_codes=codes, activation=op.function)(*stored)
-    if is_bare(node, Add, Mul) and (other := found[1]) and not (codes.zero_point or other.zero_point):
-        if isinstance(op, Mul):
-            return Mul(first_factor=codes.scale, factor=other.scale)(*stored)
-        if is_scale(codes.scale / other.scale):
-            return Add(first_factor=codes.scale / other.scale, factor=other.scale)(*stored)
     return None
+
+
+def _of_codes(node: Node, found: list[Quantisation | None]) -> Node | None:
+    """A sum or a product of two tensors has a factor for the first and one for the result, but no zero point."""
+    kind, (a, b) = type(node.op), node.inputs
+    assert kind is Add or kind is Mul
+    first, second = (each.scale if each and not each.zero_point else None for each in found)
+    if first is None:
+        a, b, first, second = b, a, second, None
+    if first is None or b.constant is not None:
+        return None
+    if second is not None and (kind is Mul or is_scale(first / second)):
+        return kind(first_factor=first if kind is Mul else first / second, factor=second)(*a.inputs, *b.inputs)
+    return kind(first_factor=first)(*a.inputs, b)
 
 
 def _takes_zero_point(op: Filtering, zero_point: int) -> bool:

@@ -17,7 +17,7 @@ from anetools.specs.formats import MAX_BINARY_POINT, MAX_RIGHT_SHIFT
 from anetools.specs.generations import Generation
 
 _ACCUMULATOR = 32768
-_MAX_BIAS_SHIFT = 15
+_MAX_BIAS_SHIFT, _MAX_INTEGER_BIAS = 15, 2**30
 _SMALLEST_NORMAL = 2.0**-14
 _NIBBLE = 16  # entries
 
@@ -65,6 +65,8 @@ def chip_number(name: str, value: ArrayLike) -> float:
 
 def on_chip(f: Filter, chip: Generation, input_dtype: str) -> Filter:
     """With fp16 biases and scales. Quantised weights stay so where a task can hold them, and else become fp16."""
+    if f.unit is not None and f.zero_point is not None and input_dtype != "float16":
+        f = _with_room_for_bias(f, f.unit)
     if f.unit is not None:
         stored = f if f.zero_point is None else _as_integers(f, f.zero_point, chip)
         has_integers, unit = f.zero_point is not None, _with_empty_channels(f.weights, f.unit.astype(np.float64))
@@ -79,6 +81,19 @@ def on_chip(f: Filter, chip: Generation, input_dtype: str) -> Filter:
         f = _expanded(f, np.array(f.input_unit))
     scale = float(to_fp16(f.scale)) if isinstance(f.scale, float) else to_fp16(f.scale)
     return f._replace(bias=None if f.bias is None else to_fp16(f.bias), scale=scale)
+
+
+@np.errstate(all="ignore")
+def _with_room_for_bias(f: Filter, unit: Array) -> Filter:
+    """onnxruntime lets the bias of a nearly dead channel fill all 32 bits. Beside it, coarser codes lose nothing."""
+    if f.bias is None or f.palettes is not None:
+        return f
+    excess = np.nan_to_num(np.abs(f.bias / unit.astype(np.float64) / f.input_unit) / _MAX_INTEGER_BIAS, posinf=0)
+    factors = np.exp2(np.frexp(excess)[1].clip(0))
+    if (factors == 1).all():
+        return f
+    weights = np.rint(f.weights / factors.reshape(-1, 1, 1, 1, 1, 1)).astype(f.weights.dtype)
+    return f._replace(weights=weights, unit=unit * factors)
 
 
 def _with_empty_channels(weights: Array, unit: Array) -> Array:

@@ -216,6 +216,8 @@ class Executor:
             operands.append(_swapped(elements, source.transposed))
 
         view, kernel = operation.result, operation.kernel
+        if isinstance(engine, NeuralEngine) and engine.is_copy and not overwrites:
+            return _record_store(tape, view, _swapped(operands[0], operation.transposed), is_computed=True)
         is_direct = not (overwrites or view.wraps or view.interleave > 1)
         out = (
             _swapped(_record_load(tape, view), operation.transposed)
@@ -284,10 +286,10 @@ def _record_load(tape: Tape, view: View) -> Array:
     return elements
 
 
-def _record_store(tape: Tape, view: View, elements: Array) -> None:
+def _record_store(tape: Tape, view: View, elements: Array, is_computed: bool = False) -> None:
     view = laid_out(view)
     buffer = _buffer(tape, view)
     for stored, own in _interleaved(buffer, view, elements):
-        moves.move(tape, own, stored)
+        moves.move(tape, own, stored, is_computed)
     for words, own in _wrapped_pieces(tape, view, buffer.view(np.float16)) if view.wraps else ():
         moves.move(tape, own, words)

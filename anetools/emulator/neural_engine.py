@@ -73,8 +73,11 @@ class NeuralEngine:
         return any(map(len, overflows)) or (has_table and is_exact and lookups.reaches(scaled, INFINITY_WORD))
 
     def _repays_lookup(self, out: Array, context: Context) -> bool:
-        is_copy = self._lookup == lookups.Stage() and not self.coefficients.table  # one lookup serves every copy
-        return out.size >= lookups.WORTH_A_LOOKUP or (is_copy and context.compiled)
+        return out.size >= lookups.WORTH_A_LOOKUP or (self.is_copy and context.compiled)  # one serves every copy
+
+    @property
+    def is_copy(self) -> bool:
+        return self._lookup == lookups.Stage() and not self.coefficients.table
 
     @cached_property
     def _bias_and_scale(self) -> tuple[Array, Array]:
@@ -116,7 +119,7 @@ class NeuralEngine:
         bias, scale, relu = stage[1:] if stage else (0.0, 1.0, False)
         formula = Formula(PlanarOp.ADD, second=bias, scale=scale, low=0.0 if relu else -np.inf)
         is_cheap = self._read_out if self.accumulates else formula.fits_float32
-        if stage == lookups.Stage() and not table:
+        if self.is_copy:
             moves.move(tape, x, out, is_computed=True)
             return
         # Any other stage would need a lookup of its own, which only a large tensor repays.

@@ -27,8 +27,11 @@ from anetools.emulator.kernels.vectors import (
     WORD,
     Pointer,
     Vector,
+    as_vector,
     first_lanes,
     fma,
+    joined,
+    repeat,
     splat,
     switch,
     where,
@@ -52,7 +55,7 @@ _AHEAD = 1024  # words
 _ROOM = MAX_DOT_INPUTS + 16 * 3 * 64  # each position is padded to whole vectors
 
 _read = reader(Dot)
-_rooms = rooms((FLOAT, 3 * _ROOM), (WORD, _PIECE + 64), (WORD, _PIECE + 64))
+_rooms = rooms((FLOAT, 3 * _ROOM), (WORD, _PIECE + 64), (WORD, _PIECE + 128))
 _SIZES, _THRESHOLDS = _ROOM, 2 * _ROOM
 
 
@@ -64,74 +67,81 @@ def _widen_inputs(inputs: Pointer, x: Pointer, count: Vector, drops: Vector) -> 
     (inputs + _THRESHOLDS).save(drop_threshold(numbers, drops))
 
 
-def _repeated(inputs: Pointer, width: int) -> tuple[Vector, ...]:
-    order = [lane // width for lane in range(_LANES)]
-    return tuple((inputs + part).load(_LANES // width).pick(order) for part in (0, _SIZES, _THRESHOLDS))
-
-
-def _operands(inputs: Pointer, words: Vector, width: Vector) -> tuple[Vector, ...]:
+def _operands(inputs: Pointer, words: Vector, width: int) -> tuple[Vector, ...]:
     """The weights, their inputs, where the products are kept, and the sizes of both."""
-    x, sizes, thresholds = switch(width, {each: partial(_repeated, inputs, each) for each in _WIDTHS})
-    weights = widen_finite(words)
+    order, weights = [lane // width for lane in range(_LANES)], widen_finite(words)
+    x, sizes, thresholds = ((inputs + at).load(_LANES // width).pick(order) for at in (0, _SIZES, _THRESHOLDS))
     return weights, x, abs(weights).view(INT32) >= thresholds.view(INT32), abs(weights), sizes
+
+
+@traced
+def _add_small(sums: Any, inputs: Pointer, words: Pointer, terms: Vector, pitch: Vector, width: Vector) -> Any:
+    """Add terms that fill whole vectors to anchored sums and to their magnitudes. Spare lanes may hold anything."""
+
+    def loop(width: int, is_dense: bool) -> tuple[Vector, ...]:
+        def add(term: Vector, total: Vector, reach: Vector) -> tuple[Vector, ...]:
+            rows = [words + (term + row) * (width if is_dense else pitch) for row in range(_LANES // width)]
+            (rows[0] + _AHEAD).prefetch(_LANES)
+            stored = rows[0].load(_LANES) if is_dense else joined([each.load(width) for each in rows])
+            weights, x, is_kept, weight_sizes, sizes = _operands(inputs + term, stored, width)
+            return term + len(rows), add_kept(total, weights, x, is_kept), fma(weight_sizes, sizes, reach)
+
+        return repeat(lambda term, *_: term < terms, add, as_vector(0), *sums)[1:]
+
+    loops = {each: partial(loop, each, True) for each in _WIDTHS}
+    loops |= {-each: partial(loop, each, False) for each in _WIDTHS if each > 2}
+    return switch(where(pitch.equals(width), width, width * -1), loops)
+
+
+@traced
+def _add_large(totals: Vector, inputs: Pointer, words: Pointer, width: Vector) -> Vector:
+    ways = {each: partial(_operands, inputs, words.load(_LANES), each) for each in _WIDTHS}
+    weights, x, is_kept, weight_sizes, sizes = switch(width, ways)
+    return totals + large_products(weights, x, is_kept & (weight_sizes * sizes < 2.0**31))
 
 
 _start = traced(lambda: (splat(0, INT32, _LANES), splat(0.0, FLOAT, _LANES)))
 _anchored = traced(lambda: (splat(ANCHOR, FLOAT, _LANES), splat(0.0, FLOAT, _LANES)))
-_last_words = traced(lambda words, count: words.load_first(count, _LANES))
-_are_small = traced(lambda reach: (reach < SMALL).across("and"))
-_joined = traced(lambda total, more: total + more)
-_whole_steps = traced(whole_steps)
+_are_small = traced(lambda sums: (sums[1] < SMALL).across("and"))
+_add_reach = traced(lambda reaches, sums: reaches + sums[1])
+_add_steps = traced(lambda totals, sums: totals + whole_steps(sums[0]))
 _copy_row = traced(lambda words, stored, count: words.save(stored.load_first(count, MAX_BLOCK)))
+_clear = traced(lambda words: words.save(splat(0, WORD, _LANES)))
 
 
-@traced
-def _next_words(words: Pointer) -> Vector:
-    for line in range(0, _LANES, 32):
-        (words + _AHEAD + line).prefetch()
-    return words.load(_LANES)
-
-
-@traced
-def _add_small(sums: Vector, reach: Vector, inputs: Pointer, words: Vector, width: Vector) -> tuple[Vector, Vector]:
-    weights, x, is_kept, weight_sizes, sizes = _operands(inputs, words, width)
-    return add_kept(sums, weights, x, is_kept), fma(weight_sizes, sizes, reach)
-
-
-@traced
-def _add_large(totals: Vector, inputs: Pointer, words: Vector, width: Vector) -> Vector:
-    weights, x, is_kept, weight_sizes, sizes = _operands(inputs, words, width)
-    return totals + large_products(weights, x, is_kept & (weight_sizes * sizes < 2.0**31))
+@inline
+def _space_out(spaced: Any, words: Any, terms: int, block: Any, width: int) -> None:
+    """Copy terms to rows of a width, with zeros to fill the last vector."""
+    for row in range(terms):
+        _copy_row(spaced + row * width, words + row * block[PITCH], block[COUNT])
+    _clear(spaced + terms * width)
 
 
 @inline
 def _add_block(stored: Any, block: Any, width: int, inputs: Any, expanded: Any, spaced: Any) -> Any:
     """The sums of the products and of their magnitudes, still spread over the lanes."""
     totals, reaches = _start()
-    step, count, pitch = _LANES // width, block[COUNT], block[PITCH]
-    terms = term = 0
-    while term + terms < stored.terms:
-        term += terms
+    step, pitch, term = _LANES // width, block[PITCH], 0
+    while term < stored.terms:
         terms = least(_PIECE // width, stored.terms - term)
-        words, length = weight_words(stored, block, term, terms, expanded), (terms - 1) * width + count
-        if pitch != width:
-            for row in range(terms):
-                _copy_row(spaced + row * width, words + row * pitch, count)
-            words = spaced
-        sums, reach = _anchored()
-        own = inputs + term
-        for at in range(0, length, _LANES):
-            weights = _next_words(words + at) if at + _LANES <= length else _last_words(words + at, length - at)
-            sums, reach = _add_small(sums, reach, own, weights, width)
-            own = own + step
-        reaches = _joined(reaches, reach)
-        if _are_small(reach):
-            totals = _joined(totals, _whole_steps(sums))
-            continue
-        own = inputs + term
-        for at in range(0, length, _LANES):
-            totals = _add_large(totals, own, _last_words(words + at, length - at), width)
-            own = own + step
+        words, own = weight_words(stored, block, term, terms, expanded), inputs + term
+        term += terms
+
+        # A row is read in the whole width, so the block's last one must not be, if that would pass its end.
+        direct = (terms - (term == stored.terms and block[COUNT] < width)) & -step
+        sums, source, count, source_pitch = _anchored(), words, direct, pitch
+        for is_rest in range(1 + (direct < terms)):
+            if is_rest:
+                _space_out(spaced, words + direct * pitch, terms - direct, block, width)
+                source, count, source_pitch = spaced, terms - direct, width
+            sums = _add_small(sums, own + direct * is_rest, source, count, source_pitch, width)
+        reaches = _add_reach(reaches, sums)
+        if _are_small(sums):
+            totals = _add_steps(totals, sums)
+        else:
+            _space_out(spaced, words, terms, block, width)
+            for at in range(0, terms * width, _LANES):
+                totals = _add_large(totals, own + at // width, spaced + at, width)
     return totals, reaches
 
 

@@ -1,5 +1,6 @@
 """Kernels that move words: copies in any layout, look-ups, and the conversion of a caller's inputs."""
 
+from collections.abc import Callable
 from typing import Any
 
 from anetools.emulator.kernels.compiler import kernel, least, reader, traced
@@ -12,7 +13,9 @@ from anetools.emulator.kernels.vectors import (
     Pointer,
     Vector,
     as_vector,
+    branch,
     joined,
+    repeat,
     smaller,
     splat,
     switch,
@@ -24,7 +27,8 @@ from anetools.numerics.fp16 import INFINITY_WORD, SIGN_BIT
 LANES = 32 if HAS_LANE_MASKS else 16
 
 _SQUARE = 8  # the side of what is transposed at once
-_LOOK_UPS = 8  # in one turn of the loop
+_LOOK_UPS = 16  # in one turn of the loop
+_AHEAD = 1024  # words
 
 _read_move, _read_look_up, _read_narrow = reader(Move), reader(LookUp), reader(Narrow)
 
@@ -75,7 +79,20 @@ def _transpose(out: Pointer, out_down: Vector, x: Pointer, x_across: Vector, is_
         (out + out_down * row).save(square[row * _SQUARE : (row + 1) * _SQUARE])
 
 
-_move_word = traced(lambda out, x, is_computed: out.save(_moved(x[0], is_computed)))
+@traced
+def _move_words(
+    out: Pointer, out_across: Vector, x: Pointer, x_across: Vector, count: Vector, is_computed: Vector
+) -> None:
+    def move_all(moved: Callable[[Vector], Vector]) -> None:
+        def one(column: Vector) -> list[Vector]:
+            (out + out_across * column).save(moved(x[x_across * column]))
+            return [column + 1]
+
+        repeat(lambda column: column < count, one, as_vector(0))
+
+    branch(
+        is_computed > 0, lambda: move_all(lambda word: _moved(word, is_computed)), lambda: move_all(lambda word: word)
+    )
 
 
 @kernel(Move)
@@ -102,9 +119,7 @@ def move(record: int, first: int, stop: int, _: int) -> int:
                     _transpose(out + (row * out_down + column), out_down, source, x_across, call.is_computed)
         else:
             for row in range(rows):
-                for column in range(columns):
-                    source = x + (row * x_down + column * x_across)
-                    _move_word(out + (row * out_down + column * out_across), source, call.is_computed)
+                _move_words(out + row * out_down, out_across, x + row * x_down, x_across, columns, call.is_computed)
     return 0
 
 
@@ -116,6 +131,8 @@ def _look_up_word(out: Pointer, x: Pointer, table: Pointer) -> Vector:
 
 @traced
 def _look_up_run(out: Pointer, x: Pointer, table: Pointer) -> Vector:
+    (x + _AHEAD).prefetch()
+    (out + _AHEAD).prefetch()
     entries = _look_up_word(out, x, table)
     for column in range(1, _LOOK_UPS):
         entries |= _look_up_word(out + column, x + column, table)

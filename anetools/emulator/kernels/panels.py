@@ -6,6 +6,7 @@ a chunk's inputs and weights bound its partial sums, and that picks the way to a
 the product, so only the terms whose least exponents could trigger it get it.
 """
 
+from functools import partial
 from typing import Any
 
 from anetools.emulator.kernels.compiler import inline, kernel, least, put, reader, rooms, traced
@@ -28,8 +29,10 @@ from anetools.emulator.kernels.vectors import (
     WORD,
     Pointer,
     Vector,
+    branch,
     fma,
     larger,
+    repeat,
     smaller,
     splat,
     where,
@@ -152,8 +155,7 @@ _norm = traced(lambda squares: _size(squares).across("smax").view(FLOAT).apply("
 
 @traced
 def _widen_inputs(panel: Pointer, field: Pointer, x: Pointer, count: Vector, drops: Vector, squares: Vector) -> Vector:
-    for line in range(0, _LANES, 32):
-        (x + _LANES + line).prefetch()
+    (x + _LANES).prefetch(_LANES)
     words = x.load_first(count, _LANES)
     inputs = widen_finite(words)
     panel.save(inputs)
@@ -179,42 +181,43 @@ def _load_panel(x: Any, offsets: Any, terms: int, count: int, drops: int, room: 
     _input_fields(fields, drops)
 
 
-_anchors = traced(lambda: (splat(ANCHOR, FLOAT, _LANES),) * _TILE)
-_may_drop = traced(lambda weight_fields, needed: (weight_fields.load(_SPAN) < needed.load(_SPAN)).bits())
-
-
-@traced
-def _add_plain(sums: tuple[Vector, ...], panel: Pointer, weights: Pointer, terms: Vector) -> tuple[Vector, ...]:
-    term = terms.lowest_bit()
-    inputs = (panel + term * _LANES).load(_LANES)
-    return tuple(fma(inputs, weights[term * _STRIP + output], each) for output, each in enumerate(sums))
-
-
-def _operands(panel: Pointer, weights: Pointer, term: Vector) -> tuple[Vector, Vector, Vector]:
-    inputs, thresholds = ((panel + term * _LANES + part).load(_LANES) for part in (0, _THRESHOLDS))
-    weight = splat(weights[term * _STRIP], FLOAT, _LANES)
+def _operands(panel: Pointer, weights: Pointer, term: Vector, lanes: int = _LANES) -> tuple[Vector, Vector, Vector]:
+    inputs, thresholds = ((panel + term * _LANES + part).load(lanes) for part in (0, _THRESHOLDS))
+    weight = splat(weights[term * _STRIP], FLOAT, lanes)
     return inputs, weight, (weight.view(INT32) & 0x7FFFFFFF) > thresholds.view(INT32)
 
 
-@traced
-def _add_guarded(sums: tuple[Vector, ...], panel: Pointer, weights: Pointer, terms: Vector) -> tuple[Vector, ...]:
-    term = terms.lowest_bit()
-    return tuple(add_kept(each, *_operands(panel, weights + output, term)) for output, each in enumerate(sums))
+def _add_tile(totals: Pointer, panel: Pointer, weights: Pointer, guarded: Vector, plain: Vector, lanes: int) -> None:
+    """The terms are two sets of bits."""
 
+    def add(has_rule: bool, terms: Vector, *sums: Vector) -> list[Vector]:
+        products = (_operands(panel, weights + output, terms.lowest_bit(), lanes) for output in range(_TILE))
+        added = (add_kept(own, *x) if has_rule else fma(x[0], x[1], own) for own, x in zip(sums, products, strict=True))
+        return [terms & (terms - 1), *added]
 
-@traced
-def _add_to_totals(totals: Pointer, sums: tuple[Vector, ...]) -> None:
+    sums = [splat(ANCHOR, FLOAT, lanes)] * _TILE
+    for has_rule, terms in (True, guarded), (False, plain):
+        _, *sums = repeat(lambda left, *_: left.differs(0), partial(add, has_rule), terms, *sums)
     for output, each in enumerate(sums):
-        (totals + output * _LANES).save((totals + output * _LANES).load(_LANES) + whole_steps(each))
+        (totals + output * _LANES).save((totals + output * _LANES).load(lanes) + whole_steps(each))
 
 
+@traced
+def _add_small(
+    totals: Pointer, panel: Pointer, weights: Pointer, guarded: Vector, plain: Vector, count: Vector
+) -> None:
+    add = partial(_add_tile, totals, panel, weights, guarded, plain)
+    branch(count > _LANES // 2, lambda: add(_LANES), lambda: add(_LANES // 2))
+
+
+_may_drop = traced(lambda weight_fields, needed: (weight_fields.load(_SPAN) < needed.load(_SPAN)).bits())
 _load_totals, _save_totals = traced(lambda totals: totals.load(_LANES)), traced(Pointer.save)
 _add_large = traced(lambda sums, panel, weights, term: sums + large_products(*_operands(panel, weights, term)))
 _largest_total = traced(lambda totals: abs(totals.load(_TILE * _LANES)).across("smax").to(FLOAT))
 
 
 @inline
-def _add_panel(totals: Any, bounds: Any, outputs: int, terms: int, limit: float, room: Any) -> bool:
+def _add_panel(totals: Any, bounds: Any, outputs: int, terms: int, count: int, limit: float, room: Any) -> bool:
     """Tells whether every sum surely stayed in range."""
     weight_norms, weight_fields, panel, input_norms, input_fields = room[1], room[2], room[5], room[6], room[7]
     chunks = (terms + _CHUNK - 1) // _CHUNK
@@ -241,12 +244,7 @@ def _add_panel(totals: Any, bounds: Any, outputs: int, terms: int, limit: float,
 
             if reach < SMALL:
                 span = (2 << (end - 1)) - (1 << (start * _CHUNK))
-                sums, guarded, plain = _anchors(), span & may_drop, span & ~may_drop
-                while guarded:
-                    sums, guarded = _add_guarded(sums, panel, weights, guarded), guarded & (guarded - 1)
-                while plain:
-                    sums, plain = _add_plain(sums, panel, weights, plain), plain & (plain - 1)
-                _add_to_totals(own, sums)
+                _add_small(own, panel, weights, span & may_drop, span & ~may_drop, count)
             else:
                 for output in range(_TILE):
                     large = _load_totals(own + output * _LANES)
@@ -296,7 +294,9 @@ def multiply(record: int, first_job: int, stop_job: int, scratch: int) -> int:
                 x = call.x + (group * call.x_group + position + vector * _LANES)
                 _load_panel(x, call.offsets + term, terms, positions - vector * _LANES, stored.drops, room)
                 own = totals + vector * pitch * _LANES
-                if not _add_panel(own, bounds + vector * _TILES, outputs, terms, ends.limit, room):
+                if not _add_panel(
+                    own, bounds + vector * _TILES, outputs, terms, positions - vector * _LANES, ends.limit, room
+                ):
                     return UNSURE
         for output in range(outputs):
             out = call.out + (group * call.out_strides[0] + (first + output) * call.out_strides[1] + position)

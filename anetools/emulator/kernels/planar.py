@@ -3,6 +3,7 @@
 In a sum, lanes are units: a row of units is formed, and then a vector of trees is added at once.
 """
 
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -31,6 +32,7 @@ from anetools.emulator.replay.records import MAX_TREE_NODES, MAX_UNIT_COLUMNS, M
 from anetools.numerics.fp16 import INFINITY, INFINITY_WORD
 
 _UNITS = 16
+_AHEAD = 1024  # words
 _PITCH = _UNITS * MAX_UNIT_COLUMNS + LANES + RUN  # of the rows of elements
 
 _read_combine, _read_reduce = reader(Combine), reader(Reduce)
@@ -43,19 +45,20 @@ def _row(elements: Any, index: tuple[Vector, ...], down: Vector) -> tuple[Pointe
     return tuple(element_at(each, index) + each.strides[-2] * down for each in elements[:3])
 
 
-def _form(elements: Any, row: tuple[Pointer, ...], column: Vector, count: Vector) -> tuple[Vector, Vector, Vector]:
+def _form(elements: Any, row: tuple[Pointer, ...], column: Vector, count: Vector, lanes: int) -> tuple[Vector, ...]:
     """`Formula.apply` from a column on, and its first two operands."""
 
     def operand(number: int) -> Any:
         first = row[number]
+        (first + column * elements[number].strides[-1] + _AHEAD).prefetch(lanes)
         return branch(
             elements[number].strides[-1] > 0,
-            lambda: widen((first + column).load_first(count, LANES)),
-            lambda: widen(splat(first[0], WORD, LANES)),
+            lambda: widen((first + column).load_first(count, lanes)),
+            lambda: widen(splat(first[0], WORD, lanes)),
         )
 
     def computed() -> tuple[Vector, Vector]:
-        b = branch(elements.tensors > 1, lambda: operand(1), lambda: splat(1.0, FLOAT, LANES))
+        b = branch(elements.tensors > 1, lambda: operand(1), lambda: splat(1.0, FLOAT, lanes))
         x, y = (
             branch(elements.first.equals(1.0), lambda: a, lambda: round_11_bits(a * elements.first)),
             b * elements.second,
@@ -82,20 +85,29 @@ def _form(elements: Any, row: tuple[Pointer, ...], column: Vector, count: Vector
     return values, a, b
 
 
-@traced
-def _combine_run(elements: Any, row: tuple[Pointer, ...], out: Pointer, column: Vector, count: Vector) -> Any:
-    values, a, b = _form(elements, row, column, count)
+def _combine_lanes(
+    elements: Any, row: tuple[Pointer, ...], out: Pointer, column: Vector, count: Vector, lanes: int
+) -> Any:
+    values, a, b = _form(elements, row, column, count, lanes)
     words = store(values)
+    (out + column + _AHEAD).prefetch(lanes)
     (out + column).save_first(count, words)
 
     def flags() -> Vector:
         minus = where(
-            smaller(a, b) > records.MASK_LEVEL, splat(records.MINUS_INFINITY, WORD, LANES), records.MASKED_INFINITY
+            smaller(a, b) > records.MASK_LEVEL, splat(records.MINUS_INFINITY, WORD, lanes), records.MASKED_INFINITY
         )
         each = where(words.equals(INFINITY_WORD), records.PLUS_INFINITY, minus)
-        return where(is_infinite(words) & first_lanes(count, LANES), each, 0).across("or").to(INT64)
+        return where(is_infinite(words) & first_lanes(count, lanes), each, 0).across("or").to(INT64)
 
     return branch(is_infinite(words).any(), flags, lambda: as_vector(0))
+
+
+@traced
+def _combine_run(elements: Any, row: tuple[Pointer, ...], out: Pointer, column: Vector, count: Vector) -> Any:
+    """The more lanes, the less the formula's branches cost, but short rows would leave them idle."""
+    run = partial(_combine_lanes, elements, row, out, column, count)
+    return branch(count > LANES, lambda: run(2 * LANES), lambda: run(LANES))
 
 
 _find_tile, _element_at = traced(find_tile), traced(element_at)
@@ -109,7 +121,7 @@ def combine(record: int, first: int, stop: int, _: int) -> int:
         rows, columns, corner = _find_tile(call.tiling, job)
         for down in range(rows):
             row, out = _row(elements, corner, down), _element_at(call.out, corner) + down * call.out.strides[4]
-            for column in range(0, columns, LANES):
+            for column in range(0, columns, 2 * LANES):
                 flags |= _combine_run(elements, row, out, column, columns - column)
     return flags
 
@@ -122,7 +134,7 @@ _clear = traced(lambda numbers: numbers.save(splat(0.0, FLOAT, _UNITS)))
 @traced
 def _take(call: Any, row: Any, column: Vector, count: Vector, numbers: Pointer, best: Vector) -> Any:
     """Put elements among the numbers of a sum, or else hold them to the best so far."""
-    values, inside = _form(call.elements, row, column, count)[0], first_lanes(count, LANES)
+    values, inside = _form(call.elements, row, column, count, LANES)[0], first_lanes(count, LANES)
 
     def keep() -> Vector:
         numbers.save(where(inside, values, 0.0))

@@ -5,7 +5,7 @@ operations are never fused or reordered. No address is checked.
 """
 
 import platform
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from llvmlite import ir  # type: ignore[import-untyped]
@@ -19,7 +19,7 @@ CONVERTS_FP16 = "+f16c" in _FEATURES or platform.machine().lower() in ("arm64", 
 BOOL, BYTE, WORD, INT32, INT64 = map(ir.IntType, (1, 8, 16, 32, 64))
 HALF, FLOAT, DOUBLE = ir.HalfType(), ir.FloatType(), ir.DoubleType()
 _BITS = {BOOL: 1, BYTE: 8, WORD: 16, INT32: 32, INT64: 64, HALF: 16, FLOAT: 32, DOUBLE: 64}
-_PAGE = 4096
+_LINE, _PAGE = 64, 4096
 
 builders: list[Any] = []
 """The last one takes the instructions."""
@@ -65,7 +65,7 @@ class Vector:
     __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("ashr")
     __floordiv__, __mod__ = _arithmetic("udiv"), _arithmetic("urem")  # of numbers that are not negative
     __lt__, __gt__, __ge__, __le__ = _comparison("<"), _comparison(">"), _comparison(">="), _comparison("<=")
-    equals = _comparison("==")
+    equals, differs = _comparison("=="), _comparison("!=")
 
     def __bool__(self) -> bool:
         raise TypeError("only the running kernel knows this value: use `where` or `branch`")
@@ -209,10 +209,27 @@ def branch(condition: Vector, then: Callable[[], Any], otherwise: Callable[[], A
     return None if ends[0][0] is None else merged(*(result for result, _ in ends))
 
 
-def switch(key: Vector, cases: dict[int, Callable[[], Any]]) -> Any:
+def switch(key: Vector, cases: Mapping[int, Callable[[], Any]]) -> Any:
     """The last case takes every other key too."""
     (first, body), *rest = cases.items()
     return branch(key.equals(first), body, lambda: switch(key, dict(rest))) if rest else body()
+
+
+def repeat(goes_on: Callable[..., Vector], body: Callable[..., Sequence[Vector]], *state: Vector) -> tuple[Vector, ...]:
+    """A `while` of the running kernel. Both functions take the state, and the body gives the next."""
+    before = builders[-1].block
+    head, inside, after = (_emit("append_basic_block") for _ in range(3))
+    _emit("branch", head)
+    _emit("position_at_end", head)
+    current = tuple(Vector(_emit("phi", each.value.type)) for each in state)
+    _emit("cbranch", goes_on(*current).value, inside, after)
+    _emit("position_at_end", inside)
+    for phi, first, following in zip(current, state, body(*current), strict=True):
+        phi.value.add_incoming(first.value, before)
+        phi.value.add_incoming(following.value, builders[-1].block)
+    _emit("branch", head)
+    _emit("position_at_end", after)
+    return current
 
 
 class Pointer:
@@ -283,10 +300,13 @@ class Pointer:
 
         branch(count >= vector.lanes, lambda: self.save(vector), copied)
 
-    def prefetch(self) -> None:
-        """Start to bring it into the cache. It need not exist."""
+    def prefetch(self, elements: int = 1) -> None:
+        """Start to bring so many into the cache. They need not exist."""
         for_reading, in_every_level, as_data = INT32(0), INT32(3), INT32(1)
-        _call("llvm.prefetch.p0", ir.VoidType(), self.view(BYTE).value, for_reading, in_every_level, as_data)
+        for line in range(0, elements * _BITS[self.element] // 8, _LINE):
+            _call(
+                "llvm.prefetch.p0", ir.VoidType(), (self.view(BYTE) + line).value, for_reading, in_every_level, as_data
+            )
 
     def load_shared(self) -> Vector:
         """What another thread may have just written."""

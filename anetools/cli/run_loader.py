@@ -15,7 +15,7 @@ from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.runtime.executable import Executable, StateArrays
 from anetools.runtime.execution import REFERENCE, Options, last_task, session_for, task_name
-from anetools.runtime.model_files import is_model
+from anetools.runtime.model_files import expect_run, is_model
 from anetools.runtime.state import State
 from anetools.runtime.storage import executable_of
 
@@ -72,6 +72,7 @@ class Loader:
             return self._source, case
         shapes = {name: array.shape for name, array in case.inputs.items()}
         if self._source is None or (function, shapes) != self._compiled_for:
+            expect_run(self._path)
             self._source = load_any(self._path, shapes=shapes, function=function)
             self._compiled_for = function, shapes
         if self._state:

@@ -7,6 +7,7 @@ takes them all down it as recorded kernel calls, and leaves to `step` those that
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
+from weakref import finalize
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from anetools.emulator.memory import Memory, laid_out
 from anetools.emulator.neural_engine import NeuralEngine
 from anetools.emulator.planar_engine import PlanarEngine
 from anetools.emulator.replay import moves, neural, planar
-from anetools.emulator.replay.tape import Recording, Replayer, Tape, thread_count
+from anetools.emulator.replay.tape import TEMPORARY, Recording, Replayer, Tape, aligned, thread_count
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.modes import PlanarOp
 from anetools.isa.operation import CHAIN, CHANNEL, COLUMN, Kernel, Neural, Operation, View
@@ -29,6 +30,7 @@ from anetools.verify.validity import read_coefficients
 Engine = NeuralEngine | PlanarEngine
 
 _MAX_SIDE_BY_SIDE, _MAX_TEMPORARY_BYTES = 32, 1 << 22  # of one group of tasks
+_WORTH_KEEPING = 1 << 20  # bytes
 _RELU = Formula(PlanarOp.ADD, second=0.0, low=0.0)
 
 
@@ -106,7 +108,17 @@ class Executor:
         self.plans = [Plan(chip, each, self._known(each.kernel)) for each in operations]
         self.chain_bytes = max((each.result.size for each in operations if each.result.space == CHAIN), default=0)
         self._engines: dict[int, Engine] = {}  # of the tasks that have been stepped
+        self._spares: dict[int, Array] = {}
         self._whole: dict[Kernel | None, Coefficients] = {}
+
+    def borrow(self, space: int, size: int, owner: object) -> Array:
+        """Working memory for as long as its owner lives. A large one is kept for the next run: fresh pages are slow."""
+        if size < _WORTH_KEEPING:
+            return aligned(size)
+        buffer = self._spares.pop(space, None)
+        buffer = aligned(size) if buffer is None else buffer
+        finalize(owner, self._spares.__setitem__, space, buffer)
+        return buffer
 
     def _known(self, kernel: Kernel | None) -> Coefficients | None:
         is_only_weights = kernel and kernel.layout.is_matrix and not kernel.layout.table
@@ -176,7 +188,8 @@ class Executor:
         `watched` has for each task the flags that stop it, with its operands intact. The caller may change it.
         """
         index, recording = first, self._recording
-        replayer = Replayer(recording, memory.spaces, watched)
+        temporaries = {TEMPORARY: self.borrow(TEMPORARY, recording.temporary_bytes, memory)}
+        replayer = Replayer(recording, memory.spaces | temporaries, watched)
         while index < len(self.plans):
             index, left = replayer.run(index) if index in recording.stretches else (index + 1, [index])
             yield from left

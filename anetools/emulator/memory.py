@@ -45,7 +45,10 @@ class Memory:
         return None if view.interleave > 1 or view.wraps else self.load(view)
 
     def load(self, view: View) -> Array:
-        return addressing.load(self.spaces[view.space], laid_out(view), view.dtype)
+        view, buffer = laid_out(view), self.spaces[view.space]
+        if view.interleave > 1 or view.wraps:
+            return addressing.load(buffer, view, view.dtype)
+        return np.ndarray(view.shape, view.dtype, buffer, view.base, (*view.strides, ELEMENT_SIZES[view.dtype]))
 
     def store(self, view: View, elements: Array) -> None:
         addressing.store(self.spaces[view.space], laid_out(view), elements)

@@ -24,6 +24,7 @@ from anetools.isa.operation import CHAIN, Operation, View
 from anetools.numerics.precision import BY_NAME, EXACT
 from anetools.program.model import Program
 from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.specs.generations import SCRATCH_BAR
 from anetools.verify.grades import RULES, Grade, grade_of, weakest
 from anetools.verify.hazards import hazards
 from anetools.verify.validity import Examination
@@ -88,7 +89,10 @@ class Session:
             for space, buffer in self.buffers.items()
         }
         spaces[CHAIN] = np.empty(self.executor.chain_bytes, np.uint8)
-        return Memory(spaces) if is_exact else IdealMemory(spaces)
+        memory = Memory(spaces) if is_exact else IdealMemory(spaces)
+        if SCRATCH_BAR in spaces and self.buffers[SCRATCH_BAR].kind == "scratch" and not self._reads_undefined:
+            spaces[SCRATCH_BAR] = self.executor.borrow(SCRATCH_BAR, len(spaces[SCRATCH_BAR]), memory)
+        return memory
 
 
 class Progress(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
+from anetools.base.files.reading import release_snapshots
 from anetools.base.tensors import Bytes
 from anetools.isa.coefficients import packing
 from anetools.isa.coefficients.layout import Layout
@@ -77,18 +78,18 @@ def stored_layout(layout: Layout, offsets: Sequence[int] | None) -> Layout:
     return ONE_TABLE if layout.aligned or (not layout.has_blocks and offsets is None) else layout
 
 
-def _releasable(stream: bytes) -> Bytes:
-    """A long stream gets pages of its own, which go back to the system once it is linked. The heap would keep them."""
-    if len(stream) < 1 << 18:
-        return stream
-    pages = mmap(-1, len(stream))
-    pages.write(stream)
-    return memoryview(pages).toreadonly()
+def _releasable(streams: list[bytes]) -> Sequence[Bytes]:
+    """A large block gets pages of its own, which go back to the system once it is linked. The heap would keep them."""
+    if sum(map(len, streams)) < 1 << 17:
+        return streams
+    release_snapshots()  # which these weights may have been read from
+    pages = mmap(-1, sum(map(len, streams)))
+    return [memoryview(pages)[pages.tell() :][: pages.write(stream)].toreadonly() for stream in streams]
 
 
 def packed(bar: int, layout: Layout, coefficients: Coefficients, offsets: Sequence[int] | None = None) -> Constant:
     layout = stored_layout(layout, offsets)
-    streams = list(map(_releasable, packing.pack(layout, coefficients)))
+    streams = _releasable(list(packing.pack(layout, coefficients)))
     offsets = _end_to_end([len(stream) for stream in streams]) if offsets is None else offsets
     if len(offsets) != len(streams) or any(offset % STREAM_ALIGNMENT for offset in offsets):
         raise AneError(f"streams: found {list(offsets)}, expected {len(streams)} multiples of {STREAM_ALIGNMENT}")

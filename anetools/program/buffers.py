@@ -1,5 +1,6 @@
 """What each BAR of a program holds."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from anetools.base.tensors import ELEMENT_SIZES, Tensor
@@ -17,12 +18,14 @@ class Buffer(NamedTuple):
     tensor: Tensor | None = None
 
 
+@lru_cache(maxsize=4096)  # each run asks for those of all its tensors
 def tensor_view(tensor: Tensor) -> View:
     batch, channels, rows, columns = tensor.shape
     strides = (tensor.strides[0], 0, *tensor.strides[1:3])
     return View(tensor.bar, 0, (batch, 1, channels, rows, columns), strides, tensor.dtype, tensor.interleave)
 
 
+@lru_cache(maxsize=4096)
 def is_packed(tensor: Tensor) -> bool:
     """Whether its buffer holds its elements in order and nothing else."""
     view = tensor_view(tensor)

@@ -9,6 +9,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError, muted, warn
+from anetools.base.files.reading import release_snapshots
 from anetools.base.limits import budget, enforce
 from anetools.base.tensors import STATE_MARK
 from anetools.compiler.partition import Subgraph, cpu_reason, partition
@@ -309,6 +310,7 @@ def compile_model(graph: Graph, chip: Generation, refused: Refusals = {}) -> Mod
             tasks += len(compiled.program.descriptors)
         else:
             steps.append(step)
+    release_snapshots()
     return Model(graph, chip_graph, chip, tuple(steps), refused)
 
 

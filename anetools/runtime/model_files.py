@@ -1,6 +1,7 @@
 """Which files are models, and how each is compiled. Nothing heavy is imported until one is."""
 
 from collections.abc import Mapping, Sequence
+from glob import escape
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ from anetools.base.errors import AneError, muted, one_of
 from anetools.base.files.reading import as_path, mapping, refuse_wrapper
 from anetools.base.limits import budget
 from anetools.base.process import report
+from anetools.emulator.replay import library
 from anetools.isa import targets
 from anetools.runtime.executable import Executable
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 _SUFFIXES = (".onnx", ".mlpackage", ".mlmodelc", ".mlmodel", ".mil")
 _FOLDER_MARKS = ("Manifest.json", "model.mil", "model.espresso.net")
+_LARGE_MODEL = 1 << 22  # bytes
 PARTITIONS = ("coreml", "engine")
 ShapeOptions = Mapping[str, Sequence[int]]
 
@@ -26,6 +29,13 @@ ShapeOptions = Mapping[str, Sequence[int]]
 def is_model(path: Path) -> bool:
     """By its suffix, or for a folder by what it holds."""
     return path.suffix.lower() in _SUFFIXES or any((path / mark).is_file() for mark in _FOLDER_MARKS)
+
+
+def expect_run(path: Path) -> None:
+    """A large model will need the kernels. If they are not cached, they are compiled while it is read."""
+    files = path.rglob("*") if path.is_dir() else path.parent.glob(f"{escape(path.name)}*")  # with any external data
+    if is_model(path) and sum(each.stat().st_size for each in files if each.is_file()) >= _LARGE_MODEL:
+        library.start_building()
 
 
 def is_ml_model(given: object) -> bool:

@@ -1,6 +1,7 @@
 """Reading programs, models and weights, from files or pipes, within the limits."""
 
 import codecs
+import mmap
 import os
 import stat
 import zipfile
@@ -10,7 +11,10 @@ from contextvars import ContextVar
 from io import BytesIO
 from os import PathLike, fspath
 from pathlib import Path
+from shutil import copyfileobj
+from tempfile import TemporaryFile
 from typing import BinaryIO
+from weakref import WeakSet
 
 import numpy as np
 
@@ -24,6 +28,8 @@ TEXT_ENCODINGS = "UTF-8, or UTF-16 with a byte order mark"
 
 _UTF16_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEAD, _CHUNK = 4096, 1 << 20
+_MIN_SNAPSHOT = 1 << 26
+_snapshots = WeakSet[mmap.mmap]()
 _MIN_MAPPED_FILE = 128 << 20
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _ZIP = b"PK\x03\x04"
@@ -135,3 +141,25 @@ def file_bytes(path: Path, offset: int, length: int) -> Array:
     if path not in files:
         files[path] = np.asarray(np.memmap(path, np.uint8, "r"))
     return files[path][offset : offset + length]
+
+
+def is_mapping() -> bool:
+    return _mapped.get() is not None
+
+
+def snapshot(path: Path) -> Array:
+    """A file's bytes, which outlive changes to it. A large one is copied and mapped, so it need not stay in memory."""
+    note_input(path)
+    if path.stat().st_size >= _MIN_SNAPSHOT:
+        with suppress(OSError), path.open("rb") as source, TemporaryFile() as copy:  # there may be no room for it
+            copyfileobj(source, copy, 1 << 20)
+            copy.flush()
+            _snapshots.add(pages := mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ))
+            return np.frombuffer(pages, np.uint8)
+    return np.fromfile(path, np.uint8)
+
+
+def release_snapshots() -> None:
+    """Give their pages back to the system, which brings them in again if they are used."""
+    for pages in list(_snapshots) if hasattr(mmap, "MADV_DONTNEED") else ():
+        pages.madvise(mmap.MADV_DONTNEED)

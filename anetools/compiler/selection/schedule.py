@@ -75,7 +75,9 @@ class Schedule:
     def pack(self, layout: Layout, coefficients: Coefficients) -> Constant:
         """Equal coefficients are stored once."""
         constant = packed(CONSTANTS_BAR, layout, coefficients)
-        return self._constants.setdefault((constant.layout, constant.pieces), constant)
+        # By hash, since a key that held the pieces would keep them in memory after they are linked.
+        known = self._constants.setdefault((constant.layout, hash(constant.pieces)), constant)
+        return known if known.pieces == constant.pieces else constant
 
 
 def constant_region(array: Array, column: int = -1) -> Region:

@@ -23,7 +23,8 @@ from anetools.base.tensors import align
 from anetools.emulator.replay import library, records
 
 _LINE = 64  # bytes of a cache line
-_TEMPORARY = -99  # the space of a replay's temporaries
+TEMPORARY = -99
+"""The space of a replay's temporaries."""
 
 # In nanoseconds, as the kernels' callers estimate them.
 _WORTH_SHARING = 6_000  # less work does not repay its way to another core
@@ -43,9 +44,9 @@ def address(array: Array) -> int:
     return array.ctypes.data
 
 
-def _aligned(size: int) -> Array:
+def aligned(size: int) -> Array:
     room = np.empty(size + _LINE, np.uint8)
-    return room[-address(room) % _LINE :]
+    return room[-address(room) % _LINE :][:size]
 
 
 @cache
@@ -100,7 +101,7 @@ class Tape:
 
     def temporary(self, shape: tuple[int, ...]) -> Array:
         size = align(2 * prod(shape), _LINE)
-        room = self.stand_in(_TEMPORARY, self.temporary_bytes, size) if self._is_deferred else _aligned(size)
+        room = self.stand_in(TEMPORARY, self.temporary_bytes, size) if self._is_deferred else aligned(size)
         self.temporary_bytes += size
         self._most_temporary_bytes = max(self._most_temporary_bytes, self.temporary_bytes)
         return np.ndarray(shape, np.float16, room)
@@ -216,9 +217,7 @@ class Replayer:
 
     def __init__(self, recording: Recording, spaces: Mapping[int, Array], watched: Array) -> None:
         self._recording, self._watched, self._raised = recording, watched, np.zeros(len(watched), np.int64)
-        self._buffers = [
-            _aligned(recording.temporary_bytes) if space == _TEMPORARY else spaces[space] for space in recording.spaces
-        ]
+        self._buffers = [spaces[space] for space in recording.spaces]
         self._records = recording.records.copy()
         bases = np.array([address(buffer) for buffer in self._buffers], np.int64)
         self._records[recording.address_words] += bases[recording.address_spaces]
@@ -252,7 +251,7 @@ def _take_calls(shared: Array, is_helper: bool, _needed: list[Any]) -> None:
 
 class _Scratch(threading.local):
     def __init__(self) -> None:
-        self.bytes = _aligned(records.SCRATCH_BYTES)
+        self.bytes = aligned(records.SCRATCH_BYTES)
         self.address = address(self.bytes)
 
 

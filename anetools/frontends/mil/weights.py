@@ -10,7 +10,7 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.base.files.guard import note_input
-from anetools.base.files.reading import file_bytes, refuse_wrapper
+from anetools.base.files.reading import file_bytes, is_mapping, refuse_wrapper, snapshot
 from anetools.base.limits import MODEL_FILE_SIZE, enforce
 from anetools.base.tensors import Bytes
 from anetools.frontends.mil.syntax import BITS, Type
@@ -71,9 +71,7 @@ def _shared_bytes(path: Path) -> Array:
     key = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     if (held := _in_memory.get(key)) is not None:
         return held
-    if (data := file_bytes(path, 0, status.st_size)).flags.owndata:  # and so is not mapped
-        _in_memory[key] = data
-    return data
+    return file_bytes(path, 0, status.st_size) if is_mapping() else _in_memory.setdefault(key, snapshot(path))
 
 
 class WeightFiles:

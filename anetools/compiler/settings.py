@@ -15,7 +15,7 @@ from anetools.compiler.selection.schedule import Draft
 from anetools.compiler.selection.windowed import MAX_WINDOW
 from anetools.formats.yaml.edits import with_fields
 from anetools.graph.node import Node, NodeError, Origin, Setting
-from anetools.graph.ops.arithmetic import Mul
+from anetools.graph.ops.arithmetic import Additive, Mul
 from anetools.graph.ops.convolution import Conv, ConvTranspose
 from anetools.graph.ops.movement import Reshape, Reverse, Transpose
 from anetools.graph.ops.pooling import Pool
@@ -71,13 +71,15 @@ def _task_of(source: Origin, path: str, count: int, renumbered_from: int | None)
 
 
 def _is_new(node: Node, own: Collection[Node]) -> bool:
-    """Version 1.1 had no reversal, applied no factor in steps, and made no channels of a convolution's stride."""
-    has_steps = _is_scaling(node) and any(each in own and _is_scaling(each) for each in node.inputs)
+    """Version 1.1 had no reversal, applied no constant in steps, and made no channels of a convolution's stride."""
+    has_steps = _is_step(node) and any(
+        each in own and _is_step(each) and each.op.keyword == node.op.keyword for each in node.inputs
+    )
     return has_steps or isinstance(node.op, Reverse) or (isinstance(node.op, Transpose) and node.source.op == "conv")
 
 
-def _is_scaling(node: Node) -> bool:
-    return isinstance(node.op, Mul) and node.inputs[1].constant is not None
+def _is_step(node: Node) -> bool:
+    return isinstance(node.op, Mul | Additive) and node.inputs[1].constant is not None
 
 
 def _first_renumbered(node: Node, count: int) -> int | None:

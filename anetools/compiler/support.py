@@ -99,13 +99,15 @@ def constant_range(node: Node) -> str | None:
 
 
 def weight_range(node: Node) -> str | None:
-    """For ops that are written by hand, and so have no CPU. Any other factor is applied in steps."""
+    """For ops that are written by hand, and so have no CPU. Other factors and addends are applied in steps."""
     op = node.op
     factors: dict[str, Array | None] = {}
     if isinstance(op, Filtering):
-        factors = {"weights": op.weights, "scale": op.scale}
+        factors = {"weights": op.weights, "bias": op.bias, "scale": op.scale}
     elif isinstance(op, LayerNorm):
-        factors = {"weights": op.weights}
+        factors = {"weights": op.weights, "bias": op.bias}
+    elif isinstance(op, Prelu):
+        factors = {"slope": op.slope}
     elif isinstance(op, MatMul):
         factors = {name: each.constant for name, each in zip(op.operands, node.inputs, strict=True)}
     for name, values in factors.items():

@@ -12,14 +12,14 @@ import numpy as np
 from anetools.base.errors import AneError
 from anetools.compiler.pipeline import compile_graph
 from anetools.compiler.tensors import require_valid
-from anetools.frontends.calls import call, note_misfits
+from anetools.frontends.calls import call, warn_of_range
 from anetools.graph.activations import Activation
 from anetools.graph.graph import Graph, with_sources
 from anetools.graph.luts import fit
 from anetools.graph.node import Node, Op, Origin, Setting, Value, sourced
 from anetools.graph.ops import registry
 from anetools.graph.ops.boundary import Input, Output
-from anetools.graph.ops.keys import keys_of
+from anetools.graph.ops.keys import KeyKind, keys_of
 from anetools.graph.ops.movement import Split
 from anetools.graph.values import integer, integers
 from anetools.isa import targets
@@ -106,7 +106,11 @@ class Builder:
         source = Origin(name or f"{op.keyword}_{number}", place=f"op {number}", op=op.keyword)
         with sourced(source):
             results = call(op, operands, keys)
-        note_misfits(op, operands, keys)
+        arrays = [("constant", each) for each in operands if not isinstance(each, Node)]
+        arrays += [(key, each) for key, each in keys.items() if keys_of(op)[key].kind is KeyKind.ARRAY]
+        for key, each in arrays:
+            if each is not None:
+                warn_of_range(op, key, each)
         self._nodes |= dict.fromkeys(results)
         self._sources[source] = source
         if not name:

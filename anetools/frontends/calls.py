@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from anetools.base.arrays import Array, as_array, chip_array
 from anetools.base.errors import AneError, one_of
@@ -11,11 +12,12 @@ from anetools.compiler.support import LOWERABLE, unsupported_reason, weight_rang
 from anetools.graph.activations import NAMED, Activation
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import registry
-from anetools.graph.ops.arithmetic import Div, Mul
+from anetools.graph.ops.arithmetic import MAX_ADDEND, Additive, Div, Mul
 from anetools.graph.ops.functions import OneTable
 from anetools.graph.ops.keys import Key, KeyKind, keys_of
 from anetools.graph.ops.movement import Split, reshaped, with_rank
-from anetools.graph.values import choice, integer, integers, known_dtype, like
+from anetools.graph.ops.norms import BatchNorm
+from anetools.graph.values import FP16_MAX, choice, integer, integers, known_dtype, like
 
 _LETTERS = ("n", "c", "h", "w")
 
@@ -41,6 +43,8 @@ def call(op: type[Op], operands: Sequence[Any], arguments: Mapping[str, Any]) ->
     values = {name: _argument(name, keys[name], each) for name, each in given.items()}
     if "dtype" in values:
         known_dtype("dtype", values["dtype"])
+    if op is Mul:
+        values["keeps_each_factor"] = True
 
     longest = max(inputs, key=lambda each: each.rank).shape
     if any(key.kind in (KeyKind.AXIS, KeyKind.AXES) for key in keys.values()):
@@ -90,19 +94,12 @@ def _array(name: str, value: Any) -> Array:
     return array.copy()
 
 
-def takes_any_factor(op: type[Op]) -> bool:
-    """Whether its constant operand need not fit fp16."""
-    return op in (Mul, Div)
-
-
-def note_misfits(op: type[Op], operands: Sequence[Any], arguments: Mapping[str, Any]) -> None:
-    """Warn of the arrays of a call that do not fit fp16. A reader of text does so itself, at each one's place."""
-    for each in operands:
-        if not isinstance(each, Node) and not takes_any_factor(op):
-            chip_array("constant", each)
-    for name, each in arguments.items():
-        if keys_of(op)[name].kind is KeyKind.ARRAY and each is not None:
-            chip_array(name, each)
+def warn_of_range(op: type[Op], name: str, values: ArrayLike) -> None:
+    """Of a constant that the op's tasks would hold as infinity or 0. Factors and addends are applied in steps."""
+    if issubclass(op, Additive):
+        values = np.where(np.abs(values) <= MAX_ADDEND, np.clip(values, -FP16_MAX, FP16_MAX), values)
+    if op not in (Mul, Div, BatchNorm):
+        chip_array(name, values)
 
 
 def _axis(axis: Any) -> int:

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from math import inf
 from typing import Any
 
-from anetools.base.arrays import Array, chip_array
+from anetools.base.arrays import Array
 from anetools.base.errors import one_of
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.coefficients import read_table
 from anetools.formats.yaml.schema.nodes import ValueNode
-from anetools.frontends.calls import function_ops
+from anetools.frontends.calls import function_ops, warn_of_range
 from anetools.graph.activations import NAMED, Activation
 from anetools.graph.node import Op
 from anetools.graph.ops.keys import KeyKind, keys_of
@@ -20,10 +20,10 @@ _BITS = re.compile(r"0x[0-9a-f_]+", re.IGNORECASE)
 _WIDE = (-(1 << 32), 1 << 32)
 
 
-def read_argument(kind: KeyKind, node: ValueNode, arrays: ArrayReader) -> Any:
+def read_argument(op: type[Op], kind: KeyKind, node: ValueNode, arrays: ArrayReader) -> Any:
     match kind:
         case KeyKind.ARRAY:
-            return read_numbers(node, arrays)
+            return read_numbers(op, node, arrays)
         case KeyKind.FLAG:
             return node.flag()
         case KeyKind.WORD:
@@ -40,12 +40,11 @@ def read_argument(kind: KeyKind, node: ValueNode, arrays: ArrayReader) -> Any:
     return _number_or_word(node, words=kind is not KeyKind.INTEGERS)
 
 
-def read_numbers(node: ValueNode, arrays: ArrayReader, must_fit: bool = True) -> Array:
+def read_numbers(op: type[Op], node: ValueNode, arrays: ArrayReader) -> Array:
     """In the precision that they are given, which the reference keeps."""
     array = arrays.read(node, "float16" if _has_bits(node.value) else None)
-    if must_fit:
-        with node.blamed():
-            chip_array("array", array)  # for its warnings
+    with node.blamed():
+        warn_of_range(op, "array", array)
     return array
 
 

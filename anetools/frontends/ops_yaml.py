@@ -10,7 +10,7 @@ from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.nodes import Quoted, ValueNode, is_numeral
 from anetools.formats.yaml.schema.tensors import Declaration
 from anetools.formats.yaml.schema.whole import ProgramReader, is_op
-from anetools.frontends.calls import call, takes_any_factor
+from anetools.frontends.calls import call
 from anetools.frontends.op_arguments import FUNCTION_KEYS, read_argument, read_function, read_numbers
 from anetools.graph import node as ir
 from anetools.graph.activations import NAMED
@@ -187,7 +187,7 @@ class _OpReader:
             arguments["function"] = read_function(
                 task, {k: fields[k] for k in FUNCTION_KEYS if k in fields}, self.arrays
             )
-        return arguments | {name: read_argument(kind, node, self.arrays) for name, (kind, node) in given.items()}
+        return arguments | {name: read_argument(op, kind, node, self.arrays) for name, (kind, node) in given.items()}
 
     def _write(self, declaration: Declaration, value: ir.Node) -> None:
         tensor, node = declaration
@@ -224,7 +224,7 @@ class _OpReader:
                 return self._tensor(node)
             if node.value in self.waiting and not self.waiting[node.value].tensor.is_output:
                 node.warn(f'taken as a number; write "{node.value}" for the input of that name')
-        return read_numbers(node, self.arrays, must_fit=not takes_any_factor(op))
+        return read_numbers(op, node, self.arrays)
 
     def _is_known(self, node: ValueNode) -> bool:
         return isinstance(node.value, str) and (node.value in self.values or node.value in self.waiting)

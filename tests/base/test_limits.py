@@ -120,7 +120,9 @@ class Endless(io.RawIOBase):
         return self.byte * size
 
 
-@pytest.mark.parametrize(("byte", "cause"), [(b"y", "yaml_size"), (b"\xce\xfa", "file_size"), (b"\0", "zero bytes")])
+@pytest.mark.parametrize(
+    ("byte", "cause"), [(b"a: b\n", "yaml_size"), (b"y", "no key"), (b"\xce\xfa", "file_size"), (b"\0", "zero bytes")]
+)
 def test_an_endless_pipe(byte, cause):
     with anetools.limits(yaml_size=40 << 20, file_size=40 << 20), pytest.raises(anetools.AneError, match=cause):
         read_bounded(Endless(byte))

@@ -134,3 +134,42 @@ def test_a_transposed_convolution_may_be_cut_past_its_input(dilation, taps, tmp_
 def test_same_padding_does_not_extend_a_transposed_convolution(tmp_path):
     text = 'y = ConvTranspose<auto_pad="SAME_UPPER", strides=[4], dilations=[2]>(x, w)'
     run(text, [[[1, 2]]], tmp_path, w=[[[1.0, 3.0]]])
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "k", "swapped"),
+    [
+        ("mul", [3e4, 2, 6e4], [1e-8, 3, -3e-7], False),
+        ("add", [-6e4, 2], [7e4, 1], False),
+        ("sub", [6e4, 5e4], 1e5, False),
+        ("sub", [6e4, 5e4], 1e5, True),
+    ],
+)
+def test_a_written_op_keeps_a_constant_that_fp16_would_lose(op, x, k, swapped, recwarn):
+    builder, order = anetools.Builder(), -1 if swapped else 1
+    builder.output("y", getattr(builder, op)(*(builder.input("x", [len(x)]), k)[::order]))
+    expected = {"mul": np.multiply, "add": np.add, "sub": np.subtract}[op](*(x, k)[::order])
+    np.testing.assert_allclose(anetools.run(builder.build(), {"x": x})["y"].ravel(), expected, rtol=2e-3)
+    assert not [each for each in recwarn if "float16" in str(each.message)]
+
+
+@pytest.mark.parametrize("fill", [0.0, 0.5])
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "c = Less(x, ten) b = Where(c, zero, low) m = Add(s, b)",
+        "c = Less(x, ten) m = Where(c, s, low)",
+        "c = Less(rows, ten) m = Where(c, s, low)",
+        "c = Less(rows, ten) b = Where(c, zero, low) m = Add(b, s)",
+    ],
+)
+def test_a_row_that_is_masked_whole_takes_the_guards_value(masking, fill, tmp_path):
+    text = f"s = MatMul(x, w) {masking} p = Softmax(m) n = IsNaN(p) y = Where(n, fill, p)"
+    x = [[1, 2, 20], [20, 30, 40], [3, 2, 1]]
+    run(text, x, tmp_path, w=np.eye(3) / 2, rows=np.array(x, float), ten=10.0, zero=0.0, low=-np.inf, fill=fill)
+
+
+@pytest.mark.parametrize("size", [3, 5])
+def test_a_local_response_norm_of_large_values_runs_on_the_engine(size, tmp_path):
+    x = np.random.default_rng(0).uniform(1, 2000, (2, 7, 3, 2))
+    assert not run(f"y = LRN<size={size}, alpha=0.0005, bias=2.0>(x)", x, tmp_path).cpu_layers

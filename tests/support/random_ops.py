@@ -127,6 +127,12 @@ def instance_norm(g):
     return g.op(Onnx("InstanceNormalization", x, gain, offset, epsilon=0.125), in_mil, 0.01)
 
 
+def local_response_norm(g):
+    x, size = g.tensor(g.shape(4)), g.pick(1, 3, 5)
+    in_mil = Mil("local_response_norm", x=x, size=size, alpha=0.5, k=2.0)
+    return g.op(Onnx("LRN", x, size=size, alpha=0.5, bias=2.0), in_mil, 0.01)
+
+
 def linear(g, x=None):
     x = x or g.tensor(g.shape(g.integer(1, 5)))
     weights = g.weights(g.pick(1, 3, 16, 33, 70) if x.value.size < 5000 else 2, x.shape[-1])
@@ -342,6 +348,7 @@ OPS = {
     "rms_norm": rms_norm,
     "batch_norm": batch_norm,
     "instance_norm": instance_norm,
+    "local_response_norm": local_response_norm,
     "linear": linear,
     "quantize": quantised,
     "linear of codes": lambda g: linear(g, quantised(g, g.tensor(g.shape(g.integer(1, 4)), "no ties"))),

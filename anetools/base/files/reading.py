@@ -3,6 +3,7 @@
 import codecs
 import mmap
 import os
+import re
 import stat
 import zipfile
 from collections.abc import Iterator
@@ -79,6 +80,9 @@ def read_bounded(stream: BinaryIO) -> bytes:
             return stream.read(status.st_size)
     if head == bytes(_HEAD):
         raise AneError(f"offset 0x0: found {_HEAD} zero bytes, expected the start of a program")
+    head += stream.read(_CHUNK)
+    if len(head) > _CHUNK and not is_binary(head) and not re.search(rb"[:=]", head):
+        raise AneError(f"found no key in the first {len(head):,} bytes of text, expected a program")
     return read_pipe(stream, head, *bound)
 
 

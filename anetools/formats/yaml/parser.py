@@ -6,6 +6,7 @@ false). PyYAML's own constructor is also several times slower, and has no bounds
 
 import re
 from collections.abc import Sequence
+from sys import intern
 from typing import Any, NamedTuple
 
 import yaml
@@ -27,6 +28,7 @@ from anetools.formats.yaml.schema.nodes import Path, Quoted, placed
 Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _LIBYAML_DEPTH = 1000
 _INDENTING_TAB = re.compile(r"[ -]*\t")
+_TASK_LIST = re.compile(rb"^tasks:\s*\n(?: *#.*\n)*+( *- ).*(?:\n(?![^\s#-]).*)*+", re.MULTILINE)
 _PLAIN_TAGS = {
     None,
     "!",
@@ -43,6 +45,7 @@ class Document(NamedTuple):
 
 def parse(text: bytes) -> Document:
     enforce("yaml_size", len(text), "bytes of YAML")
+    _count_tasks_ahead(text)
     try:
         builder = _Builder(text)
         return Document(builder.document(), text, builder.item_lines)
@@ -52,6 +55,13 @@ def parse(text: bytes) -> Document:
         raise AneError(_character_problem(decode(text))) from None
     except (UnicodeError, RecursionError) as error:
         raise AneError(f"found text that cannot be read as YAML: {error}") from None
+
+
+def _count_tasks_ahead(text: bytes) -> None:
+    """In a block list, as `disasm` writes. Parsing up to the limit would take seconds."""
+    if found := _TASK_LIST.search(text):
+        line = text.count(b"\n", 0, found.start()) + 1
+        enforce("tasks", text.count(b"\n" + found[1], *found.span()), f"line {line}: tasks")
 
 
 def _character_problem(text: str) -> str:
@@ -197,7 +207,7 @@ class _Builder:
         get = self.next
         merged = None
         while type(event := get()) is not MappingEndEvent:
-            key = event.value if type(event) is ScalarEvent and event.anchor is None else self.key(event, path)
+            key = intern(event.value) if type(event) is ScalarEvent and event.anchor is None else self.key(event, path)
             if key in result:
                 problem = f"found the key {key[:100]!r} a second time, expected each key once"
                 raise AneError(_where(event, (*path, key), problem))

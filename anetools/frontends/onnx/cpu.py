@@ -77,8 +77,6 @@ def _multiply_adds(call: Call, shape: Shape) -> int:
                 for label, extent in zip(einsum_labels(term, x.rank), x.shape, strict=True):
                     extents[label] = max(extents.get(label, 0), extent)
             return prod(extents.values())
-        case "LRN":
-            return size * int(given["size"])
         case "Det":
             return call.x.size * call.x.shape[-1]
         case "RoiAlign" | "MaxRoiPool":

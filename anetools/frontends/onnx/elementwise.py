@@ -15,14 +15,15 @@ from anetools.frontends.onnx.file import REAL_TYPES, cpu_type, element_type
 from anetools.frontends.onnx.movement import expanded
 from anetools.graph.activations import GELU_TANH, NAMED, Activation
 from anetools.graph.composites.arithmetic import clipped, softsign
+from anetools.graph.folding import folded
 from anetools.graph.luts import thresholded_relu
-from anetools.graph.node import Node, Op, constant
+from anetools.graph.node import Elementwise, Node, Op, constant
 from anetools.graph.ops import arithmetic, functions, logic
 from anetools.graph.ops.arithmetic import Activate, Add, Max, Min, Mul
-from anetools.graph.ops.boundary import Foreign, is_truth_input
-from anetools.graph.ops.movement import with_rank
-from anetools.graph.ops.reductions import Softmax
-from anetools.graph.values import broadcast, choice
+from anetools.graph.ops.boundary import Foreign, Input, is_truth_input
+from anetools.graph.ops.movement import Movement, with_rank
+from anetools.graph.ops.reductions import Reduce, Softmax
+from anetools.graph.values import FP16_MAX, broadcast, choice
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -152,22 +153,58 @@ def _clip(call: Call) -> Node:
 
 
 class GuardedSoftmax(Softmax):
-    """Where(IsNaN(softmax), fill, softmax), which exporters write for a row that is masked whole.
-
-    The chip has no NaN, so only the reference heeds the guard.
-    """
-
-    fill: float = 0.0
+    """Gives 0 for a row that is all minus infinity. On the chip that takes a product with a flag for each row."""
 
     def evaluate(self, *arrays: Array) -> Array:
-        return np.nan_to_num(super().evaluate(*arrays), nan=self.fill)
+        return np.nan_to_num(super().evaluate(*arrays))
+
+
+class _AboveMinusInfinity(Elementwise):
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.asarray(arrays[0] > -inf)
+
+    def expand(self, *inputs: Node) -> Node:
+        """An infinity counts as 65536, so only that stays negative."""
+        return Activate(Activation._steps(0, 1, 1))(Add()(Mul()(inputs[0], 0.5), FP16_MAX / 2))
+
+
+def _may_be_infinite(x: Node) -> bool:
+    """Whether an input or an infinite constant reaches x through no product or reduction."""
+    seen, waiting = {x}, [x]
+    while waiting:
+        node = waiting.pop()
+        if node.is_real and (
+            isinstance(node.op, Input) or (node.constant is not None and np.isinf(node.constant).any())
+        ):
+            return True
+        if node.op.is_pointwise or isinstance(node.op, Movement | Foreign):
+            waiting += set(node.inputs) - seen
+            seen.update(node.inputs)
+    return False
+
+
+def _unmasked_rows(scores: Node, axis: int) -> Node | None:
+    """1 for each row that has a finite score, or None if all are sure to. It is read off the mask, which is smaller."""
+    masks = list(filter(_may_be_infinite, scores.inputs if isinstance(scores.op, Add | logic.Select) else [scores]))
+    if not masks:
+        return None
+    mask = masks[0] if len(masks) == 1 and isinstance(scores.op, Add) else scores
+    if isinstance(mask.op, logic.Select) and mask.inputs[0].constant is not None:
+        mask = mask.op(mask.inputs[0], *(x if x in masks else 0 for x in mask.inputs[1:]))
+    rows = folded(_AboveMinusInfinity()(Reduce("max", (axis,))(with_rank(mask, scores.rank))))
+    return None if rows.constant is not None and rows.constant.all() else rows
 
 
 def _guarded(condition: Node, fill: Node, x: Node) -> Node | None:
+    """Where(IsNaN(softmax), fill, softmax), which exporters write for a row that is masked whole."""
     is_nan_test = isinstance(condition.op, Foreign) and condition.op.evaluator is np.isnan and condition.inputs == (x,)
-    if not is_nan_test or not isinstance(x.op, Softmax) or fill.constant is None or np.ptp(fill.constant):
+    if not is_nan_test or not isinstance(x.op, Softmax):
         return None
-    return replace(x, op=GuardedSoftmax(x.op.axis, float(fill.constant.flat[0])))
+    softmax, rows = replace(x, op=GuardedSoftmax(x.op.axis)), _unmasked_rows(x.inputs[0], x.op.axis)
+    if rows is None:
+        return softmax
+    is_zero = fill.constant is not None and not fill.constant.any()
+    return Mul()(softmax, rows) if is_zero else logic.Select()(rows, softmax, fill)
 
 
 @converts("Where")

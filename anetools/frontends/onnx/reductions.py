@@ -10,6 +10,7 @@ from anetools.base.errors import AneError
 from anetools.frontends.onnx.call import Call, converts
 from anetools.graph.activations import NAMED
 from anetools.graph.composites.arithmetic import REDUCTIONS, reduced, without_axes
+from anetools.graph.composites.windows import local_response_norm
 from anetools.graph.node import Node, constant
 from anetools.graph.ops.arithmetic import Activate, Add, Mul, Square, Sub
 from anetools.graph.ops.keys import own_axes, own_axis
@@ -90,6 +91,12 @@ def _group_norm(call: Call) -> Node:
     column = (1, channels, *[1] * (x.rank - 2))
     norm = GroupNorm(groups=call.attributes.get("num_groups", channels), axis=1, epsilon=call.attributes["epsilon"])
     return _normalised(norm, x, (1,), reshaped(gain, column), reshaped(offset, column))
+
+
+@converts("LRN")
+def _local_response_norm(call: Call) -> Node:
+    size, alpha, beta, bias = (call.attributes[name] for name in ("size", "alpha", "beta", "bias"))
+    return local_response_norm(call.real(), (size - 1) // 2, size // 2, alpha, beta, bias)
 
 
 @converts("BatchNormalization")

@@ -1,6 +1,6 @@
 """Convolutions and pools of [N, C, ...] over any number of axes. The engine's windows have two."""
 
-from math import prod
+from math import copysign, prod, sqrt
 from typing import NamedTuple
 
 from anetools.base.errors import AneError
@@ -9,6 +9,7 @@ from anetools.graph.composites.compressed import filter_keys
 from anetools.graph.composites.movement import joined, moved, padded, padded_along, sliced
 from anetools.graph.folding import folded
 from anetools.graph.node import Node
+from anetools.graph.ops.arithmetic import Add, Mul, Pow, Square
 from anetools.graph.ops.convolution import Conv, ConvTranspose
 from anetools.graph.ops.movement import reshaped
 from anetools.graph.ops.pooling import Pool
@@ -153,3 +154,10 @@ def _pooled(x: Node, function: str, windows: list[AxisWindow], count_padding: bo
     planes = _pooled(reshaped(x, (x.shape[0], -1, *x.shape[3:])), function, windows[1:], count_padding)
     y = _pooled(reshaped(planes, (*x.shape[:3], -1)), function, [windows[0], AxisWindow()], count_padding)
     return reshaped(y, (*y.shape[:3], *planes.shape[2:]))
+
+
+def local_response_norm(x: Node, before: int, after: int, alpha: float, beta: float, bias: float) -> Node:
+    """Over this many channels on each side. x is scaled before it is squared, since it often passes 256."""
+    squares = reshaped(Square()(Mul()(x, sqrt(abs(alpha)))), (x.shape[0], 1, x.shape[1], -1))
+    means = Pool("average", (before + 1 + after, 1), stride=(1,), padding=(before, after, 0, 0))(squares)
+    return Mul()(x, Pow()(Add()(Mul()(reshaped(means, x.shape), copysign(1, alpha)), bias), -beta))

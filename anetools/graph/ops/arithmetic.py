@@ -9,7 +9,7 @@ from anetools.base.arrays import Array
 from anetools.graph.activations import NAMED, Activation, activated
 from anetools.graph.node import Elementwise, Node, Op, Shape
 from anetools.graph.ops.keys import KeyKind
-from anetools.graph.values import FP16_MAX, broadcast, is_fp16_factor, overflows_fp16
+from anetools.graph.values import FP16_MAX, broadcast, is_fp16_factor, overflows_fp16, to_fp16
 
 _MAX_FACTORS = 8  # of a power that is multiplied out
 _MAX_MASK_SCALE = 64
@@ -17,6 +17,8 @@ _SCALE_POWERS = {"relu": 1, "leaky_relu": 1, "sqrt": 0.5, "rsqrt": -0.5, "recipr
 _FIRST_FACTOR = 2.0**15  # of a reciprocal beyond fp16, which is applied in two steps
 _MAX_STEP = 14  # the exponent of a power of two that is a normal fp16 number either way
 MIN_DIVISOR = 1 / (_FIRST_FACTOR * FP16_MAX)
+MAX_ADDEND = 2 * FP16_MAX  # with a larger one, every sum overflows
+_MIN_FACTOR = 2.0**-41  # with a smaller one, every product is 0
 
 
 class Activate(Elementwise, keyword="activation"):
@@ -73,7 +75,20 @@ class BinaryOp(Binary, Elementwise):
         return activated(self.activation, result if self.factor == 1 else result * self.factor)
 
 
-class Add(BinaryOp, keyword="add"):
+class Additive(BinaryOp):
+    def expand(self, *inputs: Node) -> Node | None:
+        """A constant beyond fp16 is applied in two steps, each of which moves the other operand toward the result."""
+        at = int(inputs[1].constant is not None)
+        x, values = inputs[1 - at], inputs[at].constant
+        if values is None or x.constant is not None or not overflows_fp16(values[np.abs(values) <= MAX_ADDEND]):
+            return None
+        first = values.clip(-FP16_MAX, FP16_MAX)
+        partial = replace(self, activation=None, dtype=None)(*((x, first) if at else (first, x)))
+        last = type(self) if at else Add
+        return last(activation=self.activation, dtype=self.dtype)(partial, values - first)
+
+
+class Add(Additive, keyword="add"):
     """a + b. Either operand may be a number or an array, here and in the other elementwise ops."""
 
     function = np.add
@@ -82,7 +97,7 @@ class Add(BinaryOp, keyword="add"):
         return 1, 1
 
 
-class Sub(BinaryOp, keyword="sub"):
+class Sub(Additive, keyword="sub"):
     """a - b."""
 
     function = np.subtract
@@ -95,6 +110,8 @@ class Mul(BinaryOp, keyword="mul"):
     """a times b."""
 
     function = np.multiply
+    _: KW_ONLY
+    keeps_each_factor: Annotated[bool, KeyKind.INTERNAL] = False  # a model's small ones round as in Core ML
 
     def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
         return _keeps_mask(inputs[1].constant), _keeps_mask(inputs[0].constant)
@@ -104,10 +121,17 @@ class Mul(BinaryOp, keyword="mul"):
 
     def expand(self, *inputs: Node) -> Node | None:
         x, other = inputs if inputs[0].constant is None else inputs[::-1]
-        if x.constant is not None or other.constant is None or is_fp16_factor(other.constant):
+        if x.constant is not None or other.constant is None:
+            return None
+        if is_fp16_factor(other.constant) and not (self.keeps_each_factor and _loses_a_factor(other.constant)):
             return None
         x = Activate(NAMED["relu"])(x) if self.input_relu else x
-        return replace(self, input_relu=False)(*_in_steps(x, other.constant))
+        return replace(self, input_relu=False, keeps_each_factor=False)(*_in_steps(x, other.constant))
+
+
+def _loses_a_factor(factors: Array) -> bool:
+    sizes = np.abs(factors[np.isfinite(factors)], dtype=np.float64)
+    return bool(((np.abs(to_fp16(sizes) - sizes) > sizes / 256) & (sizes > _MIN_FACTOR)).any())
 
 
 def _in_steps(x: Node, factors: Array) -> tuple[Node, Array]:

@@ -24,8 +24,9 @@ from anetools.isa.coefficients.known_tables import KNOWN_TABLES
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import ARRAYS, OPTIONAL_ARRAYS, Coefficients, needed_arrays
 from anetools.numerics.table import CONTROL_FIELDS, HALVES, Table
-from anetools.program.blocks import Constant, packed, stored_layout
+from anetools.program.blocks import Constant, Parts, packed, stored_layout
 from anetools.program.container import Patch
+from anetools.program.link import place
 from anetools.specs.coefficients import ENTRIES, INDEX_MODE
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR
 
@@ -124,6 +125,7 @@ class ConstantReader:
         reader.foresee(node for node in named.values() if not isinstance(node.value, Lazy))
         self.expanded: dict[str, ValueNode] = {}
         self.made: dict[tuple[str, Layout | None], Constant] = {}
+        self.offset_nodes: dict[Constant, ValueNode] = {}
 
     def _node(self, user: ValueNode, name: str) -> ValueNode:
         if name not in self.named:
@@ -145,6 +147,8 @@ class ConstantReader:
                 data = self.reader.bytes_of(node, fields)
                 constant.pieces, constant.size = (Patch(0, data),), len(data)
             self.made[name, None] = constant
+            if "offset" in fields:
+                self.offset_nodes[constant] = fields["offset"]
         return self.made[name, None]
 
     def unused(self) -> tuple[Constant, ...]:
@@ -192,8 +196,20 @@ class ConstantReader:
         found |= {name: self._optional(fields[name], name, layout) for name in optional}
         with node.blamed():
             constant = packed(_bar(fields, usual_bar), layout, Coefficients(table, **found), offsets)
-        constant.offset = _offset(fields)
+        if "offset" in fields:
+            constant.offset, self.offset_nodes[constant] = _offset(fields), fields["offset"]
         return constant
+
+    def warn_of_moved(self, parts: Parts) -> None:
+        """Once, since a block that grows moves all those after it."""
+        offsets = place(parts) if self.offset_nodes else {}
+        if moved := [
+            block for block, offset in offsets.items() if block in self.offset_nodes and offset != block.offset
+        ]:
+            others = f", and {len(moved) - 1} more move too" * (len(moved) > 1)
+            self.offset_nodes[moved[0]].warn(
+                f"the block would overlap another there, so it moves to {offsets[moved[0]]:#x}{others}"
+            )
 
     def _optional(self, node: ValueNode, name: str, layout: Layout) -> Array | None:
         """No task needs it, so it gives way to an edit of the layout."""

@@ -225,4 +225,6 @@ class ProgramReader:
             tensors = complete(declared, chip.traits.first_bar, by_name, taken, bars)
         frame = replace(frame, tensors=tensors)
         program = as_digest(frame, parts) if self.is_digest else frame.linked(*parts)
+        if not self.is_digest:
+            self.constants.warn_of_moved(parts)
         return migrated_program(self.version, program)

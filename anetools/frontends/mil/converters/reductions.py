@@ -7,12 +7,12 @@ import numpy as np
 from anetools.frontends.mil.call import Call, converts
 from anetools.graph.activations import NAMED
 from anetools.graph.composites.arithmetic import REDUCTIONS, reduced, without_axes
+from anetools.graph.composites.windows import local_response_norm
 from anetools.graph.node import Node
-from anetools.graph.ops.arithmetic import Activate, Add, Mul, Pow, Square
+from anetools.graph.ops.arithmetic import Activate, Add, Mul
 from anetools.graph.ops.keys import own_axes
 from anetools.graph.ops.movement import reshaped
 from anetools.graph.ops.norms import BatchNorm, GroupNorm
-from anetools.graph.ops.pooling import Pool
 from anetools.graph.ops.reductions import LayerNorm, Softmax
 
 
@@ -64,8 +64,5 @@ def _l2_norm(call: Call) -> Node:
 
 @converts("local_response_norm")
 def _local_response_norm(call: Call) -> Node:
-    x, size = call.node(), call.integer("size")
-    columns = reshaped(Square()(x), (x.shape[0], 1, x.shape[1], -1))
-    means = Pool("average", (size, 1), stride=(1,), padding=(size // 2, (size - 1) // 2, 0, 0))(columns)
-    divisor = Add()(Mul()(reshaped(means, x.shape), call.number("alpha", 1e-4)), call.number("k", 1.0))
-    return Mul()(x, Pow()(divisor, -call.number("beta", 0.75)))
+    size, numbers = call.integer("size"), (call.number("alpha", 1e-4), call.number("beta", 0.75), call.number("k", 1.0))
+    return local_response_norm(call.node(), size // 2, (size - 1) // 2, *numbers)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import lru_cache
 from math import inf, prod
 from pathlib import Path
 
@@ -47,6 +48,11 @@ def _enforce_memory(source: Executable, graphs: Sequence[Graph], assume_idle: bo
     enforce("memory", weights + tensors, "bytes that an audit holds")
 
 
+def _graph_in(path: Path, shapes: tuple[tuple[str, tuple[int, ...]], ...], function: str) -> Graph:
+    with storage.naming(path):
+        return read_model(path, dict(shapes), function or None)[1]
+
+
 @dataclass
 class _States:
     chip: StateArrays
@@ -64,7 +70,7 @@ class Auditor:
         if against and not is_model(against):
             raise AneError(f"against: found {against}, expected a model: ONNX, Core ML or MIL")
         self.rtol, self.against, self._state = rtol, against, {} if state is None else state
-        self._options = Options(assume_idle=assume_idle)
+        self._options, self._truth = Options(assume_idle=assume_idle), lru_cache(1)(_graph_in)
 
     def audit(self, cases: Iterable[AuditCase], observe: Observer | None = None) -> list[Audit]:
         """One for each chip. `observe` sees each case's values, which are then dropped."""
@@ -93,8 +99,7 @@ class Auditor:
         if self.against:
             if not graph:
                 raise AneError("against: found only tasks to audit, expected a model whose layers can be compared")
-            with storage.naming(self.against):
-                _, truth = read_model(self.against, {x.name: x.shape for x in source.inputs}, case.function or None)
+            truth = self._truth(self.against, tuple((x.name, x.shape) for x in source.inputs), case.function)
         _enforce_memory(source, [each for each in (graph, truth) if each], self._options.assume_idle)
         if not graph:
             return audit_tasks(case, states.chip, states.reference, self.rtol, self._options, basis)

@@ -25,3 +25,9 @@ def test_the_gelu_table_leads_for_minilm(tmp_path):
 @pytest.mark.parametrize("name", ["t5-encoder.onnx", "vit-tiny.mlpackage"])
 def test_a_model_ends_within_a_hundredth(name, tmp_path):
     assert error_after_repair(name, tmp_path / name)[1] < 1e-2
+
+
+@pytest.mark.parametrize("name", ["minilm.onnx", "resnet50.onnx", "gpt2.onnx"])
+def test_a_sound_model_passes(name):
+    audit = anetools.audit(exported(name), sample(name)[0])
+    assert audit.passed, audit.findings

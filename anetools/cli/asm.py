@@ -128,7 +128,8 @@ def _note_cpu_steps(model: "Model") -> None:
 def _note_loader_faults(program: Program, path: Path) -> None:
     """No error, since an .hwx may be meant for macOS."""
     for fault in loader_faults(program):
-        warn(f"{path} will not load under Linux: {fault.describe()}")
+        loader = "omarchy's libane" if fault.rule == "driver-constants" else "Linux"
+        warn(f"{path} will not load under {loader}: {fault.describe()}")
 
 
 def _note(text: str) -> None:

@@ -17,6 +17,7 @@ from anetools.cli.common import (
     json_option,
     load_any,
     naming,
+    note_data_files,
     reads_programs_for_chips,
     say,
     say_json,
@@ -62,6 +63,7 @@ def command(programs: tuple[Path, ...], ignore: tuple[str, ...], as_json: bool) 
             reports.append(_report_of_several(_files(programs), ignore, as_json))
         if not as_json:
             say(_totals(reports[-1], names_chip=bool(generation) or any(map(is_model, _files(programs)))))
+    note_data_files(*filter(_is_folder, programs))
     report = reports[0]
     if has_several_generations():
         report = {name: sum(each.get(name, 0) for each in reports) for name in (*_COUNTS, "unreadable")}

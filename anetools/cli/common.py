@@ -277,6 +277,15 @@ def _plain(value: Any) -> Any:
     return [_plain(each) for each in value] if isinstance(value, list | tuple) else value
 
 
+def note_data_files(*folders: Path) -> None:
+    """A raw stream that is damaged beyond recognition is among them."""
+    from anetools.tools.checking import data_files_in
+
+    if paths := [str(path) for folder in dict.fromkeys(folders) for path in data_files_in(folder)]:
+        names = ", ".join(paths[:3]) + ", ..." * (len(paths) > 3)
+        click.echo(f"note: passed over {counted(len(paths), '.bin file')} without tasks: {printable(names)}", err=True)
+
+
 def say_json(report: Any) -> None:
     """Strict JSON: a number that is not finite becomes the string inf, -inf or nan."""
     _echo(json.dumps(_plain(report), indent=2))

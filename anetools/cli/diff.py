@@ -15,6 +15,7 @@ from anetools.cli.common import (
     is_standard,
     json_option,
     load_any,
+    note_data_files,
     reads_programs,
     say,
     say_json,
@@ -192,6 +193,7 @@ def command(
 
         by_file = [_compare(a, b, request, in_folder=True) for a, b in paired_programs(old, new)]
         reports = [report for each in by_file for report in each]
+        note_data_files(old, new)
         if as_json:
             files = list(map(_as_json, by_file))
             say_json({"equal": all(each["equal"] for each in files), "files": files})

@@ -27,12 +27,12 @@ class CompilerError(RuntimeError):
 
 def verify(program: Program, intended: Mapping[int, Operation]) -> None:
     """`intended` lacks the tasks that the user wrote or changed."""
-    for fault in _faults(program, intended):
+    for fault in compiled_faults(program, intended):
         task = "" if fault.task is None else f"tasks[{fault.task}] ({program.descriptors[fault.task].origin}): "
         raise CompilerError(f"{task}{fault.path}: found {fault.found}, expected {fault.expected} [{fault.rule}]")
 
 
-def _faults(program: Program, intended: Mapping[int, Operation]) -> Iterator[Fault]:
+def compiled_faults(program: Program, intended: Mapping[int, Operation]) -> Iterator[Fault]:
     names = Names(program.tensors, tuple(program.constants))
     for index, operation in intended.items():
         decoded = program.decoded[index]

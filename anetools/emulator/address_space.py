@@ -110,7 +110,8 @@ class AddressSpace:
 
     def _pieces(self, address: int, size: int) -> Iterator[tuple[slice, Array]]:
         """Each buffer's share of a range: where it lies in the range, and its bytes."""
-        for buffer in self._buffers:
+        first, last = (bisect(self._buffers, at, key=_address) for at in (address, address + size))
+        for buffer in self._buffers[max(first - 1, 0) : last]:
             start, end = max(address, buffer.address), min(address + size, buffer.end)
             if start < end:
                 yield slice(start - address, end - address), buffer.data[start - buffer.address : end - buffer.address]

@@ -58,6 +58,7 @@ class _Seen:
     def __init__(self, chip: Generation, fetched: Fetched, dram: AddressSpace) -> None:
         self.program, self.count_fault = Program(chip, "raw", (), fetched.tasks, {}), fetched.count_fault
         self.text = [(address, dram.read(address, size)) for address, size in fetched.spans]
+        self.home = dram.holding(fetched.spans[-1][0])  # with which it is forgotten
         self.dangers = list(hazards(self.program))
         self.operations = [each for each in self.program.decoded if isinstance(each, Operation)]
         self.sizes: dict[int, int] | None = None  # of the BARs, for which it has these faults
@@ -136,7 +137,7 @@ class Device:
 
     def free(self, buffer: DeviceBuffer) -> None:
         self._dram.free(buffer)
-        self._seen = {key: seen for key, seen in self._seen.items() if self._is_unchanged(seen)}
+        self._seen = {key: seen for key, seen in self._seen.items() if buffer is not seen.home}
 
     def read(self, address: int, size: int) -> bytes:
         """As a DMA would: across neighbouring buffers, with 0 wherever there is none."""
@@ -181,14 +182,11 @@ class Device:
         count, size = _integer("count", count, least=1), None if size is None else _integer("size", size, least=4)
         key = bars.get(TEXT_BAR), first, count, size
         seen = self._seen.pop(key, None)
-        if not (seen and self._is_unchanged(seen)):
+        if not (seen and all(self._dram.holds(*span) for span in seen.text)):
             seen = _Seen(self._chip, fetch_tasks(self._chip, self._dram, *key), self._dram)
         if not seen.count_fault:  # which depends on bytes beyond the tasks
             self._seen = dict([*self._seen.items(), (key, seen)][-_MAX_SEEN:])
         return seen
-
-    def _is_unchanged(self, seen: _Seen) -> bool:
-        return all(self._dram.holds(*span) for span in seen.text)
 
     def _faults(self, program: Program, sizes: Mapping[int, int]) -> Iterator[Fault]:
         buffers = {L2: Buffer("L2", L2_SIZE, "l2")}

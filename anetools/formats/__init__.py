@@ -29,10 +29,10 @@ def read(data: bytes, port_table: Callable[[], bytes] = bytes) -> Program:
     raise DamagedFile(0, "header", f"found {found}, expected an .hwx, a .ane, an H13 task stream or YAML")
 
 
-def starts_a_program(head: bytes, file_size: int) -> bool:
-    """By a file's first bytes. A driver file has no magic number, so the size that it states must be there too."""
+def resembles_a_program(head: bytes, file_size: int) -> bool:
+    """By a file's first bytes, which may be damaged. A driver file has no magic number, so its size must fit."""
     is_driver_file = driver.looks_like_driver_file(head) and int.from_bytes(head[:8], "little") < file_size
-    return head.startswith(MAGIC) or raw.looks_like_raw_stream(head) or is_driver_file
+    return head.startswith(MAGIC) or raw.looks_like_raw_stream(head) or raw.has_task_records(head) or is_driver_file
 
 
 def write(program: Program) -> Image:

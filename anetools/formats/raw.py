@@ -15,6 +15,8 @@ from anetools.specs.coefficients import STREAM_ALIGNMENT
 from anetools.specs.fields import HEADER
 from anetools.specs.generations import CONSTANTS_BAR, Generation, by_name
 
+_ENOUGH_RECORDS = 4
+
 
 def looks_like_raw_stream(data: bytes) -> bool:
     """Whether a record for a run of known registers follows the first header."""
@@ -25,6 +27,12 @@ def looks_like_raw_stream(data: bytes) -> bool:
 
     at = 4 * (chip.header_words + framing.is_extended(chip, word(chip.address("header.flags.tde") - HEADER)))
     return framing.LINKED_COUNT.get(word(at)) > 1 and framing.LINKED_ADDRESS.get(word(at)) in chip.registers
+
+
+def has_task_records(data: bytes) -> bool:
+    """Whether most of a task's blocks are there, wherever they lie. Some record words are common fp16 pairs too."""
+    words = {data[at : at + 4] for at in range(0, len(data), 4)}
+    return sum(record.to_bytes(4, "little") in words for record in framing.FULL_RECORDS) >= _ENOUGH_RECORDS
 
 
 def lay_out(program: Program, stream: Stream, rules: Rules) -> Image:

@@ -10,6 +10,7 @@ from anetools.hwtest.programs import (
     Case,
     Step,
     Trial,
+    Y,
     Z,
     binary,
     convolution,
@@ -27,7 +28,7 @@ from anetools.hwtest.programs import (
 from anetools.isa.coefficients.known_tables import KNOWN_TABLES
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.modes import Fill, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
-from anetools.isa.operation import CHAIN, L2, CoreStream, Neural, Planar, Source, View
+from anetools.isa.operation import CHAIN, L2, ROW, CoreStream, Neural, Planar, Source, View
 from anetools.isa.planar import CLAMP_LOW
 from anetools.numerics.reduction import Finish, finish
 from anetools.specs.generations import L2_SIZE, Feature, Generation
@@ -81,11 +82,29 @@ def _kept() -> Trial:
     return Trial([Step(keeping), Step(second.operation._replace(sources=(Source(result), Source(kept))))], x)
 
 
+def _updated() -> Trial:
+    """The output serves as a state: one task replaces a row of it, and the next reads it whole.
+
+    The row's address is in the task, since no driver can point a BAR inside a buffer.
+    """
+    new_row, whole = z[:, :, :1], view_of(Y, x)
+    (fill,), (update,), (read, write) = unary(x).steps, unary(new_row).steps, _through(view_of(L2, x)).steps
+    place = whole._replace(base=2 * whole.strides[ROW], shape=update.operation.result.shape)
+    operations = [
+        fill.operation,
+        update.operation._replace(sources=(Source(view_of(Z, new_row)),), result=place),
+        read.operation._replace(sources=(Source(whole),)),
+        write.operation,
+    ]
+    return Trial(list(map(Step, operations)), x, new_row)
+
+
 def _movement() -> Iterator[Case]:
     in_l2, deep = view_of(L2, x), noise(1, 2, *SHAPE[1:])
     yield Case("kept-source", "kept-source", _kept(), may_hang=True)
     yield Case("chain", "chain", _through(View(CHAIN, 0, in_l2.shape, (0, 0, 0, 0))), may_hang=True)
     yield Case("l2-wrap", "l2-wrap", _through(in_l2._replace(base=L2_SIZE - 2 * in_l2.strides[2])), may_hang=True)
+    yield Case("state", "state", _updated(), {"the read sees the old row": 2 * x.clip(0) + 0})
     yield Case("result-interleave", "result-interleave", single(unity(x), x, interleave=(1, 2)))
     yield Case("source-interleave", "source-interleave", single(unity(x), x, interleave=(2, 1)))
     flags = integers(*SHAPE, low=0, high=1, dtype="uint8")
@@ -186,6 +205,11 @@ def _coefficients() -> Iterator[Case]:
     yield Case("int8-weights", "integer-weights", stored(codes.view(np.int8)), {"unsigned": stored(codes)})
     signed = stored(codes.view(np.int8))
     yield Case("binary-point", "int8-weights", signed.edited(binary_point=6), {"no effect": signed})
+    small = integers(*SHAPE, low=-8, high=7, dtype="int8")
+    sums = stored(codes.view(np.int8), small).edited(scale=2.0**-5)
+    ((operation, values),) = sums.steps
+    yield Case("int8-sums", "integer-weights", sums)
+    yield Case("requantised-sums", "integer-activations", single(operation.engine, small, None, values, dtype="int8"))
     shifted = convolution(x, Coefficients(weights=codes, zero_point=codes[:, 0, 0, 0]))
     yield Case(
         "zero-point", "zero-point", shifted, {"no effect": stored(codes)}, has_field("ne.kernel_cfg.asym_quant_en")

@@ -22,7 +22,6 @@ from anetools.specs.generations import Generation, by_name
 from anetools.verify.grades import INFERRED, RULES, grade_of
 
 OURS, ROUNDED_ONCE = "the emulator", "exact, then rounded once to even"
-UNTESTABLE = {"state": "no driver can point a BAR inside another's buffer"}
 _FILLS = (0xFF, 0x55)  # of the output before each run: no element can keep both and be right twice
 _LISTED = 256  # differing values of a case
 
@@ -121,7 +120,6 @@ def _chosen(chip: Generation, rules: Collection[str], may_hang: bool, report: Re
     names = dict.fromkeys(case.rule for case in (*known, *others))
     for rule in (each for each in rules if each not in names):
         raise AneError(f"--rule: {one_of(rule, names)}")
-    report.skipped += [{"name": rule, "rule": rule, "reason": reason} for rule, reason in UNTESTABLE.items()]
     wanted = [case for case in others if not rules or case.rule in rules]
     for case in sorted(known + wanted, key=lambda case: is_risky(chip, case)):
         if not case.runs_on(chip):

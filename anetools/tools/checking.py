@@ -14,6 +14,7 @@ from anetools.verify.checker import Finding, explaining_broken_links, findings_o
 from anetools.verify.rules import RULES
 
 _PROGRAM_SUFFIXES = (".hwx", ".ane", ".anec", ".bin", ".yaml", ".yml")
+_HEAD = 0x400  # holds the first task of a raw stream
 
 
 def check(program: Executable | StrPath, *, ignore: Iterable[str] = ()) -> list[Finding]:
@@ -31,15 +32,20 @@ def check(program: Executable | StrPath, *, ignore: Iterable[str] = ()) -> list[
 
 def programs_in(folder: Path) -> list[Path]:
     """The programs and the models in a folder and below it, by name."""
-    found = []
+    return [path for path in _candidates(folder) if not _is_plain_data(path)]
+
+
+def data_files_in(folder: Path) -> list[Path]:
+    """The .bin files that `programs_in` passes over."""
+    return list(filter(_is_plain_data, _candidates(folder)))
+
+
+def _candidates(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        if is_model(path):
-            found.append(path)
-        elif path.is_dir() and not path.is_symlink():
-            found += programs_in(path)
-        elif path.suffix.lower() in _PROGRAM_SUFFIXES and not _is_plain_data(path):
-            found.append(path)
-    return found
+        if path.is_dir() and not path.is_symlink() and not is_model(path):
+            yield from _candidates(path)
+        elif is_model(path) or path.suffix.lower() in _PROGRAM_SUFFIXES:
+            yield path
 
 
 def _is_plain_data(path: Path) -> bool:
@@ -47,7 +53,7 @@ def _is_plain_data(path: Path) -> bool:
     if path.suffix.lower() != ".bin" or not path.is_file():
         return False
     with storage.naming(path), path.open("rb") as stream:
-        return not formats.starts_a_program(stream.read(256), path.stat().st_size)
+        return not formats.resembles_a_program(stream.read(_HEAD), path.stat().st_size)
 
 
 def _findings(whole: Executable) -> Iterator[Finding]:

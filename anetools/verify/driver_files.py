@@ -6,18 +6,26 @@ from anetools.base.faults import Fault
 from anetools.formats.driver import slots
 from anetools.formats.driver_binding import libane_faults, named_bars
 from anetools.formats.driver_hwx import loader_faults
+from anetools.program.ident import style_of
 from anetools.program.model import Program
 from anetools.specs.ports import FIRST, RESULT, SECOND
 
 
 def driver_faults(program: Program) -> Iterator[Fault]:
     if program.form != "ane":
-        yield from loader_faults(program)
+        yield from _hwx_faults(program)
         return
     faults = libane_faults(program)
     yield from faults
     if program.chip.traits.bars_in_header and all(fault.rule == "driver-tiling" for fault in faults):
         yield from _input_order(program)
+
+
+def _hwx_faults(program: Program) -> Iterator[Fault]:
+    """Apple's files are for macOS, and a model can go through Core ML. A file made for Linux has no other loader."""
+    is_for_linux = program.graph is None and style_of(program.chip, program.container).for_linux
+    for fault in loader_faults(program):
+        yield fault._replace(rule="driver-load") if is_for_linux and fault.rule == "driver-container" else fault
 
 
 def _input_order(program: Program) -> Iterator[Fault]:

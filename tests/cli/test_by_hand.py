@@ -78,4 +78,9 @@ def test_inputs_are_saved_as_buffers_which_check_and_diff_pass_over(ane):
     assert Path("build/a.bin").read_bytes() == np.pad(x, [(0, 0), (0, 27)]).astype("<f2").tobytes()
     Path("build/zeros.bin").write_bytes(bytes(4096))
     assert re.findall(r'"file": "build/(.*?)"', ane("check", "build", "--json").stdout) == ["p.bin", "p.hwx"]
-    ane("diff", "build", "build")
+    assert "2 .bin files without tasks: build/a.bin, build/zeros.bin" in ane("diff", "build", "build").stderr
+
+    stream = Path("build/p.bin").read_bytes()
+    Path("build/p.bin").write_bytes(bytes(64) + stream[64:])
+    assert "error: build/p.bin" in ane("check", "build", status=2).stderr
+    assert "p.bin" in ane("diff", "build", "build", status=2).stderr

@@ -99,6 +99,16 @@ def test_a_program_that_cannot_run_is_not_moved():
         anetools.load(bytes_of(broken), generation="h14")
 
 
+def test_a_placement_that_breaks_a_rule_is_refused(monkeypatch):
+    from anetools.compiler.placement import allocation
+
+    data, orders = bytes_of(built("h13", lambda net, a: net.softmax(a), small(1, 4, 8, 32))), allocation.orders
+    impatient = {"waits_for_neural": False, "waits_for_planar": False}
+    monkeypatch.setattr(allocation, "orders", lambda *given: [each._replace(**impatient) for each in orders(*given)])
+    with pytest.raises(anetools.AneError, match=r"cannot move.*\[l2-dependency\]"):
+        anetools.load(data, generation="h14")
+
+
 def test_tensors_keep_their_order_and_tasks_their_layers():
     net = anetools.Builder()
     net.output("y", net.sub(net.input("z", (8,)), net.input("a", (8,))))

@@ -133,15 +133,19 @@ def test_a_file_whose_tasks_write_an_input_is_a_finding(device, shared, version)
     assert results == [[0] * 64] and "[driver-output-bar]" in said
 
 
-@pytest.mark.parametrize("shared_part", ["cache/anetools", "cache", "library"])
-def test_nothing_is_preloaded_from_where_others_can_write(device, monkeypatch, tmp_path, shared_part):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def test_nothing_is_preloaded_from_where_others_can_write(device, monkeypatch, tmp_path):
     show = "sh", "-c", 'echo "${LD_PRELOAD##*:}"'
+    (built,), _ = device(*show)
+    monkeypatch.setattr("anetools.driver.preload._build", lambda path: shutil.copy(built, path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (cached,), _ = device(*show)
     assert Path(cached).parent == tmp_path / "cache/anetools"
-    Path(cached if shared_part == "library" else shared_part).chmod(0o770)
-    (used,), _ = device(*show)
-    assert not Path(used).is_relative_to(tmp_path / "cache")
+    for shared in map(Path, ("cache/anetools", "cache", cached)):
+        shared.chmod(0o770)
+        (used,), _ = device(*show)
+        assert not Path(used).is_relative_to(tmp_path / "cache")
+        shared.chmod(0o700)
+    assert device(*show)[0] == [cached]
 
 
 def test_a_recording_replays_and_compares(device, ane):

@@ -63,22 +63,27 @@ def test_layer_names_need_no_note():
 @pytest.mark.parametrize(
     ("edits", "rule"),
     [
-        ({"container.procedure": "net"}, "driver-container"),
+        ({"container.procedure": "net"}, "driver-load"),
         ({"container.ident": "ANEC v1"}, "driver-container"),
-        ({"container.overrides.header.flags": 0}, "driver-container"),
-        ({"container.overrides.program.debug_event_count": 0}, "driver-container"),
-        ({"container.overrides.binding 6.used_size": 2}, "driver-container"),
-        ({"container.omitted": ["symbol x"]}, "driver-container"),
-        ({"container.commands": [{"cmd": 0x31, "zeros": 0x1000}]}, "driver-container"),
-        ({"container.sections": [{"segment": "__DEBUG", "index": 0, "name": "d", "zeros": 4}]}, "driver-container"),
-        ({"container.filler": [{"offset": 0x3000, "zeros": 16}]}, "driver-container"),
-        ({"container.relocations": {"text section 0": [[0, 0]]}}, "driver-container"),
-        ({"inputs.spare": {"shape": [1], "bar": 12}}, "driver-container"),
+        ({"container.overrides.header.flags": 0}, "driver-load"),
+        ({"container.overrides.program.debug_event_count": 0}, "driver-load"),
+        ({"container.overrides.binding 6.used_size": 2}, "driver-load"),
+        ({"container.omitted": ["symbol x"]}, "driver-load"),
+        ({"container.commands": [{"cmd": 0x31, "zeros": 0x1000}]}, "driver-load"),
+        ({"container.sections": [{"segment": "__DEBUG", "index": 0, "name": "d", "zeros": 4}]}, "driver-load"),
+        ({"container.filler": [{"offset": 0x3000, "zeros": 16}]}, "driver-load"),
+        ({"container.relocations": {"text section 0": [[0, 0]]}}, "driver-load"),
+        ({"inputs.spare": {"shape": [1], "bar": 12}}, "driver-load"),
         ({"inputs.x.dtype": "uint8"}, "driver-surfaces"),
     ],
 )
 def test_each_rule_of_the_kernel_is_checked(edits, rule):
     assert set(rules(to_bytes(built("h16", gram, "x").set(edits), "hwx"))) == {rule}
+
+
+def test_a_file_for_linux_that_linux_refuses_fails_the_check(ane):
+    anetools.save(built("h16", gram, "x").set({"container.procedure": "net"}), "p.hwx")
+    assert "[driver-load]" in ane("check", "p.hwx", status=1).stdout
 
 
 def test_asm_says_when_there_are_too_many_surfaces(ane):

@@ -1,5 +1,6 @@
 """A compiled program for another chip: its Operations become drafts again, which the compiler places and encodes."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from math import isclose
 
@@ -10,6 +11,7 @@ from anetools.compiler.placement.allocation import allocate
 from anetools.compiler.retarget.buffers import interleave_of
 from anetools.compiler.retarget.tasks import Redrafting
 from anetools.compiler.selection.schedule import Draft
+from anetools.compiler.verifier import compiled_faults
 from anetools.formats.convert import for_driver, for_libane, in_form
 from anetools.isa.operation import Operation, Planar
 from anetools.isa.planar import CONSTANTS
@@ -33,11 +35,13 @@ def retarget(program: Program, chip: Generation) -> Program:
         source = in_form(program, "hwx") if program.form == "raw" else program
         drafts = Redrafting(source, _valid_operations(source), chip).schedule.drafts
         allocation = allocate(_frame(source, chip), drafts)
-        operations = _valid_operations(allocation.program)
+        moved = allocation.program
         for draft, last in zip(drafts, allocation.last_tasks, strict=True):
-            assert isinstance(draft, Draft)
-            _require_same_meaning(chip, draft, operations[last])
-        return (for_libane if allocation.program.form == "ane" else for_driver)(allocation.program)
+            if isinstance(draft, Draft) and isinstance(found := moved.decoded[last], Operation):
+                _require_same_meaning(chip, draft, found)
+        # The tasks are the user's, so a fault is a refusal here, and not the compiler's bug.
+        _refuse(moved, compiled_faults(moved, allocation.intended))
+        return (for_libane if moved.form == "ane" else for_driver)(moved)
     except AneError as error:
         raise AneError(f"cannot move the program from {program.generation} to {chip.name}: {error}") from None
 
@@ -51,9 +55,13 @@ def _frame(source: Program, chip: Generation) -> Program:
     return replace(frame, tensors=tuple(old._replace(bar=new.bar) for old, new in pairs))
 
 
-def _valid_operations(program: Program) -> list[Operation]:
-    for fault in Examination(program, program.decoded, lambda *_: None).faults():
+def _refuse(program: Program, faults: Iterable[Fault]) -> None:
+    for fault in faults:
         raise Refused(fault, "" if fault.task is None else program.descriptors[fault.task].origin)
+
+
+def _valid_operations(program: Program) -> list[Operation]:
+    _refuse(program, Examination(program, program.decoded, lambda *_: None).faults())
     return [each for each in program.decoded if not isinstance(each, Fault)]
 
 

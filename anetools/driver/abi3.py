@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from anetools.base.errors import AneError
 from anetools.base.faults import Fault
@@ -24,7 +25,7 @@ from anetools.specs import driver, hwx
 from anetools.specs.driver import abi2, abi3
 from anetools.specs.framing import STREAM_PREFIX
 from anetools.specs.generations import SCRATCH_BAR, TEXT_BAR
-from anetools.verify.checker import findings_of
+from anetools.verify.validity import Examination
 
 _UNWRITTEN = 0xFF
 
@@ -151,8 +152,6 @@ class Abi3File(DriverFile):
 
 def _output_faults(program: Program) -> Iterator[Fault]:
     """Only here does the driver know the output's shape, and so whether the tasks fill it."""
-    try:
-        found = [each for each in findings_of(program) if each.rule == "unwritten-output"]
-    except AneError:  # the submission says why
-        return
-    yield from (Fault(each.rule, each.path, each.found, each.expected) for each in found)
+    with suppress(AneError):  # the submission says why
+        faults = Examination(program, program.decoded, lambda *_: None).faults()
+        yield from (fault for fault in faults if fault.rule == "unwritten-output")

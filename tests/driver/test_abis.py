@@ -78,6 +78,11 @@ def test_a_port_table_that_swaps_the_buffers_is_a_finding(device, client):
     assert "[read-only-write]" in said and "[unwritten-output]" in said
 
 
+def test_abi_3_finds_an_output_that_the_tasks_do_not_fill(device, client):
+    path = saved("m4", {"outputs.y.shape": [1, 9, 4, 32]}, make=lambda net, x: net.add(x, x))
+    assert "[unwritten-output]" in output_of(device, client, "m4", path, X, status=1)[1]
+
+
 ERRNOS = {
     "m1": ("32 1 13 0 0 0", 10, {}),
     "m2": (

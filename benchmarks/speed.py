@@ -13,17 +13,20 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from measure import Skipped
 from speed_commands import pixels, start, tasks, weights
-from speed_models import corpus, first_run, layers, memory, resnet, threads, transformers
+from speed_decoding import decode, decode_scaling, smollm2
+from speed_models import corpus, first_run, layers, memory, networks, resnet
 from speed_operations import convolution, norms, tanh
 
 import anetools
 import anetools.specs
+from anetools.emulator.replay.tape import thread_count
 
 SECTIONS = {
     section.__name__: section
     for group in (
         (tanh, convolution, norms),
-        (transformers, resnet, corpus, first_run, memory, layers),
+        (networks, resnet, corpus, first_run, memory, layers),
+        (decode, decode_scaling, smollm2),
         (start, tasks, weights, pixels),
     )
     for section in group
@@ -37,7 +40,7 @@ def main(names: list[str]) -> None:
     # As an ordinary install does, and as the baselines' packages are; an editable one may lack its bytecode.
     for package in (anetools, anetools.specs):
         compileall.compile_dir(package.__path__[0], quiet=1)
-    print(f"{platform.machine()}, {threads()} threads, Python {platform.python_version()}, NumPy {np.__version__}")
+    print(f"{platform.machine()}, {thread_count()} threads, Python {platform.python_version()}, NumPy {np.__version__}")
     print(f"{'work / baseline':<62}{'anetools':>12} {'baseline':>12} {'ratio':>7} {'at most':>7}")
     for name in names or SECTIONS:
         with TemporaryDirectory() as folder:

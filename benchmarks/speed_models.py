@@ -5,6 +5,7 @@ import os
 import runpy
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ import numpy as np
 from measure import ANE, ROOT, Row, Skipped, best_time, process
 
 import anetools
+from anetools.emulator.replay.tape import thread_count
 
 exports = SimpleNamespace(**runpy.run_path(str(ROOT / "tests" / "support" / "exports.py")))
 CORPUS = ROOT / os.environ.get("ANE_SHARED", "../shared") / "corpus"
@@ -24,35 +26,26 @@ onnxruntime.InferenceSession(sys.argv[1], options).run(None, dict(numpy.load(sys
 """
 
 
-def threads() -> int:
-    """As many as the kernels use."""
-    from numba import config
-
-    return config.NUMBA_NUM_THREADS
-
-
-def _onnxruntime_time(name: str) -> float:
+def onnxruntime_time(path: Path, inputs: dict[str, np.ndarray], repeats: int = 10) -> float:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads()
-    session, (inputs, _) = onnxruntime.InferenceSession(exports.exported(name), options), exports.sample(name)
-    return best_time(lambda: session.run(None, inputs), 8)
+    options.intra_op_num_threads = thread_count()
+    session = onnxruntime.InferenceSession(path, options)
+    return best_time(lambda: session.run(None, inputs), repeats)
 
 
-def _model_time(name: str) -> float:
-    inputs, _ = exports.sample(name)
-    model = anetools.load(exports.exported(name), shapes={key: array.shape for key, array in inputs.items()})
-    return best_time(lambda: anetools.run(model, inputs), 8)
-
-
-def transformers(_: Path) -> Iterator[Row]:
+def networks(_: Path) -> Iterator[Row]:
     for work, name in (
         ("MiniLM, 128 tokens", "minilm.onnx"),
         ("distilgpt2, 64 tokens", "distilgpt2.onnx"),
         ("whisper-tiny's encoder", "whisper-encoder.onnx"),
+        ("ResNet-50", "resnet50.onnx"),
     ):
-        yield Row(f"{work} / onnxruntime", _model_time(name), _onnxruntime_time(name), "s", 4)
+        path, (inputs, _) = exports.exported(name), exports.sample(name)
+        model = anetools.load(path, shapes={key: array.shape for key, array in inputs.items()})
+        seconds = best_time(partial(anetools.run, model, inputs), 10)
+        yield Row(f"{work} / onnxruntime", seconds, onnxruntime_time(path, inputs), "s", 2.5)
 
 
 def resnet(_: Path) -> Iterator[Row]:
@@ -72,7 +65,8 @@ def corpus(folder: Path) -> Iterator[Row]:
     program, (photograph,) = anetools.load(large), exports.sample("resnet50.onnx")[0].values()
     inputs = {program.inputs[0].name: photograph.astype(np.float16)}
     seconds = best_time(lambda: anetools.run(program, inputs), 10)
-    yield Row("Apple's ResNet-50 / onnxruntime", seconds, _onnxruntime_time("resnet50.onnx"), "s", 3)
+    baseline = onnxruntime_time(exports.exported("resnet50.onnx"), exports.sample("resnet50.onnx")[0])
+    yield Row("Apple's ResNet-50 / onnxruntime", seconds, baseline, "s", 2.5)
 
     anetools.save(anetools.load(ROOT / "fixtures" / "tanh.yaml"), small)
     for command in (["info"], ["disasm", "--tasks", "0:1"]):
@@ -92,9 +86,9 @@ def first_run(folder: Path) -> Iterator[Row]:
     own_cache = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")}
     cold = process(*command, repeats=1, environment=own_cache).seconds
     cached = process(*command, environment=own_cache).seconds
-    baseline = process(sys.executable, "-c", _ONNXRUNTIME_PROCESS, model, inputs, threads()).seconds
-    yield Row("ane run, MiniLM / onnxruntime's process", cached, baseline, "s", 8)
-    yield Row("ane run, MiniLM, no cache / cached (6 s more)", cold, cached, "s", (cached + 6) / cached)
+    baseline = process(sys.executable, "-c", _ONNXRUNTIME_PROCESS, model, inputs, thread_count()).seconds
+    yield Row("ane run, MiniLM / onnxruntime's process", cached, baseline, "s", 3.5)
+    yield Row("ane run, MiniLM, no cache / cached (4 s more)", cold, cached, "s", (cached + 4) / cached)
 
 
 def memory(folder: Path) -> Iterator[Row]:

@@ -15,7 +15,7 @@ from anetools.base.files.npy import is_array_file
 from anetools.base.files.reading import open_input
 from anetools.base.limits import enforce
 from anetools.base.tensors import Tensor
-from anetools.emulator.raw_buffers import from_buffer
+from anetools.emulator.inputs import from_buffer
 from anetools.graph.images import picture_of
 from anetools.runtime.storage import naming
 

@@ -25,8 +25,7 @@ from anetools.base.errors import AneError
 from anetools.base.faults import Fault
 from anetools.base.tensors import Bytes, Tensor, align
 from anetools.driver.sections import Binding, abi3_bindings, build_sections
-from anetools.emulator.inputs import bind_inputs
-from anetools.emulator.raw_buffers import from_buffer, to_buffer
+from anetools.emulator.inputs import bind_inputs, from_buffer, to_buffer
 from anetools.formats.bars import Moves, rebased
 from anetools.formats.convert import for_driver, in_form
 from anetools.formats.driver import ZERO_PREFIX, constants_alignment, slots

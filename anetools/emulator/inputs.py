@@ -1,4 +1,4 @@
-"""A caller's arrays as a program's input tensors."""
+"""A caller's arrays as a program's tensors, and those as the padded bytes of a device's buffers."""
 
 import warnings
 from collections.abc import Mapping
@@ -13,6 +13,8 @@ from anetools.base.arrays import Array, convert, squeezed
 from anetools.base.errors import AneError, AneWarning, one_of
 from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT, Tensor
 from anetools.emulator.replay.moves import narrowed
+from anetools.isa import strided
+from anetools.program.buffers import tensor_view
 from anetools.program.model import Program
 
 
@@ -77,3 +79,19 @@ def bind_inputs(program: Program, arrays: Mapping[str, ArrayLike], compiled: boo
                 stacklevel=2,
             )
     return bound
+
+
+def from_buffer(tensor: Tensor, data: bytes) -> Array:
+    """From the bytes of a device's buffer. Padding may hold anything, and more may follow."""
+    view = tensor_view(tensor)
+    if len(data) < view.end:
+        layout = f"{tensor.dtype} {list(tensor.shape)} with strides {list(tensor.strides)}"
+        raise AneError(f"found {len(data)} bytes, expected at least {view.end} for {tensor.name}, {layout}")
+    return strided.load(np.frombuffer(data, np.uint8), view, tensor.dtype)[:, 0].copy()
+
+
+def to_buffer(tensor: Tensor, elements: Array) -> Array:
+    """The reverse. Padding is 0. The results of a run in float64 are rounded to the tensor's type."""
+    data = np.zeros(tensor.size, np.uint8)
+    strided.store(data, tensor_view(tensor), convert(elements, tensor.dtype, tensor.name)[0][:, None])
+    return data

@@ -7,11 +7,12 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.emulator.replay.moves import look_up
-from anetools.emulator.replay.records import MASK_LEVEL, MASKED_INFINITY, MINUS_INFINITY, PLUS_INFINITY
+from anetools.emulator.replay.records import MASKED_INFINITY, MINUS_INFINITY, PLUS_INFINITY
 from anetools.emulator.replay.tape import Tape
 from anetools.isa import strided
 from anetools.numerics import table_unit
 from anetools.numerics.fp16 import INFINITY_WORD, SIGN_BIT, every_fp16
+from anetools.numerics.masks import MASK_LEVEL
 from anetools.numerics.precision import EXACT
 from anetools.numerics.table import Table
 

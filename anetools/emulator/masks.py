@@ -6,10 +6,9 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.emulator.executor import Plan
-from anetools.emulator.replay.records import MASK_LEVEL
 from anetools.isa.modes import Gather, NeuralMode, PlanarKind, PlanarOp
 from anetools.isa.operation import Neural, Operation, Planar, View
-from anetools.numerics.masks import LOWEST, MASK_THRESHOLD, holds_mask
+from anetools.numerics.masks import LOWEST, MASK_LEVEL, MASK_THRESHOLD, holds_mask
 from anetools.numerics.table import IndexMode
 
 _FURTHEST = 4096  # tasks that a result is followed through

@@ -6,6 +6,8 @@ from anetools.base.arrays import Array
 
 MASK_THRESHOLD = -5000.0
 """Ahead of an exponential, a number below this may be a mask. Models write -10000, -65504, -1e9 or minus infinity."""
+MASK_LEVEL = -60000.0
+"""Below this it is one for sure: fp16's lowest number, or that with a score added."""
 LOWEST = float(np.finfo(np.float16).min)
 SPREAD = 0.01  # of a mask's level, by the scores that are added to it
 

@@ -3,15 +3,19 @@
 from math import prod
 
 from anetools.base.limits import ELEMENT_WORK
+from anetools.isa.modes import NeuralMode
 from anetools.isa.operation import ROW, Neural, Operation
 
 BLOCK_WORK = 1 << 20  # and a block of runtime weights, which Python handles, as this many
-_MULTIPLY_ADD_SECONDS, _ELEMENT_SECONDS = 15e-9, 12e-9
+_MULTIPLY_ADD_SECONDS, _ELEMENT_SECONDS, _LOOK_UP_SECONDS, _TASK_SECONDS = 15e-9, 12e-9, 1.5e-9, 100e-6
 
 
 def numpy_seconds(operation: Operation) -> float:
     """Roughly what NumPy takes, to decide when the compiled kernels repay their loading."""
-    return operation.multiply_adds * _MULTIPLY_ADD_SECONDS + prod(operation.shape) * _ELEMENT_SECONDS
+    engine = operation.engine
+    is_look_up = isinstance(engine, Neural) and engine.mode == NeuralMode.COPY
+    for_elements = prod(operation.shape) * (_LOOK_UP_SECONDS if is_look_up else _ELEMENT_SECONDS)
+    return _TASK_SECONDS + operation.multiply_adds * _MULTIPLY_ADD_SECONDS + for_elements
 
 
 def elements_checked(operation: Operation) -> int:

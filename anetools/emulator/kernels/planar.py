@@ -30,6 +30,7 @@ from anetools.emulator.kernels.vectors import (
 from anetools.emulator.replay import records
 from anetools.emulator.replay.records import MAX_TREE_NODES, MAX_UNIT_COLUMNS, MAX_UNIT_ROWS, RUN, Combine, Reduce
 from anetools.numerics.fp16 import INFINITY, INFINITY_WORD
+from anetools.numerics.masks import MASK_LEVEL
 
 _UNITS = 16
 _AHEAD = 1024  # words
@@ -94,9 +95,7 @@ def _combine_lanes(
     (out + column).save_first(count, words)
 
     def flags() -> Vector:
-        minus = where(
-            smaller(a, b) > records.MASK_LEVEL, splat(records.MINUS_INFINITY, WORD, lanes), records.MASKED_INFINITY
-        )
+        minus = where(smaller(a, b) > MASK_LEVEL, splat(records.MINUS_INFINITY, WORD, lanes), records.MASKED_INFINITY)
         each = where(words.equals(INFINITY_WORD), records.PLUS_INFINITY, minus)
         return where(is_infinite(words) & first_lanes(count, lanes), each, 0).across("or").to(INT64)
 

@@ -66,7 +66,7 @@ def _folder() -> Path:
 def _name(part: str) -> str:
     here = Path(__file__).parent
     sources = [*sorted(here.with_name("kernels").glob("*.py")), here / "records.py"]
-    sources += [here.parents[1] / "numerics" / name for name in ("mac.py", "fp16.py")]
+    sources += [here.parents[1] / "numerics" / name for name in ("mac.py", "fp16.py", "masks.py")]
     machine = repr((_llvm().get_process_triple(), cpu(), _llvm().llvm_version_info)).encode()
     return f"{part}-{zlib.crc32(machine):08x}-{zlib.crc32(b''.join(map(Path.read_bytes, sources))):08x}.o"
 
@@ -89,7 +89,7 @@ def is_enabled() -> bool:
 
 
 def is_cached() -> bool:
-    return all(map(_cached, KERNELS))
+    return is_enabled() and all(map(_cached, KERNELS))
 
 
 def start_building() -> None:
@@ -98,10 +98,13 @@ def start_building() -> None:
         for part in KERNELS if is_enabled() else ():
             if part not in _builders and not _cached(part):
                 command = sys.executable, "-P", "-m", "anetools.emulator.kernels.build", part, _folder() / _name(part)
-                environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
-                quiet = subprocess.DEVNULL
+                environment = os.environ | {
+                    "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
+                    "OPENBLAS_NUM_THREADS": "1",
+                }
+                quiet = subprocess.DEVNULL  # and in a session of its own, so that a Ctrl-C that is caught spares it
                 _builders[part] = subprocess.Popen(
-                    command, stdin=quiet, stdout=quiet, stderr=subprocess.PIPE, env=environment
+                    command, stdin=quiet, stdout=quiet, stderr=subprocess.PIPE, env=environment, start_new_session=True
                 )
 
 

@@ -217,7 +217,7 @@ def _divide(groups: int, blocks: int, widest: int, positions: int, terms: int) -
             (job_blocks * widest + 8) * job_vectors + 0.25 * job_blocks * widest + 256 / terms
         )
 
-    spare = range(2 * threads - 1)
+    spare = [more for more in (0, 1, 2, 3, 5, 7, 11, 15, 23, 31, 63) if more < 2 * threads - 1]
     slices, bands = min(((least_slices + a, least_bands + b) for a in spare for b in spare), key=cost)
     job_blocks, job_vectors = -(-blocks // slices), -(-vectors // bands)
     return (

@@ -12,9 +12,6 @@ ANY_INFINITY = PLUS_INFINITY | MINUS_INFINITY | MASKED_INFINITY
 UNSURE = 8
 """An accumulator may have overflowed. The kernel gave up, since only the chip's order of terms can tell."""
 
-MASK_LEVEL = -60000.0
-"""What models write in place of minus infinity, or that with a score added."""
-
 SCRATCH_BYTES = 1 << 20
 """Each thread's working memory."""
 

@@ -15,7 +15,6 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.compiler.pipeline import Compiled, compile_with_places
 from anetools.emulator.overflow import accumulated
-from anetools.emulator.replay.records import MASK_LEVEL
 from anetools.emulator.session import Run
 from anetools.graph.graph import Graph
 from anetools.graph.masks import ClampMask
@@ -24,7 +23,7 @@ from anetools.graph.ops.boundary import Input, Output, RegisterTask
 from anetools.graph.ops.movement import Movement, Reshape
 from anetools.graph.positions import AtPosition
 from anetools.graph.reference import walk
-from anetools.numerics.masks import MASK_THRESHOLD
+from anetools.numerics.masks import MASK_LEVEL, MASK_THRESHOLD
 from anetools.program.model import Program
 from anetools.runtime.executable import Executable, StateArrays
 from anetools.runtime.execution import Execution, session_for

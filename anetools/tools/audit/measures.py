@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.emulator.replay.records import MASK_LEVEL
 from anetools.numerics import mac
-from anetools.numerics.masks import MASK_THRESHOLD, SPREAD, holds_mask
+from anetools.numerics.masks import MASK_LEVEL, MASK_THRESHOLD, SPREAD, holds_mask
 from anetools.tools.audit.report import LayerRange, OutputError
 
 FP16_LIMIT = 65504.0

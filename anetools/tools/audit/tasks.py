@@ -10,9 +10,9 @@ from anetools.base.arrays import Array
 from anetools.base.tensors import ELEMENT_SIZES
 from anetools.emulator.context import Probe
 from anetools.emulator.overflow import Overflow, accumulated
-from anetools.emulator.replay.records import MASK_LEVEL
 from anetools.emulator.session import Progress
 from anetools.isa.operation import Neural
+from anetools.numerics.masks import MASK_LEVEL
 from anetools.runtime.executable import StateArrays
 from anetools.runtime.execution import Basis, Execution, Options
 from anetools.tools.audit import wording

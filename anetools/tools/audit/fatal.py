@@ -50,7 +50,7 @@ def fatal_findings(
         *(each for each in _not_finite(reference, outputs) if each[0] not in powers),
         *_overflowing_scores(computed, reference),
         *_lost_integers([*(x for stage in stages for x in stage.inputs.values()), *computed], reference),
-        *(_defects(source.generation, computed, reference) if isinstance(source, Model) else ()),
+        *(_defects(source, computed, reference) if isinstance(source, Model) else ()),
         *_wrong_integers(reference, results, outputs, rtol),
     ]
     return [finding(*each)._replace(is_fatal=True) for each in faults]
@@ -108,8 +108,10 @@ _TRIGGERS = {"column-slice": (_sliced_peak, MAX_SLICED_VALUE), "infinite-mask": 
 """The defects that hang on values: the value by which a node triggers one, or 0; and the limit."""
 
 
-def _defects(chip: str, computed: Sequence[Node], reference: ReferenceRun) -> Faults:
-    for defect in (each for each in DEFECTS if each.name in _TRIGGERS and chip in each.seen.split()):
+def _defects(model: Model, computed: Sequence[Node], reference: ReferenceRun) -> Faults:
+    """Nearly every transformer has an infinite mask, which harms it only on the way through Core ML."""
+    names = _TRIGGERS if model.source and model.source.partition == "coreml" else ["column-slice"]
+    for defect in (each for each in DEFECTS if each.name in names and model.generation in each.seen.split()):
         trigger, limit = _TRIGGERS[defect.name]
         for node in computed:
             if value := trigger(node, reference):

@@ -157,7 +157,8 @@ def test_masks_that_add_up_beyond_fp16_are_no_fault(body, level, tmp_path, recwa
 def test_an_infinite_mask_fails_where_it_is_a_known_defect(level, chip, passes, tmp_path):
     inputs = {"x": 9 * noise(8, 8), "m": np.triu(np.full((8, 8), float(level)), 1)}
     text = "(float[8, 8] x, float[8, 8] m) => (y) { s = Add(x, m) y = Softmax(s) }"
-    audit = audited(tmp_path, text, inputs, {"generation": chip})
+    assert audited(tmp_path, text, inputs, {"generation": chip}).passed
+    audit = audited(tmp_path, text, inputs, {"generation": chip, "partition": "coreml"})
     assert audit.passed == passes
     assert passes or audit.findings[0].message.startswith("infinite-mask")
 

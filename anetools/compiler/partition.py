@@ -23,9 +23,9 @@ from anetools.graph.positions import AtPosition, SliceAt, UpdateAt, UpdateInPlac
 from anetools.graph.workload import weight_bytes
 from anetools.program.declared import Declared, four_axes
 from anetools.specs import driver
-from anetools.specs.generations import SCRATCH_BAR
+from anetools.specs.generations import SCRATCH_BAR, Generation
 
-_MAX_TENSORS = driver.BARS - SCRATCH_BAR - 2  # from H17 on, the weights take a BAR too
+_MAX_TENSORS = driver.BARS - SCRATCH_BAR - 2  # which leaves a BAR for the weights
 _MAX_WEIGHT_BYTES = DEFAULTS["file_size"] * 15 // 16  # with room for padding; a program's offsets have 32 bits
 
 
@@ -117,7 +117,9 @@ def _engine_nodes(graph: Graph, is_refused: Callable[[Node], bool]) -> set[Node]
     return on_engine
 
 
-def partition(graph: Graph, is_refused: Callable[[Node], bool] = lambda node: False) -> Iterator[Node | Subgraph]:
+def partition(
+    graph: Graph, chip: Generation, is_refused: Callable[[Node], bool] = lambda node: False
+) -> Iterator[Node | Subgraph]:
     """The CPU's nodes and the engine's programs, in an order that they can run in."""
     on_engine = _engine_nodes(graph, is_refused)
     turns: dict[Node, int] = {}  # the CPU has the even ones
@@ -129,18 +131,19 @@ def partition(graph: Graph, is_refused: Callable[[Node], bool] = lambda node: Fa
             by_turn[turns[node]].append(node)
     names = {node: name for name, node in (*graph.inputs.items(), *graph.outputs.items(), *graph.states.items())}
     names |= {node: f"{name}_out" for name, node in graph.new_states.items()}
+    bars = min(_MAX_TENSORS, driver.BARS - chip.traits.first_bar)
     for turn, nodes in sorted(by_turn.items()):
-        yield from _subgraphs(graph, nodes, names) if turn % 2 else nodes
+        yield from _subgraphs(graph, nodes, names, bars) if turn % 2 else nodes
 
 
-def _subgraphs(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Iterator[Subgraph]:
+def _subgraphs(graph: Graph, nodes: Sequence[Node], names: dict[Node, str], bars: int) -> Iterator[Subgraph]:
     subgraph = _subgraph(graph, nodes, names)
     tensors = len(subgraph.graph.inputs) + len(subgraph.graph.outputs) + len(subgraph.windows)
-    if (tensors <= _MAX_TENSORS and weight_bytes(subgraph.graph.nodes, 2) <= _MAX_WEIGHT_BYTES) or len(nodes) == 1:
+    if (tensors <= bars and weight_bytes(subgraph.graph.nodes, 2) <= _MAX_WEIGHT_BYTES) or len(nodes) == 1:
         yield subgraph
     else:
-        yield from _subgraphs(graph, nodes[: len(nodes) // 2], names)
-        yield from _subgraphs(graph, nodes[len(nodes) // 2 :], names)
+        yield from _subgraphs(graph, nodes[: len(nodes) // 2], names, bars)
+        yield from _subgraphs(graph, nodes[len(nodes) // 2 :], names, bars)
 
 
 def _subgraph(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Subgraph:

@@ -303,7 +303,7 @@ def _refusal(node: Node, refused: Refusals) -> str | None:
 def compile_model(graph: Graph, chip: Generation, refused: Refusals = {}) -> Model:  # noqa: B006  (never changed)
     steps: list[Node | ModelSegment] = []
     tasks, chip_graph = 0, within_fp16(graph, {node for node in graph.nodes if _refusal(node, refused)})
-    for step in partition(chip_graph, lambda node: bool(_refusal(node, refused))):
+    for step in partition(chip_graph, chip, lambda node: bool(_refusal(node, refused))):
         if isinstance(step, Subgraph):
             compiled = compile_with_places(step.graph, Program(chip, "hwx", (), (), {}))
             steps.append(ModelSegment(Program.of(compiled.program), tasks, step, compiled))

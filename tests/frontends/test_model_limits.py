@@ -13,6 +13,7 @@ from anetools.base.limits import DEFAULTS
 from anetools.compiler.partition import Subgraph, partition
 from anetools.graph.workload import enforce_limits, peak_bytes, weight_bytes, work_of
 from anetools.runtime.model_files import read_model
+from anetools.specs.generations import by_name
 from support.common import peak_under
 from support.onnx_models import model, saved
 
@@ -109,7 +110,7 @@ def test_three_billion_parameters_fit_the_defaults(tmp_path):
         _, graph = read_model(language_model(tmp_path), None, None)
     assert weight_bytes(graph.nodes) > 7e9 and sum(map(work_of, graph.nodes)) > 2 * 3e9 * 1024
     enforce_limits(graph.nodes, peak_bytes(graph.nodes, 8))
-    programs = [each.graph.nodes for each in partition(graph) if isinstance(each, Subgraph)]
+    programs = [each.graph.nodes for each in partition(graph, by_name("h13")) if isinstance(each, Subgraph)]
     assert max(map(weight_bytes, programs)) < DEFAULTS["file_size"]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import anetools
+from support.onnx_models import model, saved
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 X = np.linspace(200, 400, 64, dtype=np.float32).reshape(1, 64)
@@ -77,3 +78,12 @@ def test_several_chips_are_reported_or_refused(ane, tmp_path):
     report = json.loads(ane("check", "m.mil", *chips, "--json").stdout)
     assert (report["warnings"], [each["generation"] for each in report["generations"]]) == (1, ["h14", "h16"])
     assert "expected one chip" in ane("info", "m.mil", *chips, status=2).output
+
+
+@pytest.mark.parametrize(("generation", "programs"), [("h13", 1), ("h15", 2), ("h16", 2)])
+def test_a_subgraph_is_split_where_the_chip_has_too_few_bars(generation, programs, tmp_path):
+    inputs = {f"x{at}": np.full((2, 8), at) for at in range(26)}
+    built = model(f"({', '.join(f'float[2, 8] {x}' for x in inputs)}) => (y) {{ y = Sum({', '.join(inputs)}) }}")
+    compiled = anetools.load(saved(built, tmp_path), generation=generation)
+    assert len(compiled.programs) == programs
+    assert np.array_equal(anetools.run(compiled, inputs)["y"], sum(inputs.values()))

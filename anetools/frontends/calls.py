@@ -15,6 +15,7 @@ from anetools.graph.ops import registry
 from anetools.graph.ops.arithmetic import MAX_ADDEND, Additive, Div, Mul
 from anetools.graph.ops.functions import OneTable
 from anetools.graph.ops.keys import Key, KeyKind, keys_of
+from anetools.graph.ops.logic import Comparison
 from anetools.graph.ops.movement import Split, reshaped, with_rank
 from anetools.graph.ops.norms import BatchNorm
 from anetools.graph.values import FP16_MAX, choice, integer, integers, known_dtype, like
@@ -95,10 +96,10 @@ def _array(name: str, value: Any) -> Array:
 
 
 def warn_of_range(op: type[Op], name: str, values: ArrayLike) -> None:
-    """Of a constant that the op's tasks would hold as infinity or 0. Factors and addends are applied in steps."""
+    """Of a constant whose rounding to infinity or 0 changes the result. Factors and addends are applied in steps."""
     if issubclass(op, Additive):
         values = np.where(np.abs(values) <= MAX_ADDEND, np.clip(values, -FP16_MAX, FP16_MAX), values)
-    if op not in (Mul, Div, BatchNorm):
+    if not issubclass(op, Mul | Div | Comparison | BatchNorm):
         chip_array(name, values)
 
 

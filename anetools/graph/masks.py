@@ -81,7 +81,9 @@ def within_fp16(graph: Graph, on_cpu: Container[Node] = ()) -> Graph:
 
     def as_mask(x: Node, sign: int) -> Node:
         if x.constant is not None and sign and overflows_fp16(x.constant):
-            return constant(_clamped(x.constant, sign))
+            clamped = _clamped(x.constant, sign)
+            is_data = (clamped != x.constant).all() and np.ptp(x.constant)  # a mask of several levels lets some pass
+            return x if is_data else constant(clamped)
         if x not in wide or not sign:
             return x
         with sourced(x.source):

@@ -273,6 +273,8 @@ def write_binary(
         return
     if is_implied and beside.exists():
         raise foreign_file(beside)
+    if beside.is_file() and b'"ports"' not in beside.read_bytes():
+        raise AneError(f"{beside}: found no port table, so it is not replaced; choose another name with -o")
     with outputs.writing(beside) as stream:
         stream.write(table)
 

@@ -41,6 +41,8 @@ def run(text, x, folder, **weights):
         ("y = PRelu(x, k)", [-1e-3, 2], 1e6),
         ("y = MatMul(x, k)", [[1e-3, 2e-3]], [[1e6], [1.0]]),
         ("c = Less(x, k) y = Where(c, k, x)", [1, 2], 1e31),
+        ("c = Less(x, k) y = Cast<to=1>(c)", [0, 1e-6, -1e-6], 1e-9),
+        ("c = Greater(x, k) y = Cast<to=1>(c)", [0, 0, -1e-6], [-1e-9, 1e-9, -1e-9]),
     ],
 )
 def test_a_constant_beyond_fp16_that_is_no_mask_keeps_its_value(text, x, k, tmp_path):

@@ -18,7 +18,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError, one_of
-from anetools.base.files.reading import open_input, read_pipe
+from anetools.base.files.reading import open_input, read_pipe, refuse_pointer
 from anetools.base.limits import enforce
 
 ShapeCheck = Callable[[tuple[int, ...]], object]
@@ -80,6 +80,7 @@ class ArrayFile:
         with self._errors(), open_input(path) as stream:
             magic = stream.read(len(_NPY_MAGIC))
             if not magic.startswith((_NPY_MAGIC, _ZIP_MAGIC)):
+                refuse_pointer(magic + stream.read(64))
                 raise AneError(f"found {magic!r} at its start, expected a NumPy .npy or .npz; pickles are never loaded")
             # A pipe opens only once.
             self._piped = None if stream.seekable() else read_pipe(stream, magic, "array_size", "bytes from a pipe")

@@ -4,11 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
 
-from anetools.formats.yaml.schema.second_source import code_name, has_second_source, implied_fields, second_source_bar
+from anetools.formats.yaml.schema.second_source import code_name, second_source_bar
 from anetools.isa.coefficients.layout import Layout
+from anetools.isa.neural import FAT_TILE, STACK
 from anetools.isa.task import Task
 from anetools.program.declared import Declared
 from anetools.program.model import Program
+from anetools.program.stream_fields import with_values
 from anetools.program.task_places import place_tasks, stated_offsets
 from anetools.specs.fields import FILES, SINGLE, UNRULED, Field, Register
 from anetools.specs.generations import Generation
@@ -84,12 +86,7 @@ def second_source_follows(version: int | None, tensors: Sequence[Declared], chip
     return bar is not None and any((each.bar, each.dtype or "float16") == (bar, dtype) for each in tensors)
 
 
-def written_version(program: Program) -> int:
-    """2 where a second source has a default that its first would replace, since defaults are left out."""
-    chip, blank = program.chip, Task({})
-
-    def is_misread(task: Task) -> bool:
-        return bool(implied_fields(chip, task, lambda path: task.get(chip, path) != blank.get(chip, path)))
-
-    pairs = (task for task in program.descriptors if has_second_source(chip, task))
-    return 2 if any(map(is_misread, pairs)) else FORMAT_VERSION
+def layout_task(version: int | None, chip: Generation, task: Task) -> Task:
+    """The task whose registers give the layout. Up to version 2, a spread task's streams went to the first cores."""
+    paths = [path for path in (STACK, FAT_TILE) if path in chip.fields and task.get(chip, path)]
+    return with_values(chip, task, dict.fromkeys(paths, 0)) if paths and version in (1, 2) else task

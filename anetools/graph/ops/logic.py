@@ -10,7 +10,7 @@ from anetools.base.arrays import Array
 from anetools.graph.activations import Activation
 from anetools.graph.node import Node, Op, Shape, constant
 from anetools.graph.ops.arithmetic import Activate, Add, Binary, Mul, Sub
-from anetools.graph.values import broadcast
+from anetools.graph.values import broadcast, to_fp16
 
 
 class Comparison(Binary):
@@ -24,7 +24,14 @@ class Comparison(Binary):
     def expand(self, *inputs: Node) -> Node:
         """The difference of two fp16 numbers is 0 only where they are equal, so its sign decides."""
         below, at, above = map(float, self.evaluate(np.array([-1, 0, 1]), np.array(0)))
-        return Activate(Activation._steps(below, at, above), dtype=self.dtype)(Sub()(*inputs))
+        return Activate(Activation._steps(below, at, above), dtype=self.dtype)(Sub()(*map(_apart_from_zero, inputs)))
+
+
+def _apart_from_zero(x: Node) -> Node:
+    """A bound that fp16 would make 0 of keeps its side of it, so that 0 < 1e-9 holds."""
+    if x.constant is None or not (is_lost := (to_fp16(x.constant) == 0) & (x.constant != 0)).any():
+        return x
+    return constant(np.where(is_lost, np.copysign(np.finfo(np.float16).smallest_subnormal, x.constant), x.constant))
 
 
 class Equal(Comparison, keyword="equal"):

@@ -82,3 +82,13 @@ def test_extract_gives_the_arrays_of_version_2(ane, name, array, values):
     ane("asm", FIXTURES / "format-2" / f"{name}.yaml", "-o", "p.hwx")
     ane("extract", "p.hwx")
     assert np.load("p.weights.npz")[f"tasks.0.{array}"].tolist() == values
+
+
+@pytest.mark.parametrize(("version", "second_core"), [(2, 1), (3, 2)])
+def test_only_version_3_spreads_the_streams_of_stacked_cores(version, second_core):
+    net = anetools.Builder("h16")
+    net.output("y", net.conv(net.input("x", (1, 8, 4, 4)), np.ones((2, 8))))
+    stacked = {"tasks[0].common.cfg.active_ne": 1, "tasks[0].common.ne_cfg.wu_stack_log2": 1}
+    text = text_of(net.build().set(stacked)).replace("ane: 3", f"ane: {version}")
+    fields = anetools.load(text.encode()).tasks[0].fields
+    assert [core for core in range(4) if fields.get(f"kernel_dma_src.coeff_dma_cfg_{core}.en")] == [0, second_core]

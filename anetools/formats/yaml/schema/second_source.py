@@ -1,6 +1,6 @@
 """What a task does not say of its second source's format follows from its first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from anetools.isa.encode.writes import field_bits
 from anetools.isa.neural import TASK_TYPE
@@ -44,3 +44,13 @@ def implied_fields(chip: Generation, task: Task, is_stated: Callable[[str], bool
             values[chip.beside(SOURCE2_TYPE, "dma_fmt")] = fmt_mode
     numbers = {path: field_bits(chip.field(path), value) for path, value in values.items() if not is_stated(path)}
     return {path: number for path, number in numbers.items() if number != task.get(chip, path)}
+
+
+def relies_on_defaults(chip: Generation, tasks: Iterable[Task]) -> bool:
+    """Whether a second source has a default, which the text leaves out, that its first would replace."""
+    blank = Task({})
+
+    def is_misread(task: Task) -> bool:
+        return bool(implied_fields(chip, task, lambda path: task.get(chip, path) != blank.get(chip, path)))
+
+    return any(has_second_source(chip, task) and is_misread(task) for task in tasks)

@@ -10,16 +10,16 @@ from anetools.base.faults import Refused
 from anetools.formats.yaml.migrations import (
     FORMAT_VERSION,
     UNSTATED_VERSION,
+    layout_task,
     migrated_program,
     second_source_follows,
-    written_version,
 )
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.coefficients import ConstantReader, coefficient_values, constant_values
 from anetools.formats.yaml.schema.container import container_values, read_container
 from anetools.formats.yaml.schema.nodes import Hex, Lazy, Quoted, SourceError, ValueNode
 from anetools.formats.yaml.schema.registers import FRAMING_KEYS, RegisterReader
-from anetools.formats.yaml.schema.second_source import has_second_source
+from anetools.formats.yaml.schema.second_source import has_second_source, relies_on_defaults
 from anetools.formats.yaml.schema.shown_registers import RegisterLister, framing_values
 from anetools.formats.yaml.schema.tensors import read_tensors, tensor_values
 from anetools.isa.neural import decode_layout
@@ -36,7 +36,20 @@ from anetools.program.stream_fields import home_bar
 from anetools.specs import driver, framing, generations
 from anetools.specs.generations import CONSTANTS_BAR, Generation
 
-KEYS = ("ane", "digest", "generation", "format", "inputs", "outputs", "scratch", "tasks", "constants", "container")
+_IMPLIED = "implied_formats"
+KEYS = (
+    "ane",
+    "digest",
+    _IMPLIED,
+    "generation",
+    "format",
+    "inputs",
+    "outputs",
+    "scratch",
+    "tasks",
+    "constants",
+    "container",
+)
 CPU_KEY = "x-anetools-host"  # in the digest of a model; earlier releases ignore it
 _USERS_OWN = ("x-", ".")  # how the keys start that only hold anchors
 NAME_KEYS = ("layer", "module")
@@ -63,10 +76,15 @@ class TaskReader:
     """Tasks at register level."""
 
     def __init__(
-        self, chip: Generation, constants: ConstantReader, follows_first: Callable[[Task], bool] = lambda _: False
+        self,
+        chip: Generation,
+        constants: ConstantReader,
+        follows_first: Callable[[Task], bool] = lambda _: False,
+        version: int | None = None,
     ) -> None:
         """`follows_first` says whether a task's second source takes the format of its first."""
         self.chip, self.constants, self.follows_first = chip, constants, follows_first
+        self.version = version
         self.registers = RegisterReader(chip, constants.data)
         self.keys = dict.fromkeys((*self.registers.blocks, *FRAMING_KEYS, *NAME_KEYS, "coefficients", "op"))
 
@@ -84,7 +102,7 @@ class TaskReader:
 
     def _with_coefficients(self, entry: Entry, node: ValueNode) -> Entry:
         try:
-            layout = decode_layout(Registers(self.chip, entry.task))
+            layout = decode_layout(Registers(self.chip, layout_task(self.version, self.chip, entry.task)))
         except Refused as refusal:
             fault = refusal.fault
             problem = f"found {fault.found}, expected {fault.expected} to pack the task's coefficients"
@@ -100,7 +118,9 @@ class TaskReader:
 
 def frame_values(program: Program, everything: bool = False) -> dict[str, Any]:
     """All but the tasks and the constants. `everything` adds what is at its default."""
-    values: dict[str, Any] = {"ane": written_version(program)}
+    values: dict[str, Any] = {"ane": FORMAT_VERSION}
+    if relies_on_defaults(program.chip, program.descriptors):
+        values[_IMPLIED] = False
     if program.digest:
         values["digest"] = True
     values |= {"generation": program.generation, "format": program.form}
@@ -201,7 +221,8 @@ class ProgramReader:
         self.frame = Program(chip, form, (), (), {}, scratch, filler, container)
         stated_version = self.version if "ane" in fields else None
         follows = partial(second_source_follows, stated_version, [each.tensor for each in self.declarations], chip)
-        self.task_reader = TaskReader(chip, self.constants, follows)
+        is_implied = _IMPLIED not in fields or fields[_IMPLIED].flag()
+        self.task_reader = TaskReader(chip, self.constants, lambda task: is_implied and follows(task), stated_version)
 
     def entry(self, node: ValueNode) -> Entry:
         """A task at register level. One that is still lazy is as it was, unless a block that it names has changed."""

@@ -126,6 +126,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "hard_sigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
     "thresholded_relu": lambda x, alpha: np.where(x >= alpha, x, 0),
     "sin": lambda x, factor: np.sin(factor * x),
+    "atan_of_softsign": lambda x: np.arctan2(x, 1 - np.abs(x)),
 }
 
 GELU_TANH = replace(NAMED["gelu"], _name="gelu_tanh")

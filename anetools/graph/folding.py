@@ -5,16 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from anetools.graph.composites.compressed import Compressed
-from anetools.graph.graph import Graph, rewrite
 from anetools.graph.node import REAL_TYPES, Node, constant, current_origin
 from anetools.graph.ops.boundary import Random
 from anetools.graph.ops.movement import Movement, Reshape, Slice, Transpose
 from anetools.graph.reference import value_of
 from anetools.graph.workload import spend_on_constant
-
-
-def fold(graph: Graph) -> Graph:
-    return Graph(rewrite(graph, lambda node, uses: _computed(node)).nodes)
 
 
 def folded(result: Node, dtype: str | None = None) -> Node:

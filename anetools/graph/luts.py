@@ -62,6 +62,11 @@ def sine(unit: float) -> Activation:
     return _fitted("sin", 0, 1, 1 / unit, odd=True)
 
 
+@cache
+def atan_of_softsign() -> Activation:
+    return _fitted("atan_of_softsign", 0, 1, odd=True)
+
+
 def hard_sigmoid(alpha: float, beta: float) -> Activation:
     """With a beta of 0.5 this is Apple's table, whose slope is 0.2, behind a factor."""
     require_half("alpha", alpha * 5)

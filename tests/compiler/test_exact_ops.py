@@ -6,6 +6,7 @@ import pytest
 import anetools
 from anetools import AneError, Builder
 from anetools.numerics.fp16 import every_fp16
+from support.mil import mil_text
 from support.op_models import apply
 
 FINITE = every_fp16()[np.isfinite(every_fp16())].reshape(-1, 64)
@@ -18,15 +19,17 @@ def test_floor_and_ceil_are_exact(name):
 
 
 def test_atan_keeps_its_bound():
-    np.testing.assert_allclose(apply(Builder.atan, FINITE), np.arctan(FINITE.astype(float)), 0, 0.034)
+    np.testing.assert_allclose(apply(Builder.atan, FINITE), np.arctan(FINITE.astype(float)), 0, 0.003)
 
 
 @pytest.mark.filterwarnings("ignore::anetools.AneWarning")
 @pytest.mark.parametrize("name", ["ceil", "atan"])
-def test_an_op_has_the_bits_of_apples_program(name, shared):
+def test_a_mil_op_has_the_bits_of_apples_program(name, shared, tmp_path):
     x = np.resize(FINITE, (1, 1, 2560, 1600))
     (apples,) = anetools.run(anetools.load(shared / f"samples/h13/{name}_2560x1600.bin"), {"bar5": x}).values()
-    assert apply(getattr(Builder, name), FINITE).tobytes() == apples.ravel()[: FINITE.size].tobytes()
+    tensor = f"tensor<fp16, {list(FINITE.shape)}>"
+    (tmp_path / "m.mil").write_text(mil_text(f"{tensor} x", f"{tensor} y = {name}(x = x)"))
+    assert anetools.run(tmp_path / "m.mil", {"x": FINITE})["y"].tobytes() == apples.ravel()[: FINITE.size].tobytes()
 
 
 def test_whole_numbers_divide_exactly():

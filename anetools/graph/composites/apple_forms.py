@@ -3,7 +3,8 @@
 from anetools.graph.activations import NAMED, Activation
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Abs, Activate, Add, Mul
-from anetools.graph.ops.functions import Round, Softplus, trunc
+from anetools.graph.ops.functions import Atan, Round, Softplus, trunc
+from anetools.isa.coefficients.known_tables import KNOWN_TABLES
 
 
 class MilSoftplus(Softplus):
@@ -18,6 +19,13 @@ class MilSigmoidGelu(Activate):
 
     def expand(self, *inputs: Node) -> Node:
         return Mul()(*inputs, Activate(NAMED["sigmoid"])(Mul()(*inputs, 1.702)))
+
+
+class MilAtan(Atan):
+    """The sum of two LUTs, which is off by up to 0.034."""
+
+    def expand(self, *inputs: Node) -> Node:
+        return Add()(*(Activate(Activation(KNOWN_TABLES[name]))(*inputs) for name in ("atan_outer", "atan_inner")))
 
 
 class MilRound(Round):

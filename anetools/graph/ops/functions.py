@@ -1,4 +1,4 @@
-"""Functions that take several tables, or one of our own. Those of `erf`, `ceil` and `atan` are Apple's."""
+"""Functions that take several tables, or one of our own. Those of `erf` and `ceil` are Apple's."""
 
 from functools import cache
 from math import pi
@@ -17,9 +17,8 @@ from anetools.graph.ops.keys import channel_axis
 from anetools.graph.ops.movement import Concat, reshaped
 from anetools.isa.coefficients.known_tables import KNOWN_TABLES
 
-_fraction, trunc, _atan_inner, _atan_outer = (
-    Activate(Activation(KNOWN_TABLES[name])) for name in ("fraction", "trunc", "atan_inner", "atan_outer")
-)
+_fraction, trunc = (Activate(Activation(KNOWN_TABLES[name])) for name in ("fraction", "trunc"))
+_MAX_TANGENT = 2048  # whose angle rounds to that of infinity
 
 
 class OneTable(Op):
@@ -169,7 +168,9 @@ class Atan(Op, keyword="atan"):
         return np.asarray(np.arctan(arrays[0]))
 
     def expand(self, *inputs: Node) -> Node:
-        return Add()(_atan_outer(*inputs), _atan_inner(*inputs))
+        """x / (1 + |x|) brings every input into the range of one LUT."""
+        x = Activate(Activation.clamp(-_MAX_TANGENT, _MAX_TANGENT))(*inputs)
+        return Activate(luts.atan_of_softsign())(Div()(x, Add()(Abs()(x), 1)))
 
 
 @cache

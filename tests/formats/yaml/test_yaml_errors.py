@@ -77,6 +77,6 @@ def test_warnings_have_a_place(ane):
     line = TANH.splitlines().index("      table:") + 1
     assert f"warning: p.yaml: line {line}: tasks[0].coefficients.table: left out" in ane("asm", "p.yaml").stderr
 
-    np.save("b.npy", [1e6, 0])
+    np.save("b.npy", [1e-9])
     Path("p.yaml").write_text(OPS.replace("[1.0, 0.25]", "b.npy"))
-    assert "warning: p.yaml: line 9: tasks[0].bias: array: 1 values overflow" in ane("asm", "p.yaml").stderr
+    assert "warning: p.yaml: line 9: tasks[0].bias: array: 1e-09 is too small" in ane("asm", "p.yaml").stderr

@@ -10,7 +10,7 @@ from anetools.frontends.mil.call import Call, converts
 from anetools.frontends.mil.converters.constants import along
 from anetools.graph import luts
 from anetools.graph.activations import GELU_SIGMOID, GELU_TANH, NAMED, Activation
-from anetools.graph.composites.apple_forms import MilRound, MilSigmoidGelu, MilSoftplus
+from anetools.graph.composites.apple_forms import MilAtan, MilRound, MilSigmoidGelu, MilSoftplus
 from anetools.graph.composites.arithmetic import clipped, softsign
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import functions, logic
@@ -45,7 +45,7 @@ _UNARY: dict[str, Op] = {
     "softplus": MilSoftplus(),
     "sin": functions.Sin(),
     "cos": functions.Cos(),
-    "atan": functions.Atan(),
+    "atan": MilAtan(),
     "round": MilRound(),
 }
 _OF_INTEGERS_TOO: dict[str, tuple[Op, Callable[..., Array]]] = {

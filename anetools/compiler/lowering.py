@@ -10,7 +10,7 @@ from anetools.compiler.selection.movement import along, copy
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, constant_region, pieces
 from anetools.compiler.tensors import as_tensor
-from anetools.compiler.windows import lower_at_position
+from anetools.compiler.windows import StateInput, lower_at_position
 from anetools.graph.graph import Graph
 from anetools.graph.node import Node, NodeError, Origin, Shape
 from anetools.graph.ops.boundary import Input, Output, RegisterTask
@@ -52,6 +52,8 @@ class Lowering:
             self.regions[node] = constant_region(to_fp16(node.constant))
         elif isinstance(op, RegisterTask):
             schedule.drafts.append(op.entry)
+        elif isinstance(op, StateInput):
+            self.regions[node] = op.region()
         elif isinstance(op, Input):
             self.regions[node] = self._read(as_tensor(node), node.shape)
         elif isinstance(op, AtPosition):

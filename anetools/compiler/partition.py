@@ -4,15 +4,15 @@ Every node runs as early as it can, so the CPU interrupts the engine as seldom a
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
 from anetools.base.limits import DEFAULTS
-from anetools.base.tensors import ELEMENT_SIZES, STATE_MARK, default_strides
+from anetools.base.tensors import ELEMENT_SIZES, STATE_MARK
 from anetools.compiler.support import constant_range, unsupported_reason
-from anetools.compiler.windows import is_addressable
+from anetools.compiler.windows import Pool, StateInput, Window, is_addressable, pooled, state_columns
 from anetools.graph.graph import Graph
 from anetools.graph.masks import ClampMask
 from anetools.graph.node import Node, Origin, sourced
@@ -21,19 +21,12 @@ from anetools.graph.ops.logic import Select
 from anetools.graph.ops.movement import Movement
 from anetools.graph.positions import AtPosition, SliceAt, UpdateAt, UpdateInPlace
 from anetools.graph.workload import weight_bytes
-from anetools.program.declared import Declared, four_axes
+from anetools.program.declared import Declared
 from anetools.specs import driver
 from anetools.specs.generations import SCRATCH_BAR, Generation
 
 _MAX_TENSORS = driver.BARS - SCRATCH_BAR - 2  # which leaves a BAR for the weights
 _MAX_WEIGHT_BYTES = DEFAULTS["file_size"] * 15 // 16  # with room for padding; a program's offsets have 32 bits
-
-
-class Window(NamedTuple):
-    """A tensor that lies within a state's buffer."""
-
-    state: str  # that tensor's name
-    strides: Mapping[Node, int]  # the bytes by which each scalar moves it
 
 
 class Subgraph(NamedTuple):
@@ -43,12 +36,17 @@ class Subgraph(NamedTuple):
     inputs: Mapping[str, Node]  # the model's node that each tensor is to hold
     outputs: Mapping[Node, str]  # the tensor that holds each node afterwards
     copies: Mapping[Node, Node]  # each node of the model that it computes, as a node of its graph
+    pools: Mapping[str, Pool]  # of those inputs that are states
     windows: Mapping[str, Window]
+
+    def tensor_of(self, name: str) -> str:
+        """The program's tensor that holds an input or an output."""
+        return self.pools[name].tensor.name if name in self.pools else name
 
 
 def cpu_reason(node: Node) -> str:
     """Of a node that runs on the CPU."""
-    if isinstance(node.op, AtPosition):
+    if isinstance(node.op, AtPosition) and node.op.axes:
         return "a slice or an update at a position that no BAR can give"
     if reason := unsupported_reason(node):
         return reason
@@ -80,20 +78,14 @@ def _is_lookup(node: Node) -> bool:
     return not condition.is_real and a.constant is not None and b.constant is not None
 
 
-def _is_in_place(graph: Graph, node: Node, on_engine: set[Node]) -> bool:
-    """Whether tasks can reach the position: in a buffer of the caller's, which one chain of updates changes."""
-    op, x = node.op, node.inputs[0]
-    assert isinstance(op, AtPosition)
-    if not node.is_real or node.rank > 4 or not is_addressable(op, x.shape):
-        return False
-    is_updated = x in on_engine and isinstance(x.op, UpdateAt)
-    if isinstance(op, SliceAt):
-        return is_updated
-    updates = [each for each in graph.users[x] if isinstance(each.op, UpdateAt) and each.inputs[0] is x]
-    return len(updates) == 1 and (is_updated or (isinstance(x.op, Input) and x not in node.inputs[1:]))
+def _is_in_place(node: Node, columns: Mapping[Node, int]) -> bool:
+    """Whether it reads or writes through a window on a state."""
+    if isinstance(node.op, SliceAt) and (x := node.inputs[0]) in columns:
+        return is_addressable(node.op, x.shape, columns[x])
+    return isinstance(node.op, UpdateAt) and node in columns
 
 
-def _engine_nodes(graph: Graph, is_refused: Callable[[Node], bool]) -> set[Node]:
+def _engine_nodes(graph: Graph, is_refused: Callable[[Node], bool], columns: Mapping[Node, int]) -> set[Node]:
     on_engine: set[Node] = set()
     needs_float32 = _beside_large_constants(graph)
     for node in graph.nodes:
@@ -102,9 +94,9 @@ def _engine_nodes(graph: Graph, is_refused: Callable[[Node], bool]) -> set[Node]
             belongs = node.inputs[0] in on_engine
         elif not operands or is_refused(node):
             belongs = False
-        elif isinstance(node.op, AtPosition):
-            belongs = _is_in_place(graph, node, on_engine)
-        elif unsupported_reason(node):
+        elif _is_in_place(node, columns):
+            belongs = node.inputs[0] in on_engine or isinstance(node.inputs[0].op, Input)
+        elif (isinstance(node.op, AtPosition) and node.op.axes) or unsupported_reason(node):
             belongs = False
         elif not on_engine.isdisjoint(operands):
             belongs = True
@@ -121,7 +113,8 @@ def partition(
     graph: Graph, chip: Generation, is_refused: Callable[[Node], bool] = lambda node: False
 ) -> Iterator[Node | Subgraph]:
     """The CPU's nodes and the engine's programs, in an order that they can run in."""
-    on_engine = _engine_nodes(graph, is_refused)
+    columns = state_columns(graph)
+    on_engine = _engine_nodes(graph, is_refused, columns)
     turns: dict[Node, int] = {}  # the CPU has the even ones
     by_turn: dict[int, list[Node]] = defaultdict(list)
     for node in graph.nodes:
@@ -133,22 +126,27 @@ def partition(
     names |= {node: f"{name}_out" for name, node in graph.new_states.items()}
     bars = min(_MAX_TENSORS, driver.BARS - chip.traits.first_bar)
     for turn, nodes in sorted(by_turn.items()):
-        yield from _subgraphs(graph, nodes, names, bars) if turn % 2 else nodes
+        yield from _subgraphs(graph, nodes, names, columns, bars) if turn % 2 else nodes
 
 
-def _subgraphs(graph: Graph, nodes: Sequence[Node], names: dict[Node, str], bars: int) -> Iterator[Subgraph]:
-    subgraph = _subgraph(graph, nodes, names)
+def _subgraphs(
+    graph: Graph, nodes: Sequence[Node], names: dict[Node, str], columns: Mapping[Node, int], bars: int
+) -> Iterator[Subgraph]:
+    subgraph = _subgraph(graph, nodes, names, columns)
     tensors = len(subgraph.graph.inputs) + len(subgraph.graph.outputs) + len(subgraph.windows)
     if (tensors <= bars and weight_bytes(subgraph.graph.nodes, 2) <= _MAX_WEIGHT_BYTES) or len(nodes) == 1:
         yield subgraph
     else:
-        yield from _subgraphs(graph, nodes[: len(nodes) // 2], names, bars)
-        yield from _subgraphs(graph, nodes[len(nodes) // 2 :], names, bars)
+        for half in (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]):
+            yield from _subgraphs(graph, half, names, columns, bars)
 
 
-def _subgraph(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Subgraph:
+def _subgraph(graph: Graph, nodes: Sequence[Node], names: dict[Node, str], columns: Mapping[Node, int]) -> Subgraph:
     inside = set(nodes)
-    states, in_place = _states(nodes, names)
+    windowed = dict.fromkeys(node for node in nodes if _is_in_place(node, columns))
+    states = _state_names(windowed, names)
+    pools = pooled({name: (x.shape, columns[x]) for x, name in states.items()})
+    in_place = _left_in_place(nodes, states)
     written = {node: names[node] for node in nodes if isinstance(node.op, Output) and node not in in_place}
     outputs = written | in_place
     for node in nodes:
@@ -164,7 +162,7 @@ def _subgraph(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Su
     roots: list[Node] = []
     windows: dict[Declared, Window] = {}
     outside = {each for node in nodes for each in _tensor_operands(node)} - inside
-    for node in graph.nodes:
+    for node in _slices_first(graph, windowed):
         if node in outside and node.constant is not None:
             copies[node] = node
         elif node in outside:
@@ -172,10 +170,10 @@ def _subgraph(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Su
             name = f"{name}_in" if name in written.values() else name  # a model may give an input's name to an output
             inputs[name] = node
             with sourced(Origin(name)):
-                copies[node] = Input(Declared(name, False, node.shape, _engine_dtype(node)))()
+                copies[node] = _input(name, node, pools.get(name))
             roots.append(copies[node])
         elif node in inside:
-            op = _with_window(node, states[node.inputs[0]], windows) if isinstance(node.op, AtPosition) else node.op
+            op = _with_window(node, pools[states[node.inputs[0]]], windows) if node in windowed else node.op
             operands = tuple(copies[each] for each in _tensor_operands(node))
             copies[node] = replace(node, op=op, inputs=operands, dtype=_engine_dtype(node))
             value = copies[node.inputs[0] if isinstance(node.op, Output) else node]
@@ -184,7 +182,22 @@ def _subgraph(graph: Graph, nodes: Sequence[Node], names: dict[Node, str]) -> Su
                 with sourced(node.source):
                     roots.append(Output(Declared(written[node], True, None, _engine_dtype(node)))(value))
     by_name = {tensor.name: window for tensor, window in windows.items()}
-    return Subgraph(Graph.of(roots), inputs, outputs, {node: copies[node] for node in nodes}, by_name)
+    return Subgraph(Graph.of(roots), inputs, outputs, {node: copies[node] for node in nodes}, pools, by_name)
+
+
+def _input(name: str, node: Node, pool: Pool | None) -> Node:
+    if pool:
+        return StateInput(pool.tensor, pool=pool, member=pool.members.index(name))()
+    return Input(Declared(name, False, node.shape, _engine_dtype(node)))()
+
+
+def _slices_first(graph: Graph, windowed: Container[Node]) -> Iterable[Node]:
+    """The graph's nodes. A window shows the latest version of a state, so each is read before the next is made."""
+    ordered: dict[Node, None] = {}
+    for node in graph.nodes:
+        slices = [each for each in graph.users[node] if each in windowed and isinstance(each.op, SliceAt)]
+        ordered |= dict.fromkeys([node, *(each for each in slices if each.inputs[0] is node)])
+    return ordered
 
 
 def _tensor_operands(node: Node) -> Sequence[Node]:
@@ -192,31 +205,34 @@ def _tensor_operands(node: Node) -> Sequence[Node]:
     return node.inputs[: len(node.inputs) - len(node.op.axes)] if isinstance(node.op, AtPosition) else node.inputs
 
 
-def _states(nodes: Sequence[Node], names: dict[Node, str]) -> tuple[dict[Node, str], dict[Node, str]]:
-    """The state's tensor for each version of a buffer with windows; and for those that it holds after the call."""
+def _state_names(windowed: Iterable[Node], names: dict[Node, str]) -> dict[Node, str]:
+    """For each version of a state that these nodes read or make. All are named after the first."""
     states: dict[Node, str] = {}
-    last: dict[str, Node] = {}
-    for node in nodes:
-        if isinstance(node.op, AtPosition):
-            x = node.inputs[0]
-            name = states.get(x) or states.setdefault(x, _name(x, names) + STATE_MARK)
-            if isinstance(node.op, UpdateAt):
-                states[node], last[name] = name, node
+    for node in windowed:
+        x = node.inputs[0]
+        name = states.get(x) or states.setdefault(x, _name(x, names) + STATE_MARK)
+        if isinstance(node.op, UpdateAt):
+            states[node] = name
+    return states
+
+
+def _left_in_place(nodes: Sequence[Node], states: Mapping[Node, str]) -> dict[Node, str]:
+    """The nodes whose values lie in a state's buffer after the call."""
+    last = {states[node]: node for node in nodes if node in states and isinstance(node.op, UpdateAt)}
     in_place = {node: name for name, node in last.items()}
     given_out = (node for node in nodes if isinstance(node.op, Output) and node.inputs[0] in in_place)
-    return states, in_place | {node: in_place[node.inputs[0]] for node in given_out}
+    return in_place | {node: in_place[node.inputs[0]] for node in given_out}
 
 
-def _with_window(node: Node, state: str, windows: dict[Declared, Window]) -> AtPosition:
+def _with_window(node: Node, pool: Pool, windows: dict[Declared, Window]) -> AtPosition:
     """Ops at the same position share a window, one for reading and one for writing."""
-    op, shape = node.op, four_axes(node.inputs[0].shape)
+    op, state, moves = node.op, pool.tensor, dict[Node, int]()
     assert isinstance(op, AtPosition)
-    strides, moves = default_strides(shape, "float16")[4 - node.rank :], dict[Node, int]()
     for axis, position in op.positions(node.inputs).items():
-        moves[position] = moves.get(position, 0) + strides[axis]
-    window, is_written = Window(state, moves), isinstance(op, UpdateAt)
+        moves[position] = moves.get(position, 0) + pool.stride(axis)
+    window, is_written = Window(state.name, moves), isinstance(op, UpdateAt)
     same = (tensor for tensor in windows if windows[tensor] == window and tensor.is_output == is_written)
-    tensor = next(same, Declared(f"{state}{len(windows)}", is_written, shape, "float16"))
+    tensor = next(same, state._replace(name=f"{state.name}{len(windows)}", is_output=is_written))
     windows[tensor] = window
     return (UpdateInPlace if is_written else SliceAt)(op.starts, op.extents, op.axes, tensor)
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from anetools.base.errors import AneError
 from anetools.base.tensors import ROW_ALIGNMENT
+from anetools.compiler.windows import StateInput
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Input, Output
 from anetools.graph.values import in_four_axes, known_dtype
@@ -19,6 +20,8 @@ _BARS = range(SCRATCH_BAR + 1, driver.BARS)
 def as_tensor(node: Node) -> Declared:
     """What an input or an output is in the program."""
     assert isinstance(node.op, Input | Output)
+    if isinstance(node.op, StateInput):
+        return node.op.tensor
     return node.op.tensor._replace(shape=in_four_axes(node.shape), dtype=node.dtype)
 
 

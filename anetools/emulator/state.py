@@ -5,7 +5,7 @@ buffer before the call, so a task writes at a run-time position with a constant 
 published: this scheme is ours.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from anetools.program.model import Program
 class StateBuffer(NamedTuple):
     """The argument for a state's tensor."""
 
-    elements: Array
+    members: Sequence[Array]  # its elements, in equal parts along the first axis
     is_donated: bool  # whether the run may change them
     offsets: Mapping[str, int]  # of each of its windows, in bytes
 
@@ -36,15 +36,14 @@ def bind_state(program: Program, memory: Memory, inputs: Mapping[str, Any]) -> l
     tensors = {tensor.name: tensor for tensor in program.tensors if tensor.is_state}
     given = {name: inputs[name] for name in tensors if isinstance(inputs.get(name), StateBuffer)}
     refuse_unbound(set(tensors).difference(given, *(each.offsets for each in given.values())))
-    for name, (elements, is_donated, offsets) in given.items():
-        tensor, buffer = tensors[name], elements.base
-        is_laid_out = isinstance(buffer, np.ndarray) and (buffer.dtype, buffer.size) == (np.uint8, tensor.size)
-        if is_donated and is_laid_out and _same_view(elements, _elements(tensor, np.asarray(buffer))):
-            memory.spaces[tensor.bar] = np.asarray(buffer)
+    for name, (members, is_donated, offsets) in given.items():
+        tensor = tensors[name]
+        if is_donated and (buffer := _buffer_of(members, tensor)) is not None:
+            memory.spaces[tensor.bar] = buffer
         else:
             memory.spaces[tensor.bar] = np.zeros(tensor.size, np.uint8)
             with np.errstate(over="ignore"):
-                converted = elements.astype(memory.dtype(tensor_view(tensor)), copy=False)
+                converted = np.stack(members, dtype=memory.dtype(tensor_view(tensor)), casting="unsafe")
             memory.store(tensor_view(tensor), converted.reshape(tensor.shape)[:, None])
         for window, offset in offsets.items():
             memory.alias(tensors[window].bar, tensor.bar, offset)
@@ -61,5 +60,14 @@ def _elements(tensor: Tensor, buffer: Array) -> Array:
     return np.ndarray(tensor.shape, tensor.dtype, buffer, 0, tensor.strides)
 
 
+def _buffer_of(members: Sequence[Array], tensor: Tensor) -> Array | None:
+    """The bytes that they are views of, if an earlier run has laid them out as this tensor."""
+    buffer = members[0].base
+    if not isinstance(buffer, np.ndarray) or buffer.dtype != np.uint8 or buffer.size != tensor.size:
+        return None
+    parts = _elements(tensor, buffer).reshape(len(members), *members[0].shape)
+    return buffer if all(map(_same_view, members, parts)) else None
+
+
 def _same_view(a: Array, b: Array) -> bool:
-    return a.size == b.size and a.squeeze().__array_interface__ == b.squeeze().__array_interface__
+    return a.squeeze().__array_interface__ == b.squeeze().__array_interface__

@@ -1,38 +1,27 @@
-"""Slices and updates at a position that only a run decides, as a language model uses on its cache.
+"""Slices and updates at a position that only a run decides, as a language model uses on its cache."""
 
-The bounds of such an op are a vector of integers. It is taken apart into scalars, so that the axes that are in fact
-constant are known, and so that layers at the same position share one node for it.
-"""
-
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from anetools.base.arrays import Array
+from anetools.base.arrays import Array, squeezed
 from anetools.base.errors import AneError
-from anetools.graph.integers import is_cast
+from anetools.graph.composites.movement import joined, sliced, transposed
 from anetools.graph.node import Node, Shape, constant
-from anetools.graph.ops.boundary import Foreign, Input
-from anetools.graph.ops.movement import Movement, Slice, reshaped
-from anetools.graph.reference import value_of
+from anetools.graph.ops.boundary import Foreign
+from anetools.graph.ops.movement import Movement, Reshape, Slice, Transpose, reshaped
+from anetools.graph.scalars import Scalar, once, probed
 from anetools.program.declared import Declared
 
 _PROBES = (0, 1, 2)
-_MAX_VECTOR = 64
-_MAX_DEPTH = 64
-_POINTWISE = """add sub mul div floor_div mod neg max min maximum minimum cast where select equal not_equal less greater
-    less_equal greater_equal lessorequal greaterorequal not and or logical_not logical_and logical_or"""
-"""Ops on integers, which the graph keeps in the terms of their format."""
 
 
 class AtPosition(Movement):
     """Its last operands are scalars: for each of `axes`, what a run adds to the start."""
 
+    is_pointwise = False
     starts: tuple[int, ...]
     extents: Shape
     axes: tuple[int, ...]
@@ -69,14 +58,22 @@ class UpdateAt(AtPosition, keyword="update_at"):
         result[self.index(arrays[2:])] = arrays[1]
         return result
 
+    def expand(self, *inputs: Node) -> Node | None:
+        """At a fixed position outside a state, it is what lies around the update, joined to it."""
+        return None if self.axes or self.window else self._joined(inputs[0], inputs[1])
+
+    def _joined(self, x: Node, update: Node, axis: int = 0) -> Node:
+        if axis == x.rank:
+            return update
+        start, end = self.starts[axis], self.starts[axis] + self.extents[axis]
+        middle = self._joined(sliced(x, axis, range(start, end)), update, axis + 1)
+        return joined([sliced(x, axis, range(start)), middle, sliced(x, axis, range(end, x.shape[axis]))], axis)
+
 
 class UpdateInPlace(UpdateAt):
     """In a program's graph. The caller finds the result in the operand's buffer."""
 
     has_effect = True
-
-
-Scalar = int | Node
 
 
 class Span(NamedTuple):
@@ -87,83 +84,12 @@ class Span(NamedTuple):
     extent: int | None = None
 
 
-_shared: ContextVar[dict[Hashable, Node]] = ContextVar("shared")
-
-
-@contextmanager
-def sharing_positions() -> Iterator[None]:
-    """Around the translation of a model."""
-    token = _shared.set({})
-    try:
-        yield
-    finally:
-        _shared.reset(token)
-
-
-def _once(key: Hashable, node: Node) -> Node:
-    return _shared.get({}).setdefault(key, node)
-
-
-def scalars(vector: Node) -> list[Scalar]:
-    return [_scalar(vector, index, 0) for index in range(vector.size)]
-
-
-def _scalar(node: Node, index: int, depth: int) -> Scalar:
-    """One element of a small tensor of integers."""
-    if node.constant is not None:
-        return int(node.constant.flat[index])
-    op, operands = node.op, node.inputs
-    is_small = all(not each.is_real and each.size <= _MAX_VECTOR for each in (node, *operands))
-    if operands and is_small and depth < _MAX_DEPTH:
-        if isinstance(op, Movement) and not isinstance(op, AtPosition):
-            elements = [(each, at) for each in operands for at in range(each.size)]
-            numbers = np.split(np.arange(len(elements)), np.cumsum([each.size for each in operands])[:-1])
-            moved = op.evaluate(*(part.reshape(each.shape) for part, each in zip(numbers, operands, strict=True)))
-            source, at = elements[int(np.ravel(moved)[index])]
-            return _scalar(source, at, depth + 1)
-        if op.is_pointwise or (isinstance(op, Foreign) and op.name.lower() in _POINTWISE.split()):
-            indexes = [np.broadcast_to(np.arange(x.size).reshape(x.shape), node.shape).flat[index] for x in operands]
-            return _applied(node, [_scalar(x, int(at), depth + 1) for x, at in zip(operands, indexes, strict=True)])
-    flat = reshaped(node, (node.size,))
-    return _once((node, index), reshaped(flat if node.size == 1 else Slice(0, index, index + 1)(flat), ()))
-
-
-def _applied(node: Node, values: Sequence[Scalar]) -> Scalar:
-    """A pointwise node's op on one element of each operand."""
-    pairs = zip(values, node.inputs, strict=True)
-    operands = tuple(each if isinstance(each, Node) else constant(np.array(each, x.dtype)) for each, x in pairs)
-    op = node.op
-    if is_cast(node) and node.is_wide_integer and node.inputs[0].is_wide_integer:
-        return values[0]
-    if isinstance(op, Foreign):
-        op = replace(op, shape=())
-    scalar = replace(node, op=op, inputs=operands, shape=())
-    if not any(isinstance(each, Node) for each in values):
-        return int(value_of(scalar, [np.array(each, x.dtype) for each, x in zip(values, operands, strict=True)]))
-    attributes = (op.name, op.attributes) if isinstance(op, Foreign) else (op.keyword, vars(op))
-    return _once((repr(attributes), node.dtype, *values), scalar)
-
-
-def _probed(value: Scalar, known: dict[Node, int], probe: int) -> int:
-    """With a small number, different for each, in place of what the model's inputs decide."""
-    if not isinstance(value, Node):
-        return value
-    if value.constant is not None:
-        return int(value.constant)
-    if value not in known:
-        if isinstance(value.op, Movement | Input) or not value.inputs:
-            known[value] = probe * (1 + sum(isinstance(each.op, Movement | Input) for each in known))
-        else:
-            known[value] = int(value_of(value, [np.array(_probed(x, known, probe), x.dtype) for x in value.inputs]))
-    return known[value]
-
-
 def _fixed_extent(span: Span, limit: int) -> int:
+    """A guess from a few positions, which each run checks."""
     extents = set()
     for probe in _PROBES:
-        known: dict[Node, int] = {}
-        begin = _probed(span.begin, known, probe)
-        extents.add(_probed(limit if span.end is None else span.end, known, probe) - begin)
+        begin, end = probed((span.begin, limit if span.end is None else span.end), probe)
+        extents.add(end - begin)
     if len(extents) > 1 or not 0 < min(extents) <= limit:
         raise AneError("found a data-dependent shape, which follows from the bounds of a slice; expected fixed shapes")
     return extents.pop()
@@ -191,21 +117,89 @@ def _geometry(x: Node, spans: Sequence[Span]) -> tuple[tuple[int, ...], Shape, t
         extent = span.extent or _fixed_extent(span, limit)
         bounds = [constant(np.array(each)) if isinstance(each, int) else each for each in span[:2] if each is not None]
         check = Foreign("", "position", {}, (), "int32", partial(_checked_position, extent=extent, limit=limit))
-        positions[axis] = _once((span[:2], extent, limit), check(*bounds))
+        positions[axis] = once((span[:2], extent, limit), check(*bounds))
         starts.append(0)
         extents.append(extent)
     return tuple(starts), tuple(extents), tuple(positions), list(positions.values())
 
 
+class _Part(NamedTuple):
+    """Where a node lies in a larger one, from which it is cut."""
+
+    whole: Node
+    starts: tuple[int, ...]
+    axes: tuple[int | None, ...]  # of the whole, for each of the node's. None for one that a reshape added
+
+    def box(self, starts: Sequence[int], extents: Shape) -> tuple[tuple[int, ...], Shape]:
+        """A box within the node, as one within the whole."""
+        start, extent = (dict(zip(self.axes, each, strict=True)) for each in (starts, extents))
+        every = range(self.whole.rank)
+        return tuple(self.starts[at] + start.get(at, 0) for at in every), tuple(extent.get(at, 1) for at in every)
+
+    def moved_axes(self, axes: Sequence[int]) -> tuple[int, ...] | None:
+        found = tuple(each for axis in axes if (each := self.axes[axis]) is not None)
+        return found if len(found) == len(axes) else None
+
+
+def _parts(x: Node) -> list[_Part]:
+    """x within itself, and within each node that it comes from by slices and by adding or dropping axes of extent 1."""
+    parts = [_Part(x, (0,) * x.rank, tuple(range(x.rank)))]
+    while True:
+        (node, starts, axes), op = parts[-1], parts[-1].whole.op
+        if isinstance(op, Slice) and op.step == 1:
+            starts = tuple(start + op.start * (axis == op.axis) for axis, start in enumerate(starts))
+        elif isinstance(op, Reshape) and squeezed(node.shape) == squeezed(node.inputs[0].shape):
+            new, old = ([axis for axis, n in enumerate(each.shape) if n > 1] for each in (node, *node.inputs))
+            to_old, from_old = dict(zip(new, old, strict=True)), dict(zip(old, new, strict=True))
+            starts = tuple(starts[from_old[axis]] if axis in from_old else 0 for axis in range(node.inputs[0].rank))
+            axes = tuple(None if axis is None else to_old.get(axis) for axis in axes)
+        else:
+            return parts
+        parts.append(_Part(node.inputs[0], starts, axes))
+
+
 def sliced_at(x: Node, spans: Sequence[Span]) -> Node:
+    """A part of a cache is read from the cache itself, where tasks can reach it."""
     starts, extents, axes, positions = _geometry(x, spans)
-    return _once((x, starts, extents, *positions, axes), SliceAt(starts, extents, axes)(x, *positions))
+    if not axes:
+        for axis, (start, extent) in enumerate(zip(starts, extents, strict=True)):
+            x = sliced(x, axis, range(start, start + extent))
+        return x
+    part = next(each for each in reversed(_parts(x)) if each.moved_axes(axes))
+    op = SliceAt(*part.box(starts, extents), part.moved_axes(axes) or ())
+    return reshaped(once((part.whole, op.starts, op.extents, op.axes, *positions), op(part.whole, *positions)), extents)
 
 
 def updated_at(x: Node, update: Node, spans: Sequence[Span]) -> Node:
     """`update` has the rank of x."""
+    if isinstance(x.op, Transpose):  # as exporters put around a scatter along another axis than the first
+        back = np.argsort(x.op.axes).tolist()
+        return transposed(updated_at(x.inputs[0], transposed(update, back), [spans[at] for at in back]), x.op.axes)
     sized = [span._replace(extent=extent) for span, extent in zip(spans, update.shape, strict=True)]
     starts, extents, axes, positions = _geometry(x, sized)
     if extents != update.shape or any(at + n > limit for at, n, limit in zip(starts, extents, x.shape, strict=True)):
         raise AneError(f"update: found shape {list(update.shape)}, expected {list(extents)} within {list(x.shape)}")
-    return UpdateAt(starts, extents, axes)(x, update, *positions)
+    if axes:
+        return UpdateAt(starts, extents, axes)(x, update, *positions)
+    if extents == x.shape:
+        return update
+    return _written_back(x, update, starts) or UpdateAt(starts, extents, ())(x, update)
+
+
+def _written_back(x: Node, update: Node, starts: tuple[int, ...]) -> Node | None:
+    """Exporters cut a layer's part from a cache, update that, and put it back. This updates the cache itself."""
+    inner, chain = _parts(update)[-1].whole, []
+    if inner.size != update.size:
+        return None
+    while isinstance(inner.op, UpdateAt):
+        chain.append((inner.op, inner.inputs[1:]))
+        inner = inner.inputs[0]
+    part = next((each for each in _parts(inner) if each.whole is x), None)
+    if not chain or not part or part.box((0,) * inner.rank, inner.shape) != (starts, update.shape):
+        return None
+    for op, (values, *positions) in reversed(chain):
+        (starts, extents), axes = part.box(op.starts, op.extents), part.moved_axes(op.axes)
+        if axes is None:
+            return None
+        x = UpdateAt(starts, extents, axes)(x, reshaped(values, extents), *positions)
+    return x

@@ -4,7 +4,8 @@ from typing import Any
 
 from anetools.compiler.residency import verdicts
 from anetools.graph.ops.boundary import Input
-from anetools.runtime.model import Model, ModelSegment
+from anetools.runtime.model import Model
+from anetools.runtime.steps import ModelSegment
 
 
 def supplied_by_cpu(model: Model, part: ModelSegment) -> list[str]:

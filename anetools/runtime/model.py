@@ -1,37 +1,28 @@
 """A compiled model: programs for the engine, and around them the nodes that run on the CPU."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
-
-from anetools.base.arrays import Array
-from anetools.base.errors import AneError, muted, warn
+from anetools.base.errors import AneError, muted
 from anetools.base.files.reading import release_snapshots
-from anetools.base.limits import budget, enforce
-from anetools.base.tensors import STATE_MARK
-from anetools.compiler.partition import Subgraph, cpu_reason, partition
-from anetools.compiler.pipeline import Compiled, compile_with_places
+from anetools.base.limits import budget
+from anetools.compiler.partition import cpu_reason
 from anetools.compiler.residency import refusals
-from anetools.emulator.state import StateBuffer
 from anetools.frontends.interface import Interface, ModelFile, Shapes
-from anetools.graph import integers
 from anetools.graph.graph import Graph
 from anetools.graph.layers import LayerGraph
-from anetools.graph.masks import ahead_of_softmax, within_fp16
+from anetools.graph.masks import within_fp16
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Foreign, Output
-from anetools.graph.positions import UpdateAt
-from anetools.graph.reference import bound_inputs, value_of
-from anetools.graph.values import to_fp16
-from anetools.graph.workload import enforce_limits, kept_bytes, peak_bytes, weight_bytes, work_of
+from anetools.graph.workload import enforce_limits, peak_bytes
 from anetools.program import model as data
-from anetools.runtime.executable import Calls, CpuLayer, Executable, Inputs, Port, Program, Segment, StateArrays
+from anetools.runtime.executable import Calls, CpuLayer, Executable, Inputs, Port, Program, StateArrays
 from anetools.runtime.execution import Execution, Options
 from anetools.runtime.prediction import input_arrays, output_values
 from anetools.runtime.state import State, arrays_of
+from anetools.runtime.steps import ModelSegment, Runner, Step, compile_steps
 from anetools.specs.generations import Generation
 
 Refusals = Mapping[tuple[str, str], str]
@@ -40,27 +31,6 @@ Refusals = Mapping[tuple[str, str], str]
 
 def _port(name: str, node: Node) -> Port:
     return Port(name, node.shape, "float16" if node.is_real else node.dtype)
-
-
-@dataclass(frozen=True, eq=False)
-class ModelSegment(Segment):
-    subgraph: Subgraph  # the node of the model that each of its tensors holds
-    compiled: Compiled  # where the values of its nodes lie
-
-    def arguments(self, values: Mapping[Node, Array], donated: Container[Node] = ()) -> dict[str, Any]:
-        """The program's inputs, from the values of the model's nodes. It may update those that are `donated`."""
-        nodes, windows = self.subgraph.inputs, self.subgraph.windows
-        arguments: dict[str, Any] = {}
-        for tensor in (each for each in self.program.inputs if each.name in nodes):
-            arguments[tensor.name] = array = values[nodes[tensor.name]].reshape(tensor.shape)
-            if tensor.is_state:
-                offsets = {
-                    name: sum(int(values[position]) * stride for position, stride in window.strides.items())
-                    for name, window in windows.items()
-                    if window.state == tensor.name
-                }
-                arguments[tensor.name] = StateBuffer(array, nodes[tensor.name] in donated, offsets)
-        return arguments
 
 
 @dataclass(eq=False)
@@ -100,7 +70,7 @@ class Model(Executable):
     graph: Graph  # as the model has it, which is what the reference computes
     chip_graph: Graph  # with its masks within fp16; the steps are of its nodes
     chip: Generation
-    steps: tuple[Node | ModelSegment, ...]  # in the order that they run; a node runs on the CPU
+    steps: tuple[Step, ...]
     refused: Refusals  # the layers that run there because Core ML would run them there
     origin: ModelSource | None = None
     function: str = "main"
@@ -207,92 +177,14 @@ class Model(Executable):
         return self if wanted == own else self.origin.model(self.function, wanted)
 
     def calls(self, inputs: Inputs, is_exact: bool, state: StateArrays) -> Calls:
-        values = bound_inputs(self.chip_graph, inputs, state)
-        real = np.float64 if not is_exact or any(map(_needs_float64, values.values())) else np.float32
-        enforce("work", self._workload[0], "work of the model")
-        enforce("memory", self._workload[1 + (real is np.float64)], "bytes of weights and tensors")
-        for step in self.steps:
-            if isinstance(step, Node):
-                values[step] = value_of(
-                    step, [values[x] if x.constant is None else x.constant for x in step.inputs], real
-                )
-                if is_exact and step in self._rounded:
-                    values[step] = to_fp16(values[step])
-                continue
-            if is_exact:
-                self._warn_of_lost_integers(step.subgraph, values)
-            results = yield step, step.arguments(values, self._donated)
-            values |= {node: results[name].reshape(node.shape) for node, name in step.subgraph.outputs.items()}
-        # Only a state keeps its own buffer, which the next run changes.
-        kept = {
-            node: name for each in self.segments for node, name in each.subgraph.outputs.items() if STATE_MARK in name
-        }
-        for name, node in self.chip_graph.new_states.items():
-            state[name] = values[node] if kept.get(node) == name + STATE_MARK else values[node].copy()
-        return {
-            name: values[node].astype(values[node].dtype if node.is_real else node.dtype, copy=node in kept)
-            for name, node in self.chip_graph.outputs.items()
-        }
+        return self._runner.calls(inputs, is_exact, state)
 
     @cached_property
-    def _workload(self) -> tuple[int, int, int]:
-        """The work of a run, and its bytes in float32 and in float64."""
-        nodes = self.chip_graph.nodes
-        weights = weight_bytes(nodes)
-        return (
-            sum(map(work_of, nodes)),
-            weights + kept_bytes(self.cpu_nodes, 4),
-            weights + kept_bytes(self.cpu_nodes, 8),
-        )
-
-    @cached_property
-    def _rounded(self) -> set[Node]:
-        """The CPU's nodes that give a layer's result, where the model states float16 for it."""
-        users = self.chip_graph.users
-        return {
-            node
-            for node in self.cpu_nodes
-            if node.dtype == "float16"
-            and (isinstance(node.op, Output) or any(_is_outside(each, node) for each in users[node]))
-        }
-
-    @cached_property
-    def _donated(self) -> set[Node]:
-        """The versions of a state that a program may update where they lie: nothing reads them after it."""
-        graph, donated, done = self.chip_graph, set[Node](), set[Node]()
-        owned = {graph.states[name] for name in graph.new_states}
-        for step in self.steps:
-            done |= {step} if isinstance(step, Node) else step.subgraph.copies.keys()
-            for name, node in step.subgraph.inputs.items() if isinstance(step, ModelSegment) else ():
-                is_dead = all(each in done and not isinstance(each.op, Output) for each in graph.users[node])
-                if STATE_MARK in name and is_dead and (node in owned or isinstance(node.op, UpdateAt)):
-                    donated.add(node)
-        return donated
-
-    @cached_property
-    def _scores(self) -> set[Node]:
-        return ahead_of_softmax(self.chip_graph)
-
-    @cached_property
-    def _counting(self) -> frozenset[Node]:
-        return frozenset(integers.from_integers(self.chip_graph) - self._scores)
-
-    def _warn_of_lost_integers(self, subgraph: Subgraph, values: Mapping[Node, Array]) -> None:
-        """Whole numbers, such as positions, mean something else once they are rounded."""
-        for name, x in subgraph.inputs.items():
-            may_count = x.is_real and STATE_MARK not in name and x not in self._scores
-            if may_count and (lost := integers.rounded_integers(values[x])).size:
-                return warn(f"overflow in {name}: {integers.describe(lost)}")
-        for node, lost in integers.lost_integers(filter(self._counting.__contains__, subgraph.copies), values):
-            return warn(f"overflow in layer {node.source.layer}: {integers.describe(lost)}")
+    def _runner(self) -> Runner:
+        return Runner(self.chip_graph, self.steps)
 
     def __repr__(self) -> str:
         return f"<Model {self.generation}, {len(self.tasks)} tasks, {len(self.cpu_layers)} layers on the CPU>"
-
-
-def _is_outside(user: Node, node: Node) -> bool:
-    """Of the node's layer."""
-    return user.source != node.source or isinstance(user.op, Output)
 
 
 def _refusal(node: Node, refused: Refusals) -> str | None:
@@ -301,19 +193,7 @@ def _refusal(node: Node, refused: Refusals) -> str | None:
 
 
 def compile_model(graph: Graph, chip: Generation, refused: Refusals = {}) -> Model:  # noqa: B006  (never changed)
-    steps: list[Node | ModelSegment] = []
-    tasks, chip_graph = 0, within_fp16(graph, {node for node in graph.nodes if _refusal(node, refused)})
-    for step in partition(chip_graph, chip, lambda node: bool(_refusal(node, refused))):
-        if isinstance(step, Subgraph):
-            compiled = compile_with_places(step.graph, Program(chip, "hwx", (), (), {}))
-            steps.append(ModelSegment(Program.of(compiled.program), tasks, step, compiled))
-            tasks += len(compiled.program.descriptors)
-        else:
-            steps.append(step)
+    chip_graph = within_fp16(graph, {node for node in graph.nodes if _refusal(node, refused)})
+    steps = tuple(compile_steps(chip_graph, chip, lambda node: bool(_refusal(node, refused))))
     release_snapshots()
-    return Model(graph, chip_graph, chip, tuple(steps), refused)
-
-
-@np.errstate(over="ignore")
-def _needs_float64(values: Array) -> bool:
-    return values.dtype == np.float64 and not np.array_equal(values.astype(np.float32), values, equal_nan=True)
+    return Model(graph, chip_graph, chip, steps, refused)

@@ -62,7 +62,7 @@ def test_every_op_of_the_graph_is_in_the_table(tmp_path):
         drawing, outputs = drawn(*case)
         _, graph = read_model(drawing.save(tmp_path, outputs), None, None)
         seen |= {node.op.keyword for node in (*graph.nodes, *expand(graph).nodes)}
-    assert set(registry()) - seen == {"split"}  # whose results are slices
+    assert {*registry(), "slice_at", "update_at"} - seen == {"split"}  # whose results are slices
 
 
 @pytest.mark.large

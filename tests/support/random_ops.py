@@ -278,7 +278,45 @@ def u(*names, **options):
     return partial(unary, in_onnx=names[0], in_mil=names[1], **options)
 
 
+def _position(g, x, axis, extent, moves=True):
+    """The start of a run along one axis, as MIL's begin and end."""
+    begin = np.zeros(x.rank, np.int32)
+    begin[axis] = g.integer(0, x.shape[axis] - extent)
+    end = np.where(np.arange(x.rank) == axis, begin + extent, x.shape).astype(np.int32)
+    if not moves:
+        return begin, begin, end
+    given = g.input(begin)
+    return begin, given, g.op(Onnx("Add", given, end - begin), Mil("add", x=given, y=end - begin))
+
+
+def update_at(g):
+    """Of an input, which tasks change in place, or of any view."""
+    x = g.pick(g.tensor, lambda: g.input(g.numbers(g.shape(g.integer(1, 5)))))()
+    extent = g.integer(1, x.shape[axis := g.axis(x)])
+    new = g.tensor((*x.shape[:axis], extent, *x.shape[axis + 1 :]))
+    start, begin, end = _position(g, x, axis, extent, moves := g.pick(True, True, False))
+    indices = np.indices(new.shape, np.int32)[axis]
+    if g.form == "mil":
+        value = x.value.copy()
+        np.put_along_axis(value, indices + start[axis], new.value, axis)
+        return g.op(None, Mil("slice_update", x=x, update=new, begin=begin, end=end), None, value)
+    indices = g.op(Onnx("Add", g.input(start[axis, None]), indices), None) if moves else indices + start[axis]
+    return g.op(Onnx("ScatterElements", x, indices, new, axis=axis), None)
+
+
+def slice_at(g):
+    x = g.pick(g.tensor, partial(update_at, g))()
+    extent = g.integer(1, x.shape[axis := g.axis(x)])
+    start, begin, end = _position(g, x, axis, extent)
+    value = x.value.take(range(start[axis], start[axis] + extent), axis)
+    if g.form == "mil":
+        return g.op(None, Mil("slice_by_size", x=x, begin=begin, size=value.shape), None, value)
+    return g.op(Onnx("Slice", x, begin, end), None)
+
+
 OPS = {
+    "slice_at": slice_at,
+    "update_at": update_at,
     "identity": u("Identity", "identity", error=None),
     "relu": u("Relu", "relu", error=None),
     "abs": u("Abs", "abs", error=None),

@@ -12,7 +12,7 @@ from anetools.graph.graph import Graph
 from anetools.graph.images import as_planes
 from anetools.graph.node import Node, Origin, sourced
 from anetools.graph.ops.boundary import Input, Output
-from anetools.graph.positions import sharing_positions
+from anetools.graph.scalars import sharing_positions
 from anetools.graph.values import Shape
 from anetools.program.declared import Declared
 

@@ -7,7 +7,7 @@ from anetools.base.errors import missing_extra
 from anetools.frontends.interface import Interface, Shapes
 from anetools.graph.graph import Graph
 from anetools.graph.layers import LayerGraph
-from anetools.graph.positions import sharing_positions
+from anetools.graph.scalars import sharing_positions
 
 
 def read(path: Path, shapes: Shapes | None = None) -> Graph:

@@ -15,6 +15,7 @@ from anetools.frontends.onnx.cpu import widened
 from anetools.frontends.onnx.file import check_shape, element_type, graph_type
 from anetools.graph.node import Node, constant, current_origin
 from anetools.graph.ops.boundary import Random
+from anetools.graph.scatters import counting_from, distance
 
 
 @converts("Constant")
@@ -45,6 +46,10 @@ def _constant_of_shape(call: Call) -> Node:
 
 @converts("Range")
 def _range(call: Call) -> Node:
+    first = call.input(0)
+    if first.constant is None and call.setting(2) == 1 and (count := distance(first, call.input(1)) or 0) > 0:
+        check_shape((count,), np.dtype(np.int64), "result")
+        return counting_from(first, count)
     start, limit, step = (widened(np.asarray(call.setting(at))).reshape(()) for at in range(3))
     count = max(ceil((limit.item() - start.item()) / step.item()), 0)
     check_shape((count,), np.dtype(np.float64), "result")

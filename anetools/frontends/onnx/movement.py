@@ -17,7 +17,9 @@ from anetools.graph.node import Node, Shape, constant
 from anetools.graph.ops.images import PixelShuffle, PixelUnshuffle
 from anetools.graph.ops.keys import own_axes, own_axis
 from anetools.graph.ops.movement import Tile, reshaped, with_rank
-from anetools.graph.positions import Span, scalars, sliced_at, updated_at
+from anetools.graph.positions import Span, sliced_at, updated_at
+from anetools.graph.scalars import scalars
+from anetools.graph.scatters import scattered_along, scattered_at
 from anetools.graph.values import broadcast, choice
 
 
@@ -82,14 +84,18 @@ def _slice_at(call: Call) -> Node:
     return sliced_at(x, spans)
 
 
-@converts("ScatterND")
-def _scatter_once(call: Call) -> Node:
-    """At one index, as a decoder writes a token's row into its cache."""
-    x, indices, depth = call.real(), call.input(1), call.input(1).shape[-1]
-    if indices.size != depth or not x.size or call.attributes.get("reduction", "none") != "none":
+@converts("ScatterND", "ScatterElements")
+def _scatter(call: Call) -> Node:
+    x, indices, update = call.real(), call.input(1), call.input(2)
+    if call.attributes.get("reduction", "none") != "none" or not update.size:
         raise NoGraphOp
-    spans = [*(Span(at, None) for at in scalars(indices)), *[Span(0, None)] * (x.rank - depth)]
-    return updated_at(x, reshaped(call.input(2), (1,) * depth + x.shape[depth:]), spans)
+    if call.op_type == "ScatterND":
+        updated = scattered_at(x, indices, update)
+    else:
+        updated = scattered_along(x, indices, update, own_axis(x, call.attributes["axis"]))
+    if updated is None:
+        raise NoGraphOp
+    return updated
 
 
 @converts("TensorScatter")

@@ -17,6 +17,8 @@ _MAX_SLICES = 64
 def transposed(x: Node, order: Sequence[int]) -> Node:
     if sorted(order) != list(range(x.rank)):
         raise AneError(f"found the order {list(order)}, expected each of {x.rank} axes once")
+    if isinstance(x.op, Transpose) and [x.op.axes[axis] for axis in order] == sorted(order):
+        return x.inputs[0]
     return x if list(order) == sorted(order) else Transpose(tuple(order))(x)
 
 

@@ -27,7 +27,8 @@ from anetools.numerics.masks import MASK_LEVEL, MASK_THRESHOLD
 from anetools.program.model import Program
 from anetools.runtime.executable import Executable, StateArrays
 from anetools.runtime.execution import Execution, session_for
-from anetools.runtime.model import Model, ModelSegment
+from anetools.runtime.model import Model
+from anetools.runtime.steps import ModelSegment
 from anetools.tools.audit.cases import copied
 from anetools.tools.audit.measures import (
     ACCUMULATOR_LIMIT,

@@ -13,7 +13,8 @@ from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Foreign, Input
 from anetools.program.digest import digest_of
 from anetools.program.model import CpuSteps
-from anetools.runtime.model import Model, ModelSegment
+from anetools.runtime.model import Model
+from anetools.runtime.steps import ModelSegment
 
 
 def cpu_steps(model: Model) -> CpuSteps:

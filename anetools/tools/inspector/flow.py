@@ -96,17 +96,20 @@ class Flow:
 
     def _add_model(self, model: "Model", programs: Iterator[ShownProgram]) -> None:
         from anetools.graph.ops.boundary import Output
-        from anetools.runtime.model import ModelSegment  # a binary opens without importing the compiler
+        from anetools.runtime.steps import ModelSegment  # a binary opens without importing the compiler
 
         graph, on_cpu = model.chip_graph, {each.layer: each for each in model.cpu_layers}
         writers = {graph.inputs[port.name]: self._add_tensor("input", port) for port in model.inputs}
         writers |= {graph.states[port.name]: self._add_tensor("state", port) for port in model.states}
         for step in model.steps:
             if isinstance(step, ModelSegment):
-                given = {name: writers.get(node, {}) for name, node in step.subgraph.inputs.items()}
+                given, tensor_of = dict[str, Writers](), step.subgraph.tensor_of
+                for name, node in step.subgraph.inputs.items():
+                    given.setdefault(tensor_of(name), {}).update(writers.get(node, {}))
                 written = self._add_tasks(next(programs), given)
                 # What a program does not write of a state stays as it was given.
-                writers |= {node: given.get(name, {}) | written[name] for node, name in step.subgraph.outputs.items()}
+                for node, name in step.subgraph.outputs.items():
+                    writers[node] = given.get(tensor_of(name), {}) | written[tensor_of(name)]
                 continue
             operands = {row: size for node in step.inputs for row, size in writers.get(node, {}).items()}
             is_layer = not isinstance(step.op, Output)

@@ -12,6 +12,7 @@ from anetools.frontends.mil.weights import unpacked_bits
 from anetools.graph.composites.compressed import Compressed, dequantised, pruned
 from anetools.graph.node import ConstantOp, Node, constant
 from anetools.graph.quantisation import dequantize
+from anetools.graph.scatters import counting_from, distance
 from anetools.graph.values import Shape
 
 
@@ -38,6 +39,10 @@ def _fill(call: Call) -> Node:
 
 @converts("range_1d")
 def _range(call: Call) -> Node:
+    first = call.node("start")
+    if first.constant is None and call.number("step") == 1 and (count := distance(first, call.node("end")) or 0) > 0:
+        _limited((count,))
+        return counting_from(first, count)
     start, end, step = (call.number(key) for key in ("start", "end", "step"))
     _limited((int((end - start) / step),))
     return constant(np.arange(start, end, step).astype(call.results[0].numpy))

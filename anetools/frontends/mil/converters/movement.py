@@ -14,7 +14,8 @@ from anetools.graph.node import Node
 from anetools.graph.ops.images import Pad
 from anetools.graph.ops.keys import own_axes, own_axis
 from anetools.graph.ops.movement import Concat, Reshape, Split, Tile, Transpose, reshaped
-from anetools.graph.positions import Span, scalars, sliced_at, updated_at
+from anetools.graph.positions import Span, sliced_at, updated_at
+from anetools.graph.scalars import scalars
 from anetools.graph.values import Shape, with_extent
 
 

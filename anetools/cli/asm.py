@@ -62,6 +62,7 @@ def command(
       ane asm model.hwx --set 'tasks[0].ne.mac_cfg.nonlinear_mode=none' -o plain.hwx
     """
     source = load_any(program)
+    storage.note_other_functions(source)
     if len(source.segments) > 1 and not edits and not payload_offset:
         _write_folder(cast("Model", source), program, output, form or "hwx")
         return

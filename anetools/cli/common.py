@@ -30,6 +30,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 _UNITS = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 _DATA_ON_STDOUT = "data on standard output"
+BESIDE_A_MODEL = "the options for models are meant for another file"
 
 
 class _InputPath(click.Path):
@@ -209,8 +210,9 @@ def read(path: Path) -> bytes:
 def parse(data: bytes, path: Path, may_be_digest: bool = False) -> Program:
     meta = click.get_current_context().meta
     with naming(path):
-        storage.refuse_model_options(meta["function"], meta["partition"])
-        if meta["shapes"]:
+        if not meta.get(BESIDE_A_MODEL):
+            storage.refuse_model_options(meta["function"], meta["partition"])
+        if meta["shapes"] and not meta.get(BESIDE_A_MODEL):
             warn("the program keeps its shapes, since --shape fixes only the open extents of a model")
         return storage.parse(data, path, allowed_folders(), may_be_digest, meta["generation"])
 

@@ -10,6 +10,7 @@ import click
 
 from anetools.base.errors import AneError
 from anetools.cli.common import (
+    BESIDE_A_MODEL,
     FILE,
     FINDING,
     is_standard,
@@ -54,6 +55,7 @@ def _compare(old: Path | None, new: Path | None, request: _Request, in_folder: b
             "file", "functional", names[0] if old else None, names[1] if new else None, "added" if new else "removed"
         )
         return [_filtered(DiffReport(*names), [found], request.filters)]
+    click.get_current_context().meta[BESIDE_A_MODEL] = in_folder or is_model(old) or is_model(new)
     reports: list[DiffReport] = []
     for pair in function_pairs(load_any(old, may_be_digest=True), load_any(new, may_be_digest=True)):
         with storage.naming(f"{old} against {new}") if in_folder else nullcontext():

@@ -48,6 +48,8 @@ def command(
         from anetools.tools.diff.differ import cpu_steps_of
     output = output or STANDARD_OUTPUT
     loaded = load_any(program) if is_model(program) or not words else _parsed(program, output, everything, task_slice)
+    if not digest:  # which has a hash of each
+        storage.note_other_functions(loaded)
     chosen = chosen_tasks(loaded, task_slice)
     with naming(program):
         listings = _listings(loaded, chosen)
@@ -68,7 +70,8 @@ def command(
 
                 files.open(target).writelines(f"{line}\n".encode() for line in program_lines(each, own, everything))
             else:
-                each = replace(each, cpu_steps=cpu_steps_of(loaded)) if digest and each is loaded.programs[0] else each
+                if digest and each is loaded.programs[0]:
+                    each = replace(each, cpu_steps=cpu_steps_of(loaded, for_digest=True))
                 storage.write_yaml(files, each, target, everything, digest, own)
 
 

@@ -16,6 +16,7 @@ from anetools.cli.common import (
     say_json,
     say_table,
 )
+from anetools.runtime.storage import note_other_functions
 from anetools.tools.extraction import extract_all
 from anetools.verify.links import require_described
 
@@ -34,7 +35,9 @@ def command(program: Path, output: Path | None, as_json: bool) -> None:
     Example:
       ane extract model.hwx -o weights.npz
     """
-    programs = [(each.first_task, each.program) for each in load_any(program).segments]
+    loaded = load_any(program)
+    note_other_functions(loaded)
+    programs = [(each.first_task, each.program) for each in loaded.segments]
     if output is None and is_standard(program):
         raise AneError("found no name for the .npz, expected one after -o")
     with naming(program):

@@ -85,9 +85,9 @@ def _percent(share: float) -> str:
     return f"{share:.0%}" if share < 1e-12 or share > 1 - 1e-12 else f"{min(max(share, 0.001), 0.999):.1%}"
 
 
-def _chips(generations: Iterable[str], report: Plan) -> str:
+def _chips(generations: Iterable[str]) -> str:
     listed = list(dict.fromkeys(generations))
-    return "every chip" if len(listed) == len(report.generations) > 1 else ", ".join(listed)
+    return "every chip" if len(listed) > len(KNOWN) else ", ".join(listed)
 
 
 def _rows(report: Plan, function: str) -> Iterator[list[Row]]:
@@ -111,7 +111,7 @@ def _rows(report: Plan, function: str) -> Iterator[list[Row]]:
     defects: dict[tuple[str, str, str], list[str]] = {}
     for met in report.defects:
         if met.function == function:
-            key = met.name, _chips(met.generations, report), f"{met.message} ({met.source})"
+            key = met.name, _chips(met.generations), f"{met.message} ({met.source})"
             defects.setdefault(key, []).append(met.layer)
     yield [(f"known defect [{name}]", layers, chips, text) for (name, chips, text), layers in defects.items()]
 
@@ -122,13 +122,13 @@ def _rows(report: Plan, function: str) -> Iterator[list[Row]]:
             if verdict.verdict == Outcome.UNKNOWN and verdict.rule:
                 by_rule.setdefault((f"unknown [{verdict.rule}] {layer.op}", verdict.message), []).append(chip)
         for (title, text), listed in by_rule.items():
-            unknown.setdefault((title, _chips(listed, report), text), []).append(layer.layer)
+            unknown.setdefault((title, _chips(listed), text), []).append(layer.layer)
     yield [(title, layers, chips, text) for (title, chips, text), layers in unknown.items()]
 
 
 def _notes(report: Plan, function: str) -> Iterator[str]:
     if small := [each.generation for each in report.summaries if each.function == function and each.too_small]:
-        yield f"hint, on {_chips(small, report)}: {_TOO_SMALL}"
+        yield f"hint, on {_chips(small)}: {_TOO_SMALL}"
 
 
 def _closing(report: Plan) -> str:

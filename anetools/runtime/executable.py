@@ -109,6 +109,13 @@ class Executable(ABC):
         """A model's layers as Core ML sees them."""
         return None
 
+    @property
+    def other_functions(self) -> list[str]:
+        """Those of its file, unless the user chose this one."""
+        if not self.source or self.source.function:
+            return []
+        return [name for name in self.source.file.functions if name != self.function]
+
     def by_function(self) -> Mapping[str, "Executable"]:
         """Each function of its file, compiled, unless the user chose one. The only one has no name."""
         return {"": self}

@@ -16,6 +16,7 @@ from anetools.graph.layers import LayerGraph
 from anetools.graph.masks import within_fp16
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Foreign, Output
+from anetools.graph.positions import AtPosition
 from anetools.graph.workload import enforce_limits, peak_bytes
 from anetools.program import model as data
 from anetools.runtime.executable import Calls, CpuLayer, Executable, Inputs, Port, Program, StateArrays
@@ -103,7 +104,7 @@ class Model(Executable):
         return tuple(self._interfaces)
 
     def by_function(self) -> Mapping[str, Executable]:
-        if not self.origin or self.origin.function or len(self.functions) == 1:
+        if not self.origin or not self.other_functions:
             return {"": self}
         models = {}
         for name, interface in self._interfaces.items():
@@ -126,10 +127,13 @@ class Model(Executable):
     @cached_property
     def cpu_layers(self) -> list[CpuLayer]:
         by_layer: dict[str, CpuLayer] = {}
+        addressed = {x.source for each in self.segments for x in each.subgraph.copies if isinstance(x.op, AtPosition)}
         for node in (each for each in self.cpu_nodes if not isinstance(each.op, Output)):
             label = node.op.name if isinstance(node.op, Foreign) else node.op.keyword
             if refusal := _refusal(node, self.refused):
                 layer = CpuLayer(node.source.layer, node.source.op or label, f"Core ML refuses {refusal}")
+            elif node.source in addressed and not node.is_real:
+                layer = CpuLayer(node.source.layer, "position", "only its position, which becomes an address")
             else:
                 layer = CpuLayer(node.source.layer, label, cpu_reason(node))
             by_layer.setdefault(layer.layer, layer)

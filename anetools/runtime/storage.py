@@ -193,6 +193,7 @@ def save(program: Executable, path: StrPath, *, format: str | None = None) -> No
     if isinstance(program, str | PathLike):
         raise AneError(f"program: found {type(program).__name__}, expected a Program or a Model, as `load` gives")
     whole = executable_of(program)
+    note_other_functions(whole)
     if len(whole.segments) > 1:
         return save_folder(cast("Model", whole), path, format or "hwx")
     if format == "yaml" or (format is None and path.suffix.lower() in (".yaml", ".yml")):
@@ -247,6 +248,11 @@ def _hash(chunks: Iterable[Bytes]) -> str:
     for chunk in chunks:
         result.update(chunk)
     return result.hexdigest()
+
+
+def note_other_functions(written: Executable) -> None:
+    if others := written.other_functions:
+        warn(f"this is only the function {written.function}, without {', '.join(others)}; --function chooses one")
 
 
 def note_misleading_name(path: Path, form: str) -> None:

@@ -124,6 +124,24 @@ def test_diff_covers_every_function_and_the_state(ane, package, monkeypatch):
     assert "functions.prefill" in stdout and "run: cache: 64 of 4096 elements differ" in stdout
 
 
+@pytest.mark.parametrize("command", ["asm", "disasm", "extract"])
+def test_no_function_is_left_out_in_silence(ane, package, command):
+    assert "only the function decode, without prefill" in ane(command, package, "-o", "one").stderr
+    assert "only the function" not in ane(command, package, "-o", "other", "--function", "prefill").stderr
+
+
+def test_a_digest_holds_every_function(ane, package, monkeypatch):
+    ane("disasm", package, "--digest", "-o", "all.yaml")
+    ane("diff", "all.yaml", package)
+    ane("disasm", package, "--digest", "-o", "one.yaml", "--function", "prefill")
+    ane("diff", "one.yaml", package, "--function", "prefill")
+    original = stateful._function
+    monkeypatch.setattr(stateful, "_function", lambda tokens, weights: original(tokens, weights * min(tokens, 2)))
+    assert [each.path for each in anetools.diff("all.yaml", stateful.package("other.mlpackage"))] == [
+        "host.functions.prefill"
+    ]
+
+
 def onnx_model(path, body, signature, opset=18):
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g {signature} {{ {body} }}')
     onnx.save(model, path)

@@ -36,4 +36,5 @@ class OnnxFile:
     def layer_graph(self, function: str, shapes: Shapes) -> LayerGraph:
         from anetools.frontends.onnx.layers import Survey
 
-        return Survey(self._path).layer_graph(shapes)
+        with sharing_positions():
+            return Survey(self._path).layer_graph(shapes)

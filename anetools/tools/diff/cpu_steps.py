@@ -8,6 +8,8 @@ from types import BuiltinFunctionType, FunctionType
 
 import numpy as np
 
+from anetools import formats
+from anetools.formats.convert import in_form
 from anetools.frontends.interface import Interface
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Foreign, Input
@@ -36,6 +38,8 @@ def cpu_steps(model: Model) -> CpuSteps:
         if isinstance(step, ModelSegment):
             prefix = f"programs[{model.segments.index(step)}].inputs"
             wires = {name: source(node) for name, node in step.subgraph.inputs.items()}
+            for name, pool in step.subgraph.pools.items():
+                wires[name] += f", part {pool.members.index(name)} of {pool.tensor.name}, rows along axis {pool.column}"
             for name, window in step.subgraph.windows.items():
                 wires[name] = " + ".join(f"{stride} bytes times {source(x)}" for x, stride in window.strides.items())
             steps.ports.update({f"{prefix}.{name}": x for name, x in wires.items() if x != f"the input {name}"})
@@ -47,6 +51,19 @@ def cpu_steps(model: Model) -> CpuSteps:
         steps.nodes.append(fields | {f"operands[{at}]": source(x) for at, x in enumerate(step.inputs)})
         numbers[step] = len(numbers)
     return steps
+
+
+def function_hashes(model: Model) -> Iterator[tuple[str, str]]:
+    """Of the other functions of its file: their tasks, weights and CPU steps, without the names of layers."""
+    for name, other in model.by_function().items():
+        if isinstance(other, Model) and other is not model:
+            ports, nodes = cpu_steps(other)
+            result = sha256(repr((ports, [node | {"layer": ""} for node in nodes])).encode())
+            for program in other.programs:
+                result.update(repr(program.tensors).encode())
+                for chunk in formats.write(in_form(program, "raw")).chunks():
+                    result.update(chunk)
+            yield f"functions.{name}", f"sha256 {result.hexdigest()}"
 
 
 def _declared(model: Model) -> Iterator[tuple[str, str]]:

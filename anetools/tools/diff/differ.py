@@ -38,6 +38,8 @@ class Pair(NamedTuple):
 
 def function_pairs(old: Executable, new: Executable) -> list[Pair]:
     """The default functions, which an app gets unless it asks, and then the others by name."""
+    if is_digest(old) or is_digest(new):  # which has only a hash of each other function
+        return [Pair("", old, new)]
     before, after = dict(old.by_function()), dict(new.by_function())
     (old_name, _), (new_name, _) = next(iter(before.items())), next(iter(after.items()))
     pairs = [Pair(new_name or old_name, before.pop(old_name), after.pop(new_name))]
@@ -51,7 +53,8 @@ def differences(pair: Pair, filters: Filters) -> list[Difference]:
         sides = (None if each is None else f"{len(each.tasks)} tasks" for each in (old, new))
         note = "added" if new else "removed"
         return [Difference(f"functions.{function}", "functional", next(sides), next(sides), note, function=function)]
-    found = [*_engine_differences(old, new, filters), *_cpu_differences(cpu_steps_of(old), cpu_steps_of(new))]
+    on_cpu = _cpu_differences(cpu_steps_of(old, is_digest(new)), cpu_steps_of(new, is_digest(old)))
+    found = [*_engine_differences(old, new, filters), *on_cpu]
     return sorted((replace(each, function=function) for each in found), key=lambda each: KINDS.index(each.kind))
 
 
@@ -71,13 +74,15 @@ def _engine_differences(old: Executable, new: Executable, filters: Filters) -> I
                 yield each if is_clear else replace(each, path=f"{path}.{each.path}")
 
 
-def cpu_steps_of(executable: Executable) -> CpuSteps | None:
+def cpu_steps_of(executable: Executable, for_digest: bool) -> CpuSteps | None:
     """None for a program, unless it is the digest of a model."""
     if isinstance(executable, Program):
         return executable.cpu_steps
-    from anetools.tools.diff.cpu_steps import cpu_steps  # programs alone do not need the compiler
+    from anetools.tools.diff.cpu_steps import cpu_steps, function_hashes  # programs alone do not need the compiler
 
-    return cpu_steps(cast("Model", executable))
+    steps = cpu_steps(model := cast("Model", executable))
+    steps.ports.update(function_hashes(model) if for_digest else ())
+    return steps
 
 
 def _cpu_differences(old: CpuSteps | None, new: CpuSteps | None) -> Iterator[Difference]:

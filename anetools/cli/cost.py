@@ -189,7 +189,10 @@ def _costed(program: Path, platform: str, task_slice: slice | None) -> tuple[Cos
     with naming(program):
         surveyed = survey(loaded, chosen_tasks(loaded, task_slice))
         total = total_cost(surveyed, platform)
-    return total, _notes(total, surveyed)
+    notes = _notes(total, surveyed)
+    if others := loaded.other_functions:
+        notes.append(f"This is the function {loaded.function}; --function chooses {' or '.join(others)}.")
+    return total, notes
 
 
 @click.command("cost")

@@ -100,7 +100,7 @@ def test_every_command_takes_the_model(ane, package):
     assert "prefill" in ane("info", package).stdout and "state" in ane("info", package).stdout
     findings = json.loads(ane("check", package, "--json").stdout)["findings"]
     assert {each["function"] for each in findings} == {"decode", "prefill"}
-    ane("cost", package, "--function", "prefill")
+    assert "This is the function decode" in ane("cost", package).stdout
     ane("view", package, "-i", "x.npz", "-o", "page.html")
     ane("run", package, "-i", "x.npz", "--drift")
     assert "expected one of" in ane("info", package, "--function", "other", status=2).output

@@ -29,7 +29,7 @@ class Feature(StrEnum):
     ALIGNED_LAYOUT = "aligned-layout"  # blocks of weights at fixed strides, and a stream for the table
     WIDE_UNICAST = "wide-unicast"  # a core takes several channels of a copy or a pool at a time
     PRODUCT = "product"  # the NE multiplies pairs of channels
-    REPORTED_HANGS = "reported-hangs"  # the settings of `verify/hangs.py` were tried on it
+    REPORTED_HANGS = "reported-hangs"  # the settings of `verify/placement.py` were tried on it
 
 
 class Evidence(IntEnum):

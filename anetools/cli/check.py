@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from anetools.base.errors import AneError, printable
-from anetools.base.faults import Fault
+from anetools.base.errors import AneError, Fault, printable
 from anetools.cli.common import (
     FILE,
     FINDING,

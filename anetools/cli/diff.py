@@ -191,7 +191,7 @@ def command(
         threshold=threshold,
     )
     if _is_folder(old):
-        from anetools.tools.diff.folders import paired_programs
+        from anetools.tools.diff.alignment import paired_programs
 
         by_file = [_compare(a, b, request, in_folder=True) for a, b in paired_programs(old, new)]
         reports = [report for each in by_file for report in each]

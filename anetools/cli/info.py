@@ -20,8 +20,8 @@ from anetools.cli.common import (
     tasks_option,
 )
 from anetools.formats.driver import payload_offset
-from anetools.program.ident import MAKER, compiler_version, ident_of
-from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.program.buffers import with_inferred_tensors
+from anetools.program.container import MAKER, compiler_version, ident_of
 from anetools.runtime.executable import Executable, Program
 from anetools.runtime.task_view import TaskView
 from anetools.specs.generations import Generation

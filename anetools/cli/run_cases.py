@@ -15,7 +15,7 @@ from anetools.cli.array_arguments import Arrays, Case
 from anetools.cli.common import refuse_terminal
 from anetools.cli.run_report import Report, step_report
 from anetools.emulator.inputs import shaped_inputs, to_buffer
-from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.program.buffers import with_inferred_tensors
 from anetools.runtime.executable import Executable, StateArrays
 from anetools.runtime.execution import Basis, Execution, Options, task_name
 from anetools.runtime.storage import naming

@@ -10,9 +10,9 @@ from anetools.cli.common import load, load_any, naming
 from anetools.emulator.state import refuse_unbound
 from anetools.formats.yaml.schema.nodes import ValueNode
 from anetools.isa.operation import Shape
+from anetools.program.buffers import with_inferred_tensors
 from anetools.program.declared import four_axes
 from anetools.program.model import Program
-from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.runtime.executable import Executable, StateArrays
 from anetools.runtime.execution import REFERENCE, Options, last_task, session_for, task_name
 from anetools.runtime.model_files import expect_run, is_model

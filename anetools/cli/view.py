@@ -7,7 +7,7 @@ from anetools.base.errors import AneError
 from anetools.base.files import Outputs
 from anetools.cli.array_arguments import Arrays, Cases, Ports, with_names
 from anetools.cli.common import FILE, OUTPUT, load, load_any, naming, reads_programs
-from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.program.buffers import with_inferred_tensors
 from anetools.runtime.executable import Executable
 from anetools.runtime.model_files import is_model
 from anetools.tools.inspector.content import content

@@ -7,7 +7,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.tensors import ELEMENT_SIZES, ROW_ALIGNMENT
-from anetools.compiler.passes.fused import Affine, Element, FusedReduce
+from anetools.compiler.passes.matching import Affine, Element, FusedReduce
 from anetools.compiler.selection import (
     codes,
     convolution,
@@ -39,7 +39,7 @@ from anetools.graph.ops.reductions import LayerNorm, Reduce, Softmax
 from anetools.graph.quantisation import Requantize
 from anetools.graph.values import broadcast, image_shape, pair, to_fp16
 from anetools.isa.coefficients.layout import Pair
-from anetools.isa.modes import Fill, PlanarOp, Second
+from anetools.isa.operation import Fill, PlanarOp, Second
 from anetools.numerics.reduction import Finish
 from anetools.program.declared import four_axes
 from anetools.specs.compiler import MAX_KERNEL_HEIGHT, MAX_KERNEL_WIDTH

@@ -19,8 +19,8 @@ from anetools.graph.node import Node, NodeError
 from anetools.graph.ops.boundary import Input, Output, RegisterTask
 from anetools.graph.positions import AtPosition
 from anetools.graph.values import in_four_axes
+from anetools.program.container import style_of
 from anetools.program.declared import Declared, complete
-from anetools.program.ident import style_of
 from anetools.program.model import Program
 
 

@@ -3,19 +3,17 @@
 from collections.abc import Iterator, Mapping
 from math import copysign, isclose, isinf, isnan
 
-from anetools.base.faults import Fault
+from anetools.base.errors import Fault
 from anetools.formats.stream import write_stream
 from anetools.isa.canonical import canonical
-from anetools.isa.names import Names
 from anetools.isa.operation import Operation, Planar
+from anetools.isa.summary import Names
 from anetools.numerics.fp16 import INFINITY
 from anetools.program.model import Program
 from anetools.verify import lints
-from anetools.verify.placed import placed_tasks
 from anetools.verify.placement import placement_faults
 from anetools.verify.rules import RULES, Severity
-from anetools.verify.staging import staging_faults
-from anetools.verify.tiles import tile_faults
+from anetools.verify.tiles import placed_tasks, staging_faults, tile_faults
 from anetools.verify.validity import Examination
 
 _REGISTER_PRECISION = 2.0**-10  # the narrowest register for a factor has fp16's significand

@@ -4,8 +4,7 @@ import errno
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from anetools.base.errors import DamagedFile
-from anetools.base.faults import Fault
+from anetools.base.errors import DamagedFile, Fault
 from anetools.base.tensors import align
 from anetools.driver.driver import FileWithHandles, Handler, UserMemory, refuse, require_within, require_zero
 from anetools.driver.submissions import Job

@@ -7,8 +7,7 @@ from typing import NamedTuple, NoReturn, cast
 
 from construct import ConstructError
 
-from anetools.base.errors import AneError
-from anetools.base.faults import Fault
+from anetools.base.errors import AneError, Fault
 from anetools.driver.driver import (
     BufferObject,
     FileWithHandles,

@@ -4,8 +4,7 @@ import errno
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from anetools.base.errors import AneError
-from anetools.base.faults import Fault
+from anetools.base.errors import AneError, Fault
 from anetools.base.limits import limit
 from anetools.base.tensors import Tensor
 from anetools.driver.driver import BufferObject, DriverFile, Handler, UserMemory, refuse, require_within, require_zero

@@ -21,8 +21,7 @@ from numpy.typing import ArrayLike
 
 from anetools import formats as containers
 from anetools.base.arrays import Array
-from anetools.base.errors import AneError
-from anetools.base.faults import Fault
+from anetools.base.errors import AneError, Fault
 from anetools.base.tensors import Bytes, Tensor, align
 from anetools.driver.sections import Binding, abi3_bindings, build_sections
 from anetools.emulator.inputs import bind_inputs, from_buffer, to_buffer
@@ -32,9 +31,9 @@ from anetools.formats.driver import ZERO_PREFIX, constants_alignment, slots
 from anetools.formats.driver_hwx import kernel_faults, surface_faults, surfaces_of
 from anetools.formats.rules import Fields
 from anetools.formats.stream import write_stream
+from anetools.program.buffers import with_inferred_tensors
 from anetools.program.container import Container
 from anetools.program.model import Program
-from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.specs import driver
 from anetools.specs.driver import abi1, abi2, abi3
 from anetools.specs.generations import CONSTANTS_BAR, KNOWN, SCRATCH_BAR, TEXT_BAR

@@ -18,9 +18,8 @@ from anetools.emulator.device import Device
 from anetools.isa import strided
 from anetools.isa.operation import Operation
 from anetools.isa.task import Task
-from anetools.program.buffers import tensor_view
+from anetools.program.buffers import dram_views, tensor_view, with_inferred_tensors
 from anetools.program.model import Program
-from anetools.program.raw_tensors import dram_views, with_inferred_tensors
 from anetools.specs import driver
 from anetools.specs.coefficients import STREAM_ALIGNMENT
 from anetools.specs.generations import CONSTANTS_BAR, TEXT_BAR, Generation

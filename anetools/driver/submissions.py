@@ -5,8 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 from weakref import WeakSet
 
-from anetools.base.errors import AneError
-from anetools.base.faults import Fault
+from anetools.base.errors import AneError, Fault
 from anetools.base.limits import limit
 from anetools.emulator.address_space import DeviceBuffer
 from anetools.emulator.device import Device, Submission

@@ -10,8 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.base.errors import AneError
-from anetools.base.faults import Fault, Refused
+from anetools.base.errors import AneError, Fault, Refused
 from anetools.base.limits import enforce
 from anetools.emulator.address_space import AddressedMemory, AddressSpace, DeviceBuffer, Writable
 from anetools.emulator.context import POLICY, Context
@@ -20,7 +19,7 @@ from anetools.emulator.memory import Memory
 from anetools.emulator.messages import refusal
 from anetools.emulator.replay.records import UNSURE
 from anetools.emulator.task_manager import Fetched, fetch_tasks
-from anetools.isa.causes import further_faults
+from anetools.isa.decode import further_faults
 from anetools.isa.operation import CHAIN, L2, Kernel, Operation
 from anetools.isa.targets import target
 from anetools.numerics.precision import EXACT
@@ -30,13 +29,11 @@ from anetools.specs.coefficients import TABLE_SIZE
 from anetools.specs.generations import CONSTANTS_BAR, L2_SIZE, SCRATCH_BAR, TEXT_BAR, Generation
 from anetools.verify import addressing
 from anetools.verify.access import Access
-from anetools.verify.chains import chain_faults
 from anetools.verify.checker import Finding
 from anetools.verify.dataflow import DEFINED, Dataflow
-from anetools.verify.grades import Grade, weakest
-from anetools.verify.hangs import is_reported_hang
-from anetools.verify.hazards import HANGS, hazards
-from anetools.verify.used_rules import rules_of
+from anetools.verify.grades import Grade, rules_of, weakest
+from anetools.verify.links import chain_faults
+from anetools.verify.placement import HANGS, hazards, is_reported_hang
 from anetools.verify.validity import read_coefficients
 from anetools.verify.workload import numpy_seconds, work_of, working_memory
 

@@ -21,8 +21,7 @@ from anetools.emulator.planar_engine import PlanarEngine
 from anetools.emulator.replay import moves, neural, planar
 from anetools.emulator.replay.tape import TEMPORARY, Recording, Replayer, Tape, aligned, thread_count
 from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.modes import PlanarOp
-from anetools.isa.operation import CHAIN, CHANNEL, COLUMN, Kernel, Neural, Operation, View
+from anetools.isa.operation import CHAIN, CHANNEL, COLUMN, Kernel, Neural, Operation, PlanarOp, View
 from anetools.specs.generations import L2_SIZE, Generation
 from anetools.verify import addressing
 from anetools.verify.validity import read_coefficients

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.isa.modes import PlanarOp, Second
-from anetools.isa.operation import Planar
+from anetools.isa.operation import Planar, PlanarOp, Second
 from anetools.numerics.precision import Precision
 
 _OPERATIONS = {

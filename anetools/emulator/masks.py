@@ -6,8 +6,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.emulator.executor import Plan
-from anetools.isa.modes import Gather, NeuralMode, PlanarKind, PlanarOp
-from anetools.isa.operation import Neural, Operation, Planar, View
+from anetools.isa.operation import Gather, Neural, NeuralMode, Operation, Planar, PlanarKind, PlanarOp, View
 from anetools.numerics.masks import LOWEST, MASK_LEVEL, MASK_THRESHOLD, holds_mask
 from anetools.numerics.table import IndexMode
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from anetools.base.errors import printable
-from anetools.base.faults import Fault, Refused
+from anetools.base.errors import Fault, Refused, printable
 from anetools.isa.task import Task
 
 _MOST_CAUSES = 100

@@ -16,8 +16,7 @@ from anetools.emulator.replay.records import ReadOut
 from anetools.emulator.replay.tape import Tape
 from anetools.isa import strided
 from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.modes import Fill, NeuralMode, Nonlinear, PlanarOp
-from anetools.isa.operation import CHANNEL, DEPTH, GROUP, Neural, Operation
+from anetools.isa.operation import CHANNEL, DEPTH, GROUP, Fill, Neural, NeuralMode, Nonlinear, Operation, PlanarOp
 from anetools.numerics import mac, table_unit, winograd
 from anetools.numerics.fp16 import INFINITY_WORD
 from anetools.numerics.precision import EXACT, Precision

@@ -18,8 +18,7 @@ from anetools.emulator.executor import Executed, Plan, make_engine
 from anetools.emulator.messages import layer_text
 from anetools.emulator.replay.records import ANY_INFINITY, MINUS_INFINITY, PLUS_INFINITY, UNSURE
 from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.modes import NeuralMode, Nonlinear
-from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, Neural, Operation, Planar
+from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, Neural, NeuralMode, Nonlinear, Operation, Planar
 from anetools.isa.planar import CONSTANTS
 from anetools.isa.task import Task
 from anetools.numerics import mac, table_unit

@@ -13,8 +13,7 @@ from anetools.emulator.formula import Formula
 from anetools.emulator.replay import planar
 from anetools.emulator.replay.tape import Tape
 from anetools.isa import strided
-from anetools.isa.modes import Fill, Gather, PlanarKind
-from anetools.isa.operation import COLUMN, DEPTH, ROW, Operation, Planar, Window
+from anetools.isa.operation import COLUMN, DEPTH, ROW, Fill, Gather, Operation, Planar, PlanarKind, Window
 from anetools.numerics import reduction
 from anetools.numerics.precision import EXACT, Precision
 from anetools.specs.arithmetic import Arithmetic, Unit

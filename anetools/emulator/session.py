@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from anetools.base.arrays import Array
-from anetools.base.errors import AneError, one_of
-from anetools.base.faults import Fault, Refused
+from anetools.base.errors import AneError, Fault, Refused, one_of
 from anetools.base.limits import enforce
 from anetools.emulator import messages
 from anetools.emulator.context import POLICY, Context, Probe
@@ -22,11 +21,11 @@ from anetools.emulator.state import bind_state, state_after
 from anetools.emulator.task_manager import broken_links, task_count
 from anetools.isa.operation import CHAIN, Operation, View
 from anetools.numerics.precision import BY_NAME, EXACT
+from anetools.program.buffers import with_inferred_tensors
 from anetools.program.model import Program
-from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.specs.generations import SCRATCH_BAR
 from anetools.verify.grades import RULES, Grade, grade_of, weakest
-from anetools.verify.hazards import hazards
+from anetools.verify.placement import hazards
 from anetools.verify.validity import Examination
 from anetools.verify.workload import numpy_seconds, work_of, working_memory
 

@@ -3,8 +3,7 @@
 from itertools import islice
 from typing import NamedTuple
 
-from anetools.base.errors import AneError, DamagedFile
-from anetools.base.faults import Fault, Refused
+from anetools.base.errors import AneError, DamagedFile, Fault, Refused
 from anetools.base.limits import enforce
 from anetools.emulator.address_space import AddressSpace
 from anetools.formats.stream import walk

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from anetools.base.errors import AneError, one_of, warn
-from anetools.base.faults import Refused
+from anetools.base.errors import AneError, Refused, one_of, warn
 from anetools.base.tensors import in_order
 from anetools.formats.bars import dma_bars, joined, rebased
 from anetools.formats.driver import require_generation, slots
@@ -12,11 +11,10 @@ from anetools.formats.driver_hwx import has_loader
 from anetools.formats.driver_order import with_inputs_in_order
 from anetools.formats.losses import warn_of_losses
 from anetools.isa.task import Task
-from anetools.program.container import Container
-from anetools.program.ident import FOR_LINUX, own_ident
+from anetools.program.buffers import with_inferred_tensors
+from anetools.program.container import FOR_LINUX, Container, own_ident
 from anetools.program.link import EMPTY_CONSTANTS
 from anetools.program.model import FORMS, Program
-from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.program.task_places import Place, following_offset, stated_offsets
 from anetools.specs import driver
 from anetools.specs.driver import abi3

@@ -6,8 +6,7 @@ Its header lists tensors by slot. On H13 libane binds slot k to BAR k; on H14 a 
 from collections.abc import Callable
 from dataclasses import replace
 
-from anetools.base.errors import AneError, DamagedFile, warn
-from anetools.base.faults import Refused
+from anetools.base.errors import AneError, DamagedFile, Refused, warn
 from anetools.base.tensors import Tensor, align
 from anetools.formats.driver_ports import Port, ports_of, read_table, write_table
 from anetools.formats.driver_tensors import MOST_TENSORS, batch_stride, listed_tensors, read_tensors, scratch_reach

@@ -7,8 +7,7 @@ omarchy's also reads the tasks, to order the tensors. On H14 it copies bytes, an
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from anetools.base.errors import AneError
-from anetools.base.faults import Fault, Refused
+from anetools.base.errors import AneError, Fault, Refused
 from anetools.base.tensors import Tensor, align, tensor_path
 from anetools.formats.driver import ZERO_PREFIX, has_ports, payload_offset, port_table, slots, stated_shapes
 from anetools.formats.driver_ports import guessed_ids, port_faults, read_table

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from anetools import formats as containers
-from anetools.base.errors import AneError
-from anetools.base.faults import Fault
+from anetools.base.errors import AneError, Fault
 from anetools.base.tensors import Tensor, tensor_path
 from anetools.formats.bars import dma_bars
 from anetools.formats.hwx import macho

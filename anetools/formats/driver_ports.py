@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from anetools.base.errors import AneError
-from anetools.base.faults import Fault, Refused
+from anetools.base.errors import AneError, Fault, Refused
 from anetools.base.tensors import ELEMENT_SIZES, Tensor, align
 from anetools.formats.bars import kernel_bars
 from anetools.program.model import Program

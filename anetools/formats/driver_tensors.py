@@ -10,8 +10,8 @@ from anetools.formats.bars import port_bars
 from anetools.formats.driver_ports import Port
 from anetools.formats.rules import Fields
 from anetools.isa.operation import Operation
+from anetools.program.buffers import dram_views
 from anetools.program.model import Program
-from anetools.program.raw_tensors import dram_views
 from anetools.specs import driver
 from anetools.specs.generations import SCRATCH_BAR
 from anetools.specs.ports import RESULT

@@ -23,8 +23,8 @@ from anetools.hwtest.programs import (
 from anetools.hwtest.rules import has, has_field
 from anetools.isa.coefficients.known_tables import KNOWN_TABLES
 from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.modes import Gather, PlanarOp
 from anetools.isa.neural import WINOGRAD
+from anetools.isa.operation import Gather, PlanarOp
 from anetools.numerics.arithmetic import round_11_bits
 from anetools.numerics.reduction import Finish, unit_sums
 from anetools.specs.arithmetic import WHOLE_PATCH, WIDE_PATCH

@@ -16,8 +16,23 @@ from anetools.formats.convert import for_driver
 from anetools.isa.coefficients.layout import Layout, Pair
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.encode.task import encode
-from anetools.isa.modes import Fill, Gather, NeuralMode, Nonlinear, PlanarKind, Second
-from anetools.isa.operation import L2, Kernel, Neural, Operation, Planar, Source, View, Window, result_shape
+from anetools.isa.operation import (
+    L2,
+    Fill,
+    Gather,
+    Kernel,
+    Neural,
+    NeuralMode,
+    Nonlinear,
+    Operation,
+    Planar,
+    PlanarKind,
+    Second,
+    Source,
+    View,
+    Window,
+    result_shape,
+)
 from anetools.program.blocks import Entry, packed
 from anetools.program.model import Program
 from anetools.specs.generations import CONSTANTS_BAR, L2_SIZE, Generation

@@ -27,8 +27,23 @@ from anetools.hwtest.programs import (
 )
 from anetools.isa.coefficients.known_tables import KNOWN_TABLES
 from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.modes import Fill, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
-from anetools.isa.operation import CHAIN, L2, ROW, CoreStream, Neural, Planar, Source, View
+from anetools.isa.operation import (
+    CHAIN,
+    L2,
+    ROW,
+    CoreStream,
+    Fill,
+    Gather,
+    Neural,
+    NeuralMode,
+    Nonlinear,
+    Planar,
+    PlanarKind,
+    PlanarOp,
+    Second,
+    Source,
+    View,
+)
 from anetools.isa.planar import CLAMP_LOW
 from anetools.numerics.reduction import Finish, finish
 from anetools.specs.generations import L2_SIZE, Feature, Generation

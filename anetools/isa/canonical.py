@@ -4,9 +4,9 @@ Tensors go by name. Strides of axes of extent 1, staging areas, idle fields and 
 differ functionally when their canonical forms or their coefficients do.
 """
 
-from anetools.isa.names import Names
 from anetools.isa.operation import Kernel, Neural, Operation, View, Window
 from anetools.isa.strided import matrix_blocks
+from anetools.isa.summary import Names
 
 Canonical = dict[str, object]
 

@@ -5,8 +5,7 @@ from math import prod
 from anetools.base.tensors import align
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.kernel_dma import TABLE_ENABLE, decode_kernel
-from anetools.isa.modes import Fill, NeuralMode, Nonlinear
-from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Shape
+from anetools.isa.operation import CHANNEL, COLUMN, ROW, Fill, Neural, NeuralMode, Nonlinear, Shape
 from anetools.isa.registers import Registers
 from anetools.isa.window import decode_window, require_fill_for_sum, require_windows_meet_input
 from anetools.specs.coefficients import PALETTE_BITS, STREAM_ALIGNMENT, sparse_slots

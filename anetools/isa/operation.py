@@ -1,17 +1,79 @@
 """An Operation: one task's meaning, without register addresses or a generation.
 
-Shapes have five axes: group, depth, channel, row and column. Pairs are (rows, columns).
+Shapes have five axes: group, depth, channel, row and column. Pairs are (rows, columns). A mode equals its name.
 """
 
+from enum import StrEnum
 from math import prod
 from typing import NamedTuple
 
-from anetools.base.faults import Fault
+from anetools.base.errors import Fault
 from anetools.base.tensors import ELEMENT_SIZES
 from anetools.isa.coefficients.layout import Layout, Pair
-from anetools.isa.modes import Fill, Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
 from anetools.numerics.reduction import Finish
 from anetools.specs.generations import L2_SIZE
+
+
+class Fill(StrEnum):
+    """What a window reads outside its input."""
+
+    ZERO = "zero"
+    NEGATIVE = "negative"  # -infinity, for a maximum
+    REPLICATE = "replicate"  # the nearest element
+    POSITIVE = "positive"  # +infinity, for a minimum
+
+
+class NeuralMode(StrEnum):
+    """How the NE combines the channels and taps that one output reads."""
+
+    CONV = "conv"  # the only mode with weights
+    SUM = "sum"
+    MAX = "max"
+    MIN = "min"
+    PRODUCT = "product"  # of a pair of channels
+    COPY = "copy"
+
+
+class Nonlinear(StrEnum):
+    """The NE's last step."""
+
+    NONE = "none"
+    RELU = "relu"
+    LUT = "lut"  # the activation table among the coefficients
+
+
+class PlanarKind(StrEnum):
+    ELEMENTWISE = "elementwise"
+    GAIN_OFFSET = "gain_offset"  # source 2 has a row of offsets and a row of gains
+    REDUCE = "reduce"
+    POOL = "pool"
+
+
+class PlanarOp(StrEnum):
+    ADD = "add"
+    MUL = "mul"
+    MAX = "max"
+    MIN = "min"
+    SUM_SQR = "sum_sqr"  # the square of the sum
+
+
+class Second(StrEnum):
+    """The PE's second operand."""
+
+    BIAS = "bias"
+    SRC2 = "src2"
+    NEGATED_SRC2 = "negated_src2"
+
+
+class Gather(StrEnum):
+    """How a reduction or a pool makes one value of many."""
+
+    SUM = "sum"  # only in a reduction
+    AVG = "avg"  # only in a pool: the mean of the window's elements inside the input
+    PADDED_AVG = "padded_avg"  # only in a pool: the sum over the window's whole size, so padding counts
+    MAX = "max"
+    MIN = "min"
+
 
 L2, CHAIN = -1, -2
 """The spaces that are no BAR. A chained result goes straight to the next task."""

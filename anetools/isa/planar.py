@@ -1,8 +1,7 @@
 """The PE's registers to its part of an Operation."""
 
-from anetools.base.faults import UNKNOWN_BITS
-from anetools.isa.modes import Gather, PlanarKind, PlanarOp, Second
-from anetools.isa.operation import CHANNEL, COLUMN, ROW, Planar, Shape
+from anetools.base.errors import UNKNOWN_BITS
+from anetools.isa.operation import CHANNEL, COLUMN, ROW, Gather, Planar, PlanarKind, PlanarOp, Second, Shape
 from anetools.isa.registers import Registers
 from anetools.isa.window import PHASES, POSITIONS, decode_window, require_fill_for_sum, require_windows_meet_input
 from anetools.numerics.reduction import Finish

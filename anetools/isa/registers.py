@@ -6,7 +6,7 @@ from functools import cache
 from math import isfinite
 from typing import NamedTuple, NoReturn
 
-from anetools.base.faults import Fault, Refused
+from anetools.base.errors import Fault, Refused
 from anetools.isa.task import Task
 from anetools.numerics.table import half
 from anetools.specs.fields import Field

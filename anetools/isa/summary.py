@@ -1,16 +1,65 @@
-"""One line that says what a task does."""
+"""One line that says what a task does, with names for its buffers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import log
 
-from anetools.base.faults import Fault
+from anetools.base.errors import Fault
+from anetools.base.tensors import Bytes, Tensor
 from anetools.isa.coefficients.known_tables import table_name
 from anetools.isa.coefficients.layout import Layout
-from anetools.isa.modes import Gather, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
-from anetools.isa.names import Names
-from anetools.isa.operation import CHANNEL, DEPTH, GROUP, L2, Neural, Operation, Planar, View, Window
+from anetools.isa.operation import (
+    CHAIN,
+    CHANNEL,
+    DEPTH,
+    GROUP,
+    L2,
+    Gather,
+    Kernel,
+    Neural,
+    NeuralMode,
+    Nonlinear,
+    Operation,
+    Planar,
+    PlanarKind,
+    PlanarOp,
+    Second,
+    View,
+    Window,
+)
 from anetools.numerics.reduction import Finish
-from anetools.numerics.table import Table, half, half_bits
+from anetools.numerics.table import Table, half, half_bits, parse_table
+from anetools.specs.coefficients import TABLE_SIZE
+from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR
+
+
+class Names(dict[int, str]):
+    """What to call each space. With the bytes of the constants, by BAR, it can find a task's table too."""
+
+    def __init__(
+        self, tensors: tuple[Tensor, ...], kernel_bars: tuple[int, ...] = (), constants: Mapping[int, Bytes] = {}
+    ) -> None:
+        super().__init__({L2: "L2", CHAIN: "chain", SCRATCH_BAR: "scratch"})
+        self.constant_bars = {CONSTANTS_BAR, *kernel_bars}
+        self.update(dict.fromkeys(self.constant_bars, "constants"))
+        self.update({tensor.bar: tensor.name for tensor in tensors})
+        self._constants = constants
+
+    def __missing__(self, bar: int) -> str:
+        return f"bar{bar}"
+
+    def table_of(self, kernel: Kernel) -> Table | None:
+        """The table that all of a task's cores load, if it is among the constants."""
+        if kernel.table_at:
+            bar, offsets = kernel.table_at[0], {kernel.table_at[1]}
+        else:
+            bar, offsets = kernel.space, {stream.offset for stream in kernel.streams}
+        section = self._constants.get(bar, b"")
+        copies = {bytes(section[offset : offset + TABLE_SIZE]) for offset in offsets}
+        if not kernel.layout.table or len(copies) != 1:
+            return None
+        data = copies.pop()
+        return parse_table(data) if len(data) == TABLE_SIZE else None
+
 
 _COMBINE = {
     PlanarOp.ADD: "add",

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from anetools.base.tensors import ELEMENT_SIZES, align
 from anetools.isa.coefficients.layout import Pair
-from anetools.isa.modes import PlanarKind
 from anetools.isa.neural import BLOCK_SIZE, FAT_TILE, SMALL_SOURCE, STACK
-from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Operation, Source, View, Window
+from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Operation, PlanarKind, Source, View, Window
 from anetools.isa.planar import PATCH_HEIGHT, PATCH_WIDTH
 from anetools.isa.ports import PortType
 from anetools.isa.registers import Registers

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from anetools.base.faults import UNKNOWN_BITS, Fault
+from anetools.base.errors import UNKNOWN_BITS, Fault
 from anetools.isa.registers import show
 from anetools.isa.task import Task
 from anetools.specs import framing

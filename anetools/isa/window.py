@@ -1,8 +1,7 @@
 """The window that the NE and pooling share."""
 
 from anetools.isa.coefficients.layout import Pair
-from anetools.isa.modes import Fill
-from anetools.isa.operation import Window
+from anetools.isa.operation import Fill, Window
 from anetools.isa.registers import Registers
 
 FILL = "l2.l2_cfg.padding_mode"

@@ -22,7 +22,7 @@ from anetools.emulator.inputs import bind_inputs
 from anetools.formats.driver import slots
 from anetools.formats.driver_binding import libane_faults
 from anetools.libane.network import Network, OpenDevice
-from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.program.buffers import with_inferred_tensors
 from anetools.runtime.executable import Program
 from anetools.runtime.storage import load
 from anetools.specs import driver

@@ -6,7 +6,7 @@ from functools import lru_cache
 from math import inf, isnan
 from typing import NamedTuple
 
-from anetools.base.faults import Fault
+from anetools.base.errors import Fault
 from anetools.specs.coefficients import CONTROL_SPARE, INDEX_MODE, SYMMETRY, ActivationTable
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from anetools.base.errors import AneError
-from anetools.base.faults import Fault
+from anetools.base.errors import AneError, Fault
 from anetools.base.tensors import Bytes, Tensor
 from anetools.isa.decode import decode_all
 from anetools.isa.operation import Operation

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anetools.base.errors import AneError
-from anetools.base.faults import Fault, Refused
+from anetools.base.errors import AneError, Fault, Refused
 from anetools.base.tensors import Bytes, align
 from anetools.isa.coefficients import packing
 from anetools.isa.coefficients.layout import Layout

@@ -24,7 +24,7 @@ from anetools.formats.driver_binding import guess_faults
 from anetools.graph.images import as_pixels
 from anetools.isa.targets import target
 from anetools.program import model as data_model
-from anetools.program.ident import MAKER
+from anetools.program.container import MAKER
 from anetools.runtime.executable import Executable, Inputs, Program
 from anetools.runtime.model_files import ShapeOptions, is_ml_model, is_model, load_model
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.base.faults import Refused
+from anetools.base.errors import Refused
 from anetools.isa.operation import Operation
 from anetools.numerics.table import Table, table_bytes
 from anetools.program.blocks import Contents

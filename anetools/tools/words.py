@@ -8,8 +8,7 @@ import construct as cs
 import numpy as np
 
 from anetools import formats as containers
-from anetools.base.errors import DamagedFile, printable
-from anetools.base.faults import Refused
+from anetools.base.errors import DamagedFile, Refused, printable
 from anetools.formats.salvage import Salvaged
 from anetools.formats.stream import write_stream
 from anetools.formats.yaml.schema.nodes import Hex, field_value

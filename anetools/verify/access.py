@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from anetools.base.faults import Fault
+from anetools.base.errors import Fault
 from anetools.base.limits import enforce
 from anetools.base.tensors import align
 from anetools.isa.coefficients import packing

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.base.faults import Fault
+from anetools.base.errors import Fault
 from anetools.base.tensors import ELEMENT_SIZES
 from anetools.isa import strided
 from anetools.isa.coefficients.layout import Pair

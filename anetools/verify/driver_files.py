@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from anetools.base.faults import Fault
+from anetools.base.errors import Fault
 from anetools.formats.driver import slots
 from anetools.formats.driver_binding import libane_faults, named_bars
 from anetools.formats.driver_hwx import loader_faults
-from anetools.program.ident import style_of
+from anetools.program.container import style_of
 from anetools.program.model import Program
 from anetools.specs.ports import FIRST, RESULT, SECOND
 

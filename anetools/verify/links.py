@@ -1,11 +1,13 @@
-"""Whether the task manager would reach exactly a program's tasks."""
+"""Whether the task manager reaches exactly a program's tasks, and the next task takes each chained result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from anetools.base.faults import Fault, Refused
+from anetools.base.errors import Fault, Refused
+from anetools.isa.operation import CHAIN, Operation
 from anetools.program.model import Program
 from anetools.program.task_places import link_values
-from anetools.specs.generations import KNOWN
+from anetools.specs.generations import KNOWN, Generation
+from anetools.specs.ports import RESULT_TYPE, SOURCE2_TYPE, SOURCE_TYPE
 
 _LINKS = {
     "offset": "header.next_pointer.offset",
@@ -50,3 +52,25 @@ def link_faults(program: Program) -> Iterator[Fault]:
                 hex(stated_value(program, name, 0)),
                 "that of the tasks",
             )
+
+
+def chain_faults(
+    chip: Generation, decoded: Sequence[Operation | Fault], index: int, is_cut_off: bool = False
+) -> Iterator[Fault]:
+    """A neighbour that does not decode has a fault of its own, and is taken to fit. So is one that is cut off."""
+    operation = decoded[index]
+    assert isinstance(operation, Operation)
+    before = decoded[index - 1] if index else None
+    after = decoded[index + 1] if index + 1 < len(decoded) else None
+    for field, source in zip((SOURCE_TYPE, SOURCE2_TYPE), operation.sources, strict=False):
+        if source.view.space != CHAIN or isinstance(before, Fault):
+            continue
+        if before is None or before.result.space != CHAIN:
+            yield Fault("broken-chain", chip.path(field), "chained (3)", "a task just before it with a chained result")
+        elif before.result != source.view:
+            found, expected = (f"{view.dtype} {list(view.shape)}" for view in (source.view, before.result))
+            yield Fault("broken-chain", chip.path(field), f"a chained source of {found}", expected)
+    if operation.result.space != CHAIN or isinstance(after, Fault) or is_cut_off:
+        return
+    if after is None or all(source.view.space != CHAIN for source in after.sources):
+        yield Fault("broken-chain", RESULT_TYPE, "chained (3)", "a task just after it with a chained source")

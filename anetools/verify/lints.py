@@ -4,13 +4,26 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from anetools.base.faults import Fault
+from anetools.base.errors import Fault
 from anetools.base.tensors import ROW_ALIGNMENT, Tensor, align, tensor_path
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.decode import SHAPE
-from anetools.isa.modes import NeuralMode, Nonlinear, PlanarKind
 from anetools.isa.neural import OUTPUTS
-from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, GROUP, L2, ROW, Neural, Operation, Planar, View
+from anetools.isa.operation import (
+    CHANNEL,
+    COLUMN,
+    DEPTH,
+    GROUP,
+    L2,
+    ROW,
+    Neural,
+    NeuralMode,
+    Nonlinear,
+    Operation,
+    Planar,
+    PlanarKind,
+    View,
+)
 from anetools.isa.planar import CONSTANTS
 from anetools.isa.window import POSITIONS, SIZE
 from anetools.numerics.fp16 import widen

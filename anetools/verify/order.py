@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from anetools.base.faults import Fault
+from anetools.base.errors import Fault
 from anetools.isa.encode.order import (
     DEPENDENCY_MODE,
     EVENTS,
@@ -20,7 +20,7 @@ from anetools.isa.encode.ports import RESULT_IN_DRAM, ROUTING, SOURCE_IN_DRAM, r
 from anetools.isa.operation import View
 from anetools.isa.tiling import weights_span
 from anetools.specs.ports import RESULT_TYPE, SOURCE_TYPE
-from anetools.verify.placed import Placed
+from anetools.verify.tiles import Placed
 
 _REMEMBERED_WRITES = 1024  # of each BAR, which bounds the search for a writer of coefficients
 _LAST_FLAGS = ("header.flags.tsr", "header.flags.tse", LAST_KERNEL_DMA)

@@ -9,15 +9,14 @@ from math import prod
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.base.faults import Fault
+from anetools.base.errors import Fault
 from anetools.isa.encode.order import LIVE_OUTS
 from anetools.isa.operation import CHAIN, L2, Neural, View
 from anetools.isa.tiling import footprints
 from anetools.specs.compiler import LIVE_OUT_BYTES
 from anetools.specs.generations import L2_ALIGNMENT, L2_SIZE
 from anetools.specs.ports import PORTS, SOURCE2_TYPE, SOURCE_TYPE
-from anetools.verify.placed import Placed
-from anetools.verify.staging import area_name
+from anetools.verify.tiles import Placed, area_name
 
 _CELLS = L2_SIZE // L2_ALIGNMENT
 _NOBODY = -1

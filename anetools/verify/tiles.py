@@ -1,25 +1,31 @@
-"""The rules for one task's tiles, accumulators and kernel memory."""
+"""The placement rules for one task: its tiles, accumulators and kernel memory, and the L2 that its DMAs stage in."""
 
 from collections.abc import Iterator
 from math import prod
+from typing import NamedTuple
 
-from anetools.base.faults import Fault
+from anetools.base.errors import Fault
 from anetools.base.tensors import align
-from anetools.isa.modes import NeuralMode
 from anetools.isa.neural import BLOCK_SIZE, CORE_COUNT, SMALL_SOURCE
-from anetools.isa.operation import Neural
+from anetools.isa.operation import CHANNEL, L2, ROW, Neural, NeuralMode, Operation
 from anetools.isa.planar import PATCH_HEIGHT, PATCH_WIDTH
+from anetools.isa.registers import Registers
 from anetools.isa.tiling import (
     DIRECT,
     DMA_DIRECT,
     SHIFTS,
     TILE_HEIGHT,
+    Tiling,
+    decode_tiling,
+    footprints,
     is_small_source,
+    port_tile,
     starts_on_lines,
     strips,
     window_of,
 )
 from anetools.isa.window import SIZE
+from anetools.program.model import Program
 from anetools.specs.compiler import (
     KERNEL_MEMORY,
     LINE_COLUMNS,
@@ -31,7 +37,28 @@ from anetools.specs.compiler import (
     MIN_PATCH,
     SMALL_SOURCE_POSITIONS,
 )
-from anetools.verify.placed import Placed
+from anetools.specs.generations import L2_ALIGNMENT, L2_SIZE
+from anetools.specs.ports import PORTS
+
+
+class Placed(NamedTuple):
+    number: int
+    registers: Registers
+    operation: Operation
+    tiling: Tiling
+
+    def fault(self, rule: str, path: str, expected: str) -> Fault:
+        """A finding about the value of one field."""
+        return self.registers.fault(path, expected, rule)._replace(task=self.number)
+
+
+def placed_tasks(program: Program) -> Iterator[Placed]:
+    """The tasks that can be decoded."""
+    for number, (task, operation) in enumerate(zip(program.descriptors, program.decoded, strict=True)):
+        if isinstance(operation, Operation):
+            registers = Registers(program.chip, task)
+            yield Placed(number, registers, operation, decode_tiling(registers, operation))
+
 
 _STRIP_UNIT = 64  # columns: the strips of a tile of several rows divide the width, padded to this
 
@@ -110,3 +137,49 @@ def _core_faults(task: Placed, engine: Neural) -> Iterator[Fault]:
                     "kernel-memory", f"kernel_dma_src.coeff_size_{core * engine.kernel.layout.spread}.size", expected
                 )
                 break
+
+
+def staging_faults(task: Placed) -> Iterator[Fault]:
+    if task.tiling.height:
+        yield from _stride_faults(task)
+        yield from _footprint_faults(task)
+
+
+def area_name(task: Placed, port: str) -> str:
+    return "the ring" if port == "result" and task.tiling.direct else f"the staging area of {port}"
+
+
+def _stride_faults(task: Placed) -> Iterator[Fault]:
+    operation, tiling = task.operation, task.tiling
+    for port, area in tiling.staging.items():
+        if port == "result":
+            continue
+        paths, tile = PORTS[port].l2_strides, port_tile(operation, tiling, port)
+        with_edge = port_tile(operation, tiling, port, margin=window_of(operation).size[1] - 1)
+        if area.channel_stride < tile.row_bytes:
+            yield task.fault("l2-stride", paths[CHANNEL], _at_least(tile.row_bytes, "a strip's row"))
+        elif area.channel_stride < with_edge.row_bytes:
+            expected = _at_least(with_edge.row_bytes, "a strip's row and the window's edge")
+            yield task.fault("staging-stride", paths[CHANNEL], expected)
+        elif tile.rows > 1 and area.row_stride < tile.channels * area.channel_stride:
+            expected = _at_least(tile.channels * area.channel_stride, f"{tile.channels} channels")
+            yield task.fault("staging-stride", paths[ROW], expected)
+
+
+def _at_least(size: int, purpose: str) -> str:
+    return f"at least {align(size, L2_ALIGNMENT):#x}, for {purpose}"
+
+
+def _footprint_faults(task: Placed) -> Iterator[Fault]:
+    others = [(f"{port} in L2", span) for port, view in task.operation.ports if view.space == L2 for span in view.spans]
+    for port, (start, end) in footprints(task.operation, task.tiling).items():
+        name, path = area_name(task, port), PORTS[port].l2_base
+        if end > L2_SIZE:
+            expected = f"room for the {end - start} bytes of {name} before the end of L2, {L2_SIZE:#x}"
+            yield task.fault("staging-bounds", path, expected)
+        for other, (first, stop) in others:
+            if start < stop and first < end:
+                expected = f"{name}, which ends at {end:#x}, to be clear of {other}, {first:#x} to {stop:#x}"
+                yield task.fault("staging-overlap", path, expected)
+                break
+        others.append((name, (start, end)))

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 
-from anetools.base.faults import Fault, Refused
+from anetools.base.errors import Fault, Refused
 from anetools.base.limits import enforce
 from anetools.base.tensors import Bytes, tensor_path
-from anetools.isa.causes import further_faults
 from anetools.isa.coefficients import packing
 from anetools.isa.coefficients.packing import Coefficients
+from anetools.isa.decode import further_faults
 from anetools.isa.operation import Kernel, Operation
 from anetools.numerics.table import table_fault
 from anetools.program.buffers import buffers_of, is_addressable
 from anetools.program.model import Program
 from anetools.specs.coefficients import TABLE_SIZE
 from anetools.verify.access import Access
-from anetools.verify.chains import chain_faults
 from anetools.verify.dataflow import Dataflow
-from anetools.verify.used_rules import rules_of
+from anetools.verify.grades import rules_of
+from anetools.verify.links import chain_faults
 from anetools.verify.workload import elements_checked, working_elements
 
 

@@ -3,8 +3,7 @@
 from math import prod
 
 from anetools.base.limits import ELEMENT_WORK
-from anetools.isa.modes import NeuralMode
-from anetools.isa.operation import ROW, Neural, Operation
+from anetools.isa.operation import ROW, Neural, NeuralMode, Operation
 
 BLOCK_WORK = 1 << 20  # and a block of runtime weights, which Python handles, as this many
 _MULTIPLY_ADD_SECONDS, _ELEMENT_SECONDS, _LOOK_UP_SECONDS, _TASK_SECONDS = 15e-9, 12e-9, 1.5e-9, 100e-6

@@ -7,8 +7,7 @@ from anetools.emulator.formula import Formula
 from anetools.emulator.replay import library
 from anetools.emulator.replay.moves import look_up, move, narrowed
 from anetools.emulator.replay.planar import Total, combine, pool_extreme, reduce
-from anetools.isa.modes import Gather, PlanarOp
-from anetools.isa.operation import Window
+from anetools.isa.operation import Gather, PlanarOp, Window
 from anetools.numerics import reduction
 from anetools.numerics.arithmetic import round_11_bits, store
 from anetools.numerics.fp16 import every_fp16, widen

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.base.faults import Refused
+from anetools.base.errors import Refused
 from anetools.isa import strided
 from anetools.verify import addressing
 from support.handmade import BINARY, COPY, H13, UNARY, X, dram, edited, integers, l2, output, plain, program

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import anetools
-from anetools.frontends.op_arguments import FUNCTION_KEYS
+from anetools.frontends.ops_yaml import FUNCTION_KEYS
 from anetools.graph.ops import registry
 from anetools.graph.ops.keys import keys_of
 from support import op_reference

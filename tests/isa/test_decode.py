@@ -5,14 +5,12 @@ import json
 import pytest
 
 import anetools
-from anetools.base.faults import Refused
+from anetools.base.errors import Refused
 from anetools.isa.canonical import canonical
-from anetools.isa.causes import further_faults
 from anetools.isa.coefficients.known_tables import KNOWN_TABLES, table_name
-from anetools.isa.decode import decode
-from anetools.isa.names import Names
+from anetools.isa.decode import decode, further_faults
 from anetools.isa.operation import CHAIN, L2, View
-from anetools.isa.summary import action
+from anetools.isa.summary import Names, action
 from anetools.numerics.table import parse_table, table_bytes
 from support.handmade import COPY, H13, Z, edited, examples, plain, program, table, with_fields
 

@@ -6,11 +6,10 @@ import anetools
 from anetools.isa.decode import decode
 from anetools.isa.encode.order import Order
 from anetools.isa.encode.task import encode
-from anetools.isa.modes import NeuralMode, PlanarKind
-from anetools.isa.operation import Neural, Operation, Planar, Source, View, Window
+from anetools.isa.operation import Neural, NeuralMode, Operation, Planar, PlanarKind, Source, View, Window
 from anetools.isa.tiling import Tiling
 from anetools.specs.generations import by_name
-from anetools.verify.placed import placed_tasks
+from anetools.verify.tiles import placed_tasks
 from support.apple_programs import apple_programs
 from support.common import needs_shared
 

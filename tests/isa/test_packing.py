@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from anetools import AneError
-from anetools.base.faults import Refused
+from anetools.base.errors import Refused
 from anetools.isa.coefficients import packing
 from anetools.isa.coefficients.layout import Layout
-from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.coefficients.padding import padding_fault
+from anetools.isa.coefficients.packing import Coefficients, padding_fault
 from support.handmade import integers, pack
 
 

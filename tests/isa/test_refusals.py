@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.base.faults import Refused
+from anetools.base.errors import Refused
 from anetools.emulator.session import Session
 from anetools.specs.generations import by_cpusubtype
 from support.handmade import COPY, edited, examples, full_path, inputs_for, output, plain, program, table

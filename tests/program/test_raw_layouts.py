@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.program.buffers import with_inferred_tensors
 from support.binary_cases import samples
 from support.handmade import COPY, edited, examples, inputs_for, integers, output, plain, program
 

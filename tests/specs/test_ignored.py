@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 
 import anetools
-from anetools.base.faults import Refused
+from anetools.base.errors import Refused
 from anetools.isa.decode import active_parts, decode
 from anetools.specs import ignored
 from anetools.specs.fields import HINT, LINK

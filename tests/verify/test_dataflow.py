@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.base.faults import Refused
+from anetools.base.errors import Refused
 from support.handmade import (
     BINARY,
     COPY,

@@ -3,7 +3,7 @@
 import pytest
 
 import anetools
-from anetools.verify.hazards import HANGS, hazards
+from anetools.verify.placement import HANGS, hazards
 from anetools.verify.rules import PLACEMENT
 from support.apple_programs import apple_programs
 from support.common import needs_shared

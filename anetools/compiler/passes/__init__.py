@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from anetools.compiler.passes import neural, planar, quantised, reductions, simplify
 from anetools.compiler.passes.matching import through_reshape
-from anetools.compiler.passes.readers import by_readers
+from anetools.compiler.passes.reductions import by_readers
 from anetools.graph.graph import Graph, Rule, rewrite
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import RegisterTask

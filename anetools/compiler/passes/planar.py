@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from anetools.compiler.passes.fused import Affine
-from anetools.compiler.passes.matching import Uses, can_absorb, is_bare, number, remade, scaled, with_constant
+from anetools.compiler.passes.matching import Affine, Uses, can_absorb, is_bare, number, remade, scaled, with_constant
 from anetools.compiler.selection.gains import folded_gains
 from anetools.graph.activations import NAMED
 from anetools.graph.node import Node

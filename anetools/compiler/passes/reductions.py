@@ -1,13 +1,29 @@
-"""What joins a reduction's task. This decides range as well as bits: a square inside it is never stored."""
+"""What is fused into a reduction, and where Apple's compiler chooses an op's tasks by its consumers.
+
+This decides range as well as bits: a square inside a reduction is never stored.
+"""
 
 from dataclasses import replace
 
-from anetools.compiler.passes.fused import FINISHES, Element, FusedReduce
-from anetools.compiler.passes.matching import Uses, can_absorb, number, remade, scaled, with_number
+from anetools.compiler.passes.matching import (
+    FINISHES,
+    Affine,
+    Element,
+    FusedReduce,
+    Uses,
+    can_absorb,
+    number,
+    remade,
+    scaled,
+    with_number,
+)
 from anetools.graph.activations import NAMED
-from anetools.graph.node import Node
+from anetools.graph.graph import Graph, rewrite
+from anetools.graph.node import Node, Op
 from anetools.graph.ops.arithmetic import Abs, Activate, Add, Mul
-from anetools.graph.ops.reductions import Reduce
+from anetools.graph.ops.movement import Reshape
+from anetools.graph.ops.products import Linear
+from anetools.graph.ops.reductions import LayerNorm, Reduce
 from anetools.graph.values import to_fp16
 
 
@@ -60,3 +76,34 @@ def finish(node: Node, uses: Uses) -> Node | None:
     if not name or not op or (op.epsilon and to_fp16(node.op.epsilon)):
         return None
     return remade(node.inputs[0], replace(op, epsilon=op.epsilon or node.op.epsilon, finish=name))
+
+
+def by_readers(graph: Graph) -> Graph:
+    originals = iter(graph.nodes)  # the rule meets them in order
+
+    def rule(node: Node, uses: Uses) -> Node | None:
+        op = _marked(next(originals), graph)
+        return replace(node, op=op) if op else None
+
+    return rewrite(graph, rule)
+
+
+def _marked(node: Node, graph: Graph) -> Op | None:
+    op = node.op
+    if isinstance(op, LayerNorm | Affine) and not node.source.settings and _feeds_one_linear(node, graph):
+        return replace(op, feeds_linear=True)
+    # GPT-2's gradient has the one such sum that is known: it keeps the layout of the sum of products beside it.
+    if isinstance(op, Reduce | FusedReduce) and any(map(_sums_products, graph.users[node.inputs[0]])):
+        return replace(FusedReduce(op.function, op.axes) if isinstance(op, Reduce) else op, folds=False)
+    return None
+
+
+def _feeds_one_linear(node: Node, graph: Graph) -> bool:
+    readers = graph.users[node]
+    while len(readers) == 1 and isinstance(readers[0].op, Reshape):
+        readers = graph.users[readers[0]]
+    return len(readers) == 1 and isinstance(readers[0].op, Linear)
+
+
+def _sums_products(node: Node) -> bool:
+    return isinstance(node.op, FusedReduce) and node.op.element == Element.PRODUCT

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from anetools.base.tensors import align
 from anetools.isa.encode.ports import MAX_L2_STRIDE
-from anetools.isa.modes import NeuralMode, PlanarKind
-from anetools.isa.operation import CHANNEL, COLUMN, Neural, Operation, Planar
+from anetools.isa.operation import CHANNEL, COLUMN, Neural, NeuralMode, Operation, Planar, PlanarKind
 from anetools.isa.tiling import (
     PLANAR_RING_CHANNELS,
     Staging,

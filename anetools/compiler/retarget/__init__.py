@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from math import isclose
 
-from anetools.base.errors import AneError, warn
-from anetools.base.faults import Fault, Refused
+from anetools.base.errors import AneError, Fault, Refused, warn
 from anetools.compiler.pipeline import with_tensors
 from anetools.compiler.placement.allocation import allocate
 from anetools.compiler.retarget.buffers import interleave_of

@@ -17,9 +17,22 @@ from anetools.compiler.selection.schedule import Draft, Schedule, cores_for
 from anetools.isa import strided
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import Coefficients, have_zero
-from anetools.isa.modes import NeuralMode, PlanarKind
 from anetools.isa.neural import a_mask_spans_channels
-from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, GROUP, ROW, Kernel, Neural, Operation, Planar, View, Window
+from anetools.isa.operation import (
+    CHANNEL,
+    COLUMN,
+    DEPTH,
+    GROUP,
+    ROW,
+    Kernel,
+    Neural,
+    NeuralMode,
+    Operation,
+    Planar,
+    PlanarKind,
+    View,
+    Window,
+)
 from anetools.program.model import Program
 from anetools.specs.compiler import KERNEL_MEMORY, MAX_PATCH, MAX_STREAMED_POSITIONS, MAX_WEIGHT_BYTES
 from anetools.specs.generations import CORES, Feature, Generation

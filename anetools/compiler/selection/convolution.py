@@ -19,8 +19,7 @@ from anetools.compiler.selection.schedule import Draft, Schedule, extents, piece
 from anetools.graph.activations import Activation
 from anetools.isa.coefficients.layout import Pair
 from anetools.isa.coefficients.packing import have_zero
-from anetools.isa.modes import PlanarKind, Second
-from anetools.isa.operation import Planar, Window
+from anetools.isa.operation import Planar, PlanarKind, Second, Window
 from anetools.isa.tiling import is_small_source
 from anetools.specs.compiler import MAX_CHANNELS, MAX_EXTENT, MAX_GROUPS, MAX_LANES
 from anetools.specs.generations import CORES, Feature

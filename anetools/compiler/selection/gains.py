@@ -13,8 +13,20 @@ from anetools.compiler.selection.schedule import Draft, Schedule, constant_regio
 from anetools.graph.activations import Activation
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.modes import NeuralMode, Nonlinear, PlanarKind, Second
-from anetools.isa.operation import CHANNEL, COLUMN, GROUP, ROW, Kernel, Neural, Planar, Window
+from anetools.isa.operation import (
+    CHANNEL,
+    COLUMN,
+    GROUP,
+    ROW,
+    Kernel,
+    Neural,
+    NeuralMode,
+    Nonlinear,
+    Planar,
+    PlanarKind,
+    Second,
+    Window,
+)
 
 _MAX_NEURAL_CHANNELS = 4096  # whose smallest tile always fits L2
 _MAX_NEURAL_OFFSET = 2**14  # leaves x as much of the accumulator's range

@@ -16,9 +16,8 @@ from anetools.compiler.selection.pointwise import register_value
 from anetools.compiler.selection.schedule import cores_for, pieces
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import Coefficients, bits_of, have_zero
-from anetools.isa.modes import NeuralMode, Nonlinear
 from anetools.isa.neural import a_mask_spans_channels
-from anetools.isa.operation import Kernel, Neural, Window
+from anetools.isa.operation import Kernel, Neural, NeuralMode, Nonlinear, Window
 from anetools.isa.tiling import is_small_source
 from anetools.specs.coefficients import STREAM_ALIGNMENT, TABLE_SIZE, SparseLength, sparse_slots
 from anetools.specs.compiler import (

@@ -11,8 +11,7 @@ from anetools.compiler.selection.schedule import Draft, Schedule, constant_regio
 from anetools.graph.activations import Activation
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.modes import NeuralMode, Nonlinear
-from anetools.isa.operation import CHANNEL, COLUMN, ROW, Kernel, Neural, Window
+from anetools.isa.operation import CHANNEL, COLUMN, ROW, Kernel, Neural, NeuralMode, Nonlinear, Window
 
 _REVERSED_AT_ONCE = 4
 

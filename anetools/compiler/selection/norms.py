@@ -20,8 +20,7 @@ from anetools.compiler.selection.reduction import (
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule, constant_region
 from anetools.graph.activations import NAMED, Activation
-from anetools.isa.modes import Gather, NeuralMode, PlanarOp, Second
-from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Window
+from anetools.isa.operation import CHANNEL, COLUMN, ROW, Gather, Neural, NeuralMode, PlanarOp, Second, Window
 from anetools.numerics.reduction import Finish
 
 _MAX_NEURAL_TERMS = 2048  # Apple's form is known at 256. Far beyond, the accumulator drops too many small terms

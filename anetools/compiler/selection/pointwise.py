@@ -10,8 +10,7 @@ from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule
 from anetools.graph.activations import NAMED, Activation
 from anetools.graph.values import to_fp16
-from anetools.isa.modes import PlanarKind, PlanarOp, Second
-from anetools.isa.operation import Planar
+from anetools.isa.operation import Planar, PlanarKind, PlanarOp, Second
 from anetools.isa.planar import CONDITION
 
 ELEMENTWISE = Planar(PlanarKind.ELEMENTWISE)

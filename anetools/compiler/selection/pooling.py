@@ -11,8 +11,7 @@ from anetools.compiler.selection.filters import Filter, chip_number
 from anetools.compiler.selection.pointwise import combine
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule, constant_region
-from anetools.isa.modes import Fill, Gather, PlanarKind, PlanarOp, Second
-from anetools.isa.operation import Planar, Window
+from anetools.isa.operation import Fill, Gather, Planar, PlanarKind, PlanarOp, Second, Window
 from anetools.specs.compiler import MAX_POOL, MAX_POOL_STRIDE
 
 FILLS = {"max": Fill.NEGATIVE, "min": Fill.POSITIVE, "average": Fill.ZERO, "sum": Fill.ZERO}

@@ -12,8 +12,7 @@ from anetools.compiler.selection.pointwise import activate
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, cores_for, pieces
 from anetools.isa.coefficients.layout import Layout
-from anetools.isa.modes import NeuralMode
-from anetools.isa.operation import CHANNEL, COLUMN, GROUP, ROW, Kernel, Neural, Window
+from anetools.isa.operation import CHANNEL, COLUMN, GROUP, ROW, Kernel, Neural, NeuralMode, Window
 from anetools.specs.compiler import KERNEL_MEMORY, MAX_EXTENT
 from anetools.specs.generations import CORES, Feature
 

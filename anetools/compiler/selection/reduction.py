@@ -11,8 +11,7 @@ from anetools.compiler.selection.axes import tasks_over
 from anetools.compiler.selection.movement import along, copy, for_broadcast, written
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, pieces
-from anetools.isa.modes import Gather, PlanarKind, PlanarOp
-from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, ROW, Planar
+from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, ROW, Gather, Planar, PlanarKind, PlanarOp
 from anetools.numerics.reduction import Finish
 from anetools.specs.compiler import FOLD, FOLDED_COLUMNS, MAX_EXTENT, MAX_PATCH
 from anetools.specs.generations import Feature

@@ -11,8 +11,7 @@ from anetools.compiler.selection.movement import copy_slice
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, cores_for, pieces
 from anetools.isa.coefficients.layout import Pair
-from anetools.isa.modes import Fill, NeuralMode
-from anetools.isa.operation import CHANNEL, COLUMN, ROW, Neural, Planar, Window
+from anetools.isa.operation import CHANNEL, COLUMN, ROW, Fill, Neural, NeuralMode, Planar, Window
 from anetools.specs.compiler import COLUMN_UNIT, LINE_COLUMNS, MAX_CHANNELS, MAX_EXTENT, MAX_GROUPS, WINDOW_MARGIN
 from anetools.specs.generations import L2_SIZE
 

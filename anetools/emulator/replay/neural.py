@@ -17,8 +17,7 @@ from anetools.emulator.replay.records import MAX_BLOCK, AddInOrder, Dot, Multipl
 from anetools.emulator.replay.tape import Tape, thread_count
 from anetools.isa import strided
 from anetools.isa.coefficients.packing import Coefficients
-from anetools.isa.modes import PlanarOp
-from anetools.isa.operation import COLUMN, ROW, Kernel
+from anetools.isa.operation import COLUMN, ROW, Kernel, PlanarOp
 from anetools.numerics.arithmetic import round_11_bits, round_half_away
 from anetools.numerics.mac import GRID, RANGE
 from anetools.numerics.winograd import INPUT_FORMS, transform_weights

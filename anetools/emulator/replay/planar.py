@@ -13,8 +13,7 @@ from anetools.emulator.replay import records
 from anetools.emulator.replay.moves import by_axis, move, padded, tiled, vectors_in
 from anetools.emulator.replay.records import RUN, Combine, Elements, Reduce, Region, Tensor
 from anetools.emulator.replay.tape import Tape
-from anetools.isa.modes import Gather, PlanarOp
-from anetools.isa.operation import COLUMN, ROW, Window
+from anetools.isa.operation import COLUMN, ROW, Gather, PlanarOp, Window
 from anetools.numerics import reduction
 from anetools.numerics.reduction import Finish
 from anetools.specs.arithmetic import Unit

@@ -22,8 +22,7 @@ from anetools.formats.rules import Fields, Learner, Observed, Relocations, Symbo
 from anetools.formats.stream import Stream, read_stream, stored_stream, walk
 from anetools.isa.kernel_dma import core_streams
 from anetools.isa.task import Task
-from anetools.program.container import Container, ForeignCommand, ForeignSection, Patch
-from anetools.program.ident import FOR_LINUX, own_ident
+from anetools.program.container import FOR_LINUX, Container, ForeignCommand, ForeignSection, Patch, own_ident
 from anetools.program.model import Program
 from anetools.specs import hwx
 from anetools.specs.framing import STREAM_PREFIX

@@ -17,7 +17,7 @@ from anetools.formats.hwx.segments import PlannedSection, PlannedSegment
 from anetools.formats.image import Image
 from anetools.formats.rules import Rules, Symbol, build
 from anetools.formats.stream import Stream
-from anetools.program.ident import ident_of, style_of
+from anetools.program.container import ident_of, style_of
 from anetools.program.model import Program
 from anetools.specs import hwx
 from anetools.specs.generations import CONSTANTS_BAR, TEXT_BAR

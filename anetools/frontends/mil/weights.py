@@ -14,7 +14,7 @@ from anetools.base.files.reading import file_bytes, is_mapping, refuse_wrapper, 
 from anetools.base.limits import MODEL_FILE_SIZE, enforce
 from anetools.base.tensors import Bytes
 from anetools.frontends.mil.syntax import BITS, Type
-from anetools.isa.coefficients import bit_strings
+from anetools.isa.coefficients.compression import unpack_bits
 from anetools.specs.mil import BLOB_MARK, BLOB_TYPES, BlobRecord
 
 _MAX_AXES = 32
@@ -35,7 +35,7 @@ def unpacked_bits(data: Bytes, bits: int, count: int) -> Array:
     """Unsigned numbers of up to 8 bits each, lowest bit first."""
     if len(data) != -(-count * bits // 8):
         raise AneError(f"found {len(data)} bytes, expected {-(-count * bits // 8)} for {count} values of {bits} bits")
-    return bit_strings.split(np.frombuffer(data, np.uint8), bits)[:count]
+    return unpack_bits(np.frombuffer(data, np.uint8), bits)[:count]
 
 
 def from_bytes(data: Bytes, kind: Type) -> Array:

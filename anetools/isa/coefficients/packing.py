@@ -9,13 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.base.errors import AneError
-from anetools.base.faults import Fault, Refused
+from anetools.base.errors import AneError, Fault, Refused
 from anetools.base.limits import enforce
 from anetools.base.tensors import Bytes, align
-from anetools.isa.coefficients import bit_strings, sparse
+from anetools.isa.coefficients.compression import (
+    BadPackets,
+    Palette,
+    decode_sparse,
+    encode_sparse,
+    pack_bits,
+    unpack_bits,
+)
 from anetools.isa.coefficients.layout import Layout
-from anetools.isa.coefficients.palette import Palette
 from anetools.numerics.table import Table, parse_table, table_bytes
 from anetools.specs.coefficients import LANE_ARRAYS, STREAM_ALIGNMENT, TABLE_SIZE, SparseLength
 
@@ -136,12 +141,12 @@ def _pack_weights(layout: Layout, block: Array, palette: Palette | None, stated:
         block = np.pad(block, [(0, 0), (0, -block.shape[1] % layout.sparse_slots)])
     values = block.reshape(-1)
     if palette and not layout.sparse_slots:
-        return bit_strings.join(palette.indexes_of(values, stated), layout.palette_bits).tobytes()
+        return pack_bits(palette.indexes_of(values, stated), layout.palette_bits).tobytes()
     present = values != 0
     values = values[present]
     if palette:
         values = palette.indexes_of(values)
-    packets = sparse.encode(values, present, layout.value_bits, layout.mask_bits)
+    packets = encode_sparse(values, present, layout.value_bits, layout.mask_bits)
     if len(packets) >> 8 * SparseLength.sizeof():
         raise AneError(f"weights: found a sparse block of {len(packets)} bytes, expected under 16 MiB")
     return len(packets).to_bytes(SparseLength.sizeof(), "little") + packets
@@ -282,7 +287,7 @@ class _StreamReader:
         data = self._take(layout.dense_size(count))
         if palette is None or self.indexes is None:
             return data.view(self.dtype)
-        indexes = bit_strings.split(data, layout.palette_bits)[: count * layout.terms]
+        indexes = unpack_bits(data, layout.palette_bits)[: count * layout.terms]
         block = _stream_order(layout, self.indexes)[group, ..., lanes]
         block[...] = indexes.reshape(block.shape)
         self.needs_indexes |= palette.has_repeat(indexes)
@@ -294,8 +299,8 @@ class _StreamReader:
         length = int.from_bytes(self._take(SparseLength.sizeof()).tobytes(), "little")
         data = self._take(length)
         try:
-            present, values = sparse.decode(data, layout.terms * slots, layout.value_bits, layout.mask_bits)
-        except sparse.BadPackets as error:
+            present, values = decode_sparse(data, layout.terms * slots, layout.value_bits, layout.mask_bits)
+        except BadPackets as error:
             raise _misfit(self.stream, error.found, error.expected, "sparse-block") from None
         filled = present[: layout.terms * slots].reshape(-1, slots)[:, :lanes]
         if np.count_nonzero(filled) != len(values):
@@ -303,3 +308,17 @@ class _StreamReader:
         weights = np.zeros(filled.shape, layout.weights)
         weights[filled] = values.view(self.dtype) if palette is None else palette.entries[values]
         return weights
+
+
+def padding_fault(coefficients: Coefficients) -> Fault | None:
+    """The cores never read the padding, so this is no reason to refuse a task."""
+    if coefficients.padding is None:
+        return None
+    core, group, at = np.argwhere(coefficients.padding)[0]
+    where = f"group {group} of core {core}" if coefficients.padding.shape[1] > 1 else f"core {core}"
+    found = f"{np.count_nonzero(coefficients.padding)} non-zero bytes in the padding, "
+    found += f"the first at byte {at} after the blocks of {where}"
+    if coefficients.weights is not None and not coefficients.weights.any():
+        found += ", while every weight is 0"
+    expected = "zeros: no core reads these bytes, so the weights may have been written too late in the stream"
+    return Fault("stray-coefficients", "coefficients.padding", found, expected)

@@ -5,9 +5,8 @@ differ. No program made this way has run on a device.
 """
 
 from anetools.isa.decode import NEURAL_TRANSPOSE, PLANAR_TRANSPOSE, SHAPE
-from anetools.isa.encode.neural import encode_neural
+from anetools.isa.encode.engines import encode_neural, encode_planar
 from anetools.isa.encode.order import Order, encode_order
-from anetools.isa.encode.planar import encode_planar
 from anetools.isa.encode.ports import encode_ports
 from anetools.isa.encode.writes import Writes
 from anetools.isa.operation import DEPTH, GROUP, Neural, Operation

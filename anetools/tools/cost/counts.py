@@ -7,10 +7,8 @@ from math import prod
 import numpy as np
 
 from anetools.base.tensors import ELEMENT_SIZES
-from anetools.isa.modes import NeuralMode
-from anetools.isa.names import Names
-from anetools.isa.operation import CHAIN, CHANNEL, COLUMN, L2, ROW, Neural, Operation, View
-from anetools.isa.summary import summarise
+from anetools.isa.operation import CHAIN, CHANNEL, COLUMN, L2, ROW, Neural, NeuralMode, Operation, View
+from anetools.isa.summary import Names, summarise
 from anetools.program.model import Program
 from anetools.tools.cost.timing import WINOGRAD_PRODUCTS, Work, task_times
 from anetools.tools.cost.traffic import kernel_dma_bytes, moved_bytes

@@ -3,14 +3,12 @@
 from bisect import bisect_right
 from typing import NamedTuple
 
-from anetools.base.errors import AneError
-from anetools.base.faults import Fault
+from anetools.base.errors import AneError, Fault
 from anetools.emulator.messages import layer_text
-from anetools.isa.names import Names
 from anetools.isa.operation import Operation
-from anetools.program.buffers import names_of
+from anetools.isa.summary import Names
+from anetools.program.buffers import names_of, with_inferred_tensors
 from anetools.program.model import Program
-from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.runtime.executable import Executable
 from anetools.specs.rates import Rates
 from anetools.tools.cost.counts import TaskCost, task_cost

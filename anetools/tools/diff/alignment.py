@@ -1,12 +1,16 @@
-"""What corresponds in two programs: tasks by content, so that an inserted one is one change, and tensors."""
+"""What corresponds on two sides: tasks by content, so that an inserted one is one change; tensors; and files."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from difflib import SequenceMatcher
 from itertools import zip_longest
+from pathlib import Path
 
+from anetools.base.errors import AneError
 from anetools.base.tensors import Tensor
+from anetools.program.buffers import with_inferred_tensors
 from anetools.program.model import Program
-from anetools.program.raw_tensors import with_inferred_tensors
+from anetools.runtime.model_files import is_model
+from anetools.tools.checking import programs_in
 
 Tensors = tuple[Tensor, ...]
 Pair = tuple[int | None, int | None]
@@ -72,3 +76,29 @@ def _named_like(named: Tensors, nameless: Tensors) -> Tensors:
             names.update(zip(places, partners, strict=False))
     # The space keeps one without a partner apart from the other side's tensor of that name.
     return tuple(each._replace(name=names.get((each.bar, each.is_output), f"bar{each.bar} ")) for each in nameless)
+
+
+FilePair = tuple[Path | None, Path | None]
+
+
+def paired_programs(old: Path, new: Path) -> list[FilePair]:
+    """By relative path; what is left over is matched without its suffix. None stands for a missing partner."""
+    before, after = ({each.relative_to(folder) for each in programs_in(folder)} for folder in (old, new))
+    if not before and not after:
+        expected = "files that end in .hwx, .ane, .anec, .bin, .yaml or .yml, or models"
+        raise AneError(f"{old} and {new}: found no program, expected {expected}")
+    pairs: list[FilePair] = [(name, name) for name in before & after]
+    for name in sorted(before - after, key=lambda name: (is_model(old / name), name)):
+        pairs.append((name, _namesake(name, after, {b for _, b in pairs}, is_model(old / name), new)))
+    for name in after.difference(b for _, b in pairs):
+        pairs.append((_namesake(name, before, before, is_model(new / name), old), name))
+    pairs.sort(key=lambda pair: [each for each in pair if each])
+    return [(a and old / a, b and new / b) for a, b in pairs]
+
+
+def _namesake(name: Path, others: Set[Path], taken: Set[Path | None], may_share: bool, folder: Path) -> Path | None:
+    """A model may share a partner, since it is often the source of the program beside it."""
+    found = [
+        each for each in others if each.with_suffix("") == name.with_suffix("") and (may_share or each not in taken)
+    ]
+    return min(found, key=lambda each: (each in taken, is_model(folder / each), each), default=None)

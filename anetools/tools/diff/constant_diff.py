@@ -9,7 +9,7 @@ from zlib import crc32
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.base.faults import Refused
+from anetools.base.errors import Refused
 from anetools.base.tensors import Bytes
 from anetools.formats.yaml.schema.coefficients import table_values
 from anetools.formats.yaml.spelling import float_text, texts

@@ -11,8 +11,8 @@ from anetools.formats.yaml.schema.container import container_values
 from anetools.formats.yaml.schema.tensors import tensor_values
 from anetools.formats.yaml.spelling import flow, texts
 from anetools.isa.operation import Operation
+from anetools.program.buffers import dram_views
 from anetools.program.model import Program
-from anetools.program.raw_tensors import dram_views
 from anetools.specs.hwx import PAGE
 from anetools.tools.diff.alignment import Tensors
 from anetools.tools.diff.difference import Difference, changed

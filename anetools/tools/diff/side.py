@@ -3,13 +3,12 @@
 from collections.abc import Hashable
 from functools import cache
 
-from anetools.base.faults import Fault, Refused
+from anetools.base.errors import Fault, Refused
 from anetools.base.tensors import Tensor
 from anetools.isa.canonical import Canonical, canonical
 from anetools.isa.decode import decode
-from anetools.isa.names import Names
 from anetools.isa.operation import Operation
-from anetools.isa.summary import action, summarise
+from anetools.isa.summary import Names, action, summarise
 from anetools.isa.task import Task
 from anetools.numerics.table import Table, parse_table
 from anetools.program.blocks import Constant

@@ -3,7 +3,7 @@
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.base.faults import Refused
+from anetools.base.errors import Refused
 from anetools.isa.coefficients.known_tables import table_name
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.operation import Kernel

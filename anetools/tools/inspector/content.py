@@ -5,14 +5,12 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from anetools.base.errors import AneError, warn
-from anetools.base.faults import Refused
+from anetools.base.errors import AneError, Refused, warn
 from anetools.emulator.overflow import accumulated
 from anetools.isa.operation import Operation
 from anetools.isa.summary import action, summarise
-from anetools.program.buffers import names_of
+from anetools.program.buffers import names_of, with_inferred_tensors
 from anetools.program.model import Program
-from anetools.program.raw_tensors import with_inferred_tensors
 from anetools.runtime.executable import Executable, Inputs, Segment
 from anetools.runtime.execution import Execution, Options, Position
 from anetools.tools.comparison import statistics

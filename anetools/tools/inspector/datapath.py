@@ -3,10 +3,24 @@
 from typing import NamedTuple
 
 from anetools.isa.coefficients.known_tables import table_name
-from anetools.isa.modes import Fill, NeuralMode, Nonlinear, PlanarKind, PlanarOp, Second
-from anetools.isa.names import Names
-from anetools.isa.operation import CHAIN, CHANNEL, Kernel, Neural, Operation, Planar, Source, View, Window
-from anetools.isa.summary import place
+from anetools.isa.operation import (
+    CHAIN,
+    CHANNEL,
+    Fill,
+    Kernel,
+    Neural,
+    NeuralMode,
+    Nonlinear,
+    Operation,
+    Planar,
+    PlanarKind,
+    PlanarOp,
+    Second,
+    Source,
+    View,
+    Window,
+)
+from anetools.isa.summary import Names, place
 from anetools.numerics.reduction import Finish
 from anetools.tools.inspector.records import Record, by
 

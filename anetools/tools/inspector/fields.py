@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from anetools.base.faults import Fault
+from anetools.base.errors import Fault
 from anetools.formats.yaml.schema.shown_registers import ZEROABLE, by_block
 from anetools.formats.yaml.spelling import field_text
 from anetools.isa.decode import active_parts

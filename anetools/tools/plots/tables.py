@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
-from anetools.base.faults import Refused
+from anetools.base.errors import Refused
 from anetools.isa.coefficients.known_tables import table_name
 from anetools.numerics.table import Symmetry, Table
 from anetools.tools.cost.patterns import task_list

@@ -9,7 +9,7 @@ import anetools
 from anetools.compiler.placement.allocation import orders
 from anetools.compiler.placement.tiles import choose_tiling
 from anetools.isa.encode.task import encode
-from anetools.verify.placed import placed_tasks
+from anetools.verify.tiles import placed_tasks
 from support.apple_programs import apple_programs
 from support.common import ROOT, needs_shared
 from support.differing_fields import differing_fields

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from anetools.base.faults import Refused
+from anetools.base.errors import Refused
 from anetools.formats.yaml.migrations import (
     FORMAT_VERSION,
     UNSTATED_VERSION,
@@ -27,10 +27,9 @@ from anetools.isa.registers import Registers
 from anetools.isa.targets import unknown_name
 from anetools.isa.task import Task
 from anetools.program.blocks import Entry, Parts
-from anetools.program.container import Container, Patch
+from anetools.program.container import Container, Patch, style_of
 from anetools.program.declared import complete
 from anetools.program.digest import as_digest
-from anetools.program.ident import style_of
 from anetools.program.model import FORMS, CpuSteps, Program
 from anetools.program.stream_fields import home_bar
 from anetools.specs import driver, framing, generations

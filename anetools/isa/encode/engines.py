@@ -1,13 +1,13 @@
-"""The NE's part of an Operation to its registers."""
+"""The NE's and the PE's parts of an Operation to their registers."""
 
 from collections import Counter
+from math import copysign, isinf
 
 from anetools.isa.coefficients.layout import Layout
+from anetools.isa.decode import BROADCAST_AXES
 from anetools.isa.encode.order import Order
-from anetools.isa.encode.window import encode_window
 from anetools.isa.encode.writes import Writes
 from anetools.isa.kernel_dma import KERNEL_BAR, KERNEL_BAR_ENABLE, KERNEL_BASE, TABLE_BASE, TABLE_ENABLE, TABLE_LENGTH
-from anetools.isa.modes import Fill, NeuralMode
 from anetools.isa.neural import (
     ALIGNED,
     BINARY_POINT,
@@ -31,11 +31,53 @@ from anetools.isa.neural import (
     WINOGRAD,
     ZERO_POINT,
 )
-from anetools.isa.operation import Kernel, Neural
+from anetools.isa.operation import (
+    CHANNEL,
+    ROW,
+    Fill,
+    Gather,
+    Kernel,
+    Neural,
+    NeuralMode,
+    Operation,
+    Planar,
+    PlanarKind,
+    Second,
+    Window,
+)
+from anetools.isa.planar import (
+    CLAMP_HIGH,
+    CLAMP_LOW,
+    CONDITION,
+    CONSTANTS,
+    FINISH,
+    FIRST_OPERAND,
+    GATHER,
+    OP,
+    PATCH_HEIGHT,
+    PATCH_WIDTH,
+    POOL_GATHERS,
+    REDUCE_GATHERS,
+    RELU,
+    SECOND_OPERAND,
+    TASK_TYPES,
+)
 from anetools.isa.tiling import SHIFTS, Tiling
+from anetools.isa.window import FILL, PADDING, PHASES, POSITIONS, SIZE, STRIDE
+from anetools.numerics.fp16 import INFINITY
 from anetools.specs.coefficients import TABLE_SIZE
 from anetools.specs.formats import BINARY_POINTS
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR
+
+
+def encode_window(writes: Writes, window: Window) -> None:
+    writes.update(POSITIONS, window.positions)
+    writes.update(SIZE, window.size)
+    writes.update(STRIDE, window.stride)
+    writes.update(PADDING, window.padding)
+    writes.update(PHASES, window.phases)
+    writes[FILL] = window.fill
+
 
 _OP_MODES = {mode: name for name, mode in UNITY_MODES.items()} | {NeuralMode.CONV: "conv", NeuralMode.MIN: "max"}
 _TABLE_BASE_COPY = "kernel_dma_src.nonlinear_lut_base.addr"
@@ -134,3 +176,50 @@ def _encode_stream_bases(writes: Writes, kernel: Kernel, origin: int, order: Ord
         if _TABLE_BASE_COPY in writes.chip.fields:
             writes[_TABLE_BASE_COPY] = offset
             writes.relative(_TABLE_BASE_COPY, bar)
+
+
+_TASK_TYPES = {work: name for name, work in TASK_TYPES.items()}
+_GATHER_CODES = {gather: name for name, gather in (*POOL_GATHERS.items(), *REDUCE_GATHERS.items())}
+_REDUCTION_FILLS = {Gather.MAX: Fill.NEGATIVE, Gather.MIN: Fill.POSITIVE}
+
+
+def encode_planar(writes: Writes, operation: Operation, engine: Planar, tiling: Tiling) -> None:
+    writes["common.cfg.task_type"] = _TASK_TYPES[engine.kind, engine.second != Second.BIAS]
+    writes["common.task_info.nid"] = 0
+    writes[OUTPUTS] = operation.shape[CHANNEL]
+    if engine.window:
+        encode_window(writes, engine.window)
+    else:
+        writes.update(POSITIONS, operation.extent)
+        writes[FILL] = _REDUCTION_FILLS.get(engine.gather, Fill.ZERO)
+    writes.update((PATCH_WIDTH, PATCH_HEIGHT), (tiling.patch_width, tiling.patch_height))
+    for name, path in CONSTANTS.items():
+        _write_constant(writes, path, getattr(engine, name))
+    writes[GATHER] = _GATHER_CODES[engine.gather]
+    writes[OP] = engine.op
+    writes[RELU] = engine.relu
+    writes[CONDITION] = "abs" if engine.absolute else "none"
+    writes[FINISH] = engine.finish
+    writes[FIRST_OPERAND] = engine.negate
+    writes[SECOND_OPERAND] = engine.second
+    if engine.clamp:
+        writes.update((CLAMP_LOW, CLAMP_HIGH), engine.clamp)
+        writes.force(CLAMP_LOW)
+    _encode_operands(writes, operation, engine)
+
+
+def _write_constant(writes: Writes, path: str, value: float) -> None:
+    """An infinity in an fp32 register has no known effect. It becomes 65536, which is how the chip reads fp16's."""
+    if isinf(value) and writes.chip.field(path).width == 32:
+        value = copysign(INFINITY, value)
+    writes[path] = value
+
+
+def _encode_operands(writes: Writes, operation: Operation, engine: Planar) -> None:
+    for number, source in enumerate(operation.sources, 1):
+        writes[f"common.pe_source_cfg.src{number}_transpose"] = source.transposed
+        # A row of offsets and a row of gains serve every row and column, without a bit that says so.
+        is_pair = engine.kind == PlanarKind.GAIN_OFFSET and number == 2
+        for letter, axis in BROADCAST_AXES.items():
+            is_broadcast = source.seen_shape[axis] < operation.shape[axis] and not (is_pair and axis >= ROW)
+            writes[f"common.pe_source_cfg.src{number}_broadcast_{letter}"] = is_broadcast

@@ -10,6 +10,7 @@ import pytest
 
 from anetools.emulator.replay import library
 from anetools.emulator.replay.records import KERNELS
+from support.common import FIXTURES
 
 RUN = """
 import numpy as np, anetools
@@ -54,3 +55,12 @@ def test_without_numbas_compiler_numpy_does_the_work(tmp_path):
 def test_a_numba_that_fails_only_makes_a_run_slower(tmp_path):
     (tmp_path / "numba.py").write_text("raise ImportError('a name has moved')")
     assert "could not be compiled (ImportError: a name has moved)" in run(NUMBA_CACHE_DIR=tmp_path, PYTHONPATH=tmp_path)
+
+
+@pytest.mark.parametrize(("size", "is_started"), [(1 << 10, False), (1 << 23, True)])
+def test_the_build_starts_before_a_large_model_is_read(size, is_started, ane, tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setattr(library, "start_building", lambda: started.append(True))
+    (tmp_path / "damaged.onnx").write_bytes(b"\xff" * size)
+    ane("run", "damaged.onnx", "--input", FIXTURES / "x.npy", status=2)
+    assert bool(started) == is_started

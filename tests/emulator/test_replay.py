@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.emulator import context
+from anetools.emulator import context, executor
 from anetools.emulator.executor import Executor
-from anetools.emulator.replay import tape
+from anetools.emulator.replay import library, tape
 from anetools.runtime.execution import session_for
 from support.random_graphs import GENERATIONS, VIEWS, NotInFormatError, RandomGraph
 from support.random_ops import OPS, outputs_of
@@ -79,6 +79,8 @@ def test_weights_are_read_as_they_are_stored(both_ways, form, outputs, positions
     program = built(shape, lambda net, x: net.conv(x, weights, bias, **form), GENERATIONS[outputs % len(GENERATIONS)])
     x = rng.normal(size=shape) * 2.0 ** rng.integers(-12, 0, shape)
     assert both_ways(program, {"x": x.astype(np.float32)}) == ([], [])
+    x[0, 40] = 200 / abs(weights).max()  # too large a product for an anchored sum
+    assert both_ways(program, {"x": x}) == ([], [])
     kept = [plan.coefficients for plan in session_for(program).plans if plan.operation.multiply_adds]
     assert kept and all(each.weights is None for each in kept)
 
@@ -113,3 +115,16 @@ def test_a_task_that_overflows_in_place_is_explained_from_its_operands(both_ways
     x = np.linspace(0, 300 if op == "square" else 12, 1 << 15).reshape(1, 8, 64, 64)
     (message,), stepped = both_ways(built(x.shape, body), {"x": x})
     assert "became infinite" in message and len(stepped) == 1
+
+
+@pytest.mark.parametrize("is_aliased", [False, True])
+def test_tasks_wait_for_each_other_only_if_they_may_share_bytes(is_aliased, monkeypatch):
+    monkeypatch.setattr(executor, "thread_count", lambda: 2)
+    net = anetools.Builder()
+    for name in "ab":
+        net.output(f"{name}2", net.add(net.input(name, (1, 1, 1, 64)), 1))
+    program = net.build()
+    bars = frozenset(tensor.bar for tensor in program.tensors if is_aliased)
+    assert library.is_available()
+    recording = Executor(program.chip, program.decoded, executor.Constants({}), bars)._recording
+    assert sorted(recording.stretches) == ([0, 1] if is_aliased else [0])

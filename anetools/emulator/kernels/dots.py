@@ -55,49 +55,52 @@ _AHEAD = 1024  # words
 _ROOM = MAX_DOT_INPUTS + 16 * 3 * 64  # each position is padded to whole vectors
 
 _read = reader(Dot)
-_rooms = rooms((FLOAT, 3 * _ROOM), (WORD, _PIECE + 64), (WORD, _PIECE + 128))
-_SIZES, _THRESHOLDS = _ROOM, 2 * _ROOM
+_rooms = rooms((FLOAT, 2 * _ROOM), (WORD, _PIECE + 64), (WORD, _PIECE + 128))
+_THRESHOLDS = _ROOM  # where they follow the inputs
 
 
 @traced
 def _widen_inputs(inputs: Pointer, x: Pointer, count: Vector, drops: Vector) -> None:
     numbers = widen_finite(x.load_first(count, _LANES))
     inputs.save(in_steps(numbers))
-    (inputs + _SIZES).save(abs(in_steps(numbers)))
-    (inputs + _THRESHOLDS).save(drop_threshold(numbers, drops))
+    (inputs + _THRESHOLDS).save(drop_threshold(numbers, drops).view(INT32) - 1)  # the bits of the largest dropped
 
 
-def _operands(inputs: Pointer, words: Vector, width: int) -> tuple[Vector, ...]:
-    """The weights, their inputs, where the products are kept, and the sizes of both."""
-    order, weights = [lane // width for lane in range(_LANES)], widen_finite(words)
-    x, sizes, thresholds = ((inputs + at).load(_LANES // width).pick(order) for at in (0, _SIZES, _THRESHOLDS))
-    return weights, x, abs(weights).view(INT32) >= thresholds.view(INT32), abs(weights), sizes
+def _loop(sums: Any, inputs: Pointer, words: Pointer, terms: Vector, pitch: Vector | None, width: int) -> Any:
+    """Add terms that fill whole vectors to sums, anchored or integer, and to their magnitudes.
+
+    Rows lie a `pitch` apart, or else the width. Spare lanes may hold anything.
+    """
+    step = _LANES // width
+
+    def repeated(values: Pointer) -> Vector:
+        if width >= _LANES // 4:  # whole registers, which a load can fill
+            return joined([splat(values[row], FLOAT, width) for row in range(step)])
+        return values.load(step).pick(lane // width for lane in range(_LANES))
+
+    def add(term: Vector, total: Vector, reach: Vector) -> tuple[Vector, ...]:
+        rows = [words + (term + row) * (width if pitch is None else pitch) for row in range(step)]
+        (rows[0] + _AHEAD).prefetch(_LANES)
+        weights = widen_finite(rows[0].load(_LANES) if pitch is None else joined([each.load(width) for each in rows]))
+        x, thresholds = (repeated(inputs + term + at) for at in (0, _THRESHOLDS))
+        is_kept = abs(weights).view(INT32) > thresholds.view(INT32)
+        total = add_kept(total, weights, x, is_kept) if total.is_float else total + large_products(weights, x, is_kept)
+        return term + step, total, fma(abs(weights), abs(x), reach)
+
+    return repeat(lambda term, *_: term < terms, add, as_vector(0), *sums)[1:]
 
 
 @traced
 def _add_small(sums: Any, inputs: Pointer, words: Pointer, terms: Vector, pitch: Vector, width: Vector) -> Any:
-    """Add terms that fill whole vectors to anchored sums and to their magnitudes. Spare lanes may hold anything."""
-
-    def loop(width: int, is_dense: bool) -> tuple[Vector, ...]:
-        def add(term: Vector, total: Vector, reach: Vector) -> tuple[Vector, ...]:
-            rows = [words + (term + row) * (width if is_dense else pitch) for row in range(_LANES // width)]
-            (rows[0] + _AHEAD).prefetch(_LANES)
-            stored = rows[0].load(_LANES) if is_dense else joined([each.load(width) for each in rows])
-            weights, x, is_kept, weight_sizes, sizes = _operands(inputs + term, stored, width)
-            return term + len(rows), add_kept(total, weights, x, is_kept), fma(weight_sizes, sizes, reach)
-
-        return repeat(lambda term, *_: term < terms, add, as_vector(0), *sums)[1:]
-
-    loops = {each: partial(loop, each, True) for each in _WIDTHS}
-    loops |= {-each: partial(loop, each, False) for each in _WIDTHS if each > 2}
+    loops = {each: partial(_loop, sums, inputs, words, terms, None, each) for each in _WIDTHS}
+    loops |= {-each: partial(_loop, sums, inputs, words, terms, pitch, each) for each in _WIDTHS if each > 2}
     return switch(where(pitch.equals(width), width, width * -1), loops)
 
 
 @traced
-def _add_large(totals: Vector, inputs: Pointer, words: Pointer, width: Vector) -> Vector:
-    ways = {each: partial(_operands, inputs, words.load(_LANES), each) for each in _WIDTHS}
-    weights, x, is_kept, weight_sizes, sizes = switch(width, ways)
-    return totals + large_products(weights, x, is_kept & (weight_sizes * sizes < 2.0**31))
+def _add_large(totals: Vector, inputs: Pointer, words: Pointer, terms: Vector, width: Vector) -> Any:
+    sums = totals, splat(0.0, FLOAT, _LANES)
+    return switch(width, {each: partial(_loop, sums, inputs, words, terms, None, each) for each in _WIDTHS})
 
 
 _start = traced(lambda: (splat(0, INT32, _LANES), splat(0.0, FLOAT, _LANES)))
@@ -121,7 +124,7 @@ def _space_out(spaced: Any, words: Any, terms: int, block: Any, width: int) -> N
 def _add_block(stored: Any, block: Any, width: int, inputs: Any, expanded: Any, spaced: Any) -> Any:
     """The sums of the products and of their magnitudes, still spread over the lanes."""
     totals, reaches = _start()
-    step, pitch, term = _LANES // width, block[PITCH], 0
+    step, pitch, term, is_small = _LANES // width, block[PITCH], 0, True  # a piece is likely to be as the last was
     while term < stored.terms:
         terms = least(_PIECE // width, stored.terms - term)
         words, own = weight_words(stored, block, term, terms, expanded), inputs + term
@@ -129,19 +132,21 @@ def _add_block(stored: Any, block: Any, width: int, inputs: Any, expanded: Any, 
 
         # A row is read in the whole width, so the block's last one must not be, if that would pass its end.
         direct = (terms - (term == stored.terms and block[COUNT] < width)) & -step
-        sums, source, count, source_pitch = _anchored(), words, direct, pitch
-        for is_rest in range(1 + (direct < terms)):
-            if is_rest:
-                _space_out(spaced, words + direct * pitch, terms - direct, block, width)
-                source, count, source_pitch = spaced, terms - direct, width
-            sums = _add_small(sums, own + direct * is_rest, source, count, source_pitch, width)
-        reaches = _add_reach(reaches, sums)
-        if _are_small(sums):
-            totals = _add_steps(totals, sums)
-        else:
+        if is_small:
+            sums, source, count, source_pitch = _anchored(), words, direct, pitch
+            for is_rest in range(1 + (direct < terms)):
+                if is_rest:
+                    _space_out(spaced, words + direct * pitch, terms - direct, block, width)
+                    source, count, source_pitch = spaced, terms - direct, width
+                sums = _add_small(sums, own + direct * is_rest, source, count, source_pitch, width)
+            if _are_small(sums):
+                totals, reaches = _add_steps(totals, sums), _add_reach(reaches, sums)
+                continue
+        if direct < terms or pitch != width:
             _space_out(spaced, words, terms, block, width)
-            for at in range(0, terms * width, _LANES):
-                totals = _add_large(totals, own + at // width, spaced + at, width)
+            words = spaced
+        large = _add_large(totals, own, words, terms, width)
+        totals, reaches, is_small = large[0], _add_reach(reaches, large), _are_small(large)
     return totals, reaches
 
 

@@ -5,12 +5,13 @@ less than SMALL, a sum that starts at the ANCHOR stays where the float32 numbers
 multiply-add then both rounds a product to the grid and adds it, in any order.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from anetools.emulator.kernels.compiler import inline, kernel, reader, traced
-from anetools.emulator.kernels.rounding import SMALLEST_NORMAL, push_half_away, round_11_bits, store
+from anetools.emulator.kernels.compiler import kernel, reader, traced
+from anetools.emulator.kernels.rounding import SMALLEST_NORMAL, push_half_away, round_11_bits, store, store_exact
 from anetools.emulator.kernels.vectors import (
-    BYTE,
     DOUBLE,
     FLOAT,
     HAS_LANE_MASKS,
@@ -19,13 +20,15 @@ from anetools.emulator.kernels.vectors import (
     WORD,
     Pointer,
     Vector,
-    branch,
+    as_vector,
     fma,
     larger,
+    repeat,
     splat,
+    switch,
     where,
 )
-from anetools.emulator.replay.records import FP16, INT8, OFFSET, PALETTE, PALETTE4, PITCH, AddInOrder
+from anetools.emulator.replay.records import FP16, INT8, OFFSET, PALETTE, PALETTE4, PITCH, UINT8, AddInOrder
 from anetools.numerics.mac import DROP_BELOW, GRID, RANGE
 
 ANCHOR = 1.5 * 2**23
@@ -33,7 +36,8 @@ SMALL = 0.99 * 2.0**22  # the 1% covers the rounding of a bound and of the produ
 
 _NEVER_DROPPED = 2.0**DROP_BELOW / SMALLEST_NORMAL
 _EXPANDED = 32 if HAS_LANE_MASKS else 16  # weights at once
-_IN_ORDER = 16  # positions at once
+_AHEAD = 2048  # bytes
+_IN_ORDER = 32 if HAS_LANE_MASKS else 16  # positions at once
 
 
 def in_steps(numbers: Vector) -> Vector:
@@ -78,37 +82,39 @@ def read_out(totals: Vector, scale: Vector, floor: Vector) -> Vector:
     return store(round_11_bits(larger(z * scale, floor)))
 
 
+def _expand(stored: Pointer, per_byte: int, count: Vector, room: Pointer, words_of: Callable[[Vector], Vector]) -> None:
+    def whole_vector(at: Vector) -> list[Vector]:
+        (stored + at // per_byte + _AHEAD).prefetch()
+        (room + at).save(words_of((stored + at // per_byte).load(_EXPANDED // per_byte)))
+        return [at + _EXPANDED]
+
+    (last,) = repeat(lambda at: at + _EXPANDED < count, whole_vector, as_vector(0))
+    rest = (stored + last // per_byte).load_first((count - last + per_byte - 1) // per_byte, _EXPANDED // per_byte)
+    (room + last).save(words_of(rest))
+
+
 @traced
-def _expand(weights: Any, block: Pointer, first: Vector, count: Vector, words: Pointer) -> None:
-    stored = weights.data + block[OFFSET]
-
-    def from_palette() -> Vector:
-        (stored + (first >> 1) + 1024).prefetch()
-        pairs = (stored + (first >> 1)).load_first((count + 1) >> 1, _EXPANDED // 2).to(INT32, signed=False)
-        indexes = ((pairs | pairs << 12) & 0x000F000F).view(WORD)
-        palette: Vector = (weights.palettes + block[PALETTE]).load(16)
-        return palette.pick(lane % 16 for lane in range(_EXPANDED)).look_up(indexes)
-
-    def from_integers() -> Vector:
-        (stored + first + 2048).prefetch()
-        codes = (stored + first).view(BYTE).load_first(count, _EXPANDED).to(INT32)
-        return store((codes & where(weights.format.equals(INT8), -1, 0xFF)).to(FLOAT) * weights.step)
-
-    words.save(branch(weights.format.equals(PALETTE4), from_palette, from_integers))
-
-
-_stored_words = traced(lambda weights, block: (weights.data + block[OFFSET]).view(WORD))
-
-
-@inline
-def weight_words(weights: Any, block: Any, term: int, terms: int, room: Any) -> Any:
+def weight_words(weights: Any, block: Pointer, term: Vector, terms: Vector, room: Pointer) -> Pointer:
     """Some terms of a block as fp16 words: where they are stored, or else expanded in the room."""
-    first, count = term * block[PITCH], terms * block[PITCH]
-    if weights.format == FP16:
-        return _stored_words(weights, block) + first
-    for at in range(0, count, _EXPANDED):
-        _expand(weights, block, first + at, count - at, room + at)
-    return room
+    stored, first, count = weights.data + block[OFFSET], term * block[PITCH], terms * block[PITCH]
+
+    def from_palette() -> None:
+        palette = (weights.palettes + block[PALETTE]).load(16).pick(lane % 16 for lane in range(_EXPANDED))
+
+        def entries(data: Vector) -> Any:
+            pairs = data.to(INT32, signed=False)
+            return palette.look_up(((pairs | pairs << 12) & 0x000F000F).view(WORD))
+
+        _expand(stored + first // 2, 2, count, room, entries)
+
+    def from_integers(signed: bool) -> None:
+        _expand(
+            stored + first, 1, count, room, lambda codes: store_exact(codes.to(INT32, signed).to(FLOAT) * weights.step)
+        )
+
+    ways = {INT8: partial(from_integers, True), UINT8: partial(from_integers, False)}
+    switch(weights.format, {FP16: lambda: None, PALETTE4: from_palette, **ways})
+    return Pointer.at(where(weights.format.equals(FP16), (stored.view(WORD) + first).address, room.address), WORD)
 
 
 _read_in_order = reader(AddInOrder)

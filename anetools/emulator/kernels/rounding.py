@@ -70,6 +70,11 @@ def store(values: Vector) -> Vector:
     return where(size > 0, size | ((bits >> 16) & SIGN_BIT), size).to(WORD)
 
 
+def store_exact(values: Vector) -> Vector:
+    """The same for numbers that fp16 holds."""
+    return values.to(HALF).view(WORD) if CONVERTS_FP16 else store(values)
+
+
 def is_infinite(words: Vector) -> Vector:
     """Or a NaN."""
     return (words & MAGNITUDE) >= INFINITY_WORD

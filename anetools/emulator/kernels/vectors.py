@@ -74,7 +74,7 @@ class Vector:
         return ir.VectorType(element, self.lanes) if self.lanes else element
 
     def to(self, element: Any, signed: bool = True) -> "Vector":
-        """The same numbers in another type. A float becomes an integer by truncation, and must fit."""
+        """The same numbers in another type. A float becomes an integer by truncation, and must fit if it is used."""
         if element == self.element:
             return self
         is_wider = _BITS[element] > _BITS[self.element]
@@ -240,6 +240,10 @@ class Pointer:
     def at(cls, address: Vector, element: Any) -> "Pointer":
         return cls(_emit("inttoptr", address.value, element.as_pointer()), element)
 
+    @property
+    def address(self) -> Vector:
+        return Vector(_emit("ptrtoint", self.value, INT64))
+
     def __add__(self, elements: Any) -> "Pointer":
         return Pointer(_emit("gep", self.value, [as_vector(elements).to(INT64).value]), self.element)
 
@@ -283,7 +287,7 @@ class Pointer:
             return buffer.load(lanes)
 
         # Most CPUs move masked words one at a time. A whole vector is safe to read unless it leaves the page.
-        in_page = Vector(_emit("ptrtoint", self.value, INT64)) & (_PAGE - 1)
+        in_page = self.address & (_PAGE - 1)
         is_safe = (count >= lanes) | (in_page <= _PAGE - lanes * _BITS[self.element] // 8)
         return where(mask, branch(is_safe, lambda: self.load(lanes), copied), 0)
 

@@ -108,6 +108,7 @@ def ane() -> None:
     """Disassemble, assemble, compare and run Apple Neural Engine programs.
 
     A PROGRAM is an .hwx, a .ane, a raw task stream or YAML, told from its content, or - for standard input.
+    It may also be a model: an .onnx, .mlpackage, .mlmodelc or .mil file.
     The status is 0 for done, equal or clean, 1 for a finding and 2 for trouble.
 
     \b

@@ -49,9 +49,9 @@ if TYPE_CHECKING:
 def command(
     program: Path, output: Path | None, form: str | None, edits: tuple[str, ...], payload_offset: str | None
 ) -> None:
-    """Assemble YAML, compile a model, or edit, convert or move a binary.
+    """Assemble YAML, compile a model, or edit or convert a binary.
 
-    A model that the CPU interrupts becomes a folder of programs.
+    --generation moves a binary to another chip. A model of several subgraphs becomes a folder of programs.
 
     \b
     Examples:
@@ -90,9 +90,9 @@ def command(
         storage.write_binary(outputs, loaded, chunks, output, is_implied)
     _note_loader_faults(loaded, output)
     if loaded.form == "ane":
-        _note(readers(loaded))
+        _note(readers(loaded), output)
     if source.cpu_layers:
-        _note_cpu_steps(cast("Model", source))
+        _note_cpu_steps(cast("Model", source), output)
 
 
 def _moves(binary: Path, result: Program) -> bool:
@@ -113,17 +113,20 @@ def _write_folder(model: "Model", source: Path, output: Path | None, form: str) 
         storage.save_folder(model, folder, form, is_implied=output is None)
     for number, program in enumerate(model.programs if form == "hwx" else ()):
         _note_loader_faults(program, folder / f"part{number}.hwx")
-    _note(f"the CPU works between {len(model.segments)} programs, so {folder} is a folder; its model.json joins them")
+    _note(
+        f"the CPU works between {len(model.segments)} programs, so {folder} is a folder; its model.json joins them",
+        folder,
+    )
 
 
-def _note_cpu_steps(model: "Model") -> None:
+def _note_cpu_steps(model: "Model", output: Path) -> None:
     from anetools.runtime.manifest import supplied_by_cpu
 
     if supplied := supplied_by_cpu(model, model.segments[0]):
-        _note(f"the CPU must supply {', '.join(supplied)}; `ane info` of the model says how")
+        _note(f"the CPU must supply {', '.join(supplied)}; `ane info` of the model says how", output)
     written = {tensor.name for tensor in model.program.outputs}
     if missing := [port.name for port in model.outputs if port.name not in written]:
-        _note(f"the CPU computes {', '.join(missing)}; the program gives {', '.join(sorted(written))}")
+        _note(f"the CPU computes {', '.join(missing)}; the program gives {', '.join(sorted(written))}", output)
 
 
 def _note_loader_faults(program: Program, path: Path) -> None:
@@ -133,8 +136,8 @@ def _note_loader_faults(program: Program, path: Path) -> None:
         warn(f"{path} will not load under {loader}: {fault.describe()}")
 
 
-def _note(text: str) -> None:
-    click.echo(f"note: {printable(text)}", err=True)
+def _note(text: str, output: Path) -> None:
+    click.echo(f"note: {printable(text)}", err=output == STANDARD_OUTPUT)
 
 
 def _edited(program: Program, edits: tuple[str, ...], form: str | None) -> Program:

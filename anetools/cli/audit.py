@@ -118,7 +118,7 @@ def command(
     markdown: bool,
     as_json: bool,
 ) -> None:
-    """Say which layers lose the answer on the chip, and why; and repair them.
+    """Find and repair the layers that lose accuracy on the chip.
 
     The status is 1 if an output's error against the float64 reference is above --rtol, or a finding is fatal.
     For a model with a state the cases are steps, in order. Each runs on the function that its arrays fit.

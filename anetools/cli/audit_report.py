@@ -10,7 +10,7 @@ from anetools.emulator.messages import layer_text
 from anetools.tools.audit.measures import state_key
 from anetools.tools.audit.report import Audit, LayerFinding, OutputError, Repair
 
-_MAX_CHANGES = 40
+_MAX_CHANGES = 12
 _HEADROOM = ("largest", "limit", "headroom")
 _AGAINST = {"reference": "the float64 reference", "model": "the float model", "ideal": "the same tasks in float64"}
 

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,10 @@ from anetools.cli.common import (
     say_json,
 )
 from anetools.emulator.messages import label
+from anetools.runtime.executable import Executable
 from anetools.runtime.model_files import is_model
 from anetools.tools.checking import check, programs_in
-from anetools.verify.checker import explaining_broken_links
+from anetools.verify.checker import Finding, explaining_broken_links
 from anetools.verify.rules import RULES, Severity
 
 Report = dict[str, Any]
@@ -47,7 +48,7 @@ def command(programs: tuple[Path, ...], ignore: tuple[str, ...], as_json: bool) 
     """Find what would hang a device or give wrong results. The status is 1 if there is an error.
 
     A folder stands for the programs and models in it. A file that cannot be read gives status 2, after the others
-    have been checked.
+    have been checked. Equal findings of a model share a line, and --json lists each.
 
     \b
     Examples:
@@ -95,12 +96,8 @@ def _report(path: Path, ignore: Sequence[str], prefix: str | None) -> Report:
         every = check(loaded)
     findings = [each for each in every if each.rule not in ignore]
     if prefix is not None:
-        modules = {task.layer: task.module for program in loaded.programs for task in program.descriptors}
-        for each in findings:
-            source = label(each.layer, modules.get(each.layer, ""), each.origin)
-            line = Fault(each.rule, each.path, each.found, each.expected).describe(source)
-            line = f"function {each.function}: {line}" if each.function else line
-            say(f"{prefix}{each.severity}: {line}", "red" if each.severity == Severity.ERROR else "yellow")
+        for severity, line in _lines(loaded, _folded(findings) if is_model(path) else [[x] for x in findings]):
+            say(f"{prefix}{severity}: {line}", "red" if severity == Severity.ERROR else "yellow")
     errors = sum(each.severity == Severity.ERROR for each in findings)
     return {
         "generation": loaded.generation,
@@ -109,6 +106,25 @@ def _report(path: Path, ignore: Sequence[str], prefix: str | None) -> Report:
         "ignored": len(every) - len(findings),
         "findings": list(map(asdict, findings)),
     }
+
+
+def _folded(findings: Sequence[Finding]) -> list[list[Finding]]:
+    """A model repeats its layers, and so its findings. Those that differ only in their task or layer are a group."""
+    groups: dict[tuple[str, ...], list[Finding]] = {}
+    for each in findings:
+        field = each.path.partition(".")[2]
+        groups.setdefault((each.function, each.rule, field, each.found, each.expected), []).append(each)
+    return list(groups.values())
+
+
+def _lines(loaded: Executable, groups: Sequence[Sequence[Finding]]) -> Iterator[tuple[str, str]]:
+    """The severity and the text of each group's first finding."""
+    modules = {task.layer: task.module for program in loaded.programs for task in program.descriptors}
+    for first, *others in groups:
+        source = label(first.layer, modules.get(first.layer, ""), first.origin)
+        source = f"{source} and {len(others)} more".lstrip() if others else source
+        line = Fault(first.rule, first.path, first.found, first.expected).describe(source)
+        yield first.severity, f"function {first.function}: {line}" if first.function else line
 
 
 def _report_of_several(files: Sequence[Path], ignore: Sequence[str], as_json: bool) -> Report:

@@ -208,7 +208,7 @@ def _costed(program: Path, platform: str, task_slice: slice | None) -> tuple[Cos
 @json_option
 @reads_programs_for_chips
 def command(program: Path, platform: str, by: str | None, task_slice: slice | None, as_json: bool) -> None:
-    """Estimate the time on a chip, say what bounds it, and point out costly patterns.
+    """Estimate the time on a chip, and say what bounds it.
 
     \b
     Examples:

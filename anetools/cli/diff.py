@@ -165,7 +165,9 @@ def command(
     platform: str,
     threshold: float | None,
 ) -> None:
-    """Compare two programs or models, or two folders of them, by field. The status is 1 if they differ.
+    """Compare two programs, models or folders, by field.
+
+    The status is 1 if they differ.
 
     \b
     Examples:

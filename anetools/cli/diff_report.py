@@ -9,6 +9,7 @@ from anetools.cli.common import counted, say
 from anetools.cli.markdown import MAX_COMMENT_BYTES, byte_count, code, table
 from anetools.tools.comparison import ArrayComparison
 from anetools.tools.diff.difference import KINDS, Difference
+from anetools.verify.grades import Grade
 
 if TYPE_CHECKING:
     from anetools.tools.diff.cost_diff import CostChange
@@ -62,6 +63,7 @@ class DiffReport:
         if self.runs is not None:
             runs = self.runs
             report |= {"run": runs.outputs, "inputs_tried": runs.tried, "divergence": runs.divergence}
+            report |= {"grade": str(runs.grade), "rests_on": runs.rests_on}
         if self.costs is not None:
             report["cost"] = {each.name: each for each in self.costs}
             report["fallbacks"] = self.fallbacks
@@ -90,6 +92,8 @@ class DiffReport:
     def conclusions(self, quoted: Callable[[str], str]) -> Iterator[str]:
         """Text from a file goes through `quoted`."""
         if self.runs:
+            if self.runs.grade >= Grade.INFERRED:
+                yield f"run: grade: {self.runs.grade} ({', '.join(self.runs.rests_on)})"
             for name, result in self.runs.outputs.items():
                 yield f"run: {quoted(name)}: {_run_text(result)}"
             if not self.runs.are_equal:

@@ -29,7 +29,7 @@ _MARK = b"anetools extract"
 @json_option
 @reads_programs
 def command(program: Path, output: Path | None, as_json: bool) -> None:
-    """Save weights, biases and tables as an .npz, in logical order.
+    """Save weights, biases and LUTs as an .npz, in logical order.
 
     \b
     Example:

@@ -22,7 +22,7 @@ _DEFAULT = Path("hwtest.json")
 @click.option("--rule", "rules", multiple=True, metavar="NAME", help="Run only the known-good cases and this rule's.")
 @click.option("--may-hang", is_flag=True, help="Also run the cases that might hang the device until a restart.")
 def command(output: Path | None, rules: tuple[str, ...], may_hang: bool) -> None:
-    """Hold the emulator to this machine's Neural Engine, under Linux.
+    """Compare the emulator with a real Neural Engine, under Linux.
 
     Small programs run on both, and are compared bit for bit. The status is 1 if any differs. The report holds
     nothing personal, and nothing is sent anywhere. This has met only our own driver emulator.

@@ -90,7 +90,7 @@ def _report(loaded: Executable, task_slice: slice | None) -> Report:
 @json_option
 @reads_programs
 def command(program: Path, by: str | None, task_slice: slice | None, as_json: bool) -> None:
-    """Show the generation, the compiler, the tensors and one line a task.
+    """Show the generation, the tensors and one line a task.
 
     Of a model it gives the functions, what runs on the engine, and what runs on the CPU and why.
 

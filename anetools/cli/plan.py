@@ -47,9 +47,10 @@ def command(
     markdown: bool,
     as_json: bool,
 ) -> None:
-    """Say which layers Apple's stack refuses for the engine, by published rules. The status is 1 if it refuses any.
+    """Say which layers Core ML keeps off the Neural Engine.
 
-    It needs no inputs and compiles nothing. An ONNX model is judged as coremltools would convert it.
+    The rules are from published reports, and the status is 1 if they refuse a layer. It needs no inputs and compiles
+    nothing. An ONNX model is judged as coremltools would convert it.
 
     \b
     Examples:

@@ -23,7 +23,7 @@ from anetools.tools.plots import FORMATS, KINDS
 @tasks_option
 @reads_programs
 def command(program: Path, output: Path, kinds: tuple[str, ...], task_slice: slice | None) -> None:
-    """Draw the activation tables, the roofline, the dataflow and the occupancy of L2.
+    """Draw the LUTs, the roofline, the dataflow and the use of L2.
 
     \b
     Examples:

@@ -136,9 +136,10 @@ def command(
     ulp: int | None,
     as_json: bool,
 ) -> None:
-    """Execute a program or a model with the chip's arithmetic, and summarise each output.
+    """Execute a program or a model with the chip's arithmetic.
 
-    The status is 1 if a device would hang on it or corrupt its result.
+    It summarises each output. The status is 1 if a device would hang on it or corrupt its result,
+    or if --expect or --stop-on finds something.
 
     \b
     Examples:

@@ -47,7 +47,7 @@ def _load_with_arrays(path: Path, inputs: Sequence[str]) -> tuple[Executable, Ar
 @click.option("--assume-idle", is_flag=True, help="In that run, take unknown bits to have no effect.")
 @reads_programs
 def command(program: Path, output: Path, inputs: Sequence[str], assume_idle: bool) -> None:
-    """Write one self-contained web page to explore a program or a model.
+    """Write one web page to explore a program or a model.
 
     \b
     Examples:

@@ -131,8 +131,8 @@ class Execution:
             pass
         return self._outputs
 
-    def warnings(self) -> Iterator[str]:
-        yield from self.basis.warnings()
+    def warnings(self, shows_grade: bool = False) -> Iterator[str]:
+        yield from self.basis.warnings(shows_grade)
         if self.overflow:
             yield self.overflow.describe()
 

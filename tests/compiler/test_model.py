@@ -78,7 +78,7 @@ def test_info_and_asm_say_what_the_host_does(ane):
     assert [(each["layer"], each["op"]) for each in report["host"]] == [("rows", "gather"), ("y", "reduce_argmax")]
     assert "Core ML refuses a gather" in ane("info", "m.mil").stdout
     assert "a lookup by index" in ane("info", "m.mil", "--partition", "engine").stdout
-    notes = ane("asm", "m.mil").stderr
+    notes = ane("asm", "m.mil").stdout
     assert "the CPU must supply rows" in notes and "the CPU computes y" in notes
     assert anetools.run(anetools.load("m.hwx"), {"rows": TABLE[1:3]})["positive"].sum() == TABLE[1:3].clip(0).sum()
 

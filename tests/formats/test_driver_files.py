@@ -114,7 +114,7 @@ def test_what_libane_cannot_tile_is_not_converted_and_is_found(ane, shape, layou
 @pytest.mark.parametrize(("offset", "reader"), [("0x1000", "omarchy's libane;"), ("0x800", "for eiln's")])
 def test_the_payload_offset_and_its_readers_are_shown(ane, offset, reader):
     Path("p.hwx").write_bytes(own_files()["tanh.hwx"])
-    assert reader in ane("asm", "p.hwx", "--format", "ane", "--payload-offset", offset).stderr
+    assert reader in ane("asm", "p.hwx", "--format", "ane", "--payload-offset", offset).stdout
     assert f"at {offset}\n" in ane("info", "p.ane").stdout
 
 

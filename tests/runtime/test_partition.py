@@ -54,6 +54,8 @@ def test_a_float32_model_has_nothing_on_the_engine_and_says_so(ane, packages):
     for partition in ("coreml", "engine"):
         report = json.loads(ane("check", packages["single"], "--json", "--partition", partition).stdout)
         assert [each["rule"] for each in report["findings"]] == ["core-ml-refusal"] * 5
+        folded, totals = ane("check", packages["single"], "--partition", partition).stdout.splitlines()
+        assert " and 4 more): found" in folded and totals == "0 errors, 5 warnings on h13"
 
 
 def test_a_cpu_step_rounds_to_the_type_that_the_model_states(tmp_path):

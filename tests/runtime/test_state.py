@@ -115,7 +115,8 @@ def test_diff_covers_every_function_and_the_state(ane, package, monkeypatch):
     assert {each.function for each in anetools.diff(package, longer)} == {"prefill"}
     report = json.loads(ane("diff", package, longer, "--json", status=1).stdout)
     assert not report["equal"] and [each["equal"] for each in report["functions"]] == [True, False]
-    ane("diff", package, longer, "--function", "decode", "--run")
+    result = ane("diff", package, longer, "--function", "decode", "--run")
+    assert "run: grade: inferred (" in result.stdout and not result.stderr
 
     monkeypatch.delitem(stateful.TOKENS, "prefill")
     weights = stateful.WEIGHTS.copy()

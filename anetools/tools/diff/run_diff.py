@@ -10,10 +10,11 @@ from anetools.base.errors import AneError, warn
 from anetools.graph.ops.boundary import same_draws
 from anetools.program.model import Program
 from anetools.runtime.executable import Executable
-from anetools.runtime.execution import Execution, Options, Position, as_dumped, session_for
+from anetools.runtime.execution import Basis, Execution, Options, Position, as_dumped, session_for
 from anetools.tools.comparison import ArrayComparison, compare
 from anetools.tools.diff.alignment import matched_tensors
 from anetools.tools.diff.side import Side, task_pairs
+from anetools.verify.grades import Grade
 
 Arrays = Mapping[str, Array]
 _SIDES = ("old", "new")
@@ -34,6 +35,8 @@ class Runs(NamedTuple):
     outputs: dict[str, ArrayComparison]  # each of the new side's against the old side's
     tried: int  # inputs
     divergence: Divergence | None = None
+    grade: Grade = Grade.EXACT  # of the weaker side
+    rests_on: tuple[str, ...] = ()  # the rules that give it
 
     @property
     def are_equal(self) -> bool:
@@ -54,13 +57,13 @@ class _Runner(NamedTuple):
     inputs: dict[str, _Port]
     outputs: dict[str, _Port]
 
-    def start(self, inputs: Arrays, state: Arrays) -> Execution:
+    def start(self, inputs: Arrays, state: Arrays, basis: Basis | None = None) -> Execution:
         own = {self.inputs[name].own_name: x for name, x in inputs.items()}
-        return Execution(self.executable, own, Options(), state={name: x.copy() for name, x in state.items()})
+        return Execution(self.executable, own, Options(), basis, {name: x.copy() for name, x in state.items()})
 
     def finish(self, execution: Execution) -> Arrays:
         results = execution.finish()
-        for problem in execution.warnings():
+        for problem in execution.warnings(shows_grade=True):
             warn(f"the {self.side} side: {problem}")
         return {name: results[port.own_name] for name, port in self.outputs.items()} | execution.state
 
@@ -125,13 +128,14 @@ class RunComparer:
 
         A state is compared as an output, and carries on. It starts at 0, or with `seed` uniform in -1 to 1.
         """
-        old, new, runs = self._old, self._new, Runs({}, 0)
+        old, new, runs, bases = self._old, self._new, Runs({}, 0), (Basis(), Basis())
         generator, bound = np.random.default_rng(seed), seed is not None
         state = {x.name: generator.uniform(-bound, bound, x.shape).astype(x.dtype) for x in old.executable.states}
         for inputs in cases:
-            before, after = old.finish(old.start(inputs, state)), new.finish(new.start(inputs, state))
+            before, after = (x.finish(x.start(inputs, state, y)) for x, y in zip((old, new), bases, strict=True))
             outputs = {name: compare(after[name].reshape(each.shape), each) for name, each in before.items()}
-            runs = Runs(outputs, runs.tried + 1)
+            weaker = max(bases, key=lambda basis: basis.grade)
+            runs = Runs(outputs, runs.tried + 1, grade=weaker.grade, rests_on=weaker.weakest)
             if not runs.are_equal:
                 return runs._replace(divergence=_first_divergence(old.start(inputs, state), new.start(inputs, state)))
             state = {name: before[name] for name in state}

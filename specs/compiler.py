@@ -19,7 +19,7 @@ MAX_LANES = 16  # of a core's accumulators. Small source mode doubles them, and 
 SMALL_SOURCE_POSITIONS = 64
 
 UNWRITTEN_TILE_HEIGHT = 255  # from H14 on: the one task of Apple's that leaves it out has so many rows
-FOLD, FOLDED_COLUMNS = 4, range(128, 4096, 128)  # Apple's programs fold 128 to 768 columns, and not 4096
+SPLIT_ROWS, SPLIT_COLUMNS = 4, range(128, 4096, 128)  # Apple's programs split 128 to 768 columns, and not 4096
 
 MAX_NEURAL_STRIP = 128  # columns; each step of a shift halves it
 MAX_STRIP_SHIFT = 4
@@ -54,7 +54,7 @@ class CompilerQuirks(NamedTuple):
     gain_joins_table: bool = False  # a constant gain and offset run in the NE task of a table that follows
     uneven_pieces: bool = False  # the pieces of a layer fill kernel memory, though their last round is then short
     gain_joins_linear: bool = False  # ahead of one linear layer, they run in the NE too
-    folds_rows: bool = False  # a sum over a row of whole FOLDED_COLUMNS views it as FOLD rows
+    splits_rows: bool = False  # a sum over a row of whole FOLDED_COLUMNS views it as FOLD rows
     code_binary_point: int | None = None  # of integer weights over fp16; None where it expands them to fp16
     debug_events_per_task: int = 0  # added to the container's count of debug events
     dataset_id: int = 0  # of tile DMA

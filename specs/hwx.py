@@ -15,7 +15,7 @@ FIRST_ADDRESS = 0x30000000
 SYMTAB, THREAD, WINDOW_32, IDENT, SEGMENT, NOTE, WINDOW_64 = 0x02, 0x04, 0x06, 0x08, 0x19, 0x31, 0x40
 LINKED_PROGRAM, BINDING, SIZED_PROGRAM = 1, 3, 4  # thread flavors
 INPUT, OUTPUT = 1, 2  # binding directions
-SCRATCH_TAG, LARGEST_CYCLES_TAG = 2, 9  # program arguments
+SCRATCH_TAG, MAX_CYCLES_TAG = 2, 9  # program arguments
 SCRATCH_ARGUMENT = 3, 8 << 32 | 0x08020004  # follows the size of scratch; meaning unknown
 H16_ARGUMENT = 7, 0x461C4000  # fp32 10000; meaning unknown
 

@@ -31,7 +31,7 @@ from anetools.graph.composites.movement import padded
 from anetools.graph.node import Elementwise, Node, Op
 from anetools.graph.ops.arithmetic import Abs, Activate, BinaryOp
 from anetools.graph.ops.convolution import Conv, ConvTranspose
-from anetools.graph.ops.filters import Filtering, palette_of
+from anetools.graph.ops.filters import FilterOp, palette_of
 from anetools.graph.ops.movement import Broadcast, Concat, Reshape, Reverse, Slice, Transpose, reshaped
 from anetools.graph.ops.pooling import Pool, Upsample
 from anetools.graph.ops.products import Linear, MatMul
@@ -113,7 +113,7 @@ def lower(op: Op, schedule: Schedule, target: Region, *sources: Region) -> None:
         case Abs():
             pointwise.combine(schedule, *pointwise.absolute(schedule, pointwise.ELEMENTWISE, x), target)
         case Affine():
-            affine(schedule, x, op.folded, target, op.activation, op.feeds_linear)
+            affine(schedule, x, op.gains, target, op.activation, op.feeds_linear)
         case Linear():
             products.linear(schedule, x, _filter(op, op.chip_weights()[:, None, None, :, None, None]), target)
         case MatMul():
@@ -167,7 +167,7 @@ def _transposed(op: Transpose, schedule: Schedule, source: Region) -> Region:
     return source.arranged([*range(added), *(axis + added for axis in op.axes)])
 
 
-def _filter(op: Filtering, weights: Array) -> Filter:
+def _filter(op: FilterOp, weights: Array) -> Filter:
     """`weights` are the op's `chip_weights`, with the axes of a Filter's."""
     storing = codes.storing(op.activation, op.result_codes)
     assert storing
@@ -268,4 +268,4 @@ def _fused_reduce(op: FusedReduce, schedule: Schedule, target: Region, operands:
         engine = engine._replace(op=PlanarOp.SUM_SQR)
     elif op.element == Element.PRODUCT:
         engine = engine._replace(op=PlanarOp.MUL, second=Second.SRC2)
-    reduction.gather(schedule, engine, operands, axes, target, op.folds)
+    reduction.gather(schedule, engine, operands, axes, target, op.splits_row)

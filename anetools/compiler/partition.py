@@ -15,7 +15,7 @@ from anetools.compiler.support import constant_range, unsupported_reason
 from anetools.compiler.windows import Pool, StateInput, Window, is_addressable, pooled, state_columns
 from anetools.graph.graph import Graph
 from anetools.graph.masks import ClampMask
-from anetools.graph.node import Node, Origin, sourced
+from anetools.graph.node import Node, Origin, with_origin
 from anetools.graph.ops.boundary import Foreign, Input, Output
 from anetools.graph.ops.logic import Select
 from anetools.graph.ops.movement import Movement
@@ -169,7 +169,7 @@ def _subgraph(graph: Graph, nodes: Sequence[Node], names: dict[Node, str], colum
             name = states.get(node) or _name(node, names)
             name = f"{name}_in" if name in written.values() else name  # a model may give an input's name to an output
             inputs[name] = node
-            with sourced(Origin(name)):
+            with with_origin(Origin(name)):
                 copies[node] = _input(name, node, pools.get(name))
             roots.append(copies[node])
         elif node in inside:
@@ -179,7 +179,7 @@ def _subgraph(graph: Graph, nodes: Sequence[Node], names: dict[Node, str], colum
             value = copies[node.inputs[0] if isinstance(node.op, Output) else node]
             roots.append(value)
             if node in written:
-                with sourced(node.source):
+                with with_origin(node.source):
                     roots.append(Output(Declared(written[node], True, None, _engine_dtype(node)))(value))
     by_name = {tensor.name: window for tensor, window in windows.items()}
     return Subgraph(Graph.of(roots), inputs, outputs, {node: copies[node] for node in nodes}, pools, by_name)

@@ -11,7 +11,7 @@ from anetools.graph.masks import ClampMask
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import MIN_DIVISOR, Div, Max, Min, Mul, Pow
 from anetools.graph.ops.boundary import Foreign
-from anetools.graph.ops.filters import Filtering
+from anetools.graph.ops.filters import FilterOp
 from anetools.graph.ops.functions import FloorDiv, Prelu
 from anetools.graph.ops.images import Pad
 from anetools.graph.ops.norms import BatchNorm
@@ -69,7 +69,7 @@ def _fp16_constants(node: Node) -> list[Array | None]:
     match op:
         case BatchNorm():
             return [*op.gain_and_offset()]
-        case Filtering():
+        case FilterOp():
             return [op.weights, op.bias, op.scale]
         case Norm():
             return [op.weights, op.bias, np.array(op.epsilon)]
@@ -102,7 +102,7 @@ def weight_range(node: Node) -> str | None:
     """For ops that are written by hand, and so have no CPU. Other factors and addends are applied in steps."""
     op = node.op
     factors: dict[str, Array | None] = {}
-    if isinstance(op, Filtering):
+    if isinstance(op, FilterOp):
         factors = {"weights": op.weights, "bias": op.bias, "scale": op.scale}
     elif isinstance(op, LayerNorm):
         factors = {"weights": op.weights, "bias": op.bias}

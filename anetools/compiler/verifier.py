@@ -14,7 +14,7 @@ from anetools.verify import lints
 from anetools.verify.placement import placement_faults
 from anetools.verify.rules import RULES, Severity
 from anetools.verify.tiles import placed_tasks, staging_faults, tile_faults
-from anetools.verify.validity import Examination
+from anetools.verify.validity import Validator
 
 _REGISTER_PRECISION = 2.0**-10  # the narrowest register for a factor has fp16's significand
 
@@ -42,7 +42,7 @@ def compiled_faults(program: Program, intended: Mapping[int, Operation]) -> Iter
                 yield from (*tile_faults(task), *staging_faults(task))
         return
     yield from placement_faults(program, write_stream(program))
-    examination = Examination(program, program.decoded, lambda *coefficients: None)
+    examination = Validator(program, program.decoded, lambda *coefficients: None)
     yield from examination.faults()
     for index, operation in intended.items():
         for fault in lints.task_faults(program, operation, examination.buffers):

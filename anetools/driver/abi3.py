@@ -24,7 +24,7 @@ from anetools.specs import driver, hwx
 from anetools.specs.driver import abi2, abi3
 from anetools.specs.framing import STREAM_PREFIX
 from anetools.specs.generations import SCRATCH_BAR, TEXT_BAR
-from anetools.verify.validity import Examination
+from anetools.verify.validity import Validator
 
 _UNWRITTEN = 0xFF
 
@@ -152,5 +152,5 @@ class Abi3File(DriverFile):
 def _output_faults(program: Program) -> Iterator[Fault]:
     """Only here does the driver know the output's shape, and so whether the tasks fill it."""
     with suppress(AneError):  # the submission says why
-        faults = Examination(program, program.decoded, lambda *_: None).faults()
+        faults = Validator(program, program.decoded, lambda *_: None).faults()
         yield from (fault for fault in faults if fault.rule == "unwritten-output")

@@ -19,7 +19,7 @@ from anetools.driver.recording import Recorder
 from anetools.driver.server import KEY_SIZE, Server
 from anetools.driver.submissions import Notice, Submitter
 
-_LONGEST_FOLDER = 70  # a socket's whole path has at most 107 bytes
+_MAX_FOLDER_LENGTH = 70  # a socket's whole path has at most 107 bytes
 _KILLED = 128  # plus the signal's number, as a shell reports it
 
 
@@ -71,7 +71,7 @@ def run_command(
 
 def _private_folder() -> "tempfile.TemporaryDirectory[str]":
     parent = Path(tempfile.gettempdir())
-    is_usable = len(bytes(parent)) <= _LONGEST_FOLDER and preload.is_listable(parent)
+    is_usable = len(bytes(parent)) <= _MAX_FOLDER_LENGTH and preload.is_listable(parent)
     return tempfile.TemporaryDirectory(prefix="ane-device-", dir=parent if is_usable else "/tmp")
 
 

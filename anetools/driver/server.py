@@ -32,7 +32,7 @@ _DONE, _READ, _WRITE = range(3)  # the kinds of reply
 _CHUNK = 1 << 16
 _OPEN_CALL, _MMAP_CALL = 0, 1
 _OPEN_ARGUMENT, _MMAP_ARGUMENT, _CREDENTIALS = struct.Struct("=Q"), struct.Struct("=4Q"), struct.Struct("=iII")
-_LARGEST_REQUEST = _REQUEST.size + (1 << 14)
+_MAX_REQUEST_BYTES = _REQUEST.size + (1 << 14)
 _FILE_SIZE = 1 << 46  # by which preload.c knows the file; it is sparse
 _KEPT_AFTER_FREE = 64 << 20  # bytes, for clients that read a mapping after BO_FREE
 _POLL_SECONDS = 0.02
@@ -138,7 +138,7 @@ class Server:
             memory.close()
 
     def _answer(self, connection: socket.socket) -> None:
-        message = connection.recv(_LARGEST_REQUEST)
+        message = connection.recv(_MAX_REQUEST_BYTES)
         if len(message) < _REQUEST.size or not self._is_command(connection, message[:KEY_SIZE]):
             return
         (_, inode, call), argument = _REQUEST.unpack_from(message), message[_REQUEST.size :]

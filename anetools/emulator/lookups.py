@@ -10,11 +10,11 @@ from anetools.emulator.replay.moves import look_up
 from anetools.emulator.replay.records import MASKED_INFINITY, MINUS_INFINITY, PLUS_INFINITY
 from anetools.emulator.replay.tape import Tape
 from anetools.isa import strided
-from anetools.numerics import table_unit
+from anetools.numerics import lut_unit
 from anetools.numerics.fp16 import INFINITY_WORD, SIGN_BIT, every_fp16
+from anetools.numerics.lut import Lut
 from anetools.numerics.masks import MASK_LEVEL
 from anetools.numerics.precision import EXACT
-from anetools.numerics.table import Table
 
 WORTH_A_LOOKUP = 1 << 13
 """Elements from which a lookup is made. It is kept, and most serve several tasks and runs."""
@@ -57,14 +57,14 @@ def reaches(x: Array, word: int) -> bool:
 
 
 @lru_cache(maxsize=64)
-def lookup(stage: Stage, table: Table | None) -> Lookup:
+def lookup(stage: Stage, table: Lut | None) -> Lookup:
     x = every_fp16()
     staged, overflowed = (
         _staged(stage, EXACT.widen(x)) if stage != Stage() or not table else (x, np.zeros(len(x), bool))
     )
     y = staged
     if table:
-        pieces = (table_unit.evaluate(table, EXACT.widen(each), EXACT) for each in staged.reshape(-1, _PIECE))
+        pieces = (lut_unit.evaluate(table, EXACT.widen(each), EXACT) for each in staged.reshape(-1, _PIECE))
         y = np.concatenate([EXACT.store(each, "float16") for each in pieces])
     words, entries = x.view(np.uint16), y.view(np.uint16).astype(np.int32)
     is_finite, is_mask = np.isfinite(x), words >= np.float16(MASK_LEVEL).view(np.uint16)

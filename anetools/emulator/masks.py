@@ -7,8 +7,8 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.emulator.executor import Plan
 from anetools.isa.operation import Gather, Neural, NeuralMode, Operation, Planar, PlanarKind, PlanarOp, View
+from anetools.numerics.lut import IndexMode
 from anetools.numerics.masks import LOWEST, MASK_LEVEL, MASK_THRESHOLD, holds_mask
-from anetools.numerics.table import IndexMode
 
 _FURTHEST = 4096  # tasks that a result is followed through
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from anetools.base.errors import Fault, Refused, printable
 from anetools.isa.task import Task
 
-_MOST_CAUSES = 100
+_MAX_CAUSES = 100
 
 
 def layer_text(layer: str, module: str) -> str:
@@ -37,9 +37,9 @@ def describe(fault: Fault, count: int, tasks: Sequence[Task]) -> str:
 def refusal(faults: Sequence[Fault], tasks: Sequence[Task]) -> Refused:
     """Its `fault` is the first, and its message has a line for each cause."""
     causes = distinct(faults)
-    lines = [printable(describe(fault, count, tasks)) for fault, count in causes[:_MOST_CAUSES]]
+    lines = [printable(describe(fault, count, tasks)) for fault, count in causes[:_MAX_CAUSES]]
     if len(causes) > 1:
-        shown = f", of which the first {_MOST_CAUSES} are" if len(causes) > _MOST_CAUSES else ""
+        shown = f", of which the first {_MAX_CAUSES} are" if len(causes) > _MAX_CAUSES else ""
         lines.insert(0, f"refused for {len(causes)} causes{shown}:")
     if any(fault.is_unknown_bit for fault in faults):
         advice = "--assume-idle (assume_idle=True) takes unknown bits to have no effect"

@@ -17,10 +17,10 @@ from anetools.emulator.replay.tape import Tape
 from anetools.isa import strided
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.operation import CHANNEL, DEPTH, GROUP, Fill, Neural, NeuralMode, Nonlinear, Operation, PlanarOp
-from anetools.numerics import mac, table_unit, winograd
+from anetools.numerics import lut_unit, mac, winograd
 from anetools.numerics.fp16 import INFINITY_WORD
+from anetools.numerics.lut import IndexMode, Lut
 from anetools.numerics.precision import EXACT, Precision
-from anetools.numerics.table import IndexMode, Table
 
 # The modes that do not pass through the accumulator.
 _WITHOUT_ACCUMULATOR = {
@@ -231,14 +231,14 @@ class NeuralEngine:
                 lookups.lookup(lookups.Stage(), table).fill(x, y, context.compiled)
             else:
                 for tile in strided.tiles(x.shape, TILE):
-                    values = table_unit.evaluate(table, precision.widen(x[tile]), precision)
+                    values = lut_unit.evaluate(table, precision.widen(x[tile]), precision)
                     y[tile] = precision.store(values, self.dtype)
             if context.probe:
-                context.probe.clamps += int(table_unit.clamped(table, precision.widen(x), precision).sum())
+                context.probe.clamps += int(lut_unit.clamped(table, precision.widen(x), precision).sum())
         if context.probe:
             context.probe.note("table", np.isinf(out), "the activation table gives infinity for this input")
 
-    def _tables(self) -> list[tuple[Table, slice]]:
+    def _tables(self) -> list[tuple[Lut, slice]]:
         """Each table with the output channels that it serves."""
         if self.coefficients.core_tables and self.engine.kernel:
             cores = zip(self.coefficients.core_tables, self.engine.kernel.layout.blocks, strict=True)

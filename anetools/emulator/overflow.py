@@ -21,11 +21,11 @@ from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, Neural, NeuralMode, Nonlinear, Operation, Planar
 from anetools.isa.planar import CONSTANTS
 from anetools.isa.task import Task
-from anetools.numerics import mac, table_unit
+from anetools.numerics import lut_unit, mac
 from anetools.numerics.fp16 import INFINITY, INFINITY_WORD
+from anetools.numerics.lut import IndexMode, Lut, half_bits
 from anetools.numerics.precision import EXACT, IDEAL
 from anetools.numerics.reduction import Finish
-from anetools.numerics.table import IndexMode, Table, half_bits
 
 _RANGE = "beyond fp16's range, which ends at 65504"
 _ACCUMULATOR = "the sum leaves the accumulator's range, which ends at 32768"
@@ -59,7 +59,7 @@ class _Stage(NamedTuple):
     name: str
     found: Array  # in the chip's arithmetic
     argument: Array  # in float64: the stage's value, or for a function what goes into it
-    function: Table | Finish | None = None
+    function: Lut | Finish | None = None
 
 
 class OverflowWatch:
@@ -119,8 +119,8 @@ class OverflowWatch:
         return None
 
 
-def _is_logarithm(function: Table | Finish | None) -> bool:
-    return isinstance(function, Table) and function.index_mode == IndexMode.LOG2
+def _is_logarithm(function: Lut | Finish | None) -> bool:
+    return isinstance(function, Lut) and function.index_mode == IndexMode.LOG2
 
 
 def _has_no_logarithm(x: Array) -> Array:
@@ -139,7 +139,7 @@ def _may_show_overflow(operation: Operation, coefficients: Coefficients | None) 
     if not isinstance(engine, Neural) or engine.mode == NeuralMode.PRODUCT or engine.winograd:
         return True
     if coefficients and coefficients.tables:  # the NE also reports an infinity ahead of its table
-        return any(map(table_unit.can_overflow, coefficients.tables))
+        return any(map(lut_unit.can_overflow, coefficients.tables))
     if abs(engine.scale) > 1 or (kernel and (kernel.layout.table or kernel.layout.scale)):
         return True
     if operation.multiply_adds:
@@ -204,7 +204,7 @@ def _true_values(stage: _Stage, where: Array) -> Array:
         return np.log2(argument)
     # A table's bounds stand for what fp16 cannot hold, so without them it gives the function's own value.
     unbounded = function._replace(x_low=half_bits(-np.inf), x_high=half_bits(np.inf))
-    value = table_unit.evaluate(unbounded, argument, IDEAL)
+    value = lut_unit.evaluate(unbounded, argument, IDEAL)
     is_known = (argument != 0) & (np.abs(value) > np.finfo(np.float16).max)
     return np.where(is_known, value, stage.found[where])
 
@@ -216,7 +216,7 @@ def _cause(stage: _Stage, argument: float, true: float) -> str:
         return "a division by 0"
     if _is_logarithm(stage.function) and argument != 0:
         return f"the log2 table, which pow goes through too, has no right value for {argument:.6g}"
-    if isinstance(stage.function, Table) and not np.isfinite(true):
+    if isinstance(stage.function, Lut) and not np.isfinite(true):
         return f"the activation table has no finite value for {argument:.6g}"
     return _RANGE
 

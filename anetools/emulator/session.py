@@ -26,7 +26,7 @@ from anetools.program.model import Program
 from anetools.specs.generations import SCRATCH_BAR
 from anetools.verify.grades import RULES, Grade, grade_of, weakest
 from anetools.verify.placement import hazards
-from anetools.verify.validity import Examination
+from anetools.verify.validity import Validator
 from anetools.verify.workload import numpy_seconds, work_of, working_memory
 
 _LIKELY_RUNS = 10
@@ -42,9 +42,7 @@ class Session:
         # A copy, since sessions are cached by program, and one that held its own key would live for ever.
         self.program = replace(with_inferred_tensors(program))
         constants = Constants(self.program.constants)
-        examination = Examination(
-            self.program, decoded, lambda _, *found: constants.keep(*found), is_whole=last is None
-        )
+        examination = Validator(self.program, decoded, lambda _, *found: constants.keep(*found), is_whole=last is None)
         self.operations = [each for each in decoded if isinstance(each, Operation)]
         faults = [*broken_links(program), *examination.task_faults()]
         if examination.is_sound:

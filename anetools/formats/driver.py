@@ -9,7 +9,7 @@ from dataclasses import replace
 from anetools.base.errors import AneError, DamagedFile, Refused, warn
 from anetools.base.tensors import Tensor, align
 from anetools.formats.driver_ports import Port, ports_of, read_table, write_table
-from anetools.formats.driver_tensors import MOST_TENSORS, batch_stride, listed_tensors, read_tensors, scratch_reach
+from anetools.formats.driver_tensors import MAX_TENSORS, batch_stride, listed_tensors, read_tensors, scratch_reach
 from anetools.formats.hwx import macho
 from anetools.formats.image import Image
 from anetools.formats.rules import Fields, Learner, Observed, Rules, build
@@ -79,8 +79,8 @@ def _units(size: int, shift: int) -> int:
 
 def _slot_tables(program: Program, size: int, shift: int) -> tuple[list[int], list[int]]:
     """The header's `tiles` and `nchw`, for a payload of `size` bytes."""
-    if len(program.tensors) > MOST_TENSORS:
-        raise AneError(f"tensors: found {len(program.tensors)}, expected at most {MOST_TENSORS} in a .ane file")
+    if len(program.tensors) > MAX_TENSORS:
+        raise AneError(f"tensors: found {len(program.tensors)}, expected at most {MAX_TENSORS} in a .ane file")
     tiles, nchw = [0] * driver.BARS, [0] * (6 * driver.BARS)
     tiles[TEXT_BAR] = _units(size, shift)
     if program.chip.traits.bars_in_header:

@@ -16,7 +16,7 @@ from anetools.specs import driver
 from anetools.specs.generations import SCRATCH_BAR
 from anetools.specs.ports import RESULT
 
-MOST_TENSORS = driver.BARS - driver.FIRST_SLOT
+MAX_TENSORS = driver.BARS - driver.FIRST_SLOT
 
 
 class _Format(NamedTuple):
@@ -59,8 +59,8 @@ def _port_uses(program: Program) -> tuple[dict[int, _Format], set[int]]:
 def _slots(header: Fields, is_h13: bool) -> tuple[list[int], list[int]]:
     """Those of the outputs, and those of the inputs. H14 does not count its outputs, so `tiles` has to tell."""
     leading = header["dst_count"] if is_h13 else 1
-    if (count := leading + header["src_count"]) > MOST_TENSORS:
-        raise DamagedFile(0x20, ".ane header.src_count", f"found {count} tensors, expected at most {MOST_TENSORS}")
+    if (count := leading + header["src_count"]) > MAX_TENSORS:
+        raise DamagedFile(0x20, ".ane header.src_count", f"found {count} tensors, expected at most {MAX_TENSORS}")
     first_input, end = driver.FIRST_SLOT + leading, driver.FIRST_SLOT + count
     further = () if is_h13 else takewhile(lambda slot: header["tiles"][slot], range(end, driver.BARS))
     return [*range(driver.FIRST_SLOT, first_input), *further], list(range(first_input, end))

@@ -19,7 +19,7 @@ from anetools.specs import framing
 from anetools.specs.fields import HEADER
 from anetools.specs.generations import Generation
 
-_LARGEST_TASK = 0x2000
+_MAX_TASK_BYTES = 0x2000
 
 
 class Stream(NamedTuple):
@@ -81,9 +81,9 @@ def walk(
             adapter if size is not None else framing.DescriptorAdapter(chip, chip.address("tile_dma_dst.dma_cfg.en"))
         )
         try:
-            descriptor = reader.parse(text[offset : offset + (_LARGEST_TASK if size is None else size)])
+            descriptor = reader.parse(text[offset : offset + (_MAX_TASK_BYTES if size is None else size)])
         except ConstructError as error:
-            raise DamagedFile(base + offset, name, str(error), size or _LARGEST_TASK) from None
+            raise DamagedFile(base + offset, name, str(error), size or _MAX_TASK_BYTES) from None
         words = len(descriptor.header) + sum(1 + len(values) for _, values in descriptor.records)
         return Place(offset, 4 * words), records.from_descriptor(chip, descriptor)
 

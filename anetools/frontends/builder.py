@@ -16,10 +16,10 @@ from anetools.frontends.calls import call, warn_of_range
 from anetools.graph.activations import Activation
 from anetools.graph.graph import Graph, with_sources
 from anetools.graph.luts import fit
-from anetools.graph.node import Node, Op, Origin, Setting, Value, sourced
+from anetools.graph.node import Node, Op, Origin, Setting, Value, with_origin
 from anetools.graph.ops import registry
+from anetools.graph.ops.attributes import AttributeKind, attributes_of
 from anetools.graph.ops.boundary import Input, Output
-from anetools.graph.ops.keys import KeyKind, keys_of
 from anetools.graph.ops.movement import Split
 from anetools.graph.values import integer, integers
 from anetools.isa import targets
@@ -49,7 +49,7 @@ class Builder:
     ) -> Value:
         """Declare an input. Strides are bytes for N, C, H and W; by default rows are padded to 64 bytes."""
         tensor = Declared(name, False, integers("shape", shape), dtype, *_layout(strides, interleave, bar))
-        with sourced(Origin(name)):
+        with with_origin(Origin(name)):
             return self._declare(name, Input(tensor)())
 
     def output(
@@ -64,7 +64,7 @@ class Builder:
     ) -> None:
         """Make a value an output. Later ops may still read it."""
         tensor = Declared(name, True, None, dtype, *_layout(strides, interleave, bar))
-        with sourced(Origin(name)):
+        with with_origin(Origin(name)):
             self._declare(name, Output(tensor)(self._own(value)))
         if value.source in self._unnamed:
             self._unnamed.remove(value.source)
@@ -96,7 +96,9 @@ class Builder:
         self._nodes[node] = None
         return node
 
-    def _apply(self, op: type[Op], operands: Sequence[Any], name: str | None, keys: Mapping[str, Any]) -> list[Node]:
+    def _apply(
+        self, op: type[Op], operands: Sequence[Any], name: str | None, attributes: Mapping[str, Any]
+    ) -> list[Node]:
         if name is not None and not isinstance(name, str):
             raise AneError(f"name: found {name!r}, expected some text")
         for each in operands:
@@ -104,13 +106,17 @@ class Builder:
                 self._own(each)
         number = len(self._sources)
         source = Origin(name or f"{op.keyword}_{number}", place=f"op {number}", op=op.keyword)
-        with sourced(source):
-            results = call(op, operands, keys)
+        with with_origin(source):
+            results = call(op, operands, attributes)
         arrays = [("constant", each) for each in operands if not isinstance(each, Node)]
-        arrays += [(key, each) for key, each in keys.items() if keys_of(op)[key].kind is KeyKind.ARRAY]
-        for key, each in arrays:
+        arrays += [
+            (attribute, each)
+            for attribute, each in attributes.items()
+            if attributes_of(op)[attribute].kind is AttributeKind.ARRAY
+        ]
+        for attribute, each in arrays:
             if each is not None:
-                warn_of_range(op, key, each)
+                warn_of_range(op, attribute, each)
         self._nodes |= dict.fromkeys(results)
         self._sources[source] = source
         if not name:
@@ -156,9 +162,11 @@ def _layout(
 
 def _signature(op: type[Op]) -> Signature:
     parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in ("self", *op.operands)]
-    for name, key in keys_of(op).items():
-        kind = Parameter.POSITIONAL_OR_KEYWORD if key.is_positional else Parameter.KEYWORD_ONLY
-        parameters.append(Parameter(name, kind, default=Parameter.empty if key.is_required else key.default))
+    for name, attribute in attributes_of(op).items():
+        kind = Parameter.POSITIONAL_OR_KEYWORD if attribute.is_positional else Parameter.KEYWORD_ONLY
+        parameters.append(
+            Parameter(name, kind, default=Parameter.empty if attribute.is_required else attribute.default)
+        )
     return Signature([*parameters, Parameter("name", Parameter.KEYWORD_ONLY, default=None)])
 
 
@@ -166,18 +174,20 @@ def _method(op: type[Op]) -> Callable[..., Any]:
     signature = _signature(op)
 
     def method(self: Builder, *positional: Any, **named: Any) -> Value | list[Value]:
-        unknown = {key: named.pop(key) for key in list(named) if key not in signature.parameters}
+        unknown = {
+            attribute: named.pop(attribute) for attribute in list(named) if attribute not in signature.parameters
+        }
         try:
             _, *arguments = signature.bind(self, *positional, **named).arguments.items()
         except TypeError as error:
             raise TypeError(f"Builder.{op.keyword}(): {error}") from None
-        keys = dict(arguments) | unknown
-        operands = [keys.pop(name) for name in op.operands]
+        attributes = dict(arguments) | unknown
+        operands = [attributes.pop(name) for name in op.operands]
         if op.operands == ("values",):
             if not np.iterable(operands[0]):
                 raise AneError(f"values: found {type(operands[0]).__name__}, expected a list of values")
             operands = list(operands[0])
-        results = self._apply(op, operands, keys.pop("name", None), keys)
+        results = self._apply(op, operands, attributes.pop("name", None), attributes)
         return results if op is Split else results[0]
 
     method.__name__, method.__qualname__, method.__doc__ = op.keyword, f"Builder.{op.keyword}", op.__doc__

@@ -13,8 +13,8 @@ from anetools.graph.activations import NAMED, Activation
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import registry
 from anetools.graph.ops.arithmetic import MAX_ADDEND, Additive, Div, Mul
-from anetools.graph.ops.functions import OneTable
-from anetools.graph.ops.keys import Key, KeyKind, keys_of
+from anetools.graph.ops.attributes import Attribute, AttributeKind, attributes_of
+from anetools.graph.ops.functions import SingleLut
 from anetools.graph.ops.logic import Comparison
 from anetools.graph.ops.movement import Split, reshaped, with_rank
 from anetools.graph.ops.norms import BatchNorm
@@ -24,32 +24,33 @@ _LETTERS = ("n", "c", "h", "w")
 
 
 def function_ops() -> dict[str, type[Op]]:
-    """The ops that may also be named as an activation: those of one operand that need no key."""
-    kinds = {KeyKind.REAL}
+    """The ops that may also be named as an activation: those of one operand that need no attribute."""
+    kinds = {AttributeKind.REAL}
     return {
         name: op
         for name, op in registry().items()
-        if op.operands == ("x",) and all(key.kind in kinds and not key.is_required for key in keys_of(op).values())
+        if op.operands == ("x",)
+        and all(attribute.kind in kinds and not attribute.is_required for attribute in attributes_of(op).values())
     }
 
 
 def call(op: type[Op], operands: Sequence[Any], arguments: Mapping[str, Any]) -> list[Node]:
     """The op's results: one, but for `split`. Arrays are copied, so the caller may go on to change them."""
-    keys = keys_of(op)
+    attributes = attributes_of(op)
     for name in arguments:
-        if name not in keys:
-            raise AneError(f"option: {one_of(name, keys)}")
+        if name not in attributes:
+            raise AneError(f"option: {one_of(name, attributes)}")
     inputs = _inputs(op, operands)
-    given = {name: each for name, each in arguments.items() if each is not None or keys[name].is_required}
-    values = {name: _argument(name, keys[name], each) for name, each in given.items()}
+    given = {name: each for name, each in arguments.items() if each is not None or attributes[name].is_required}
+    values = {name: _argument(name, attributes[name], each) for name, each in given.items()}
     if "dtype" in values:
         known_dtype("dtype", values["dtype"])
     if op is Mul:
         values["keeps_each_factor"] = True
 
     longest = max(inputs, key=lambda each: each.rank).shape
-    if any(key.kind in (KeyKind.AXIS, KeyKind.AXES) for key in keys.values()):
-        rank = max(len(longest), *(_axes_needed(keys[name], given.get(name)) for name in keys))
+    if any(attribute.kind in (AttributeKind.AXIS, AttributeKind.AXES) for attribute in attributes.values()):
+        rank = max(len(longest), *(_axes_needed(attributes[name], given.get(name)) for name in attributes))
         inputs = [with_rank(each, rank) for each in inputs]
     results = _results(op, inputs, values)
     has_added_axes = inputs[0].rank > len(longest)
@@ -113,12 +114,12 @@ def _several(axes: Any) -> Sequence[Any]:
     return list(axes) if isinstance(axes, Sequence | np.ndarray) else [axes]
 
 
-def _axes_needed(key: Key, given: Any) -> int:
+def _axes_needed(attribute: Attribute, given: Any) -> int:
     """A letter may name an axis that the tensor leaves off, as may a default."""
-    if key.kind not in (KeyKind.AXIS, KeyKind.AXES):
+    if attribute.kind not in (AttributeKind.AXIS, AttributeKind.AXES):
         return 0
     if given is None:
-        return -int(min(_several(key.default or 0)))
+        return -int(min(_several(attribute.default or 0)))
     return max((-_axis(each) for each in _several(given) if isinstance(each, str)), default=0)
 
 
@@ -129,33 +130,33 @@ def _activation(value: Any) -> Activation | Op | None:
         choice("activation", name, [*NAMED, *function_ops(), "none"])
         value = function_ops()[name]() if name in function_ops() else NAMED.get(name)
     if value is None or isinstance(value, Activation | Op):
-        return value.table() if isinstance(value, OneTable) else value
+        return value.lut() if isinstance(value, SingleLut) else value
     found = type(value).__name__
     raise AneError(f"activation: found a {found}, expected a name or an Activation, such as `fit_table` makes")
 
 
-def _argument(name: str, key: Key, value: Any) -> Any:
-    match key.kind:
-        case KeyKind.FLAG if isinstance(value, bool | np.bool_ | int | np.integer) and value in (0, 1):
+def _argument(name: str, attribute: Attribute, value: Any) -> Any:
+    match attribute.kind:
+        case AttributeKind.FLAG if isinstance(value, bool | np.bool_ | int | np.integer) and value in (0, 1):
             return bool(value)
-        case KeyKind.FLAG:
+        case AttributeKind.FLAG:
             raise AneError(f"{name}: found {value!r}, expected true or false")
-        case KeyKind.INTEGER:
+        case AttributeKind.INTEGER:
             return integer(name, value)
-        case KeyKind.REAL if chip_array(name, value).size == 1:
+        case AttributeKind.REAL if chip_array(name, value).size == 1:
             return float(np.asarray(value).item())
-        case KeyKind.REAL:
+        case AttributeKind.REAL:
             raise AneError(f"{name}: found shape {list(np.shape(value))}, expected one number")
-        case KeyKind.WORD | KeyKind.PADDING if isinstance(value, str):
+        case AttributeKind.WORD | AttributeKind.PADDING if isinstance(value, str):
             return value
-        case KeyKind.WORD:
+        case AttributeKind.WORD:
             raise AneError(f"{name}: found {value!r}, expected a name")
-        case KeyKind.AXIS:
+        case AttributeKind.AXIS:
             return _axis(value)
-        case KeyKind.AXES:
+        case AttributeKind.AXES:
             return tuple(map(_axis, _several(value)))
-        case KeyKind.ARRAY:
+        case AttributeKind.ARRAY:
             return _array(name, value)
-        case KeyKind.ACTIVATION:
+        case AttributeKind.ACTIVATION:
             return _activation(value)
     return integers(name, value)

@@ -12,17 +12,17 @@ from anetools.compiler.tensors import require_valid
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.coefficients import read_table
 from anetools.formats.yaml.schema.nodes import Quoted, ValueNode, is_numeral
+from anetools.formats.yaml.schema.program import ProgramReader, is_op
 from anetools.formats.yaml.schema.tensors import Declaration
-from anetools.formats.yaml.schema.whole import ProgramReader, is_op
 from anetools.frontends.calls import call, function_ops, warn_of_range
 from anetools.graph import node as ir
 from anetools.graph.activations import NAMED, Activation
 from anetools.graph.graph import Graph
-from anetools.graph.node import NodeError, Op, Origin, Setting, sourced
+from anetools.graph.node import NodeError, Op, Origin, Setting, with_origin
 from anetools.graph.ops import registry
 from anetools.graph.ops.arithmetic import Activate
+from anetools.graph.ops.attributes import AttributeKind, attributes_of
 from anetools.graph.ops.boundary import Input, Output, RegisterTask
-from anetools.graph.ops.keys import KeyKind, keys_of
 from anetools.graph.ops.movement import Split
 from anetools.graph.values import in_four_axes
 from anetools.isa.targets import DEFAULT, target
@@ -59,7 +59,7 @@ def _op(task: ValueNode) -> type[Op]:
 
 def _fields(op: type[Op], task: ValueNode) -> dict[str, ValueNode]:
     """An op's keys, each under its own name. One without a value is left to its default."""
-    keys = (*keys_of(op), *FUNCTION_KEYS) if op is Activate else tuple(keys_of(op))
+    keys = (*attributes_of(op), *FUNCTION_KEYS) if op is Activate else tuple(attributes_of(op))
     for key in ("scalar", "value", "constant"):
         if op.takes_constants and key in task.entries():
             task.fail(f"found {key!r}, expected the number among the operands, as in `inputs: [x, 2]`")
@@ -71,7 +71,7 @@ def _fields(op: type[Op], task: ValueNode) -> dict[str, ValueNode]:
             task.fail(f"found both {alias} and {name}, expected one")
         if alias in fields:
             fields[name] = fields.pop(alias)
-    required = [] if op in (Activate, Split) else [name for name, key in keys_of(op).items() if key.is_required]
+    required = [] if op in (Activate, Split) else [name for name, key in attributes_of(op).items() if key.is_required]
     for name in ("output", *required):
         if name not in fields:
             task.fail(f"found no {name!r}, which {op.keyword} requires")
@@ -112,7 +112,7 @@ def compile_ops(
             reader.places[error.source, error.setting].fail(error.problem)
         raise
     if unused := document.constants.unused():
-        return program.linked(program.parts.entries, (*program.parts.unused, *unused))
+        return program.linked(program.relocatable.entries, (*program.relocatable.unused, *unused))
     return program
 
 
@@ -147,7 +147,7 @@ class _OpReader:
         arguments = self._arguments(op, task, fields)
         if op is Split:
             arguments.setdefault("parts", len(names))
-        if names[0] in self.waiting and "dtype" in keys_of(op):
+        if names[0] in self.waiting and "dtype" in attributes_of(op):
             arguments.setdefault("dtype", self.waiting[names[0]].tensor.dtype)
 
         settings = dict(_settings(fields["set"])) if "set" in fields else {}
@@ -157,7 +157,7 @@ class _OpReader:
             layer, "", place, tuple(Setting(path, each.text()) for path, each in settings.items()), op=op.keyword
         )
         self.places |= {(source, path): each for path, each in {"": task, **settings}.items()}
-        with task.blamed(), sourced(source):
+        with task.blamed(), with_origin(source):
             results = call(op, operands, arguments)
         if len(results) != len(names):
             fields["output"].fail(f"found {len(names)} names, expected one for each of the {len(results)} parts")
@@ -183,7 +183,7 @@ class _OpReader:
         return names
 
     def _arguments(self, op: type[Op], task: ValueNode, fields: Mapping[str, ValueNode]) -> dict[str, Any]:
-        given = {name: (key.kind, fields[name]) for name, key in keys_of(op).items() if name in fields}
+        given = {name: (key.kind, fields[name]) for name, key in attributes_of(op).items() if name in fields}
         arguments: dict[str, Any] = {}
         if op is Activate:  # its function's keys stand beside its own
             given.pop("function", None)
@@ -201,7 +201,7 @@ class _OpReader:
     def _declare(self, declaration: Declaration, op: Op, *inputs: ir.Node) -> ir.Node:
         source = Origin(declaration.tensor.name)
         self.places[source, ""] = declaration.node
-        with declaration.node.blamed(), sourced(source):
+        with declaration.node.blamed(), with_origin(source):
             self.nodes.append(op(*inputs))
             require_valid(self.nodes[-1], ())
         return self.nodes[-1]
@@ -257,24 +257,24 @@ _BITS = re.compile(r"0x[0-9a-f_]+", re.IGNORECASE)
 _WIDE = (-(1 << 32), 1 << 32)
 
 
-def read_argument(op: type[Op], kind: KeyKind, node: ValueNode, arrays: ArrayReader) -> Any:
+def read_argument(op: type[Op], kind: AttributeKind, node: ValueNode, arrays: ArrayReader) -> Any:
     match kind:
-        case KeyKind.ARRAY:
+        case AttributeKind.ARRAY:
             return read_numbers(op, node, arrays)
-        case KeyKind.FLAG:
+        case AttributeKind.FLAG:
             return node.flag()
-        case KeyKind.WORD:
+        case AttributeKind.WORD:
             return node.text().strip().lower()
-        case KeyKind.REAL:
+        case AttributeKind.REAL:
             return node.real()
-        case KeyKind.INTEGER:
+        case AttributeKind.INTEGER:
             return node.integer(*_WIDE)
-        case KeyKind.ACTIVATION:
+        case AttributeKind.ACTIVATION:
             fields = {"function": node} if isinstance(node.value, str) else node.fields(FUNCTION_KEYS)
             return read_function(node, fields, arrays)
-    if isinstance(node.value, list) and kind is not KeyKind.AXIS:
-        return [_number_or_word(each, words=kind is KeyKind.AXES) for each in node.items()]
-    return _number_or_word(node, words=kind is not KeyKind.INTEGERS)
+    if isinstance(node.value, list) and kind is not AttributeKind.AXIS:
+        return [_number_or_word(each, words=kind is AttributeKind.AXES) for each in node.items()]
+    return _number_or_word(node, words=kind is not AttributeKind.INTEGERS)
 
 
 def read_numbers(op: type[Op], node: ValueNode, arrays: ArrayReader) -> Array:
@@ -291,7 +291,7 @@ def read_function(node: ValueNode, fields: Mapping[str, ValueNode], arrays: Arra
     if "function" in fields:
         name = fields["function"].text().strip().lower()
     takes: dict[str, tuple[str, ...]] = {
-        **{keyword: tuple(keys_of(op)) for keyword, op in function_ops().items()},
+        **{keyword: tuple(attributes_of(op)) for keyword, op in function_ops().items()},
         "leaky_relu": ("slope",),
         "clamp": ("min", "max"),
         "table": ("table",) if "table" in fields else ("entries", "range", "odd"),

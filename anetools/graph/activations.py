@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from anetools.base.arrays import Array, chip_array, note_underflow
 from anetools.base.errors import AneError
-from anetools.isa.coefficients.known_tables import KNOWN_TABLES
+from anetools.isa.coefficients.known_luts import KNOWN_LUTS
 from anetools.isa.coefficients.packing import bits_of
+from anetools.numerics.lut import ONLY_LINES, Lut, half, half_bits
+from anetools.numerics.lut_unit import evaluate
 from anetools.numerics.precision import IDEAL
-from anetools.numerics.table import ONLY_LINES, Table, half, half_bits
-from anetools.numerics.table_unit import evaluate
 from anetools.specs.coefficients import ENTRIES, table_control
 
 _APPLES = ("sigmoid", "tanh", "gelu", "silu", "exp2", "sqrt", "rsqrt", "reciprocal", "log2")
@@ -24,7 +24,7 @@ _SMALLEST = 2.0**-24
 class Activation:
     """A function for an op's `activation`, where a name is not enough. Make one with a class method."""
 
-    _table: Table | None = None  # None for ReLU
+    _lut: Lut | None = None  # None for ReLU
     _before: float = 1.0  # factors ahead of the table, and after it
     _after: float = 1.0
     _name: str = ""  # of the function that it stands for; a table without one stands for itself
@@ -70,7 +70,7 @@ class Activation:
             raise AneError(f"range: found {low:g} to {high:g}, expected {expected}")
         control = table_control(mode, "odd" if odd else "none")
         first, last = words[0], words[-1]
-        return cls(Table(half_bits(low), half_bits(high), first, last, words, 0, first, 0, last, int(scale), control))
+        return cls(Lut(half_bits(low), half_bits(high), first, last, words, 0, first, 0, last, int(scale), control))
 
 
 def require_half(name: str, number: float) -> None:
@@ -78,19 +78,19 @@ def require_half(name: str, number: float) -> None:
         raise AneError(f"{name}: found {number:g}, expected a number within fp16's range")
 
 
-def _lines(bounds: tuple[float, float], results: tuple[float, float], at_zero: float, left_slope: float) -> Table:
+def _lines(bounds: tuple[float, float], results: tuple[float, float], at_zero: float, left_slope: float) -> Lut:
     x_low, x_high, y_low, y_high, entry, left, right = map(half_bits, (*bounds, *results, at_zero, left_slope, 1))
-    return Table(
+    return Lut(
         x_low, x_high, y_low, y_high, (entry,) * ENTRIES, left, 0, right, 0, ONLY_LINES, table_control("centred")
     )
 
 
-NAMED = {name: Activation(KNOWN_TABLES[name], _name=name) for name in _APPLES} | {
+NAMED = {name: Activation(KNOWN_LUTS[name], _name=name) for name in _APPLES} | {
     "relu": Activation(_name="relu"),
     "relu6": Activation.clamp(0, 6),
     "leaky_relu": Activation.leaky_relu(),
-    "exp": Activation(KNOWN_TABLES["exp2"], _before=half(half_bits(1 / log(2))), _name="exp"),
-    "log": Activation(KNOWN_TABLES["log2"], _after=half(half_bits(log(2))), _name="log"),
+    "exp": Activation(KNOWN_LUTS["exp2"], _before=half(half_bits(1 / log(2))), _name="exp"),
+    "log": Activation(KNOWN_LUTS["log2"], _after=half(half_bits(log(2))), _name="log"),
 }
 
 
@@ -145,5 +145,5 @@ def activated(activation: Activation | None, x: Array) -> Array:
         return x
     if activation._name:
         return exact(activation._name, x, *activation._parameters)
-    assert activation._table
-    return evaluate(activation._table, x.astype(np.float64) * activation._before, IDEAL) * activation._after
+    assert activation._lut
+    return evaluate(activation._lut, x.astype(np.float64) * activation._before, IDEAL) * activation._after

@@ -12,7 +12,7 @@ from anetools.graph.reference import value_of
 from anetools.graph.workload import spend_on_constant
 
 
-def folded(result: Node, dtype: str | None = None) -> Node:
+def fold_constants(result: Node, dtype: str | None = None) -> Node:
     """The same result, with a constant for each op on constants among the nodes of the same Origin object.
 
     With the real `dtype` that the layer states, its real nodes take that type.

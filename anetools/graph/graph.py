@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from anetools.graph.node import Node, Origin, sourced
+from anetools.graph.node import Node, Origin, with_origin
 from anetools.graph.ops.boundary import Input, Output
 
 
@@ -79,7 +79,7 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     for node in graph.nodes:
         inputs = tuple(new[each] for each in node.inputs)
         moved = node if inputs == node.inputs else replace(node, inputs=inputs)
-        with sourced(node.source):
+        with with_origin(node.source):
             new[node] = rule(moved, uses) or moved
         uses[new[node]] += len(graph.users[node])
     nodes = Graph.of(new.values()).nodes

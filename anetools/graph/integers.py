@@ -22,7 +22,7 @@ def is_cast(node: Node) -> bool:
     return isinstance(node.op, Foreign) and node.op.name.lower() == "cast"
 
 
-def _keeps_whole(node: Node) -> bool:
+def _keeps_integers(node: Node) -> bool:
     op, numbers = node.op, [each.constant for each in node.inputs if each.constant is not None]
     if isinstance(op, Linear) and op.bare_sum() is op:
         numbers += [each for each in (op.weights, op.bias) if each is not None]
@@ -32,22 +32,26 @@ def _keeps_whole(node: Node) -> bool:
     return not is_mean and all(np.array_equal(each, np.rint(each)) for each in numbers)
 
 
-def whole_valued(graph: Graph) -> set[Node]:
+def integer_valued(graph: Graph) -> set[Node]:
     """The nodes that hold only whole numbers, such as 1 less a tensor of flags."""
     found: set[Node] = set()
     for node in graph.nodes:
         variables = [each for each in node.inputs if each.constant is None]
-        if not node.is_real or isinstance(node.op, Comparison) or (found.issuperset(variables) and _keeps_whole(node)):
+        if (
+            not node.is_real
+            or isinstance(node.op, Comparison)
+            or (found.issuperset(variables) and _keeps_integers(node))
+        ):
             found.add(node)
     return found
 
 
 def from_integers(graph: Graph) -> set[Node]:
     """The real nodes that only count on from tensors of integers, such as positions plus an offset."""
-    whole, found = whole_valued(graph), set[Node]()
+    integers, found = integer_valued(graph), set[Node]()
     for node in graph.nodes:
         descends = any(each in found or (each.is_wide_integer and each.constant is None) for each in node.inputs)
-        if descends and node.is_real and node in whole and not isinstance(node.op, Comparison):
+        if descends and node.is_real and node in integers and not isinstance(node.op, Comparison):
             found.add(node)
     return found
 

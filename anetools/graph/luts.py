@@ -12,9 +12,9 @@ from anetools.base.errors import AneError, warn
 from anetools.graph.activations import Activation, exact, require_half
 from anetools.graph.values import FP16_MAX
 from anetools.numerics.fp16 import every_fp16
+from anetools.numerics.lut import ONLY_LINES, Lut, half, half_bits
+from anetools.numerics.lut_unit import evaluate
 from anetools.numerics.precision import EXACT
-from anetools.numerics.table import ONLY_LINES, Table, half, half_bits
-from anetools.numerics.table_unit import evaluate
 from anetools.specs.coefficients import ENTRIES, table_control
 
 _ROUNDS, _POINTS = 30, 1025
@@ -31,9 +31,9 @@ def _fitted(name: str, low: float, high: float, *parameters: float, odd: bool = 
 
 
 def _with(activation: Activation, **numbers: float) -> Activation:
-    assert activation._table
+    assert activation._lut
     words = {name: half_bits(number) for name, number in numbers.items()}
-    return replace(activation, _table=activation._table._replace(**words))  # type: ignore[arg-type]
+    return replace(activation, _lut=activation._lut._replace(**words))  # type: ignore[arg-type]
 
 
 @cache
@@ -74,7 +74,7 @@ def hard_sigmoid(alpha: float, beta: float) -> Activation:
     bounds = (-beta * 5, (1 - beta) * 5)
     x_low, x_high, one, at_zero, slope = map(half_bits, (*bounds, 1, beta, 0.2))
     entries, centred = (at_zero,) * ENTRIES, table_control("centred")
-    table = Table(x_low, x_high, 0, one, entries, slope, at_zero, slope, at_zero, ONLY_LINES, centred)
+    table = Lut(x_low, x_high, 0, one, entries, slope, at_zero, slope, at_zero, ONLY_LINES, centred)
     return Activation(table, _before=half(half_bits(alpha * 5)), _name="hard_sigmoid", _parameters=(alpha, beta))
 
 
@@ -104,8 +104,8 @@ def fit(function: Callable[[float], float], low: float, high: float) -> tuple[Ac
 
 
 def _errors(activation: Activation, x: Array, y: Array) -> Array:
-    assert activation._table
-    return np.asarray(np.abs(EXACT.store(evaluate(activation._table, x, EXACT), "float16") - y))
+    assert activation._lut
+    return np.asarray(np.abs(EXACT.store(evaluate(activation._lut, x, EXACT), "float16") - y))
 
 
 def _span(x: Array) -> tuple[float, float]:
@@ -149,13 +149,13 @@ def _with_tails(
 
 
 def _with_line(activation: Activation, direction: int, slope: float, intercept: float) -> Activation:
-    assert activation._table
+    assert activation._lut
     line, bound, limit = (half_bits(slope), half_bits(intercept)), half_bits(direction * inf), direction * slope * inf
     if direction < 0:
-        table = activation._table._replace(x_low=bound, y_low=half_bits(limit if slope else intercept))
-        return replace(activation, _table=table._replace(left_slope=line[0], left_intercept=line[1]))
-    table = activation._table._replace(x_high=bound, y_high=half_bits(limit if slope else intercept))
-    return replace(activation, _table=table._replace(right_slope=line[0], right_intercept=line[1]))
+        table = activation._lut._replace(x_low=bound, y_low=half_bits(limit if slope else intercept))
+        return replace(activation, _lut=table._replace(left_slope=line[0], left_intercept=line[1]))
+    table = activation._lut._replace(x_high=bound, y_high=half_bits(limit if slope else intercept))
+    return replace(activation, _lut=table._replace(right_slope=line[0], right_intercept=line[1]))
 
 
 def candidates(x: Array, y: Array) -> Iterator[Activation]:
@@ -171,12 +171,12 @@ def candidates(x: Array, y: Array) -> Iterator[Activation]:
     spread = np.unique(np.searchsorted(x, np.linspace(x[0], x[-1], _POINTS)))  # most fp16 values lie next to 0
     x, y = x[spread], y[spread]
     # Lawson's reweighting moves a least-squares fit toward the smallest worst error.
-    shares = np.maximum(1 - np.abs(x[:, None] - knots) / (knots[1] - knots[0]), 0)  # of each entry, at each x
-    residual, weights = y - shares @ samples, np.gradient(x)
+    contributions = np.maximum(1 - np.abs(x[:, None] - knots) / (knots[1] - knots[0]), 0)  # of each entry, at each x
+    residual, weights = y - contributions @ samples, np.gradient(x)
     for _ in range(_ROUNDS):
-        weighted = shares.T * weights
-        normal = np.einsum("ix,xj->ij", weighted, shares)  # too small to repay the threads of a matrix product
+        weighted = contributions.T * weights
+        normal = np.einsum("ix,xj->ij", weighted, contributions)  # too small to repay the threads of a matrix product
         correction = np.linalg.lstsq(normal, weighted @ residual, rcond=None)[0]
         yield Activation.from_entries(samples + correction, low, high)
-        weights = weights * (np.abs(shares @ correction - residual) + 1e-9)
+        weights = weights * (np.abs(contributions @ correction - residual) + 1e-9)
         weights /= weights.sum()

@@ -8,8 +8,8 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.graph.graph import Graph, rewrite
-from anetools.graph.integers import whole_valued
-from anetools.graph.node import Node, Op, constant, sourced
+from anetools.graph.integers import integer_valued
+from anetools.graph.node import Node, Op, constant, with_origin
 from anetools.graph.ops.arithmetic import Add, Mul, Sub, function_name
 from anetools.graph.ops.boundary import Foreign
 from anetools.graph.ops.logic import Select
@@ -74,7 +74,7 @@ def _clamped(values: Array, sign: int) -> Array:
 
 def within_fp16(graph: Graph, on_cpu: Container[Node] = ()) -> Graph:
     """The graph with its masks clamped for the chip. Its `successors` lead from the given one, the reference."""
-    scores, flags = _scores(graph, exclusively=True), whole_valued(graph)
+    scores, flags = _scores(graph, exclusively=True), integer_valued(graph)
     originals = iter(graph.nodes)
     wide: set[Node] = set()  # results that a constant beyond fp16 may have put beyond it too
     clamps: dict[tuple[Node, int], Node] = {}
@@ -86,7 +86,7 @@ def within_fp16(graph: Graph, on_cpu: Container[Node] = ()) -> Graph:
             return x if is_data else constant(clamped)
         if x not in wide or not sign:
             return x
-        with sourced(x.source):
+        with with_origin(x.source):
             return clamps.setdefault((x, sign), ClampMask(sign)(x))
 
     def rule(node: Node, uses: Mapping[Node, int]) -> Node:

@@ -32,7 +32,7 @@ class Origin(NamedTuple):
     module: str = ""  # its path among the model's modules, where the exporter kept one
     place: str = ""  # in a text, such as "line 7"
     settings: tuple[Setting, ...] = ()  # its `set:`, which keeps it from being fused with another op
-    parts: tuple[str, ...] = ()  # the other layers that a front end's fusion took into this one
+    fused_layers: tuple[str, ...] = ()  # the other layers that a front end's fusion took into this one
     op: str = ""  # the layer's op as the model's format names it, such as Gemm or reduce_mean
 
 
@@ -86,7 +86,7 @@ _source: ContextVar[Origin | None] = ContextVar("source", default=None)
 
 
 @contextmanager
-def sourced(source: Origin) -> Iterator[None]:
+def with_origin(source: Origin) -> Iterator[None]:
     """Nodes that are made inside the block come from this source."""
     token = _source.set(source)
     try:
@@ -97,9 +97,9 @@ def sourced(source: Origin) -> Iterator[None]:
 
 @contextmanager
 def translating(source: Origin, prefix: str = "") -> Iterator[None]:
-    """As `sourced`, and errors name the layer. Converters leave it to NumPy to find most operands that do not fit."""
+    """As `with_origin`, and errors name the layer. Converters let NumPy find most operands that do not fit."""
     try:
-        with sourced(source), np.errstate(all="ignore"):
+        with with_origin(source), np.errstate(all="ignore"):
             yield
     except NodeError:
         raise

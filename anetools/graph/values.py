@@ -35,13 +35,13 @@ def integers(name: str, values: Any) -> tuple[int, ...]:
     return tuple(integer(name, each) for each in (values if is_several else [values]))
 
 
-def pair(name: str, value: Ints, least: int = 1) -> tuple[int, int]:
+def pair(name: str, value: Ints, minimum: int = 1) -> tuple[int, int]:
     """For the rows and for the columns."""
     given = integers(name, value)
-    if len(given) not in (1, 2) or min(given) < least:
+    if len(given) not in (1, 2) or min(given) < minimum:
         found = given[0] if len(given) == 1 else list(given)
         raise AneError(
-            f"{name}: found {found}, expected a number of {least} or more, or one for rows and one for columns"
+            f"{name}: found {found}, expected a number of {minimum} or more, or one for rows and one for columns"
         )
     return given[0], given[-1]
 

@@ -11,7 +11,7 @@ from anetools.base.limits import ELEMENT_WORK, enforce, spend
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import Foreign, Output
 from anetools.graph.ops.convolution import ConvTranspose
-from anetools.graph.ops.filters import Filtering
+from anetools.graph.ops.filters import FilterOp
 from anetools.graph.ops.movement import Movement, Reshape
 from anetools.graph.ops.pooling import Pool
 from anetools.graph.ops.products import MatMul
@@ -19,7 +19,7 @@ from anetools.graph.ops.products import MatMul
 
 def multiply_adds(node: Node) -> int:
     op = node.op
-    if isinstance(op, Filtering):
+    if isinstance(op, FilterOp):
         return (node.inputs[0] if isinstance(op, ConvTranspose) else node).size * prod(op.weights.shape[1:])
     if isinstance(op, MatMul):
         return node.size * node.inputs[0].shape[-1]
@@ -28,7 +28,7 @@ def multiply_adds(node: Node) -> int:
     return op.multiply_adds if isinstance(op, Foreign) else 0
 
 
-def _operands_read_whole(node: Node) -> Sequence[Node]:
+def _fully_read_operands(node: Node) -> Sequence[Node]:
     """A lookup reads no more of its table than it gives."""
     is_lookup = isinstance(node.op, Foreign) and node.op.name.lower().startswith("gather")
     return () if isinstance(node.op, Movement) else node.inputs[1:] if is_lookup else node.inputs
@@ -37,7 +37,7 @@ def _operands_read_whole(node: Node) -> Sequence[Node]:
 def work_of(node: Node) -> int:
     if not node.inputs or isinstance(node.op, Reshape | Output):
         return 0
-    return multiply_adds(node) + ELEMENT_WORK * max(each.size for each in (node, *_operands_read_whole(node)))
+    return multiply_adds(node) + ELEMENT_WORK * max(each.size for each in (node, *_fully_read_operands(node)))
 
 
 def _bytes(node: Node, real_size: int) -> int:
@@ -47,7 +47,7 @@ def _bytes(node: Node, real_size: int) -> int:
 
 def working_bytes(node: Node, real_size: int) -> int:
     """Of its operands and its result, with `real_size` bytes to a real number."""
-    return sum(_bytes(each, real_size) for each in (node, *_operands_read_whole(node)))
+    return sum(_bytes(each, real_size) for each in (node, *_fully_read_operands(node)))
 
 
 def spend_on_constant(node: Node, real_size: int) -> None:
@@ -59,7 +59,7 @@ def spend_on_constant(node: Node, real_size: int) -> None:
 
 
 def _weights(node: Node) -> Array | None:
-    return node.op.weights if isinstance(node.op, Filtering) else node.constant
+    return node.op.weights if isinstance(node.op, FilterOp) else node.constant
 
 
 def weight_bytes(nodes: Iterable[Node], max_element_size: int = 8) -> int:
@@ -74,7 +74,7 @@ def peak_bytes(nodes: Sequence[Node], real_size: int) -> int:
     readers = Counter(each for node in nodes for each in node.inputs)
     live = peak = 0
     for node in (each for each in nodes if each.constant is None):
-        constants = [each for each in _operands_read_whole(node) if each.constant is not None]
+        constants = [each for each in _fully_read_operands(node) if each.constant is not None]
         live += _bytes(node, real_size)
         peak = max(peak, live + sum(_bytes(each, real_size) for each in constants))
         readers.subtract(node.inputs)

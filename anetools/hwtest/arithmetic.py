@@ -21,7 +21,7 @@ from anetools.hwtest.programs import (
     unity,
 )
 from anetools.hwtest.rules import has, has_field
-from anetools.isa.coefficients.known_tables import KNOWN_TABLES
+from anetools.isa.coefficients.known_luts import KNOWN_LUTS
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.neural import WINOGRAD
 from anetools.isa.operation import Gather, PlanarOp
@@ -73,13 +73,13 @@ def _products() -> Iterator[Case]:
 
 
 def _tables() -> Iterator[Case]:
-    table = KNOWN_TABLES["sigmoid"]._replace(x_high=int(row(2).view(np.uint16).item()))
+    table = KNOWN_LUTS["sigmoid"]._replace(x_high=int(row(2).view(np.uint16).item()))
     beyond = table._replace(x_high=table.x_high + 1)
     near = row(1.999, 2, 2.002)
     rivals: dict[str, Trial | Array] = {"it is interpolated": lookup(near, Coefficients(beyond))}
     yield Case("table-bound", "table-bound", lookup(near, Coefficients(table)), rivals)
 
-    exp2, fractions = KNOWN_TABLES["exp2"], abs(noise(1, 1, 1, 512, scale=0.125))
+    exp2, fractions = KNOWN_LUTS["exp2"], abs(noise(1, 1, 1, 512, scale=0.125))
     entries, place = np.array(exp2.entries, np.uint16).view(np.float16).astype(float), fractions.astype(float) * 32
     above = np.ceil(place).astype(int)
     downward = entries[above] + round_11_bits((above - place) * round_11_bits(entries[above - 1] - entries[above]))

@@ -25,7 +25,7 @@ from anetools.hwtest.programs import (
     view_of,
     window,
 )
-from anetools.isa.coefficients.known_tables import KNOWN_TABLES
+from anetools.isa.coefficients.known_luts import KNOWN_LUTS
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.operation import (
     CHAIN,
@@ -70,7 +70,7 @@ def known_good() -> Iterator[Case]:
     yield Case("copy", "copy", single(unity(x), x))
     yield Case("multiply", "multiply", binary(integers(*SHAPE), integers(*SHAPE, 1)[..., 0], op=PlanarOp.MUL))
     yield Case("convolution", "mac", convolution(x, plain._replace(bias=per_channel)))
-    yield Case("sigmoid", "table", lookup(x * np.float16(4), Coefficients(KNOWN_TABLES["sigmoid"])))
+    yield Case("sigmoid", "table", lookup(x * np.float16(4), Coefficients(KNOWN_LUTS["sigmoid"])))
     yield Case("sum", "reduction", reduction(noise(1, 4, 1, 256)))
 
 
@@ -147,8 +147,8 @@ def _neural_engine() -> Iterator[Case]:
     for name in ("log2", "sqrt", "rsqrt", "reciprocal", "hard_sigmoid"):
         values = x * np.float16(2) if name == "hard_sigmoid" else positive * positive
         rule = "table-mode" if name in ("log2", "hard_sigmoid") else "root-table"
-        yield Case(f"{name}-table", rule, lookup(values, Coefficients(KNOWN_TABLES[name])))
-    yield Case("fused-table", "fused-table", convolution(x, plain._replace(table=KNOWN_TABLES["sigmoid"])))
+        yield Case(f"{name}-table", rule, lookup(values, Coefficients(KNOWN_LUTS[name])))
+    yield Case("fused-table", "fused-table", convolution(x, plain._replace(table=KNOWN_LUTS["sigmoid"])))
 
     convolved, biased = convolution(x, plain), convolution(x, plain._replace(bias=per_channel))
     yield with_fields("post-scale", "post-scale", convolved, scale=0.3)
@@ -229,7 +229,7 @@ def _coefficients() -> Iterator[Case]:
     yield Case(
         "zero-point", "zero-point", shifted, {"no effect": stored(codes)}, has_field("ne.kernel_cfg.asym_quant_en")
     )
-    headed = convolution(grouped, Coefficients(weights=weights[:, :2], table=KNOWN_TABLES["sigmoid"]))
+    headed = convolution(grouped, Coefficients(weights=weights[:, :2], table=KNOWN_LUTS["sigmoid"]))
     yield Case("group-head", "group-head", headed)
     yield Case("group-reuse", "group-reuse", stored(weights[:2, :2], grouped, groups=1), may_hang=True)
     yield Case(

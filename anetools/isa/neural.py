@@ -214,7 +214,7 @@ def _require_known_layout(r: Registers, layout: Layout) -> None:
     if not layout.weights:
         return
     r.require("common.cfg.fill_lower_ne", layout.aligned, "for weights in this layout")
-    if layout.sparse_slots and a_mask_spans_channels(layout):
+    if layout.sparse_slots and mask_spans_channels(layout):
         r.refuse(SPARSE, f"0 unless there is one input channel, or each has a multiple of {layout.mask_bits} slots")
 
 
@@ -226,6 +226,6 @@ def _alignment_would_move_blocks(layout: Layout) -> bool:
     return any(layout.dense_size(lanes) % STREAM_ALIGNMENT for lanes in layout.lane_counts)
 
 
-def a_mask_spans_channels(layout: Layout) -> bool:
+def mask_spans_channels(layout: Layout) -> bool:
     slots_by_channel = (align(lanes, layout.sparse_slots) * prod(layout.taps) for lanes in layout.lane_counts)
     return layout.fan_in > 1 and any(slots % layout.mask_bits for slots in slots_by_channel)

@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 
 from anetools.base.errors import Fault, Refused
 from anetools.isa.task import Task
-from anetools.numerics.table import half
+from anetools.numerics.lut import half
 from anetools.specs.fields import Field
 from anetools.specs.generations import Generation
 

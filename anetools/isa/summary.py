@@ -5,7 +5,7 @@ from math import log
 
 from anetools.base.errors import Fault
 from anetools.base.tensors import Bytes, Tensor
-from anetools.isa.coefficients.known_tables import table_name
+from anetools.isa.coefficients.known_luts import lut_name
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.operation import (
     CHAIN,
@@ -26,8 +26,8 @@ from anetools.isa.operation import (
     View,
     Window,
 )
+from anetools.numerics.lut import Lut, half, half_bits, parse_table
 from anetools.numerics.reduction import Finish
-from anetools.numerics.table import Table, half, half_bits, parse_table
 from anetools.specs.coefficients import TABLE_SIZE
 from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR
 
@@ -47,7 +47,7 @@ class Names(dict[int, str]):
     def __missing__(self, bar: int) -> str:
         return f"bar{bar}"
 
-    def table_of(self, kernel: Kernel) -> Table | None:
+    def table_of(self, kernel: Kernel) -> Lut | None:
         """The table that all of a task's cores load, if it is among the constants."""
         if kernel.table_at:
             bar, offsets = kernel.table_at[0], {kernel.table_at[1]}
@@ -71,7 +71,7 @@ _COMBINE = {
 _LOG2_E = half(half_bits(1 / log(2)))  # the scale that makes exp of the table of exp2
 
 
-def summarise(operation: Operation | Fault, names: Names, table: Table | None = None) -> str:
+def summarise(operation: Operation | Fault, names: Names, table: Lut | None = None) -> str:
     """`table` is the task's own, for a caller whose `names` cannot find it."""
     if isinstance(operation, Fault):
         return f"not understood: {operation.field} is {operation.found}"
@@ -82,7 +82,7 @@ def summarise(operation: Operation | Fault, names: Names, table: Table | None = 
     return f"{action(operation, names, table)}, {sources} -> {target}"
 
 
-def action(operation: Operation, names: Names, table: Table | None = None) -> str:
+def action(operation: Operation, names: Names, table: Lut | None = None) -> str:
     """What the engine does, without its operands."""
     engine = operation.engine
     if isinstance(engine, Neural):
@@ -119,7 +119,7 @@ def _window(window: Window) -> Iterator[str]:
         yield f"upsampled {_by(window.phases)}"
 
 
-def _neural(engine: Neural, names: Names, table: Table | None) -> Iterator[str]:
+def _neural(engine: Neural, names: Names, table: Lut | None) -> Iterator[str]:
     layout = engine.kernel.layout if engine.kernel else None
     activation, scale = _activation(engine, names, table), engine.scale
     if (activation, scale) == ("exp2", _LOG2_E):
@@ -147,12 +147,12 @@ def _bias_and_scale(engine: Neural, layout: Layout | None, scale: float) -> Iter
         yield f"* {scale:.4g}"
 
 
-def _activation(engine: Neural, names: Names, table: Table | None) -> str | None:
+def _activation(engine: Neural, names: Names, table: Lut | None) -> str | None:
     if engine.activation != Nonlinear.LUT:
         return "relu" if engine.activation == Nonlinear.RELU else None
     if engine.kernel and not table:
         table = names.table_of(engine.kernel)
-    return (table_name(table) if table else None) or "table activation"
+    return (lut_name(table) if table else None) or "table activation"
 
 
 def _combination(engine: Neural, names: Names) -> str:

@@ -28,7 +28,7 @@ TILE_HEIGHT = "common.tile_cfg.tile_height"
 SHIFTS = ("common.cfg.sh_min", "common.cfg.sh_pref", "common.cfg.sh_max")
 DIRECT, DMA_DIRECT = "l2.result_cfg.l2_buffer_mode", "tile_dma_dst.dma_cfg.l2_buffer_mode"
 
-_NEURAL_RING, _LEAST_PLANAR_RING = 512, 2048  # bytes: for each channel of a round, and in all
+_NEURAL_RING, _MIN_PLANAR_RING = 512, 2048  # bytes: for each channel of a round, and in all
 PLANAR_RING_CHANNELS = 4
 
 
@@ -176,7 +176,7 @@ def ring_size(operation: Operation, tiling: Tiling) -> int:
     if isinstance(operation.engine, Neural):
         return _NEURAL_RING * operation.engine.cores * tiling.block_size << (tiling.fat + tiling.stack)
     tile = result_tile(operation, tiling)
-    return max(tile._replace(channels=min(tile.channels, PLANAR_RING_CHANNELS)).size, _LEAST_PLANAR_RING)
+    return max(tile._replace(channels=min(tile.channels, PLANAR_RING_CHANNELS)).size, _MIN_PLANAR_RING)
 
 
 def footprints(operation: Operation, tiling: Tiling) -> dict[str, Pair]:

@@ -39,5 +39,5 @@ def require_windows_meet_input(r: Registers, window: Window, extent: Pair) -> No
         if window.padding[axis] >= size:
             r.refuse(PADDING[axis], f"under {size}, so that every pooling window meets the input")
         if overhang[axis] >= size:
-            most = (extent[axis] + window.padding[axis] - 1) // window.stride[axis] + 1
-            r.refuse(POSITIONS[axis], f"at most {most}, so that every pooling window meets the input")
+            maximum = (extent[axis] + window.padding[axis] - 1) // window.stride[axis] + 1
+            r.refuse(POSITIONS[axis], f"at most {maximum}, so that every pooling window meets the input")

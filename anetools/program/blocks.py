@@ -16,7 +16,7 @@ from anetools.isa.coefficients import packing
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.task import Task
-from anetools.numerics.table import Table
+from anetools.numerics.lut import Lut
 from anetools.program.container import Patch
 from anetools.specs.coefficients import STREAM_ALIGNMENT
 
@@ -31,7 +31,7 @@ class Digest(NamedTuple):
     shape: tuple[int, ...]
 
 
-Contents = Mapping[str, Table | Array | Digest]
+Contents = Mapping[str, Lut | Array | Digest]
 
 
 @dataclass(eq=False)
@@ -132,7 +132,9 @@ class Entry(NamedTuple):
         return [self.references[path].constant for path in sorted(self.references)]
 
 
-class Parts(NamedTuple):
+class Relocatable(NamedTuple):
+    """A program before linking, as in an object file: its tasks name their constant blocks, not addresses."""
+
     entries: tuple[Entry, ...]
     unused: tuple[Constant, ...] = ()  # blocks that no task refers to
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.isa.strided import tiles
-from anetools.program.blocks import Constant, Digest, Parts, Reference
+from anetools.program.blocks import Constant, Digest, Reference, Relocatable
 from anetools.program.container import Patch
 from anetools.program.link import task_at_origin
 from anetools.program.model import Program
@@ -30,24 +30,24 @@ def _digested(constant: Constant) -> Constant:
     return replace(constant, pieces=pieces, digested=contents)
 
 
-def as_digest(frame: Program, parts: Parts) -> Program:
+def as_digest(frame: Program, relocatable: Relocatable) -> Program:
     """A program of these digested parts. It has no constant bytes, so it can be compared but not run or written."""
-    tasks = tuple(task_at_origin(frame.chip, entry) for entry in parts.entries)
-    return replace(frame, descriptors=tasks, constants={}, digest=parts)
+    tasks = tuple(task_at_origin(frame.chip, entry) for entry in relocatable.entries)
+    return replace(frame, descriptors=tasks, constants={}, digest=relocatable)
 
 
-def digested(program: Program, parts: Parts | None = None) -> Program:
-    """With `parts`, only those are hashed."""
+def digested(program: Program, relocatable: Relocatable | None = None) -> Program:
+    """With `relocatable`, only its blocks are hashed."""
     if program.digest:
         return program
-    parts = parts or program.parts
-    new = {constant: _digested(constant) for constant in parts.blocks()}
+    relocatable = relocatable or program.relocatable
+    new = {constant: _digested(constant) for constant in relocatable.blocks()}
     entries = tuple(
         entry._replace(
             coefficients=entry.coefficients and new[entry.coefficients],
             references={path: Reference(new[each.constant], each.delta) for path, each in entry.references.items()},
         )
-        for entry in parts.entries
+        for entry in relocatable.entries
     )
     # A section that we do not understand may hold weights too.
     container = program.container
@@ -55,4 +55,4 @@ def digested(program: Program, parts: Parts | None = None) -> Program:
         s if isinstance(s.content, int) else s._replace(content=sha256(s.content).digest()) for s in container.sections
     )
     frame = replace(program, container=container._replace(sections=tuple(sections)))
-    return as_digest(frame, Parts(entries, tuple(new[constant] for constant in parts.unused)))
+    return as_digest(frame, Relocatable(entries, tuple(new[constant] for constant in relocatable.unused)))

@@ -10,7 +10,7 @@ from anetools.base.errors import AneError
 from anetools.base.limits import enforce
 from anetools.base.tensors import Bytes, Tensor, align
 from anetools.isa.task import Task
-from anetools.program.blocks import Constant, Entry, Parts
+from anetools.program.blocks import Constant, Entry, Relocatable
 from anetools.program.container import Patch
 from anetools.program.stream_fields import base_path, bits, stream_bits
 from anetools.specs.coefficients import STREAM_ALIGNMENT
@@ -36,15 +36,15 @@ class Cursor:
         self.highest = max(self.highest, self.end)
 
 
-def place(parts: Parts) -> dict[Constant, int]:
+def place(relocatable: Relocatable) -> dict[Constant, int]:
     """Each block's offset. A stated one gives way when the blocks before it have grown into its place.
 
     Unused data with a stated offset never moves: a task that we cannot decode may read it.
     """
     wanted: dict[Constant, int] = {}
     cursors: dict[int, Cursor] = {}
-    unused = set(parts.unused)
-    for constant in parts.blocks():
+    unused = set(relocatable.unused)
+    for constant in relocatable.blocks():
         cursor = cursors.setdefault(constant.bar, Cursor())
         wanted[constant] = cursor.next_offset(constant not in unused) if constant.offset is None else constant.offset
         cursor.advance(wanted[constant], constant)
@@ -118,10 +118,10 @@ def link_pins(chip: Generation, task: Task) -> dict[int, int]:
 
 
 def link(
-    chip: Generation, form: str, tensors: Sequence[Tensor], parts: Parts
+    chip: Generation, form: str, tensors: Sequence[Tensor], relocatable: Relocatable
 ) -> tuple[tuple[Task, ...], dict[int, Bytes]]:
     """The tasks with their addresses filled in, and the constant sections by BAR."""
-    offsets = place(parts)
+    offsets = place(relocatable)
     by_bar: dict[int, list[tuple[Constant, int]]] = {}
     for constant, offset in offsets.items():
         by_bar.setdefault(constant.bar, []).append((constant, offset))
@@ -132,7 +132,7 @@ def link(
         bar: _section(constants) for bar, constants in by_bar.items()
     }
     tasks = []
-    for index, entry in enumerate(parts.entries):
+    for index, entry in enumerate(relocatable.entries):
         try:
             tasks.append(linked_task(chip, entry, offsets))
         except AneError as error:

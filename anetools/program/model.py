@@ -10,7 +10,7 @@ from anetools.base.tensors import Bytes, Tensor
 from anetools.isa.decode import decode_all
 from anetools.isa.operation import Operation
 from anetools.isa.task import Task
-from anetools.program.blocks import Constant, Entry, Parts
+from anetools.program.blocks import Constant, Entry, Relocatable
 from anetools.program.container import Container, Patch
 from anetools.program.link import link
 from anetools.program.task_places import Place, place_tasks
@@ -41,7 +41,7 @@ class Program:
     container: Container = field(default_factory=Container)
     graph: object | None = None  # what the compiler made it from, which only the compiler reads
     is_edited: bool = False  # by `set`, so that the graph no longer says what its tasks compute
-    digest: Parts | None = None  # in a baseline, which has hashes in place of its constants
+    digest: Relocatable | None = None  # in a baseline, which has hashes in place of its constants
     cpu_steps: CpuSteps | None = None  # in the baseline of a model
     port_table: bytes | None = None  # that lay beside an H14 .ane file; empty if it was read without one
 
@@ -63,11 +63,11 @@ class Program:
         return decode_all(self.chip, self.descriptors)
 
     @cached_property
-    def parts(self) -> Parts:
+    def relocatable(self) -> Relocatable:
         """The tasks with their constants as named blocks, cut by what the tasks read."""
         return self.digest or self.unlinked()
 
-    def unlinked(self, chosen: Collection[int] | None = None) -> Parts:
+    def unlinked(self, chosen: Collection[int] | None = None) -> Relocatable:
         """With `chosen`, only those tasks' coefficients are read, and the others' are taken to be well formed."""
         return unlink(Linked(self.chip, self.form, self.descriptors, self.decoded, self.constants), chosen)
 
@@ -78,7 +78,7 @@ class Program:
 
     def linked(self, entries: Iterable[Entry], unused: Iterable[Constant] = ()) -> Self:
         """This program with these tasks, and with their constant blocks placed, instead of its own."""
-        descriptors, constants = link(self.chip, self.form, self.tensors, Parts(tuple(entries), tuple(unused)))
+        descriptors, constants = link(self.chip, self.form, self.tensors, Relocatable(tuple(entries), tuple(unused)))
         return replace(self, descriptors=descriptors, constants=constants)
 
     def require_arrays(self) -> None:

@@ -11,7 +11,7 @@ from anetools.specs.framing import Descriptor, targets
 from anetools.specs.generations import Generation
 
 _BLOCK_ORDER = ("kernel_dma_src", "common", "tile_dma_src", "l2", "pe", "ne", "tile_dma_dst", "cache_dma")
-_LONGEST_RECORD = 64
+_MAX_RECORD_LENGTH = 64
 
 
 @lru_cache(maxsize=1024)
@@ -151,7 +151,7 @@ def _runs(chip: Generation, addresses: Iterable[int], relative: bool) -> Iterato
     """Dense records over these addresses. A relative one covers a single register, or both halves of a base."""
     runs: list[list[int]] = []
     for address in addresses:
-        joins = runs and runs[-1][-1] + 4 == address and len(runs[-1]) < _LONGEST_RECORD
+        joins = runs and runs[-1][-1] + 4 == address and len(runs[-1]) < _MAX_RECORD_LENGTH
         if joins and (not relative or chip.register(address).name.endswith("_hi")):
             runs[-1].append(address)
         else:

@@ -16,7 +16,7 @@ from anetools.isa.operation import Kernel, Operation
 from anetools.isa.registers import Registers
 from anetools.isa.strided import matrix_blocks
 from anetools.isa.task import Task
-from anetools.program.blocks import Constant, Entry, Parts, Reference, are_apart, stored_layout
+from anetools.program.blocks import Constant, Entry, Reference, Relocatable, are_apart, stored_layout
 from anetools.program.container import Patch
 from anetools.program.link import EMPTY_CONSTANTS, Cursor
 from anetools.program.stream_fields import derivable, stream_bits
@@ -47,7 +47,7 @@ class Linked(NamedTuple):
     constants: Mapping[int, Bytes]
 
 
-def unlink(program: Linked, chosen: Container[int] | None) -> Parts:
+def unlink(program: Linked, chosen: Container[int] | None) -> Relocatable:
     chip, decoded = program.chip, program.decoded
     spans: dict[int, dict[object, _Span]] = {bar: {} for bar in program.constants}
     for index, operation in enumerate(decoded):
@@ -79,12 +79,12 @@ def unlink(program: Linked, chosen: Container[int] | None) -> Parts:
         _entry(chip, task, owned.get(index), references.get(index, {}), offsets)
         for index, task in enumerate(program.descriptors)
     )
-    parts = Parts(entries, tuple(unused))
-    _name_and_pin(parts, offsets)
+    relocatable = Relocatable(entries, tuple(unused))
+    _name_and_pin(relocatable, offsets)
     if any(isinstance(operation, Fault) for operation in decoded):  # such a task may read what seems unused
         for constant in unused:
             constant.offset = constant.offset if constant.is_zero else offsets[constant]
-    return parts
+    return relocatable
 
 
 def _kernel(chip: Generation, task: Task, operation: Operation | Fault) -> Kernel | None:
@@ -230,11 +230,11 @@ def _entry(
     return entry._replace(coefficients=owned[0], layout=owned[1]) if owned else entry
 
 
-def _name_and_pin(parts: Parts, offsets: dict[Constant, int]) -> None:
+def _name_and_pin(relocatable: Relocatable, offsets: dict[Constant, int]) -> None:
     """Number the named blocks, and state the offset of each block that the rule would put elsewhere."""
-    unused, counts = set(parts.unused), dict[str, int]()
+    unused, counts = set(relocatable.unused), dict[str, int]()
     cursors = {constant.bar: Cursor() for constant in offsets}
-    for constant in parts.blocks():
+    for constant in relocatable.blocks():
         cursor = cursors[constant.bar]
         if offsets[constant] != cursor.next_offset(constant not in unused):
             constant.offset = offsets[constant]

@@ -193,7 +193,7 @@ class Model(Executable):
 
 def _refusal(node: Node, refused: Refusals) -> str | None:
     layer, place = node.source.layer, node.source.place
-    return next((refused[name, place] for name in (layer, *node.source.parts) if (name, place) in refused), None)
+    return next((refused[name, place] for name in (layer, *node.source.fused_layers) if (name, place) in refused), None)
 
 
 def compile_model(graph: Graph, chip: Generation, refused: Refusals = {}) -> Model:  # noqa: B006  (never changed)

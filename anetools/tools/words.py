@@ -184,7 +184,7 @@ def _stream_format(layout: Layout, core: int) -> StreamFormat:
     return StreamFormat(
         groups=layout.groups if layout.has_blocks else 0,
         lanes=list(map(layout.lanes, layout.blocks[core])),
-        terms=layout.terms,
+        terms=layout.reduction_length,
         weight_bits=8 * np.dtype(layout.weights).itemsize if layout.weights else 0,
         lane_arrays=layout.lane_arrays,
         table=layout.table,

@@ -115,7 +115,7 @@ def _wraps_once(view: View) -> bool:
 @lru_cache(maxsize=64)
 def _matrix_lengths(layout: Layout) -> list[int]:
     """Of each core's stream. A product of two tensors is many tasks with one layout."""
-    return [packing.least_size(layout, core) for core in range(len(layout.blocks))]
+    return [packing.min_stream_size(layout, core) for core in range(len(layout.blocks))]
 
 
 def _length_fault(core: int, size: int, expected: int) -> Fault:

@@ -27,7 +27,7 @@ from anetools.verify.links import link_faults, require_described
 from anetools.verify.lints import element_type_faults
 from anetools.verify.placement import placement_faults
 from anetools.verify.rules import RULES
-from anetools.verify.validity import Examination
+from anetools.verify.validity import Validator
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _further_faults(program: Program, stream: Stream) -> Iterator[Fault]:
         if stray := padding_fault(coefficients):
             numeric.append(stray._replace(task=index))
 
-    examination = Examination(program, decoded, examine_weights)
+    examination = Validator(program, decoded, examine_weights)
     yield from examination.faults()
     yield from numeric
     for index, operation in enumerate(decoded):

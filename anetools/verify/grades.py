@@ -27,9 +27,9 @@ from anetools.isa.operation import (
     PlanarOp,
     Second,
 )
+from anetools.numerics.lut import ONLY_LINES, IndexMode, Lut, Symmetry, half
 from anetools.numerics.mac import GRID
 from anetools.numerics.reduction import Finish
-from anetools.numerics.table import ONLY_LINES, IndexMode, Symmetry, Table, half
 from anetools.specs.arithmetic import WHOLE_PATCH, WIDE_PATCH
 from anetools.specs.formats import CODE_BINARY_POINT
 from anetools.specs.generations import SCRATCH_BAR, Generation
@@ -158,12 +158,12 @@ def _is_lost_in_grid(engine: Neural) -> bool:
     return engine.mode == NeuralMode.SUM and abs(engine.acc_bias) * 2.0**engine.bias_shift * GRID < 0.5
 
 
-def _is_root_or_leaky(table: Table) -> bool:
+def _is_root_or_leaky(table: Lut) -> bool:
     is_leaky = table.index_scale == ONLY_LINES and (half(table.x_low), half(table.x_high)) == (-inf, inf)
     return is_leaky or table.index_mode in (IndexMode.SQRT, IndexMode.RSQRT, IndexMode.RECIPROCAL)
 
 
-def _is_measured(table: Table) -> bool:
+def _is_measured(table: Lut) -> bool:
     if table.index_mode == IndexMode.FROM_ZERO and table.symmetry == Symmetry.ODD:
         # Its entries are measured, but not its line past the last one.
         return half(table.x_high) * 2.0**table.index_scale < len(table.entries)

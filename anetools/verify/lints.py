@@ -125,9 +125,9 @@ def _compiler_limits(chip: Generation, operation: Operation) -> Iterator[Fault]:
     if isinstance(engine, Neural):
         extents[OUTPUTS] = engine.outputs, MAX_CHANNELS
         extents |= {path: (found, MAX_EXTENT) for path, found in zip(POSITIONS, engine.window.positions, strict=True)}
-    for path, (found, most) in extents.items():
-        if found > most:
-            yield Fault("extent-limit", chip.path(path), str(found), f"at most {most}")
+    for path, (found, maximum) in extents.items():
+        if found > maximum:
+            yield Fault("extent-limit", chip.path(path), str(found), f"at most {maximum}")
     kernel = operation.kernel
     if not kernel or not kernel.layout.weights or not engine.window:
         return

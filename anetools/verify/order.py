@@ -20,15 +20,15 @@ from anetools.isa.encode.ports import RESULT_IN_DRAM, ROUTING, SOURCE_IN_DRAM, r
 from anetools.isa.operation import View
 from anetools.isa.tiling import weights_span
 from anetools.specs.ports import RESULT_TYPE, SOURCE_TYPE
-from anetools.verify.tiles import Placed
+from anetools.verify.tiles import PlacedTask
 
 _REMEMBERED_WRITES = 1024  # of each BAR, which bounds the search for a writer of coefficients
 _LAST_FLAGS = ("header.flags.tsr", "header.flags.tse", LAST_KERNEL_DMA)
 _LAST_LINKS = ("header.id.eon", "header.control.last_task")
 
 
-def dram_faults(tasks: Sequence[Placed]) -> Iterator[Fault]:
-    written: dict[int, deque[Placed]] = {}  # by BAR
+def dram_faults(tasks: Sequence[PlacedTask]) -> Iterator[Fault]:
+    written: dict[int, deque[PlacedTask]] = {}  # by BAR
     weights_read: deque[tuple[int, View]] = deque(maxlen=WEIGHTS_IN_FLIGHT)
     for task in tasks:
         yield from _routing_faults(task)
@@ -42,7 +42,7 @@ def dram_faults(tasks: Sequence[Placed]) -> Iterator[Fault]:
             written.setdefault(task.operation.result.space, deque(maxlen=_REMEMBERED_WRITES)).append(task)
 
 
-def _routing_faults(task: Placed) -> Iterator[Fault]:
+def _routing_faults(task: PlacedTask) -> Iterator[Fault]:
     """H13 repeats which ports are in DRAM, in two more places."""
     r, operation = task.registers, task.operation
     if SOURCE_IN_DRAM not in r.chip.fields:
@@ -56,7 +56,7 @@ def _routing_faults(task: Placed) -> Iterator[Fault]:
             yield task.fault("dram-flags", path, "1 for a port in DRAM" if in_dram else "0 without a port in DRAM")
 
 
-def _scratch_faults(task: Placed, written: dict[int, deque[Placed]]) -> Iterator[Fault]:
+def _scratch_faults(task: PlacedTask, written: dict[int, deque[PlacedTask]]) -> Iterator[Fault]:
     for source in task.operation.sources:
         writers = written.get(source.view.space)
         if writers and writers[-1].number == task.number - 1 and writers[-1].operation.result.meets(source.view):
@@ -66,7 +66,7 @@ def _scratch_faults(task: Placed, written: dict[int, deque[Placed]]) -> Iterator
             return
 
 
-def _weights_faults(task: Placed, weights: View, writers: Sequence[Placed]) -> Iterator[Fault]:
+def _weights_faults(task: PlacedTask, weights: View, writers: Sequence[PlacedTask]) -> Iterator[Fault]:
     writer = next((each.number for each in reversed(writers) if each.operation.result.meets(weights)), None)
     if writer is None:
         return
@@ -79,21 +79,21 @@ def _weights_faults(task: Placed, weights: View, writers: Sequence[Placed]) -> I
         )
 
 
-def _overwrite_faults(task: Placed, weights_read: Sequence[tuple[int, View]]) -> Iterator[Fault]:
+def _overwrite_faults(task: PlacedTask, weights_read: Sequence[tuple[int, View]]) -> Iterator[Fault]:
     readers = [number for number, weights in weights_read if task.operation.result.meets(weights)]
     if readers and OVERWRITES_WEIGHTS in task.registers.chip.fields and not task.registers[OVERWRITES_WEIGHTS]:
         expected = f"1, since it overwrites the coefficients of tasks[{readers[-1]}]"
         yield task.fault("weights-overwrite", OVERWRITES_WEIGHTS, expected)
 
 
-def first_task_faults(task: Placed) -> Iterator[Fault]:
+def first_task_faults(task: PlacedTask) -> Iterator[Fault]:
     for word in (SOURCE_TYPE, RESULT_TYPE):
         paths = (task.registers.chip.beside(word, name) for name in (*NEURAL_WAITS, *PLANAR_WAITS))
         if clear := next((path for path in paths if not task.registers[path]), None):
             yield task.fault("first-task", clear, "1: the first task sets all four alias bits")
 
 
-def last_task_faults(task: Placed) -> Iterator[Fault]:
+def last_task_faults(task: PlacedTask) -> Iterator[Fault]:
     r = task.registers
     events = r.chip.traits.quirks.events.of(is_first=False, is_last=True)
     if r[EVENTS] & events != events:

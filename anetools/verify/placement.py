@@ -18,7 +18,7 @@ from anetools.specs.ports import FIRST, RESULT, RESULT_ENABLE, RESULT_TYPE, SOUR
 from anetools.verify.order import dram_faults, first_task_faults, last_task_faults
 from anetools.verify.residents import resident_faults
 from anetools.verify.rules import RULES, Effect
-from anetools.verify.tiles import Placed, placed_tasks, staging_faults, tile_faults
+from anetools.verify.tiles import PlacedTask, placed_tasks, staging_faults, tile_faults
 
 
 def placement_faults(program: Program, stream: Stream) -> Iterator[Fault]:
@@ -54,7 +54,7 @@ def hazards(program: Program) -> Iterator[Fault]:
     yield from (fault for fault in dram_faults(tasks) if RULES[fault.rule].effect)
 
 
-def _is_known_to_run(task: Placed, fault: Fault) -> bool:
+def _is_known_to_run(task: PlacedTask, fault: Fault) -> bool:
     """An M1 ran a copy of one row whose two buffer modes differed."""
     return fault.rule == "buffer-mode" and task.operation.result.shape[ROW] == 1
 

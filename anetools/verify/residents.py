@@ -16,7 +16,7 @@ from anetools.isa.tiling import footprints
 from anetools.specs.compiler import LIVE_OUT_BYTES
 from anetools.specs.generations import L2_ALIGNMENT, L2_SIZE
 from anetools.specs.ports import PORTS, SOURCE2_TYPE, SOURCE_TYPE
-from anetools.verify.tiles import Placed, area_name
+from anetools.verify.tiles import PlacedTask, area_name
 
 _CELLS = L2_SIZE // L2_ALIGNMENT
 _NOBODY = -1
@@ -25,7 +25,7 @@ _WAITS = {"NE": ("alias_conv_result", 1), "PE": ("alias_planar_result", 2)}
 _DEPENDENT = ("dependent", "l2.src_cfg.src2_dependent")
 
 
-def resident_faults(tasks: Sequence[Placed]) -> Iterator[Fault]:
+def resident_faults(tasks: Sequence[PlacedTask]) -> Iterator[Fault]:
     """`tasks` are all of a program's."""
     residents = _Residents(tasks)
     for task in tasks:
@@ -33,7 +33,7 @@ def resident_faults(tasks: Sequence[Placed]) -> Iterator[Fault]:
     yield from residents.live_out_faults()
 
 
-def _engine(task: Placed) -> str:
+def _engine(task: PlacedTask) -> str:
     return "NE" if isinstance(task.operation.engine, Neural) else "PE"
 
 
@@ -56,7 +56,7 @@ def _distinct(numbers: Array) -> list[int]:
 
 
 class _Residents:
-    def __init__(self, tasks: Sequence[Placed]) -> None:
+    def __init__(self, tasks: Sequence[PlacedTask]) -> None:
         self.tasks = tasks
         self.writer = np.full(_CELLS, _NOBODY, np.int32)
         self.is_result = np.zeros(_CELLS, bool)  # an engine wrote it; otherwise it is a copy that DMA kept
@@ -64,7 +64,7 @@ class _Residents:
         self.finished = dict.fromkeys(_WAITS, 0)  # each engine's tasks before this one are done
         self.is_live = np.zeros((len(tasks), L2_SIZE // LIVE_OUT_BYTES), bool)
 
-    def step(self, task: Placed) -> Iterator[Fault]:
+    def step(self, task: PlacedTask) -> Iterator[Fault]:
         self._note_waits(task)
         for source in task.operation.sources:
             if source.view.space == L2:
@@ -79,7 +79,7 @@ class _Residents:
                 cells = l2_cells(view)
                 self.writer[cells], self.is_result[cells] = task.number, view is task.operation.result
 
-    def _note_waits(self, task: Placed) -> None:
+    def _note_waits(self, task: PlacedTask) -> None:
         r, sources = task.registers, task.operation.sources
         words = (SOURCE_TYPE, SOURCE2_TYPE)[: len(sources)]
         dependent = r[r.chip.beside(SOURCE_TYPE, _DEPENDENT[0])], r[_DEPENDENT[1]]
@@ -89,7 +89,7 @@ class _Residents:
         if task.number and any(source.view.space == CHAIN for source in sources):
             self.finished[_engine(self.tasks[task.number - 1])] = task.number
 
-    def _wait_faults(self, task: Placed, cells: Array) -> Iterator[Fault]:
+    def _wait_faults(self, task: PlacedTask, cells: Array) -> Iterator[Fault]:
         for number in reversed(_distinct(np.where(self.is_result[cells], self.writer[cells], _NOBODY))):
             engine = _engine(self.tasks[number])
             if number >= self.finished[engine]:
@@ -98,7 +98,7 @@ class _Residents:
                 yield task.fault("l2-dependency", path, expected)._replace(cited=(number,))
                 return
 
-    def _clobber_faults(self, reader: Placed, cells: Array) -> Iterator[Fault]:
+    def _clobber_faults(self, reader: PlacedTask, cells: Array) -> Iterator[Fault]:
         writers, stagers = self.writer[cells], self.stager[cells]
         lost = np.flatnonzero((writers != _NOBODY) & (stagers > writers))
         if not len(lost):
@@ -111,7 +111,7 @@ class _Residents:
                 expected = f"{area_name(task, port)}, which ends at {end:#x}, to be clear of {tensor}"
                 yield task.fault("staging-clobber", PORTS[port].l2_base, expected)._replace(cited=cited)
 
-    def _note_live(self, reader: Placed, cells: Array) -> None:
+    def _note_live(self, reader: PlacedTask, cells: Array) -> None:
         if LIVE_OUTS not in reader.registers.chip.fields:
             return
         writers = self.writer[cells]

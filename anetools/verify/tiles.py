@@ -41,7 +41,7 @@ from anetools.specs.generations import L2_ALIGNMENT, L2_SIZE
 from anetools.specs.ports import PORTS
 
 
-class Placed(NamedTuple):
+class PlacedTask(NamedTuple):
     number: int
     registers: Registers
     operation: Operation
@@ -52,18 +52,18 @@ class Placed(NamedTuple):
         return self.registers.fault(path, expected, rule)._replace(task=self.number)
 
 
-def placed_tasks(program: Program) -> Iterator[Placed]:
+def placed_tasks(program: Program) -> Iterator[PlacedTask]:
     """The tasks that can be decoded."""
     for number, (task, operation) in enumerate(zip(program.descriptors, program.decoded, strict=True)):
         if isinstance(operation, Operation):
             registers = Registers(program.chip, task)
-            yield Placed(number, registers, operation, decode_tiling(registers, operation))
+            yield PlacedTask(number, registers, operation, decode_tiling(registers, operation))
 
 
 _STRIP_UNIT = 64  # columns: the strips of a tile of several rows divide the width, padded to this
 
 
-def tile_faults(task: Placed) -> Iterator[Fault]:
+def tile_faults(task: PlacedTask) -> Iterator[Fault]:
     operation, tiling = task.operation, task.tiling
     rows, _ = window_of(operation).positions
     if tiling.height == 0:
@@ -79,14 +79,14 @@ def tile_faults(task: Placed) -> Iterator[Fault]:
         yield from _direct_faults(task)
 
 
-def _strip_faults(task: Placed, engine: Neural) -> Iterator[Fault]:
+def _strip_faults(task: PlacedTask, engine: Neural) -> Iterator[Fault]:
     tiling, (_, columns) = task.tiling, engine.window.positions
     for path in (PATCH_WIDTH, PATCH_HEIGHT):
         if task.registers[path]:
             yield task.fault("ne-patch", path, "0 in an NE task: an M1 hangs on a patch_cfg of 4")
-    least, preferred, most = tiling.shifts
-    if not least <= preferred <= most <= MAX_STRIP_SHIFT:
-        path = SHIFTS[1] if most <= MAX_STRIP_SHIFT else SHIFTS[2]
+    minimum, preferred, maximum = tiling.shifts
+    if not minimum <= preferred <= maximum <= MAX_STRIP_SHIFT:
+        path = SHIFTS[1] if maximum <= MAX_STRIP_SHIFT else SHIFTS[2]
         yield task.fault("strip-width", path, f"sh_min <= sh_pref <= sh_max <= {MAX_STRIP_SHIFT}")
     elif tiling.height > 1 and align(columns, _STRIP_UNIT) % strips(task.operation, tiling)[0]:
         expected = f"a strip that divides {align(columns, _STRIP_UNIT)} columns, in a tile of several rows"
@@ -97,14 +97,14 @@ def _strip_faults(task: Placed, engine: Neural) -> Iterator[Fault]:
         yield task.fault("small-source", SMALL_SOURCE, "0 with Winograd's form")
 
 
-def _patch_faults(task: Placed) -> Iterator[Fault]:
+def _patch_faults(task: PlacedTask) -> Iterator[Fault]:
     has_pair = len(task.operation.sources) > 1
     widest = task.registers.chip.traits.quirks.widest_pair_patch if has_pair else MAX_PATCH
     if not MIN_PATCH <= task.tiling.patch_width <= widest:
         yield task.fault("patch-width", PATCH_WIDTH, f"{MIN_PATCH} to {widest}")
 
 
-def _direct_faults(task: Placed) -> Iterator[Fault]:
+def _direct_faults(task: PlacedTask) -> Iterator[Fault]:
     operation, tiling = task.operation, task.tiling
     if task.registers[DMA_DIRECT] != tiling.direct:
         yield task.fault("buffer-mode", DMA_DIRECT, f"{tiling.direct:d}, as in {task.registers.chip.path(DIRECT)}")
@@ -114,7 +114,7 @@ def _direct_faults(task: Placed) -> Iterator[Fault]:
         yield task.fault(rule, DIRECT, f"0 with strips of {narrowest} columns, or strips of at least {LINE_COLUMNS}")
 
 
-def _core_faults(task: Placed, engine: Neural) -> Iterator[Fault]:
+def _core_faults(task: PlacedTask, engine: Neural) -> Iterator[Fault]:
     tiling, window = task.tiling, engine.window
     lanes = MAX_LANES * (2 if tiling.small_source else 1)
     if task.registers.get("common.cfg.acc_double_buf_en"):
@@ -125,8 +125,8 @@ def _core_faults(task: Placed, engine: Neural) -> Iterator[Fault]:
         if engine.unicast and tiling.block_size > 1 and window.size == (1, 1):
             yield task.fault("core-share", BLOCK_SIZE, "0 with unicast and no transposition")
         if engine.cores >= 2 * engine.outputs:
-            most = (engine.outputs - 1).bit_length()
-            yield task.fault("core-share", CORE_COUNT, f"at most {most} for {engine.outputs} output channels")
+            maximum = (engine.outputs - 1).bit_length()
+            yield task.fault("core-share", CORE_COUNT, f"at most {maximum} for {engine.outputs} output channels")
     if engine.mode == NeuralMode.CONV and window.stride[1] == 1 and window.size[1] > MAX_UNSTRIDED_WIDTH:
         yield task.fault("kernel-width", SIZE[1], f"at most {MAX_UNSTRIDED_WIDTH} at stride 1")
     if engine.kernel and prod(window.positions) > MAX_STREAMED_POSITIONS:
@@ -139,17 +139,17 @@ def _core_faults(task: Placed, engine: Neural) -> Iterator[Fault]:
                 break
 
 
-def staging_faults(task: Placed) -> Iterator[Fault]:
+def staging_faults(task: PlacedTask) -> Iterator[Fault]:
     if task.tiling.height:
         yield from _stride_faults(task)
         yield from _footprint_faults(task)
 
 
-def area_name(task: Placed, port: str) -> str:
+def area_name(task: PlacedTask, port: str) -> str:
     return "the ring" if port == "result" and task.tiling.direct else f"the staging area of {port}"
 
 
-def _stride_faults(task: Placed) -> Iterator[Fault]:
+def _stride_faults(task: PlacedTask) -> Iterator[Fault]:
     operation, tiling = task.operation, task.tiling
     for port, area in tiling.staging.items():
         if port == "result":
@@ -170,7 +170,7 @@ def _at_least(size: int, purpose: str) -> str:
     return f"at least {align(size, L2_ALIGNMENT):#x}, for {purpose}"
 
 
-def _footprint_faults(task: Placed) -> Iterator[Fault]:
+def _footprint_faults(task: PlacedTask) -> Iterator[Fault]:
     others = [(f"{port} in L2", span) for port, view in task.operation.ports if view.space == L2 for span in view.spans]
     for port, (start, end) in footprints(task.operation, task.tiling).items():
         name, path = area_name(task, port), PORTS[port].l2_base

@@ -10,7 +10,7 @@ from anetools.isa.coefficients import packing
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.decode import further_faults
 from anetools.isa.operation import Kernel, Operation
-from anetools.numerics.table import table_fault
+from anetools.numerics.lut import table_fault
 from anetools.program.buffers import buffers_of, is_addressable
 from anetools.program.model import Program
 from anetools.specs.coefficients import TABLE_SIZE
@@ -34,7 +34,7 @@ def read_coefficients(kernel: Kernel, memory: dict[int, Bytes]) -> Coefficients:
     return coefficients
 
 
-class Examination:
+class Validator:
     """Iterate over `faults()` to examine a program. `found` gets each task's constant coefficients on the way."""
 
     def __init__(

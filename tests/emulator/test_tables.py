@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from anetools.numerics.fp16 import every_fp16
-from anetools.numerics.table import parse_table
-from anetools.numerics.table_unit import can_overflow
+from anetools.numerics.lut import parse_table
+from anetools.numerics.lut_unit import can_overflow
 from support.handmade import COPY, output, plain, program, table
 from support.scalars import r11, store
 

@@ -9,7 +9,7 @@ import yaml
 import anetools
 from anetools.frontends.ops_yaml import FUNCTION_KEYS
 from anetools.graph.ops import registry
-from anetools.graph.ops.keys import keys_of
+from anetools.graph.ops.attributes import attributes_of
 from support import op_reference
 from support.common import ROOT, blocks
 from support.op_models import execute, operations
@@ -58,7 +58,7 @@ def test_the_manuals_single_ops_assemble():
 
 
 def test_the_manual_has_every_op_and_key():
-    names = {*registry(), *FUNCTION_KEYS, *(key for op in registry().values() for key in keys_of(op))}
+    names = {*registry(), *FUNCTION_KEYS, *(key for op in registry().values() for key in attributes_of(op))}
     assert not [name for name in names if not re.search(rf"`{name}[`:]", MANUAL.read_text())]
 
 

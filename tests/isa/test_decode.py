@@ -7,11 +7,11 @@ import pytest
 import anetools
 from anetools.base.errors import Refused
 from anetools.isa.canonical import canonical
-from anetools.isa.coefficients.known_tables import KNOWN_TABLES, table_name
+from anetools.isa.coefficients.known_luts import KNOWN_LUTS, lut_name
 from anetools.isa.decode import decode, further_faults
 from anetools.isa.operation import CHAIN, L2, View
 from anetools.isa.summary import Names, action
-from anetools.numerics.table import parse_table, table_bytes
+from anetools.numerics.lut import parse_table, table_bytes
 from support.handmade import COPY, H13, Z, edited, examples, plain, program, table, with_fields
 
 EXAMPLES, NAMES = examples(), Names(())
@@ -104,7 +104,7 @@ def test_a_task_that_does_not_decode_gives_its_other_causes():
     ],
 )
 def test_a_known_table_goes_by_name(name, fields, summary):
-    shape, data = (1, 1, 1, 4), table_bytes(KNOWN_TABLES[name])
+    shape, data = (1, 1, 1, 4), table_bytes(KNOWN_LUTS[name])
     made = program(plain(shape) | COPY | {"nonlinear_mode": "lut"} | fields, shape, streams=[data])
     operation = decode(H13, made.descriptors[0])
     assert action(operation, Names((), (), {1: data})) == summary
@@ -122,7 +122,7 @@ def test_a_known_table_goes_by_name(name, fields, summary):
     ],
 )
 def test_names_of_tables_made_of_lines(bounds, lines, name):
-    assert table_name(parse_table(table(bounds, [0] * 33, lines, scale=64, mode=1))) == name
+    assert lut_name(parse_table(table(bounds, [0] * 33, lines, scale=64, mode=1))) == name
 
 
 def test_apples_tables_go_by_name(shared):

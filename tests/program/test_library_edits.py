@@ -79,7 +79,7 @@ def test_setting_each_field_to_its_value_changes_no_byte(name):
 
 def test_every_task_at_once_without_packing_again(ane, monkeypatch):
     program, path = anetools.load(CONV), "tasks[*].header.size.exe_cycles"
-    assert program.parts
+    assert program.relocatable
     with monkeypatch.context() as patch:
         patch.delattr(packing, "pack")
         edited = program.set({path: 9})
@@ -159,7 +159,7 @@ def test_a_note_that_is_not_ours_stays_as_bytes():
 def test_a_binary_pickles_after_use(name):
     data = bytes_of(anetools.load(FROZEN / f"{name}.yaml"))
     program = anetools.load(bytearray(data))
-    assert program.tasks[0].fields and program.parts
+    assert program.tasks[0].fields and program.relocatable
     copy = pickle.loads(pickle.dumps(program))
     assert bytes_of(copy) == data and not anetools.diff(program, copy)
 

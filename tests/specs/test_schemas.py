@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from anetools.isa.coefficients import packing
-from anetools.isa.coefficients.known_tables import KNOWN_TABLES
+from anetools.isa.coefficients.known_luts import KNOWN_LUTS
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.registers import Registers
 from anetools.isa.task import Task
@@ -68,7 +68,7 @@ def random_coefficients(seed):
     weights = rng.choice(palette, layout.weight_shape(layout.size))
     weights[rng.random(weights.shape) < 0.4] = 0
     arrays = {name: rng.integers(1, 99, layout.lane_shape).astype(layout.dtype(name)) for name in layout.lane_arrays}
-    table = KNOWN_TABLES["tanh"] if layout.table else None
+    table = KNOWN_LUTS["tanh"] if layout.table else None
     return layout, packing.Coefficients(table, palette if layout.palette_bits else None, weights=weights, **arrays)
 
 
@@ -85,7 +85,7 @@ def block_weights(layout, block, lanes, palette):
         present = iter(packet.present)
         slots += [value(next(present)) if packet.mask >> bit & 1 else 0 for bit in range(layout.mask_bits)]
     step = lanes + -lanes % layout.sparse_slots
-    return [slots[lane::step][: layout.terms] for lane in range(lanes)]
+    return [slots[lane::step][: layout.reduction_length] for lane in range(lanes)]
 
 
 def without_bytes(parsed):
@@ -105,7 +105,7 @@ def test_packing_agrees_with_the_stream_schema(seed):
             StreamFormat(
                 groups=layout.groups,
                 lanes=[block.channels for block in blocks],
-                terms=layout.terms,
+                terms=layout.reduction_length,
                 weight_bits=8 * coefficients.weights.itemsize,
                 lane_arrays=layout.lane_arrays,
                 table=layout.table,

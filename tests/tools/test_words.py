@@ -19,7 +19,7 @@ def checked_words(ane, path):
         assert "do not fit" not in line
         if title := re.match(r"# coefficients of task (\d+), core (\d+)", line):
             task, core = map(int, title.groups())
-            arrays = program.parts.entries[task].coefficients.contents()
+            arrays = program.relocatable.entries[task].coefficients.contents()
         elif word := WORD.fullmatch(line):
             at, size, name, index = int(word[1], 16), len(word[2]) // 2 - 1, word[3], int(word[4])
             assert int.from_bytes(data[at : at + size], "little") == int(word[2], 16)

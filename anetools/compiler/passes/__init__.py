@@ -34,7 +34,7 @@ _PASSES: tuple[tuple[Rule, ...], ...] = (
         planar.result_factor,
         planar.operand_factor,
         planar.gain_and_offset,
-        planar.table_after_gain,
+        planar.lut_after_gain,
         planar.relu,
     ),
 )

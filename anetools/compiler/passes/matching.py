@@ -10,7 +10,7 @@ from anetools.base.arrays import Array
 from anetools.compiler.selection.gains import Gains
 from anetools.graph.activations import NAMED, Activation, activated
 from anetools.graph.graph import Rule
-from anetools.graph.node import Elementwise, Node, Op, Shape, constant, sourced
+from anetools.graph.node import Elementwise, Node, Op, Shape, constant, with_origin
 from anetools.graph.ops.arithmetic import Activate, Add, BinaryOp, Mul, Sub
 from anetools.graph.ops.movement import Reshape
 from anetools.graph.values import broadcast
@@ -66,7 +66,7 @@ def scaled(node: Node) -> tuple[Node, float] | None:
 
 def remade(main: Node, op: Op, *inputs: Node) -> Node:
     """A fused node, which takes the layer of its main op."""
-    with sourced(main.source):
+    with with_origin(main.source):
         return op(*(inputs or main.inputs))
 
 
@@ -110,7 +110,7 @@ class FusedReduce(Op, keyword="reduce"):
     factor: float = 1.0
     epsilon: float = 0.0
     finish: str | None = None
-    folds: bool = True  # whether a chip that folds a row by 4 does so here
+    splits_row: bool = True  # whether a chip that splits a row into 4 does so here
 
     def result_shape(self, *inputs: Node) -> Shape:
         return tuple(1 if axis in self.axes else extent for axis, extent in enumerate(_shape(inputs)))
@@ -134,7 +134,7 @@ class Affine(Elementwise, keyword="affine"):
 
     gain: Array
     offset: Array
-    folded: Gains
+    gains: Gains
     activation: Activation | None = None
     feeds_linear: bool = False  # its one reader is a linear layer
 

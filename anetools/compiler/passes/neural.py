@@ -7,23 +7,23 @@ import numpy as np
 from anetools.compiler.passes.matching import Uses, can_absorb, remade, scaled, with_constant
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Activate, Add
-from anetools.graph.ops.filters import Filtering
+from anetools.graph.ops.filters import FilterOp
 from anetools.graph.ops.products import Linear, MatMul
 
 _MAX_SUM = 2**15  # a mask beyond this would make the accumulator infinite
 
 
-def _open_filter(x: Node, uses: Uses) -> Filtering | None:
+def _open_filter(x: Node, uses: Uses) -> FilterOp | None:
     """The op of a node whose task still has room behind its sum."""
-    return x.op if isinstance(x.op, Filtering) and not x.op.activation and can_absorb(x, uses) else None
+    return x.op if isinstance(x.op, FilterOp) and not x.op.activation and can_absorb(x, uses) else None
 
 
-def _is_unscaled(op: Filtering) -> bool:
+def _is_unscaled(op: FilterOp) -> bool:
     return op.scale is None and not op.right_shift
 
 
-def _with(x: Node, op: Filtering) -> Node:
-    """The keys are canonical already, and checking them again would read every weight."""
+def _with(x: Node, op: FilterOp) -> Node:
+    """The attributes are canonical already, and checking them again would read every weight."""
     return replace(x, op=op)
 
 

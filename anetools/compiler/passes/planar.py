@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from anetools.compiler.passes.matching import Affine, Uses, can_absorb, is_bare, number, remade, scaled, with_constant
-from anetools.compiler.selection.gains import folded_gains
+from anetools.compiler.selection.gains import offset_form
 from anetools.graph.activations import NAMED
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Activate, Add, BinaryOp, Mul, Sub
@@ -67,16 +67,16 @@ def gain_and_offset(node: Node, uses: Uses) -> Node | None:
     gain, offset = product[1].constant, total[1].constant
     assert gain is not None
     assert offset is not None
-    folded = folded_gains(to_fp16(gain), to_fp16(offset))
-    return folded and remade(total[0], Affine(gain, offset, folded), product[0])
+    gains = offset_form(to_fp16(gain), to_fp16(offset))
+    return gains and remade(total[0], Affine(gain, offset, gains), product[0])
 
 
-def table_after_gain(node: Node, uses: Uses) -> Node | None:
+def lut_after_gain(node: Node, uses: Uses) -> Node | None:
     """Some generations make one task of them. The gains are then its scales, so the table can have no factor."""
     if not isinstance(node.op, Activate) or node.op.epsilon or node.dtype != "float16":
         return None
     (x,), function = node.inputs, node.op.function
-    if not function or not function._table or (function._before, function._after) != (1, 1):
+    if not function or not function._lut or (function._before, function._after) != (1, 1):
         return None
     if isinstance(x.op, Affine) and not x.op.activation and can_absorb(x, uses):
         return remade(x, replace(x.op, activation=function))

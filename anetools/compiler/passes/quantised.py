@@ -10,7 +10,7 @@ from anetools.graph.activations import NAMED, Activation
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Activate, Add, Mul
 from anetools.graph.ops.convolution import Conv, ConvTranspose
-from anetools.graph.ops.filters import Filtering
+from anetools.graph.ops.filters import FilterOp
 from anetools.graph.ops.movement import Reshape, Slice, Transpose
 from anetools.graph.ops.pooling import Pool
 from anetools.graph.quantisation import Quantisation, Requantize, is_scale
@@ -52,7 +52,7 @@ def operand(node: Node, uses: Uses) -> Node | None:
     if len(found) != 1 or not (codes := found[0]):
         return None
     stored = [each.inputs[0] for each in node.inputs]
-    if isinstance(op, Filtering) and _takes_zero_point(op, codes.zero_point):
+    if isinstance(op, FilterOp) and _takes_zero_point(op, codes.zero_point):
         return replace(node, op=replace(op, input_codes=codes), inputs=tuple(stored))
     if _keeps_codes(node):
         return remade(node.inputs[0], node.inputs[0].op, replace(node, inputs=tuple(stored), dtype=codes.dtype))
@@ -75,7 +75,7 @@ def _of_codes(node: Node, found: list[Quantisation | None]) -> Node | None:
     return kind(first_factor=first)(*a.inputs, b)
 
 
-def _takes_zero_point(op: Filtering, zero_point: int) -> bool:
+def _takes_zero_point(op: FilterOp, zero_point: int) -> bool:
     """The bias takes it out of a sum, provided that every tap reads a code."""
     if not zero_point:
         return True
@@ -114,7 +114,7 @@ def _as_codes(x: Node, codes: Quantisation, uses: Uses) -> Node | None:
         op = Requantize(activation=op.function)
     if isinstance(op, Requantize) and _suit(op.input_codes, codes) and storing(op.activation, codes):
         op = replace(op, result_codes=codes)
-    elif isinstance(op, Filtering) and _is_plain(op) and storing(op.activation, codes):
+    elif isinstance(op, FilterOp) and _is_plain(op) and storing(op.activation, codes):
         op = replace(op, result_codes=codes, dtype=codes.dtype)
     elif isinstance(op, Add | Mul) and _has_room(x, op, codes):
         op = replace(op, factor=op.factor / codes.scale, dtype=codes.dtype)
@@ -129,7 +129,7 @@ def _with_clamp(node: Node, activation: Activation | None, codes: Quantisation, 
     op = x.op
     if not activation or activation._name not in ("relu", "clamp") or uses[x] > 1:
         return None
-    if isinstance(op, Filtering) and op.result_codes == codes and storing(activation, codes):
+    if isinstance(op, FilterOp) and op.result_codes == codes and storing(activation, codes):
         return None if op.activation else replace(x, op=replace(op, activation=activation))
     if isinstance(op, Add | Mul) and activation == NAMED["relu"] and not codes.zero_point:
         return None if op.activation else replace(x, op=replace(op, activation=activation))
@@ -140,7 +140,7 @@ def _suit(source: Quantisation | None, codes: Quantisation) -> bool:
     return source is None or 1 / 64 <= source.scale / codes.scale <= 64
 
 
-def _is_plain(op: Filtering) -> bool:
+def _is_plain(op: FilterOp) -> bool:
     return op.scale is None and not (op.right_shift or op.bias_shift)
 
 

@@ -94,7 +94,7 @@ def _marked(node: Node, graph: Graph) -> Op | None:
         return replace(op, feeds_linear=True)
     # GPT-2's gradient has the one such sum that is known: it keeps the layout of the sum of products beside it.
     if isinstance(op, Reduce | FusedReduce) and any(map(_sums_products, graph.users[node.inputs[0]])):
-        return replace(FusedReduce(op.function, op.axes) if isinstance(op, Reduce) else op, folds=False)
+        return replace(FusedReduce(op.function, op.axes) if isinstance(op, Reduce) else op, splits_row=False)
     return None
 
 

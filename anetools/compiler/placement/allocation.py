@@ -22,7 +22,7 @@ from anetools.isa.kernel_dma import KERNEL_BASE
 from anetools.isa.operation import L2, Neural, Operation, View
 from anetools.isa.task import Task
 from anetools.isa.tiling import weights_span
-from anetools.program.blocks import Constant, Entry, Parts, Reference
+from anetools.program.blocks import Constant, Entry, Reference, Relocatable
 from anetools.program.container import Patch
 from anetools.program.link import place
 from anetools.program.model import Program
@@ -40,14 +40,14 @@ class Allocation(NamedTuple):
 def allocate(frame: Program, steps: Sequence[Draft | Entry]) -> Allocation:
     """An Entry is a task given at register level. It stays as it is, and ours keep clear of it."""
     chip = frame.chip
-    steps, rooms, last_tasks = _fitted(chip, steps)
+    steps, staging_sizes, last_tasks = _fitted(chip, steps)
     given = {index: step.task for index, step in enumerate(steps) if isinstance(step, Entry)}
     decoded = zip(given, decode_all(chip, given.values()), strict=True)
     known = {index: operation for index, operation in decoded if isinstance(operation, Operation)}
     l2_in_use = max((view.end for each in known.values() for _, view in each.ports if view.space == L2), default=0)
 
     drafts = [step if isinstance(step, Draft) else None for step in steps]
-    buffers = locate(frame, drafts, rooms, l2_in_use)
+    buffers = locate(frame, drafts, staging_sizes, l2_in_use)
     operations = [
         operation_of(chip, draft, buffers.locations.__getitem__) if draft else known.get(index)
         for index, draft in enumerate(drafts)
@@ -61,7 +61,7 @@ def allocate(frame: Program, steps: Sequence[Draft | Entry]) -> Allocation:
             assert operation
             task = _task(chip, step, operation, order, buffers.free_from[order.number])
             entries.append(blocks.entry(step, operation, task))
-    offsets = place(Parts(tuple(entries), ()))
+    offsets = place(Relocatable(tuple(entries), ()))
     linked = {
         buffer: buffers.locations[buffer]._replace(base=offsets[block])
         for buffer, block in blocks.data.items()
@@ -80,18 +80,18 @@ def allocate(frame: Program, steps: Sequence[Draft | Entry]) -> Allocation:
 def _fitted(chip: Generation, steps: Sequence[Draft | Entry]) -> tuple[list[Draft | Entry], list[int], list[int]]:
     """The steps, cut until each fits in L2, the room that each piece needs there, and each step's last piece."""
     fitted: list[Draft | Entry] = []
-    rooms, last_pieces = [], []
+    staging_sizes, last_pieces = [], []
     for step in steps:
         if isinstance(step, Entry):
             fitted.append(step)
-            rooms.append(L2_SIZE)  # nothing is known of the L2 that it uses in passing
+            staging_sizes.append(L2_SIZE)  # nothing is known of the L2 that it uses in passing
         else:
-            for piece, room in fitting_pieces(chip, step):
+            for piece, staging_bytes in fitting_pieces(chip, step):
                 fitted.append(piece)
-                rooms.append(room)
+                staging_sizes.append(staging_bytes)
         last_pieces.append(len(fitted) - 1)
     enforce("tasks", len(fitted), "tasks")
-    return fitted, rooms, last_pieces
+    return fitted, staging_sizes, last_pieces
 
 
 def _task(chip: Generation, draft: Draft, operation: Operation, order: Order, free_from: int) -> Task:

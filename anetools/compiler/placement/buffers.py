@@ -80,10 +80,10 @@ def _lives(drafts: Sequence[Draft | None]) -> dict[Storage, _Life]:
     return lives
 
 
-def locate(frame: Program, drafts: Sequence[Draft | None], rooms: Sequence[int], l2_floor: int) -> Buffers:
-    """`rooms` is the L2 that each step needs for staging. A step without a Draft uses no buffer of ours."""
+def locate(frame: Program, drafts: Sequence[Draft | None], staging_sizes: Sequence[int], l2_floor: int) -> Buffers:
+    """`staging_sizes` is the L2 that each step needs for staging. A step without a Draft uses no buffer of ours."""
     bars = {tensor.name: tensor.bar for tensor in frame.tensors}
-    lives, reserves = _lives(drafts), np.array(rooms)
+    lives, reserves = _lives(drafts), np.array(staging_sizes)
     born: dict[int, list[Storage]] = {}
     for buffer, life in lives.items():
         born.setdefault(life.first, []).append(buffer)

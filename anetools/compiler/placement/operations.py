@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from anetools.base.errors import AneError
 from anetools.base.tensors import ROW_ALIGNMENT, align
-from anetools.compiler.placement.tiles import wanted_room
+from anetools.compiler.placement.tiles import wanted_staging_bytes
 from anetools.compiler.selection.region import Location, Region, Storage
 from anetools.compiler.selection.schedule import Draft, cores_for
 from anetools.isa.coefficients.layout import Layout
@@ -56,9 +56,9 @@ def _with_runtime_streams(kernel: Kernel, blocks: View) -> Kernel:
 def fitting_pieces(chip: Generation, draft: Draft) -> Iterator[tuple[Draft, int]]:
     """Each piece, with the L2 that it needs for staging."""
     operation = staged_throughout(chip, draft)
-    room = wanted_room(chip, operation)
-    if room <= L2_SIZE:
-        yield draft, room
+    staging_bytes = wanted_staging_bytes(chip, operation)
+    if staging_bytes <= L2_SIZE:
+        yield draft, staging_bytes
         return
     engine, outputs = draft.engine, draft.result.shape[CHANNEL]
     is_separable = not isinstance(engine, Neural) or (
@@ -66,7 +66,9 @@ def fitting_pieces(chip: Generation, draft: Draft) -> Iterator[tuple[Draft, int]
     )
     half = align(outputs // 2, _CUT_UNIT * max(view.interleave for _, view in operation.ports))
     if not is_separable or not 0 < half < outputs:
-        raise AneError(f"{draft.origin}: found a tile of {room} bytes, expected one that fits the {L2_SIZE} of L2")
+        raise AneError(
+            f"{draft.origin}: found a tile of {staging_bytes} bytes, expected one that fits the {L2_SIZE} of L2"
+        )
     yield from fitting_pieces(chip, output_channels(draft, 0, half))
     yield from fitting_pieces(chip, output_channels(draft, half, outputs - half))
 

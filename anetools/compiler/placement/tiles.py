@@ -29,18 +29,18 @@ from anetools.specs.compiler import (
 )
 from anetools.specs.generations import L2_ALIGNMENT, L2_SIZE, Generation
 
-_WANTED_ROOM = 256 << 10  # resident tensors leave a task this much, if it has a use for it
+_WANTED_STAGING_BYTES = 256 << 10  # resident tensors leave a task this much, if it has a use for it
 _MAX_PATCH_OF_ROWS = 6  # the order of a sum over several rows is unmeasured under the widest patches
 _LINE_SHIFT, _LINE_PATCH = (MAX_NEURAL_STRIP // LINE_COLUMNS).bit_length() - 1, LINE_COLUMNS.bit_length() - 1
 
 
-def wanted_room(chip: Generation, operation: Operation) -> int:
+def wanted_staging_bytes(chip: Generation, operation: Operation) -> int:
     """The L2 that resident tensors must leave free while the task runs. It holds at least its smallest tile."""
     _, whole = _laid_out(operation, next(_strip_choices(chip, operation)), 0)
-    if whole <= _WANTED_ROOM:
+    if whole <= _WANTED_STAGING_BYTES:
         return whole
-    least = min(_laid_out(operation, choice._replace(height=1), 0)[1] for choice in _strip_choices(chip, operation))
-    return max(least, _WANTED_ROOM)
+    minimum = min(_laid_out(operation, choice._replace(height=1), 0)[1] for choice in _strip_choices(chip, operation))
+    return max(minimum, _WANTED_STAGING_BYTES)
 
 
 def choose_tiling(chip: Generation, operation: Operation, floor: int) -> Tiling | None:
@@ -150,7 +150,7 @@ def _area(operation: Operation, tiling: Tiling, name: str) -> TileSize:
     return tile._replace(row_bytes=align(tile.row_bytes, L2_ALIGNMENT))
 
 
-def _ring_room(operation: Operation, tiling: Tiling) -> int:
+def _ring_bytes(operation: Operation, tiling: Tiling) -> int:
     """No program shows the size of the PE's ring, so it also has room for rows as wide as a source's."""
     if isinstance(operation.engine, Neural):
         return ring_size(operation, tiling)
@@ -165,7 +165,7 @@ def _laid_out(operation: Operation, tiling: Tiling, floor: int) -> tuple[Tiling,
     for name in staged_ports(operation):
         base = align(end, L2_ALIGNMENT)
         if name == "result" and tiling.direct:
-            staging[name], end = Staging(base), base + _ring_room(operation, tiling)
+            staging[name], end = Staging(base), base + _ring_bytes(operation, tiling)
         else:
             tile = _area(operation, tiling, name)
             # Only an area of one row can have a stride beyond the field's, and there it is unused.

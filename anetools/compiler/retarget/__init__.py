@@ -19,7 +19,7 @@ from anetools.program.declared import Declared
 from anetools.program.model import Program
 from anetools.specs.generations import Generation
 from anetools.verify.links import require_described
-from anetools.verify.validity import Examination
+from anetools.verify.validity import Validator
 
 _FP16_ROUNDING = 2.0**-11
 
@@ -60,7 +60,7 @@ def _refuse(program: Program, faults: Iterable[Fault]) -> None:
 
 
 def _valid_operations(program: Program) -> list[Operation]:
-    _refuse(program, Examination(program, program.decoded, lambda *_: None).faults())
+    _refuse(program, Validator(program, program.decoded, lambda *_: None).faults())
     return [each for each in program.decoded if not isinstance(each, Fault)]
 
 

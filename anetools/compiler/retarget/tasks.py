@@ -17,7 +17,7 @@ from anetools.compiler.selection.schedule import Draft, Schedule, cores_for
 from anetools.isa import strided
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import Coefficients, have_zero
-from anetools.isa.neural import a_mask_spans_channels
+from anetools.isa.neural import mask_spans_channels
 from anetools.isa.operation import (
     CHANNEL,
     COLUMN,
@@ -143,7 +143,7 @@ class Redrafting:
         """From H14 on, masks that span input channels are unknown, so such weights become dense."""
         layout = layout._replace(aligned=False, block_size=layout.block_size if layout.has_blocks else 1)
         layout = layout_on(self.chip, layout)
-        if not (layout.sparse_slots and Feature.ALIGNED_LAYOUT in self.features and a_mask_spans_channels(layout)):
+        if not (layout.sparse_slots and Feature.ALIGNED_LAYOUT in self.features and mask_spans_channels(layout)):
             return layout, coefficients
         if coefficients.palette is not None and have_zero(coefficients.palette).all():
             return layout._replace(sparse_slots=0), coefficients

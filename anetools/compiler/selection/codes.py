@@ -14,7 +14,7 @@ from anetools.compiler.selection.schedule import Schedule
 from anetools.graph.activations import NAMED, Activation
 from anetools.graph.quantisation import Quantisation, Requantize
 from anetools.graph.values import FP16_MAX
-from anetools.numerics.table import IndexMode, Symmetry, half, half_bits
+from anetools.numerics.lut import IndexMode, Symmetry, half, half_bits
 
 _LINEAR_MODES = (IndexMode.FROM_ZERO, IndexMode.CENTRED, IndexMode.UP_TO_ZERO)
 _VALUES = Quantisation(1.0, 0, "float16")
@@ -35,7 +35,7 @@ def storing(activation: Activation | None, codes: Quantisation | None) -> Storin
     if activation == NAMED["relu"] and codes.zero_point:
         is_clamped = codes.zero_point == np.iinfo(codes.dtype).min
         activation = None if is_clamped else Activation.clamp(0)
-    if activation is None or not activation._table:
+    if activation is None or not activation._lut:
         return Storing(activation, 1 / codes.scale, codes.zero_point)
     table = _giving_codes(activation, codes)
     return Storing(table) if table else None
@@ -43,7 +43,7 @@ def storing(activation: Activation | None, codes: Quantisation | None) -> Storin
 
 def _giving_codes(activation: Activation, codes: Quantisation) -> Activation | None:
     """Nothing follows the table, so its own results take the scale and the zero point."""
-    table = activation._table
+    table = activation._lut
     assert table
     is_linear = table.index_mode in _LINEAR_MODES and (table.symmetry == Symmetry.NONE or not codes.zero_point)
     results = [half(word) / codes.scale for word in (*table.entries, table.left_slope, table.right_slope)]
@@ -62,14 +62,14 @@ def _giving_codes(activation: Activation, codes: Quantisation) -> Activation | N
         right_slope=coded(table.right_slope, 0),
         right_intercept=coded(table.right_intercept),
     )
-    return replace(activation, _table=table, _name="", _parameters=())
+    return replace(activation, _lut=table, _name="", _parameters=())
 
 
 def requantize(schedule: Schedule, op: Requantize, x: Region, target: Region) -> None:
     source, found = op.input_codes or _VALUES, storing(op.activation, op.result_codes)
     assert found
     activation, gain = found.activation, source.scale * found.gain
-    if activation and activation._table:
+    if activation and activation._lut:
         scale = chip_number("scale", gain * activation._before)
         copy(schedule, x, target, activation, scale, float(-source.zero_point))
         return

@@ -44,7 +44,7 @@ def convolve(
         if wide_kernels.needs_column_pairs(window):
             f, window = wide_kernels.in_column_pairs(f, window)
         f = _with_mask(f, window, wants_sparse)
-        with _whole_positions(schedule, window, groups, result) as whole:
+        with _with_all_phases(schedule, window, groups, result) as whole:
             _convolve(schedule, x, f, window, groups, whole, batch_as_depth)
 
 
@@ -55,17 +55,17 @@ def convolve_phases(schedule: Schedule, x: Region, f: Filter, padding: Pair, gro
     convolve(schedule, x, f, Window(positions, (high, wide), (1, 1), padding, (up, across)), groups, y)
 
 
-def sum_of_parts(
+def add_partial_sums(
     schedule: Schedule,
     terms: int,
-    most: int,
+    maximum: int,
     part: Callable[[slice, Region], None],
     activation: Activation | None,
     y: Region,
 ) -> None:
-    """More terms than the `most` of one task. Each part's sum is rounded to fp16 before they are added."""
+    """More terms than the `maximum` of one task. Each part's sum is rounded to fp16 before they are added."""
     total = None
-    for (inputs,) in pieces((terms,), (most,)):
+    for (inputs,) in pieces((terms,), (maximum,)):
         addend = Region.fresh(y.shape)
         part(inputs, addend)
         if total is None:
@@ -106,7 +106,7 @@ def _with_mask(f: Filter, window: Window, by_default: bool) -> Filter:
 
 
 @contextmanager
-def _whole_positions(schedule: Schedule, window: Window, groups: int, y: Region) -> Iterator[Region]:
+def _with_all_phases(schedule: Schedule, window: Window, groups: int, y: Region) -> Iterator[Region]:
     """Every position gives all its phases, so any beyond the result are cut off by a copy.
 
     That copy also transposes what a task cannot: phases, and groups that would start inside a line of DMA.
@@ -132,10 +132,10 @@ def _convolve(
     # One output for each group is the hardware's unicast, which spreads the groups over the cores.
     unicast = outputs == 1 < groups and fan_in * min(unit, groups) < max_inputs
     kernels = Kernels(schedule.chip, f, window, unicast, _takes_winograd(schedule, x, f, window, groups))
-    least = min(groups if unicast else outputs, unit)
-    max_reduction_length = largest(min(fan_in, max_inputs), lambda terms: kernels.fits(KernelSlice(1, least, terms)))
+    minimum = min(groups if unicast else outputs, unit)
+    max_reduction_length = largest(min(fan_in, max_inputs), lambda terms: kernels.fits(KernelSlice(1, minimum, terms)))
     if max_reduction_length < fan_in:
-        _convolve_in_parts(schedule, x, f, window, groups, y, max_reduction_length)
+        _convolve_in_partial_sums(schedule, x, f, window, groups, y, max_reduction_length)
         return
     whole = KernelSlice(1, groups, fan_in) if unicast else KernelSlice(groups, outputs, fan_in)
     max_outputs = max_inputs // fan_in if unicast else MAX_EXTENT
@@ -158,15 +158,15 @@ def _takes_winograd(schedule: Schedule, x: Region, f: Filter, window: Window, gr
 def _largest_slice(kernels: Kernels, whole: KernelSlice, max_outputs: int, unit: int) -> KernelSlice:
     """Whole groups if one fits, and else an equal number of channels for every core."""
     if whole.outputs <= max_outputs and kernels.fits(whole._replace(groups=1)):
-        most = min(whole.groups, MAX_GROUPS)
-        return whole._replace(groups=largest(most, lambda count: kernels.fits(whole._replace(groups=count))))
+        maximum = min(whole.groups, MAX_GROUPS)
+        return whole._replace(groups=largest(maximum, lambda count: kernels.fits(whole._replace(groups=count))))
 
-    def most_by(step: int) -> int:
+    def max_by(step: int) -> int:
         steps = min(whole.outputs, max_outputs) // step
         return steps and step * largest(steps, lambda count: kernels.fits(KernelSlice(1, count * step, whole.fan_in)))
 
     # Apple gives each core an even number.
-    outputs = most_by(max(2 * CORES, unit)) or most_by(max(CORES, unit)) or most_by(unit) or min(whole.outputs, unit)
+    outputs = max_by(max(2 * CORES, unit)) or max_by(max(CORES, unit)) or max_by(unit) or min(whole.outputs, unit)
     if not kernels.chip.traits.quirks.uneven_pieces and outputs > unit:  # no program shows those, so keep rounds whole
         outputs -= outputs % min(1 << (outputs.bit_length() - 1), CORES * MAX_LANES)
     return KernelSlice(1, outputs, whole.fan_in)
@@ -204,7 +204,7 @@ def _add_tasks(
                 schedule.add(replace(draft, input_relu=kernels.f.input_relu, continues=number > 0))
 
 
-def _convolve_in_parts(
+def _convolve_in_partial_sums(
     schedule: Schedule, x: Region, f: Filter, window: Window, groups: int, y: Region, max_reduction_length: int
 ) -> None:
     fan_in, outputs = x.shape[1] // groups, len(f.weights) // groups
@@ -219,4 +219,4 @@ def _convolve_in_parts(
 
     # The factor ahead of a table is already in the filter's scale, and the caller applies the one after it.
     activation = f.activation and replace(f.activation, _before=1.0, _after=1.0)
-    sum_of_parts(schedule, fan_in, max_reduction_length, part, activation, y)
+    add_partial_sums(schedule, fan_in, max_reduction_length, part, activation, y)

@@ -12,7 +12,7 @@ from anetools.graph.values import to_fp16
 from anetools.isa.coefficients.layout import Pair
 from anetools.isa.coefficients.packing import bits_of
 from anetools.isa.neural import ZERO_POINT
-from anetools.numerics.table import half
+from anetools.numerics.lut import half
 from anetools.specs.formats import MAX_BINARY_POINT, MAX_RIGHT_SHIFT
 from anetools.specs.generations import Generation
 

@@ -40,7 +40,7 @@ class Gains(NamedTuple):
     gains: Array
 
 
-def folded_gains(gain: Array, offset: Array) -> Gains | None:
+def offset_form(gain: Array, offset: Array) -> Gains | None:
     """Of fp16 constants. None unless they vary along one axis, and every quotient is within fp16."""
     gain, offset = np.broadcast_arrays(gain, offset)
     axes = [axis - gain.ndim for axis, extent in enumerate(gain.shape) if extent > 1]
@@ -94,7 +94,7 @@ def _in_neural_engine(schedule: Schedule, x: Region, gains: Gains, table: Activa
         groups, channels = shape[GROUP], shape[CHANNEL]
         layout = Layout(groups, channels, 1, cores_for(channels), 1, table=bool(table), scale=True, bias=True)
         scale, bias = (np.tile(each, groups) for each in (gains.gains, gains.quotients))
-        constant = schedule.pack(layout, Coefficients(table._table if table else None, scale=scale, bias=bias))
+        constant = schedule.pack(layout, Coefficients(table._lut if table else None, scale=scale, bias=bias))
         window, kernel = Window((shape[ROW], shape[COLUMN])), Kernel(layout)
         engine = Neural(NeuralMode.SUM, channels, 1, True, window, kernel, activation=nonlinear, cores=layout.cores)
         schedule.add(Draft(engine, shape, (source,), y, constant))

@@ -16,7 +16,7 @@ from anetools.compiler.selection.pointwise import register_value
 from anetools.compiler.selection.schedule import cores_for, pieces
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import Coefficients, bits_of, have_zero
-from anetools.isa.neural import a_mask_spans_channels
+from anetools.isa.neural import mask_spans_channels
 from anetools.isa.operation import Kernel, Neural, NeuralMode, Nonlinear, Window
 from anetools.isa.tiling import is_small_source
 from anetools.specs.coefficients import STREAM_ALIGNMENT, TABLE_SIZE, SparseLength, sparse_slots
@@ -87,7 +87,7 @@ class Kernels:
 
     def _has_unknown_masks(self, layout: Layout) -> bool:
         is_later = Feature.ALIGNED_LAYOUT in self.chip.traits.features
-        return bool(layout.sparse_slots and is_later and a_mask_spans_channels(layout))
+        return bool(layout.sparse_slots and is_later and mask_spans_channels(layout))
 
     def _over_all_cores(self, piece: KernelSlice) -> Layout:
         f, window, cores = self.f, self.window, cores_for(piece.outputs)
@@ -106,7 +106,7 @@ class Kernels:
             palette_bits=0 if f.palettes is None else (f.palettes.shape[1] - 1).bit_length(),
             sparse_slots=sparse_slots(is_small) if f.sparse else 0,
             mask_bits=self.chip.traits.sparse_mask_bits,
-            table=bool(f.activation and f.activation._table),
+            table=bool(f.activation and f.activation._lut),
             scale=not isinstance(f.scale, float),
             bias=f.bias is not None,
             zero_point=f.zero_point is not None,
@@ -124,28 +124,28 @@ class Kernels:
             values = min(values, self._max_values)
         return _longest_stream(layout, values) <= limit
 
-    def slices(self, whole: KernelSlice, most: KernelSlice) -> Iterator[tuple[slice, ...]]:
+    def slices(self, whole: KernelSlice, maximum: KernelSlice) -> Iterator[tuple[slice, ...]]:
         """Each task's groups and outputs. A core has one palette, so a task ends where it would need two."""
         loses_masks = self.f.insists_on_mask and Feature.ALIGNED_LAYOUT in self.chip.traits.features
         if self._palette_numbers is None and not (loses_masks and whole.groups == 1):
-            yield from pieces(whole[:2], most[:2])
+            yield from pieces(whole[:2], maximum[:2])
             return
         for group in range(whole.groups):
             start = 0
             while start < whole.outputs:
-                rest = KernelSlice(1, min(whole.outputs - start, most.outputs), whole.fan_in)
+                rest = KernelSlice(1, min(whole.outputs - start, maximum.outputs), whole.fan_in)
                 count = self._outputs_from(group * whole.outputs + start, rest)
                 yield slice(group, group + 1), slice(start, start + count)
                 start += count
 
-    def _outputs_from(self, first: int, most: KernelSlice) -> int:
+    def _outputs_from(self, first: int, maximum: KernelSlice) -> int:
         """As many as keep their compressed form in one task: all, whole rounds, or one block for each core."""
         numbers, round_size = self._palette_numbers, CORES * MAX_LANES
-        same = most.outputs if numbers is None else int(np.searchsorted(numbers, numbers[first], "right")) - first
-        counts = {most.outputs, same, same - same % round_size, *range(CORES, 2 * round_size + 1, CORES)}
+        same = maximum.outputs if numbers is None else int(np.searchsorted(numbers, numbers[first], "right")) - first
+        counts = {maximum.outputs, same, same - same % round_size, *range(CORES, 2 * round_size + 1, CORES)}
         dense = []
-        for count in sorted((each for each in counts if 0 < each <= most.outputs), reverse=True):
-            layout = self.layout(most._replace(outputs=count))
+        for count in sorted((each for each in counts if 0 < each <= maximum.outputs), reverse=True):
+            layout = self.layout(maximum._replace(outputs=count))
             ends = ((first + own[0].first, first + own[-1].first + own[-1].channels - 1) for own in layout.blocks)
             if (numbers is None or all(numbers[a] == numbers[b] for a, b in ends)) and self._fits(layout):
                 if layout.sparse_slots or not self.f.insists_on_mask:
@@ -157,7 +157,7 @@ class Kernels:
         """The engine and the coefficients of the piece that starts at this output channel."""
         f = self.f.outputs(slice(first, first + piece.groups * piece.outputs))
         layout = self.layout(piece)
-        table = f.activation._table if f.activation else None
+        table = f.activation._lut if f.activation else None
         engine = Neural(
             mode=NeuralMode.CONV,
             outputs=piece.outputs,
@@ -192,9 +192,9 @@ def _core_palettes(palettes: Array, layout: Layout) -> Array:
     return np.asarray(palettes[0 if len(palettes) == 1 else [blocks[0].first for blocks in layout.blocks]])
 
 
-def largest(most: int, fits: Callable[[int], bool]) -> int:
-    """The largest count up to `most` that fits, or 0."""
-    return most if fits(most) else bisect_left(range(1, most), True, key=lambda count: not fits(count))
+def largest(maximum: int, fits: Callable[[int], bool]) -> int:
+    """The largest count up to `maximum` that fits, or 0."""
+    return maximum if fits(maximum) else bisect_left(range(1, maximum), True, key=lambda count: not fits(count))
 
 
 def _block_size(outputs: int, cores: int, lanes: int) -> int:
@@ -227,7 +227,7 @@ def _longest_stream(layout: Layout, nonzero: int) -> int:
     for block in layout.blocks[0]:
         lanes = layout.lanes(block)
         if layout.sparse_slots:
-            masks = align(align(lanes, layout.sparse_slots) * layout.terms, layout.mask_bits)
+            masks = align(align(lanes, layout.sparse_slots) * layout.reduction_length, layout.mask_bits)
             values = lanes * nonzero * (layout.palette_bits or 8 * element)
             group += SparseLength.sizeof() + -(-(masks + values) // 8)
         else:

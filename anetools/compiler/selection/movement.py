@@ -41,10 +41,10 @@ def copy(
 def add_unweighted(schedule: Schedule, engine: Neural, x: Region, y: Region, activation: Activation | None) -> None:
     """One NE task whose only coefficients are its activation's table, if that has one."""
     engine, constant = engine._replace(cores=cores_for(engine.outputs)), None
-    if activation and activation._table:
+    if activation and activation._lut:
         layout = Layout(x.shape[0], engine.outputs, engine.fan_in, engine.cores, 1, table=True)
         engine = engine._replace(kernel=Kernel(layout), activation=Nonlinear.LUT)
-        constant = schedule.pack(layout, Coefficients(activation._table))
+        constant = schedule.pack(layout, Coefficients(activation._lut))
     elif activation:
         engine = engine._replace(activation=Nonlinear.RELU)
     schedule.add(Draft(engine, x.shape, (x,), y, constant))

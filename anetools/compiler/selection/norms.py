@@ -5,13 +5,13 @@ from math import prod
 
 from anetools.base.arrays import Array
 from anetools.compiler.selection.axes import column_beside, tasks_over
-from anetools.compiler.selection.gains import affine, folded_gains, offset_and_gain
+from anetools.compiler.selection.gains import affine, offset_and_gain, offset_form
 from anetools.compiler.selection.movement import add_unweighted, along, copy, roles_for
 from anetools.compiler.selection.pointwise import ELEMENTWISE, combine
 from anetools.compiler.selection.reduction import (
     SUM,
     Plane,
-    folded_by_4,
+    as_four_rows,
     plane_for,
     planes_of,
     reduce_planes,
@@ -23,7 +23,7 @@ from anetools.graph.activations import NAMED, Activation
 from anetools.isa.operation import CHANNEL, COLUMN, ROW, Gather, Neural, NeuralMode, PlanarOp, Second, Window
 from anetools.numerics.reduction import Finish
 
-_MAX_NEURAL_TERMS = 2048  # Apple's form is known at 256. Far beyond, the accumulator drops too many small terms
+_MAX_NEURAL_REDUCTION = 2048  # Apple's form is known at 256. Far beyond, the accumulator drops too many small terms
 _EXP = NAMED["exp"]
 _SHIFT = ELEMENTWISE._replace(second=Second.NEGATED_SRC2, scale=_EXP._before)
 _PRODUCT = ELEMENTWISE._replace(op=PlanarOp.MUL, second=Second.SRC2)
@@ -31,7 +31,7 @@ _PRODUCT = ELEMENTWISE._replace(op=PlanarOp.MUL, second=Second.SRC2)
 
 def sums_in_neural_engine(shape: Sequence[int], axis: int) -> bool:
     """Whether a softmax leaves its axis as the channels, over which the NE finds the maximum and the sum."""
-    return axis % len(shape) == len(shape) - 3 and 1 < shape[axis] <= _MAX_NEURAL_TERMS
+    return axis % len(shape) == len(shape) - 3 and 1 < shape[axis] <= _MAX_NEURAL_REDUCTION
 
 
 def softmax(schedule: Schedule, source: Region, axis: int, target: Region) -> None:
@@ -44,7 +44,7 @@ def softmax(schedule: Schedule, source: Region, axis: int, target: Region) -> No
     largest, inverse = (Region.fresh((*x.shape[:-1], 1)) for _ in range(2))
     reduce_planes(schedule, SUM._replace(gather=Gather.MAX), [x], largest)
     powers = _powers(schedule, x, largest)
-    terms = folded_by_4(schedule, powers) if axis == len(source.shape) - 1 else powers
+    terms = as_four_rows(schedule, powers) if axis == len(source.shape) - 1 else powers
     reduce_planes(schedule, SUM._replace(finish=Finish.RECIPROCAL), [terms], inverse)
     with result_planes(schedule, target, plane) as y:
         combine(schedule, _PRODUCT, [inverse, powers], y)
@@ -97,7 +97,7 @@ def layer_norm(
     target: Region,
     feeds_linear: bool,
 ) -> None:
-    gains = None if gain is None or offset is None else folded_gains(gain, offset)
+    gains = None if gain is None or offset is None else offset_form(gain, offset)
     if gains:
         unit = Region.fresh(source.shape, column=target.column)
         normalise(schedule, source, axes, epsilon, unit)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from anetools.base.tensors import ROW_ALIGNMENT
 from anetools.compiler.selection import windowed
 from anetools.compiler.selection.axes import column_beside, tasks_over
-from anetools.compiler.selection.convolution import convolve, sum_of_parts
+from anetools.compiler.selection.convolution import add_partial_sums, convolve
 from anetools.compiler.selection.filters import Filter
 from anetools.compiler.selection.movement import along, copied, copy, written
 from anetools.compiler.selection.pointwise import activate
@@ -51,14 +51,14 @@ def matmul(schedule: Schedule, a: Region, b: Region, y: Region, scale: float = 1
     """Kernel DMA reads the rows of `a` as weights. Each output is one sum, so no tiling changes a bit."""
     rank = len(y.shape)
     a, b = a.widened(rank), along(schedule, b.widened(rank), -1)
-    terms, most = a.shape[-1], windowed.max_reduction_length(y.shape[-1]) // _ALIGNED_ROWS * _ALIGNED_ROWS
-    if terms > most:
+    terms, maximum = a.shape[-1], windowed.max_reduction_length(y.shape[-1]) // _ALIGNED_ROWS * _ALIGNED_ROWS
+    if terms > maximum:
 
         def part(inputs: slice, result: Region) -> None:
             span = inputs.start, inputs.stop - inputs.start
             matmul(schedule, a.part(-1, *span), b.part(-2, *span), result, scale)
 
-        sum_of_parts(schedule, terms, most, part, None, y)
+        add_partial_sums(schedule, terms, maximum, part, None, y)
         return
     bands = list(_bands(schedule, *a.shape[-2:]))
     can_transpose = all(y.is_aligned(rows.start) for band in bands for rows in _row_tiles(schedule, *band))

@@ -13,7 +13,7 @@ from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, pieces
 from anetools.isa.operation import CHANNEL, COLUMN, DEPTH, ROW, Gather, Planar, PlanarKind, PlanarOp
 from anetools.numerics.reduction import Finish
-from anetools.specs.compiler import FOLD, FOLDED_COLUMNS, MAX_EXTENT, MAX_PATCH
+from anetools.specs.compiler import MAX_EXTENT, MAX_PATCH, SPLIT_COLUMNS, SPLIT_ROWS
 from anetools.specs.generations import Feature
 
 SUM = Planar(PlanarKind.REDUCE)
@@ -104,7 +104,7 @@ def gather(
     sources: Sequence[Region],
     axes: Sequence[int],
     target: Region,
-    folds: bool = True,
+    splits_row: bool = True,
 ) -> None:
     """Any reduction, of one operand or of two that broadcast."""
     sources = [source.widened(len(target.shape)) for source in sources]
@@ -116,16 +116,16 @@ def gather(
         results = plane.view(result)
         assert results
         is_over_last_axis = len(axes) == 1 and plane.column == len(target.shape) - 1
-        if folds and len(planes) == 1 and engine.is_sum and is_over_last_axis:
-            planes = [folded_by_4(schedule, planes[0])]
+        if splits_row and len(planes) == 1 and engine.is_sum and is_over_last_axis:
+            planes = [as_four_rows(schedule, planes[0])]
         reduce_planes(schedule, engine, planes, results)
 
 
-def folded_by_4(schedule: Schedule, planes: Region) -> Region:
+def as_four_rows(schedule: Schedule, planes: Region) -> Region:
     """The planes of a sum over the last axis, as Apple's compiler views them. That changes the order of the sum."""
     slices, rows, columns = planes.shape[-3:]
-    is_folded = schedule.chip.traits.quirks.folds_rows and slices == rows == 1 and columns in FOLDED_COLUMNS
-    return _folded(planes, columns // FOLD) if is_folded else planes
+    is_split = schedule.chip.traits.quirks.splits_rows and slices == rows == 1 and columns in SPLIT_COLUMNS
+    return _split_row(planes, columns // SPLIT_ROWS) if is_split else planes
 
 
 def _shape(sources: Sequence[Region]) -> tuple[int, ...]:
@@ -135,14 +135,14 @@ def _shape(sources: Sequence[Region]) -> tuple[int, ...]:
 def reduce_planes(schedule: Schedule, engine: Planar, sources: Sequence[Region], target: Region) -> None:
     """Regions are [*kept, slice, row, column]."""
     *kept, _, rows, columns = _shape(sources)
-    width = _fold_width(columns) if rows == 1 else None
+    width = _split_width(columns) if rows == 1 else None
     if width:
         # Under the widest patch, each of several rows is summed as if it were alone.
         widest = schedule.chip.traits.quirks.widest_pair_patch if len(sources) > 1 else MAX_PATCH
-        engine, sources = engine._replace(patch_width=widest), [_folded(source, width) for source in sources]
+        engine, sources = engine._replace(patch_width=widest), [_split_row(source, width) for source in sources]
     shape, first = _shape(sources), len(kept)
     if max(shape[first:]) > MAX_EXTENT:
-        _reduce_in_parts(schedule, engine, sources, target)
+        _reduce_in_chunks(schedule, engine, sources, target)
         return
     roles = {DEPTH: first, ROW: first + 1, COLUMN: first + 2}
     if not target.runs_along(-1):
@@ -151,18 +151,18 @@ def reduce_planes(schedule: Schedule, engine: Planar, sources: Sequence[Region],
         schedule.add(Draft(engine, size, tuple(operands), y))
 
 
-def _fold_width(columns: int) -> int | None:
+def _split_width(columns: int) -> int | None:
     """A row that is too long for a task may divide into several of whole patches, whose sum has the same bits."""
     widths = range(MAX_EXTENT, 0, -(1 << MAX_PATCH)) if columns > MAX_EXTENT else ()
     return next((width for width in widths if columns % width == 0), None)
 
 
-def _folded(row: Region, width: int) -> Region:
+def _split_row(row: Region, width: int) -> Region:
     last = len(row.shape) - 1
     return row.split(last, min(width, row.shape[last])).arranged((*range(last - 1), last, last + 1))
 
 
-def _reduce_in_parts(schedule: Schedule, engine: Planar, sources: Sequence[Region], target: Region) -> None:
+def _reduce_in_chunks(schedule: Schedule, engine: Planar, sources: Sequence[Region], target: Region) -> None:
     """Each part's result is rounded to fp16, and then those are reduced."""
     shape = _shape(sources)
     kept, first = shape[:-3], len(shape) - 3

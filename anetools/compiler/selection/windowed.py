@@ -17,7 +17,7 @@ from anetools.specs.generations import L2_SIZE
 
 MAX_WINDOW = 31  # and the most padding: both are fields of 5 bits
 MAX_STRIDE = 3  # and the most phases
-_STAGING_ROOM = L2_SIZE * 7 // 8  # the rest holds the largest ring
+_MAX_STAGING_BYTES = L2_SIZE * 7 // 8  # the rest holds the largest ring
 _OVERLAP = 64  # positions: more than any padding, and an aligned column for every type
 
 
@@ -26,7 +26,7 @@ def max_reduction_length(columns: int, rows: int = 1, window: Window | None = No
     window = window or Window((rows, columns))
     strip = LINE_COLUMNS * window.stride[1] + (WINDOW_MARGIN if window.size[1] > 1 else 0)
     row_bytes = ELEMENT_SIZES["float16"] * min(align(columns, COLUMN_UNIT), strip)
-    return min(_STAGING_ROOM // (row_bytes * min(rows, align(window.size[0], window.stride[0]))), MAX_CHANNELS)
+    return min(_MAX_STAGING_BYTES // (row_bytes * min(rows, align(window.size[0], window.stride[0]))), MAX_CHANNELS)
 
 
 def _spans(window: Window, axis: int, extent: int) -> list[tuple[int, int, int, int]]:

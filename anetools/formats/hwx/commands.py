@@ -138,7 +138,7 @@ def descriptor(
 def descriptor_arguments(chip: Generation, scratch: int, cycles: int) -> bytes:
     listed = [(hwx.SCRATCH_TAG, scratch), hwx.SCRATCH_ARGUMENT] if scratch else []
     listed += [hwx.H16_ARGUMENT] if chip.traits.kernel_segment else []
-    listed.append((hwx.LARGEST_CYCLES_TAG, cycles))
+    listed.append((hwx.MAX_CYCLES_TAG, cycles))
     built = (build(hwx.Argument, "program", {"tag": tag, "size": 8, "payload": value}) for tag, value in listed)
     return len(listed).to_bytes(8, "little") + b"".join(built)
 

@@ -11,7 +11,7 @@ from anetools.formats.hwx.commands import BODY_OFFSET
 from anetools.formats.rules import Fields, Relocations, Symbol, decode
 from anetools.specs import hwx
 
-_MOST_STRUCTURES = 20_000  # load commands, and sections; a procedure has a few for each tensor
+_MAX_STRUCTURES = 20_000  # load commands, and sections; a procedure has a few for each tensor
 
 
 class Command(NamedTuple):
@@ -70,8 +70,8 @@ def parse(schema: Struct, data: bytes, offset: int, structure: str) -> Fields:
 def read_commands(data: bytes, header: Fields) -> list[Command]:
     at = hwx.Header.sizeof()
     end = at + len(take(data, at, header["sizeofcmds"], "load commands"))
-    if header["ncmds"] > _MOST_STRUCTURES:
-        raise DamagedFile(0x10, "header.ncmds", f"found {header['ncmds']}, expected at most {_MOST_STRUCTURES}")
+    if header["ncmds"] > _MAX_STRUCTURES:
+        raise DamagedFile(0x10, "header.ncmds", f"found {header['ncmds']}, expected at most {_MAX_STRUCTURES}")
     commands = []
     for index in range(header["ncmds"]):
         head = parse(hwx.Command, data, at, f"load command {index}")
@@ -93,7 +93,7 @@ def read_segments(data: bytes, commands: list[Command]) -> dict[int, Segment]:
         first = BODY_OFFSET + hwx.Segment.sizeof()
         needed = first + fields["nsects"] * hwx.Section.sizeof()
         first_number, sections = sections + 1, sections + fields["nsects"]
-        if needed > len(command.data) or sections > _MOST_STRUCTURES:
+        if needed > len(command.data) or sections > _MAX_STRUCTURES:
             problem = f"found {fields['nsects']} sections in {len(command.data):#x} bytes, expected {needed:#x} bytes"
             raise DamagedFile(command.offset, "segment command", problem)
         segment = segments[command.offset] = Segment(fields, [])

@@ -10,9 +10,9 @@ import numpy as np
 from anetools import formats as containers
 from anetools.base.arrays import Array
 from anetools.formats.yaml.schema.nodes import LEFT_OUT, Note, Path, ValueNode
-from anetools.formats.yaml.schema.whole import KEYS
+from anetools.formats.yaml.schema.program import KEYS
 from anetools.isa.coefficients.packing import bits_of
-from anetools.program.blocks import Constant, Parts
+from anetools.program.blocks import Constant, Relocatable
 from anetools.program.container import Container
 from anetools.program.link import place
 from anetools.program.model import Program
@@ -21,14 +21,16 @@ from anetools.program.records import keeps_overwritten, keeps_records
 Change = tuple[Path, Any]
 
 
-def refuse_dropped(stated: list[Change], notes: list[Note], values: Any, result: Program, parts: Parts) -> None:
-    """`values` is the tree after all edits, and `notes`, `result` and `parts` what reading it gave."""
-    offsets = cache(partial(place, parts))
+def refuse_dropped(
+    stated: list[Change], notes: list[Note], values: Any, result: Program, relocatable: Relocatable
+) -> None:
+    """`values` is the tree after all edits, and `notes`, `result` and `relocatable` what reading it gave."""
+    offsets = cache(partial(place, relocatable))
     left_out = {path: problem.removeprefix(LEFT_OUT) for path, problem in notes if problem.startswith(LEFT_OUT)}
     for path in dict.fromkeys(leaf for target, value in stated for leaf in _leaves(target, value)):
         node = _node_at(ValueNode(values), path)
         causes = (left_out[path[:depth]] for depth in range(len(path) + 1) if path[:depth] in left_out)
-        if node and (cause := next(causes, None) or _why_dropped(node, result, parts, offsets)):
+        if node and (cause := next(causes, None) or _why_dropped(node, result, relocatable, offsets)):
             node.fail(f"the edit would be lost, since {cause}")
 
 
@@ -57,7 +59,9 @@ def _node_at(node: ValueNode, path: Path) -> ValueNode | None:
     return node
 
 
-def _why_dropped(node: ValueNode, result: Program, parts: Parts, offsets: Callable[[], dict[Constant, int]]) -> str:
+def _why_dropped(
+    node: ValueNode, result: Program, relocatable: Relocatable, offsets: Callable[[], dict[Constant, int]]
+) -> str:
     block: Constant | None
     match node.path:
         case ("tasks", int(at), "offset") if (found := result.places[at].offset) != node.integer():
@@ -73,9 +77,9 @@ def _why_dropped(node: ValueNode, result: Program, parts: Parts, offsets: Callab
             is_idle = containers.write(result).chunks() == containers.write(without).chunks()
             return "it changes nothing in this file" if is_idle else ""
         case ("tasks", int(at), "coefficients", "offset" | "indexes"):
-            block = parts.entries[at].coefficients
+            block = relocatable.entries[at].coefficients
         case ("constants", name, "offset" | "indexes"):
-            block = next((each for each in parts.blocks() if each.name == name), None)
+            block = next((each for each in relocatable.blocks() if each.name == name), None)
         case (key, *_) if key == "ane" or key not in KEYS:
             return "it is a key of the text, and no part of the program"
         case _:

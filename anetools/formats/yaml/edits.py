@@ -21,16 +21,16 @@ from anetools.formats.yaml.lookup import indexes_of, key_of, resolved, shown_sha
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.coefficients import ConstantReader
 from anetools.formats.yaml.schema.nodes import Path, ValueNode, collected_warnings
-from anetools.formats.yaml.schema.registers import RegisterReader
-from anetools.formats.yaml.schema.shown_registers import RegisterLister
-from anetools.formats.yaml.schema.whole import (
+from anetools.formats.yaml.schema.program import (
     ProgramReader,
     TaskReader,
     frame_values,
-    part_values,
+    task_and_constant_values,
     task_values,
     top_level,
 )
+from anetools.formats.yaml.schema.registers import RegisterReader
+from anetools.formats.yaml.schema.shown_registers import RegisterLister
 from anetools.program.blocks import Entry
 from anetools.program.link import link_pins
 from anetools.program.model import Program
@@ -79,7 +79,9 @@ def _copied(node: ValueNode) -> Any:
 
 def edited(program: Program, changes: Sequence[Change], allowed: Iterable[FilePath] = ()) -> Program:
     """Coefficients are packed again to suit the new fields. Where that cannot be, the fields change alone."""
-    values = frame_values(program) | part_values(program, program.parts, RegisterLister(program.chip))
+    values = frame_values(program) | task_and_constant_values(
+        program, program.relocatable, RegisterLister(program.chip)
+    )
     stated: list[Change] = []
     with closing(ArrayReader(FilePath(), allowed)) as arrays:
         for path, value in changes:
@@ -98,7 +100,7 @@ def edited(program: Program, changes: Sequence[Change], allowed: Iterable[FilePa
             result = _with_fields_alone(program, changes)
             warn(f"{error}; the coefficient bytes are left as they were")
         else:
-            refuse_dropped(stated, notes, values, result, reader.parts)
+            refuse_dropped(stated, notes, values, result, reader.relocatable)
             for note in notes:
                 ValueNode(None, note[0]).warn(note[1])
     result.require_arrays()

@@ -8,9 +8,9 @@ import numpy as np
 
 from anetools.base.errors import AneError, one_of
 from anetools.formats.yaml.schema.nodes import Hex, Lazy, Path, Scalar, ValueNode
+from anetools.formats.yaml.schema.program import NAME_KEYS, frame_values, task_and_constant_values
 from anetools.formats.yaml.schema.registers import may_refer
 from anetools.formats.yaml.schema.shown_registers import UNKNOWN_BITS, RegisterLister, by_block, register_values
-from anetools.formats.yaml.schema.whole import NAME_KEYS, frame_values, part_values
 from anetools.program.blocks import Reference
 from anetools.program.model import Program
 from anetools.program.task_places import linked_words
@@ -111,7 +111,7 @@ class _Address:
         self.program, self.index, self.path, self.number = program, index, path, number
 
     def value(self) -> Reference | int:
-        return self.program.parts.entries[self.index].references.get(self.path, self.number)
+        return self.program.relocatable.entries[self.index].references.get(self.path, self.number)
 
 
 def value_at(program: Program, path: str) -> Any:
@@ -124,7 +124,7 @@ def value_at(program: Program, path: str) -> Any:
             indexes = indexes_of(ValueNode(program.descriptors, steps[:1]), steps[1])
             found = [_in_task(program, index, steps) for index in indexes]
             return found if steps[1] == EVERY else found[0]
-    values = part_values(program, program.parts, RegisterLister(program.chip))
+    values = task_and_constant_values(program, program.relocatable, RegisterLister(program.chip))
     return _followed(ValueNode(values), steps, values["constants"])
 
 

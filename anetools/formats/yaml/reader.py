@@ -6,7 +6,7 @@ from anetools.base.errors import AneError, warn
 from anetools.formats.yaml.parser import Document, lines_of
 from anetools.formats.yaml.schema.arrays import ArrayReader
 from anetools.formats.yaml.schema.nodes import Path, SourceError, ValueNode, collected_warnings, placed
-from anetools.formats.yaml.schema.whole import ProgramReader, is_op, top_level, with_cpu_steps
+from anetools.formats.yaml.schema.program import ProgramReader, is_op, top_level, with_cpu_steps
 from anetools.program.model import Program
 
 

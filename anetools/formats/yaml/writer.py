@@ -6,11 +6,11 @@ from typing import Any
 from anetools.base.errors import printable
 from anetools.formats.yaml.schema.arrays import SIDECAR_KEY
 from anetools.formats.yaml.schema.nodes import Lazy
+from anetools.formats.yaml.schema.program import CPU_KEY, frame_values, task_and_constant_values
 from anetools.formats.yaml.schema.shown_registers import UNKNOWN_BITS, RegisterLister, register_values
-from anetools.formats.yaml.schema.whole import CPU_KEY, frame_values, part_values
 from anetools.formats.yaml.spelling import Sidecar, array_text, cells, flow, key, quote
 from anetools.isa.summary import summarise
-from anetools.program.blocks import Entry, Parts
+from anetools.program.blocks import Entry, Relocatable
 from anetools.program.buffers import names_of
 from anetools.program.digest import digested
 from anetools.program.model import CpuSteps, Program
@@ -35,9 +35,13 @@ def yaml_lines(
     every = range(len(program.descriptors))
     chosen = every if chosen is None else chosen
     names = names_of(program)
-    parts = program.parts if chosen == every else Parts(program.unlinked(chosen).entries[chosen.start : chosen.stop])
-    shown = digested(program, parts) if digest else program
-    parts = shown.digest or parts
+    relocatable = (
+        program.relocatable
+        if chosen == every
+        else Relocatable(program.unlinked(chosen).entries[chosen.start : chosen.stop])
+    )
+    shown = digested(program, relocatable) if digest else program
+    relocatable = shown.digest or relocatable
     values = frame_values(shown)
     container = values.pop("container", {})
     for name, value in values.items():
@@ -49,7 +53,7 @@ def yaml_lines(
         if name == "ane" and chosen != every:
             yield f'partial: "tasks {chosen.start}:{chosen.stop} of {len(every)}"  # so `ane asm` refuses this text'
 
-    values = part_values(shown, parts, RegisterLister(program.chip, everything, flow))
+    values = task_and_constant_values(shown, relocatable, RegisterLister(program.chip, everything, flow))
     yield "tasks:"
     if program.chip.described:
         for index, task in zip(chosen, values["tasks"], strict=True):

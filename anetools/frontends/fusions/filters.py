@@ -10,7 +10,7 @@ from anetools.frontends.fusions.patterns import in_place_of, with_constant
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Add, Mul, Sub
 from anetools.graph.ops.convolution import Conv, ConvTranspose
-from anetools.graph.ops.filters import Filtering
+from anetools.graph.ops.filters import FilterOp
 from anetools.graph.ops.images import Pad
 from anetools.graph.ops.movement import Reshape, Slice, Transpose, reshaped
 from anetools.graph.ops.norms import BatchNorm
@@ -64,7 +64,7 @@ def _by_output(values: Array, moves: list[Node], layer: Node) -> Array | None:
     return first.ravel().astype(np.float64) if is_broadcast or np.all(spread == first) else None
 
 
-def _scaled_weights(op: Filtering, gains: Array) -> Array:
+def _scaled_weights(op: FilterOp, gains: Array) -> Array:
     weights = op.weights.astype(np.result_type(op.weights, np.float32), copy=False)
     groups = op.groups if isinstance(op, ConvTranspose) else len(weights)
     by_group = weights.reshape(groups, len(weights) // groups, len(gains) // groups, -1)
@@ -80,7 +80,7 @@ def _with_affine(node: Node, uses: Mapping[Node, int]) -> Node | None:
         moves.append(layer)
         layer = layer.inputs[0]
     op = layer.op
-    if not isinstance(op, Filtering) or not layer.is_real or uses[layer] > 1:
+    if not isinstance(op, FilterOp) or not layer.is_real or uses[layer] > 1:
         return None
     if not is_fp16_factor(gain) or overflows_fp16(offset):  # which stays an op of its own: a mask, or one in float32
         return None
@@ -116,4 +116,4 @@ def _with_padding(node: Node, uses: Mapping[Node, int]) -> Node | None:
     (bare,) = pad.inputs
     image = reshaped(bare, (*bare.shape[:2], 1, -1)) if is_row else bare
     fused = replace(op, padding=padding)(image)
-    return replace(fused, source=node.source._replace(parts=(pad.source.layer,)))
+    return replace(fused, source=node.source._replace(fused_layers=(pad.source.layer,)))

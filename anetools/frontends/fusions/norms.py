@@ -138,9 +138,9 @@ def _scaled_form(node: Node) -> Node | None:
 
 
 def _with_affine(node: Node) -> Node | None:
-    """A gain or an offset after a norm that was spelled out, which is one that has parts."""
+    """A gain or an offset after a norm that was spelled out, which is one that has fused layers."""
     operands = with_constant(node, Mul) or with_constant(node, Add)
-    if not operands or not isinstance(op := operands[0].op, LayerNorm) or not operands[0].source.parts:
+    if not operands or not isinstance(op := operands[0].op, LayerNorm) or not operands[0].source.fused_layers:
         return None
     norm, values = operands
     shape = tuple(extent if axis in op.axes else 1 for axis, extent in enumerate(norm.shape))

@@ -51,7 +51,7 @@ def argument(node: Node | None, function: str) -> Node | None:
 
 
 def in_place_of(new: Node, main: Node, last: Node) -> Node:
-    """The new node as the layer of `main`. Its parts are the other layers from its operands to `last`."""
+    """The new node as the layer of `main`. It takes in the other layers from its operands to `last`."""
     replaced: dict[Node, None] = {}
     waiting = [last]
     while waiting:
@@ -59,6 +59,6 @@ def in_place_of(new: Node, main: Node, last: Node) -> Node:
         if node not in new.inputs and node.constant is None and node not in replaced:
             replaced[node] = None
             waiting += node.inputs
-    layers = (layer for node in reversed(replaced) for layer in (node.source.layer, *node.source.parts))
+    layers = (layer for node in reversed(replaced) for layer in (node.source.layer, *node.source.fused_layers))
     parts = tuple(layer for layer in dict.fromkeys(layers) if layer != main.source.layer)
-    return replace(new, source=main.source._replace(parts=parts))
+    return replace(new, source=main.source._replace(fused_layers=parts))

@@ -120,14 +120,14 @@ class Call:
             enforce("memory", 8 * elements, "bytes of operands and results")
             spend("work", ELEMENT_WORK * elements, "work to find shapes")
             with np.errstate(all="ignore"):
-                shape = np.shape(function(*map(_stand_in, operands)))
+                shape = np.shape(function(*map(_placeholder, operands)))
         dtype = dtype or self.results[result].numpy.name
         given = {key: each[0] for key, each in self._arguments.items() if each and key != "name"}
         attributes = {key: x.constant for key, x in given.items() if x.constant is not None and x not in operands}
         return Foreign("mil", self.op, attributes, shape, dtype, function, multiply_adds)(*operands)
 
 
-def _stand_in(node: Node) -> Array:
+def _placeholder(node: Node) -> Array:
     dtype = np.float32 if node.is_real else np.dtype(node.dtype)
     return np.broadcast_to(np.zeros((), dtype), node.shape) if node.constant is None else node.constant
 

@@ -11,7 +11,7 @@ from anetools.frontends.mil.call import CONVERTERS, DATA_DEPENDENT, Call
 from anetools.frontends.mil.modules import modules
 from anetools.frontends.mil.syntax import Argument, Block, Statement, Type
 from anetools.graph.control_flow import OBJECT, Opaque, Subroutine, branch, item, loop
-from anetools.graph.folding import folded
+from anetools.graph.folding import fold_constants
 from anetools.graph.node import Node, Origin, constant, translating
 from anetools.graph.ops.boundary import Foreign, Input
 from anetools.graph.ops.movement import reshaped
@@ -70,7 +70,7 @@ class Scope:
                 _require_lists([kind], [node])
             if kind.element != "list":
                 if not statement.blocks:
-                    node = folded(node, kind.numpy.name if node.is_real and node.constant is None else None)
+                    node = fold_constants(node, kind.numpy.name if node.is_real and node.constant is None else None)
                 node = _as_declared(node, kind)
             self.values[name], self.types[name] = node, kind
 

@@ -10,7 +10,7 @@ from anetools.frontends.mil.syntax import Function, Type, flattened
 from anetools.frontends.mil.weights import fixed_shape
 from anetools.graph.graph import Graph
 from anetools.graph.images import as_planes
-from anetools.graph.node import Node, Origin, sourced
+from anetools.graph.node import Node, Origin, with_origin
 from anetools.graph.ops.boundary import Input, Output
 from anetools.graph.scalars import sharing_positions
 from anetools.graph.values import Shape
@@ -68,12 +68,12 @@ def _input(name: str, function: Function, shapes: Shapes) -> Node:
     shape = fixed(name, ["?" if extent is None else extent for extent in kind.shape], {**defaults, **shapes})
     if None in kind.shape and not feature.admits(shape):
         raise AneError(f"input {name!r}: found shape {list(shape)}, expected {feature.declared}, as the model declares")
-    with sourced(Origin(name)):
+    with with_origin(Origin(name)):
         return Input(Declared(name, False, shape, kind.numpy.name), feature.colours, is_state, feature.fill)()
 
 
 def _output(name: str, value: Node, kind: Type, is_state: bool = False) -> Node:
     if kind.element in _NO_TENSORS:
         raise AneError(f"output {name!r}: found a {kind.element}, expected a tensor of numbers")
-    with sourced(value.source):
+    with with_origin(value.source):
         return Output(Declared(name, True, None, kind.numpy.name), is_state)(value)

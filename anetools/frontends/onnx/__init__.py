@@ -34,7 +34,7 @@ class OnnxFile:
         return read(self._path, shapes)
 
     def layer_graph(self, function: str, shapes: Shapes) -> LayerGraph:
-        from anetools.frontends.onnx.layers import Survey
+        from anetools.frontends.onnx.layers import LayerReader
 
         with sharing_positions():
-            return Survey(self._path).layer_graph(shapes)
+            return LayerReader(self._path).layer_graph(shapes)

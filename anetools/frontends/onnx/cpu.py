@@ -97,7 +97,7 @@ def _is_set(array: Array) -> Array:
     return np.asarray(array != 0)
 
 
-def as_truth(call: Call, x: Node) -> Node:
+def as_bool(call: Call, x: Node) -> Node:
     """The graph's comparisons give the real numbers 0 and 1. The conversion falls away unless something reads it."""
     return foreign(call, _is_set, [x], x.shape, np.dtype(bool))
 

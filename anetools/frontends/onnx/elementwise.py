@@ -10,17 +10,17 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.frontends.onnx.call import Call, NoGraphOp, converts
-from anetools.frontends.onnx.cpu import as_real, as_truth, converted, foreign, is_comparison
+from anetools.frontends.onnx.cpu import as_bool, as_real, converted, foreign, is_comparison
 from anetools.frontends.onnx.file import REAL_TYPES, cpu_type, element_type
 from anetools.frontends.onnx.movement import expanded
 from anetools.graph.activations import GELU_TANH, NAMED, Activation
 from anetools.graph.composites.arithmetic import clipped, softsign
-from anetools.graph.folding import folded
+from anetools.graph.folding import fold_constants
 from anetools.graph.luts import thresholded_relu
 from anetools.graph.node import Elementwise, Node, Op, constant
 from anetools.graph.ops import arithmetic, functions, logic
 from anetools.graph.ops.arithmetic import Activate, Add, Max, Min, Mul
-from anetools.graph.ops.boundary import Foreign, Input, is_truth_input
+from anetools.graph.ops.boundary import Foreign, Input, is_bool_input
 from anetools.graph.ops.movement import Movement, with_rank
 from anetools.graph.ops.reductions import Reduce, Softmax
 from anetools.graph.values import FP16_MAX, broadcast, choice
@@ -93,11 +93,11 @@ def _in_numpy(call: Call, function: Callable[..., Array], *operands: Node) -> No
 
 def _applied(call: Call, *operands: Node) -> Node:
     op, function = _ELEMENTWISE[call.op_type]
-    is_logic = any(is_comparison(each) or is_truth_input(each) for each in operands)
+    is_logic = any(is_comparison(each) or is_bool_input(each) for each in operands)
     if op is None or not (operands[0].is_real or is_logic) or all(each.constant is not None for each in operands):
         return _in_numpy(call, function, *operands)
-    result = op(*(each if is_truth_input(each) else as_real(call, each) for each in operands))
-    return as_truth(call, result) if is_logic or isinstance(op, logic.Comparison) else result
+    result = op(*(each if is_bool_input(each) else as_real(call, each) for each in operands))
+    return as_bool(call, result) if is_logic or isinstance(op, logic.Comparison) else result
 
 
 @converts(*_ELEMENTWISE)
@@ -191,7 +191,7 @@ def _unmasked_rows(scores: Node, axis: int) -> Node | None:
     mask = masks[0] if len(masks) == 1 and isinstance(scores.op, Add) else scores
     if isinstance(mask.op, logic.Select) and mask.inputs[0].constant is not None:
         mask = mask.op(mask.inputs[0], *(x if x in masks else 0 for x in mask.inputs[1:]))
-    rows = folded(_AboveMinusInfinity()(Reduce("max", (axis,))(with_rank(mask, scores.rank))))
+    rows = fold_constants(_AboveMinusInfinity()(Reduce("max", (axis,))(with_rank(mask, scores.rank))))
     return None if rows.constant is not None and rows.constant.all() else rows
 
 
@@ -233,7 +233,7 @@ def _cast(call: Call) -> Node:
     if x.dtype == dtype.name:
         return x
     if dtype.kind == "b" and x.is_real and x.constant is None and not isinstance(x.op, Foreign):
-        return as_truth(call, Activate(Activation._steps(1, 0, 1))(x))
+        return as_bool(call, Activate(Activation._steps(1, 0, 1))(x))
     return foreign(call, partial(converted, dtype=dtype), [x], x.shape, dtype)
 
 

@@ -63,7 +63,7 @@ _FINITE_IN_FLOAT32 = 1e38  # coremltools makes a larger constant infinite
 _OPEN = (None,)
 
 
-class Survey(Reader):
+class LayerReader(Reader):
     """A reader that notes each layer, and goes on past one that it cannot translate."""
 
     def __init__(self, path: Path) -> None:
@@ -81,8 +81,8 @@ class Survey(Reader):
         functions: dict[str, str] = {}  # such as gelu, for each layer of its spelled-out form
         for node in fused_functions(Graph.of([*made, *ends])).nodes:
             name = function_name(node) or node.op.keyword
-            if node.source.parts and name.startswith(("gelu", "layer_norm")):
-                functions |= dict.fromkeys((node.source.layer, *node.source.parts), name.removesuffix("_tanh"))
+            if node.source.fused_layers and name.startswith(("gelu", "layer_norm")):
+                functions |= dict.fromkeys((node.source.layer, *node.source.fused_layers), name.removesuffix("_tanh"))
         layers = tuple(replace(each, mil_op=functions.get(each.name, each.mil_op)) for each in self._layers)
         variables = {name: self._variable(node) for name, node in inputs.items()}
         return LayerGraph("main", variables, layers, assumed_shapes=assumed)
@@ -128,7 +128,7 @@ class Survey(Reader):
         names = list(filter(None, node.output))
         for name in names:
             if name not in scope.values:
-                self._stand_for(name, scope)
+                self._add_placeholder(name, scope)
         attributes = {x.name: helper.get_attribute_value(x) for x in node.attribute if x.type != AttributeProto.TENSOR}
         present = [each for each in operands if each]
         results = [self._operand(name, scope) for name in names]
@@ -148,7 +148,7 @@ class Survey(Reader):
         else:
             self._untranslated[name] = variable
 
-    def _stand_for(self, name: str, scope: Scope) -> None:
+    def _add_placeholder(self, name: str, scope: Scope) -> None:
         """A result that we could not compute has the type that ONNX infers. With a shape, its readers go on."""
         tensor = self._inferred.get(name, TypeProto()).tensor_type
         extents = tuple(each.dim_value if each.HasField("dim_value") else None for each in tensor.shape.dim)

@@ -14,8 +14,8 @@ from anetools.frontends.onnx.file import check_shape, cpu_type
 from anetools.graph.composites.arithmetic import without_axes
 from anetools.graph.composites.movement import as_slices, joined, padded, sliced, transposed
 from anetools.graph.node import Node, Shape, constant
+from anetools.graph.ops.attributes import normalise_axes, normalise_axis
 from anetools.graph.ops.images import PixelShuffle, PixelUnshuffle
-from anetools.graph.ops.keys import own_axes, own_axis
 from anetools.graph.ops.movement import Tile, reshaped, with_rank
 from anetools.graph.positions import Span, sliced_at, updated_at
 from anetools.graph.scalars import scalars
@@ -59,7 +59,7 @@ def _gathered(call: Call, x: Node, indices: Node, axis: int) -> Node:
 
 @converts("Gather")
 def _gather(call: Call) -> Node:
-    return _gathered(call, call.x, call.input(1), own_axis(call.x, call.attributes["axis"]))
+    return _gathered(call, call.x, call.input(1), normalise_axis(call.x, call.attributes["axis"]))
 
 
 @converts("Slice")
@@ -69,7 +69,7 @@ def _slice(call: Call) -> Node:
     x, starts, ends = call.x, call.integers("starts", 1) or [], call.integers("ends", 2) or []
     axes, steps = call.integers("axes", 3) or range(len(starts)), call.integers("steps", 4) or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        axis = own_axis(x, axis)
+        axis = normalise_axis(x, axis)
         x = sliced(x, axis, range(x.shape[axis])[max(start, -x.shape[axis]) : end : step])
     return x
 
@@ -80,7 +80,7 @@ def _slice_at(call: Call) -> Node:
         raise data_dependent(f"the values of {call.proto.input[1]!r}")
     spans = [Span(0, None)] * x.rank
     for axis, start, end in zip(call.integers("axes", 3) or range(len(starts)), starts, ends, strict=True):
-        spans[own_axis(x, axis)] = Span(start, end)
+        spans[normalise_axis(x, axis)] = Span(start, end)
     return sliced_at(x, spans)
 
 
@@ -92,7 +92,7 @@ def _scatter(call: Call) -> Node:
     if call.op_type == "ScatterND":
         updated = scattered_at(x, indices, update)
     else:
-        updated = scattered_along(x, indices, update, own_axis(x, call.attributes["axis"]))
+        updated = scattered_along(x, indices, update, normalise_axis(x, call.attributes["axis"]))
     if updated is None:
         raise NoGraphOp
     return updated
@@ -104,14 +104,14 @@ def _tensor_scatter(call: Call) -> Node:
     if call.attributes["mode"] != "linear" or (starts and starts.size > 1) or not call.input(1).size:
         raise NoGraphOp
     spans = [Span(0, None)] * x.rank
-    spans[own_axis(x, call.attributes["axis"])] = Span(scalars(starts)[0] if starts else 0, None)
+    spans[normalise_axis(x, call.attributes["axis"])] = Span(scalars(starts)[0] if starts else 0, None)
     return updated_at(x, call.input(1), spans)
 
 
 @converts("Split")
 def _split(call: Call) -> list[Node]:
     x, count = call.x, len(call.proto.output)
-    axis = own_axis(x, call.attributes["axis"])
+    axis = normalise_axis(x, call.attributes["axis"])
     extent, sizes = x.shape[axis], call.integers("split", 1)
     if call.attributes.get("num_outputs", count) != count:
         raise AneError(f"num_outputs: found {call.attributes['num_outputs']}, expected {count}, one for each output")
@@ -125,7 +125,7 @@ def _split(call: Call) -> list[Node]:
 
 @converts("Concat")
 def _concat(call: Call) -> Node:
-    return joined(call.operands, own_axis(call.x, call.attributes["axis"]))
+    return joined(call.operands, normalise_axis(call.x, call.attributes["axis"]))
 
 
 @converts("Transpose")
@@ -152,7 +152,7 @@ def _flatten(call: Call) -> Node:
 @converts("Squeeze")
 def _squeeze(call: Call) -> Node:
     x, named = call.x, call.integers("axes", 1)
-    axes = own_axes(x, tuple(named)) if named else [axis for axis, extent in enumerate(x.shape) if extent == 1]
+    axes = normalise_axes(x, tuple(named)) if named else [axis for axis, extent in enumerate(x.shape) if extent == 1]
     return without_axes(x, tuple(axes))
 
 
@@ -180,7 +180,7 @@ def _tile(call: Call) -> Node:
 @converts("Pad")
 def _pad(call: Call) -> Node:
     x, pads = call.x, call.integers("pads", 1) or []
-    axes = [own_axis(x, axis) for axis in call.integers("axes", 3) or range(x.rank)]
+    axes = [normalise_axis(x, axis) for axis in call.integers("axes", 3) or range(x.rank)]
     named = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     sides = [named.get(axis, (0, 0)) for axis in range(x.rank)]
     mode = choice("mode", call.attributes["mode"], ("constant", "reflect", "edge", "wrap"))

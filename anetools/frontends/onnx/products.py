@@ -15,7 +15,7 @@ from anetools.frontends.onnx.movement import expanded
 from anetools.graph.activations import NAMED
 from anetools.graph.composites.arithmetic import attention_scores, product, reduced, without_axes
 from anetools.graph.composites.movement import joined, moved, transposed
-from anetools.graph.folding import folded
+from anetools.graph.folding import fold_constants
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Activate, Add, Mul
 from anetools.graph.ops.movement import Reshape, Transpose, reshaped
@@ -91,7 +91,7 @@ def _recurrent(call: Call) -> list[Node | None]:
     if not call.attributes.get("layout"):
         raise NoGraphOp
     inputs = [moved(x, 0, 1) if x and at in (0, 5, 6) else x for at, x in enumerate(call.inputs)]  # x and the state
-    inputs = [x and folded(x) for x in inputs]
+    inputs = [x and fold_constants(x) for x in inputs]
     results = by_onnxruntime(replace(call, inputs=inputs, attributes={**call.attributes, "layout": 0}))
     return [y and moved(y, y.rank - 2, 0) for y in results]
 

@@ -17,10 +17,10 @@ from anetools.frontends.onnx.windows import windows_of
 from anetools.graph.composites.arithmetic import product
 from anetools.graph.composites.compressed import dequantised
 from anetools.graph.composites.windows import AxisWindow, convolved
-from anetools.graph.node import Node, constant, sourced
+from anetools.graph.node import Node, constant, with_origin
 from anetools.graph.ops.arithmetic import Add, Mul, Sub
+from anetools.graph.ops.attributes import normalise_axis
 from anetools.graph.ops.boundary import Foreign
-from anetools.graph.ops.keys import own_axis
 from anetools.graph.quantisation import CODE_TYPES, dequantize, quantize
 
 _CODES = {f"{sign}int{bits}": f"{sign}int8" for sign in ("", "u") for bits in (2, 4, 8)}  # as the engine stores them
@@ -37,7 +37,7 @@ def _spread(call: Call, position: int, x: Node, axis: int) -> Array:
     values = call.weights(position).astype(np.float32)
     if values.size == 1:
         return values.reshape(())
-    axis, block = own_axis(x, axis), call.attributes.get("block_size")
+    axis, block = normalise_axis(x, axis), call.attributes.get("block_size")
     if block:
         values = values.take(np.arange(x.shape[axis]) // block, axis)
     else:
@@ -80,7 +80,7 @@ def as_values(call: Call, position: int, axis: int) -> Node:
         codes = x.constant.astype(_CODES[x.dtype], copy=False)
         return dequantised(constant(codes), scale, zero_point.astype(codes.dtype))()
     if isinstance(x.op, Foreign) and isinstance(x.op.evaluator, _Quantize):  # the pair needs no step on the CPU
-        with sourced(x.source):
+        with with_origin(x.source):
             x = quantize(x.inputs[0], **vars(x.op.evaluator))
     if x.constant is None and x.dtype not in _CODES:
         raise NoGraphOp
@@ -137,7 +137,7 @@ def scaled_product(node: Node, uses: Mapping[Node, int]) -> Node | None:
         sums = cast.inputs[0] if isinstance(cast.op, Foreign) and cast.op.name == "Cast" else cast
         for scale, of_weights in either_way(scales, Mul):
             if isinstance(sums.op, IntegerProduct) and sums.shape == node.shape and scale.size == 1:
-                with sourced(sums.source):
+                with with_origin(sums.source):
                     y = _on_reals(sums.op, sums.inputs, scale, of_weights)
                 if y is not None:
                     return y
@@ -148,8 +148,8 @@ def _on_reals(op: IntegerProduct, operands: tuple[Node, ...], scale: Node, of_we
     x, weights, zero_point, weights_zero = operands
     if weights.constant is None or of_weights.constant is None or weights_zero.constant is None:
         return None
-    most_axes = 0 if op.windows else 1  # a matrix may have a scale for each column
-    if zero_point.size > 1 or any(each.size > 1 and each.rank > most_axes for each in (of_weights, weights_zero)):
+    max_axes = 0 if op.windows else 1  # a matrix may have a scale for each column
+    if zero_point.size > 1 or any(each.size > 1 and each.rank > max_axes for each in (of_weights, weights_zero)):
         return None
     stored = dequantised(weights, of_weights.constant.astype(np.float32), weights_zero.constant)()
     values = Mul()(Sub()(x, zero_point), scale)

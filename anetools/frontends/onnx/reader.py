@@ -37,7 +37,7 @@ from anetools.frontends.onnx.call import (
 )
 from anetools.frontends.onnx.cpu import by_onnxruntime
 from anetools.frontends.onnx.file import REAL_TYPES, ModelFile, check_shape, cpu_type, element_type, graph_type
-from anetools.graph.folding import folded
+from anetools.graph.folding import fold_constants
 from anetools.graph.graph import Graph, rewrite
 from anetools.graph.node import Node, Origin, constant, translating
 from anetools.graph.ops.boundary import Input, Output
@@ -146,7 +146,7 @@ class Reader:
         return {name: replace(constant(array), source=Origin(name)) for name, array in named.items()}
 
     def read_node(self, node: NodeProto, scope: Scope, source: Origin) -> list[Node]:
-        """Each node gets an Origin object of its own, by which `folded` tells the new from the old."""
+        """Each node gets an Origin object of its own, by which `fold_constants` tells the new from the old."""
         with translating(source, f"{node.op_type}: "):
             results = zip(node.output, self._results(_bound(node, scope), scope, source), strict=False)
             named = {name: value for name, value in results if name and value}
@@ -176,7 +176,7 @@ class Reader:
         real, values = _real_type(call, inputs), list[Value | None]()
         for name, result in zip(node.output, _converted(call), strict=False):
             if name and result and result.source is source:
-                result = folded(result, real)
+                result = fold_constants(result, real)
             values.append(Value(result, real if real and result.is_real else result.dtype) if result else None)
         return values
 

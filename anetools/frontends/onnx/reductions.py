@@ -13,7 +13,7 @@ from anetools.graph.composites.arithmetic import REDUCTIONS, reduced, without_ax
 from anetools.graph.composites.windows import local_response_norm
 from anetools.graph.node import Node, constant
 from anetools.graph.ops.arithmetic import Activate, Add, Mul, Square, Sub
-from anetools.graph.ops.keys import own_axes, own_axis
+from anetools.graph.ops.attributes import normalise_axes, normalise_axis
 from anetools.graph.ops.movement import reshaped
 from anetools.graph.ops.norms import BatchNorm, GroupNorm, LogSoftmax, RmsNorm
 from anetools.graph.ops.reductions import LayerNorm, Norm, Reduce, Softmax
@@ -28,7 +28,7 @@ _REDUCTIONS = {"Reduce" + name.removesuffix("_norm").title().replace("_", ""): n
 def _reduce(call: Call) -> Node:
     named, x = call.integers("axes", 1), call.real()
     every = () if call.attributes.get("noop_with_empty_axes") else tuple(range(x.rank))
-    axes = own_axes(x, tuple(named)) if named else every
+    axes = normalise_axes(x, tuple(named)) if named else every
     y = reduced(_REDUCTIONS[call.op_type], x, axes)
     return y if call.attributes["keepdims"] else without_axes(y, axes)
 
@@ -41,7 +41,7 @@ def _global_pool(call: Call) -> Node:
 @converts("Softmax", "LogSoftmax")
 def _softmax(call: Call) -> Node:
     x = call.real()
-    axis = own_axis(x, call.attributes["axis"])
+    axis = normalise_axis(x, call.attributes["axis"])
     if call.opset < 13 and prod(x.shape[axis + 1 :]) > 1:  # these take all axes from `axis` on as one
         x = reshaped(x, (*x.shape[:axis], -1))
     return reshaped((Softmax if call.op_type == "Softmax" else LogSoftmax)(axis)(x), call.x.shape)
@@ -64,7 +64,7 @@ def _normalised(norm: Norm, x: Node, axes: _Axes, gain: Node | None, offset: Nod
 
 
 def _last_axes(call: Call) -> _Axes:
-    return tuple(range(own_axis(call.x, call.attributes["axis"]), call.x.rank))
+    return tuple(range(normalise_axis(call.x, call.attributes["axis"]), call.x.rank))
 
 
 @converts("LayerNormalization")

@@ -12,8 +12,8 @@ from anetools.frontends.onnx.call import Call, NoGraphOp, converts
 from anetools.frontends.onnx.file import check_shape
 from anetools.graph.composites.movement import moved
 from anetools.graph.node import Node
+from anetools.graph.ops.attributes import normalise_axis
 from anetools.graph.ops.images import Resize
-from anetools.graph.ops.keys import own_axis
 from anetools.graph.ops.products import Linear
 from anetools.graph.values import choice
 
@@ -28,7 +28,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 def _targets(call: Call) -> dict[int, tuple[int, float]]:
     """For each axis that changes, its new extent and its scale."""
     x = call.x
-    axes = [own_axis(x, axis) for axis in call.attributes.get("axes", range(x.rank))]
+    axes = [normalise_axis(x, axis) for axis in call.attributes.get("axes", range(x.rank))]
     extents = np.array([x.shape[axis] for axis in axes])
     scales, sizes = call.setting(1 if call.opset < 11 else 2), call.setting(3)
     if scales is not None and scales.size:
@@ -69,7 +69,7 @@ def _cubic(distances: Array, a: float) -> Array:
 
 
 def _matrix(given: Mapping[str, Any], old: int, new: int, scale: float) -> Array:
-    """[new, old]: each result's share of each input."""
+    """[new, old]: the weight of each input in each result."""
     narrowing = min(scale, 1) if given.get("antialias") else 1
     margin = ceil(2 / narrowing) + 1
     check_shape((new, old + 2 * margin), np.dtype(np.float64), "interpolation weights")
@@ -79,11 +79,13 @@ def _matrix(given: Mapping[str, Any], old: int, new: int, scale: float) -> Array
         nearest = _ROUNDINGS[rounding](positions.round(5)).clip(0, old - 1)  # scales have float32's error
         return np.asarray(nearest[:, None] == np.arange(old), np.float64)
     distances = np.abs(positions[:, None] - np.arange(-margin, old + margin)) * narrowing
-    shares = np.maximum(1 - distances, 0) if given["mode"] == "linear" else _cubic(distances, given["cubic_coeff_a"])
-    matrix = shares[:, margin:-margin]
+    contributions = (
+        np.maximum(1 - distances, 0) if given["mode"] == "linear" else _cubic(distances, given["cubic_coeff_a"])
+    )
+    matrix = contributions[:, margin:-margin]
     if not given.get("exclude_outside"):  # what lies outside is the edge again
-        matrix[:, 0] += shares[:, :margin].sum(1)
-        matrix[:, -1] += shares[:, -margin:].sum(1)
+        matrix[:, 0] += contributions[:, :margin].sum(1)
+        matrix[:, -1] += contributions[:, -margin:].sum(1)
     return np.asarray(matrix / matrix.sum(1, keepdims=True))
 
 

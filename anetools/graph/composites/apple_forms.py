@@ -4,7 +4,7 @@ from anetools.graph.activations import NAMED, Activation
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Abs, Activate, Add, Mul
 from anetools.graph.ops.functions import Atan, Round, Softplus, trunc
-from anetools.isa.coefficients.known_tables import KNOWN_TABLES
+from anetools.isa.coefficients.known_luts import KNOWN_LUTS
 
 
 class MilSoftplus(Softplus):
@@ -25,7 +25,7 @@ class MilAtan(Atan):
     """The sum of two LUTs, which is off by up to 0.034."""
 
     def expand(self, *inputs: Node) -> Node:
-        return Add()(*(Activate(Activation(KNOWN_TABLES[name]))(*inputs) for name in ("atan_outer", "atan_inner")))
+        return Add()(*(Activate(Activation(KNOWN_LUTS[name]))(*inputs) for name in ("atan_outer", "atan_inner")))
 
 
 class MilRound(Round):

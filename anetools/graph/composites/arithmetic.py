@@ -6,8 +6,8 @@ import numpy as np
 
 from anetools.base.errors import AneError
 from anetools.graph.activations import NAMED, Activation
-from anetools.graph.composites.compressed import filter_keys
-from anetools.graph.folding import folded
+from anetools.graph.composites.compressed import filter_attributes
+from anetools.graph.folding import fold_constants
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Abs, Activate, Add, Div, Max, Min, Mul, Square
 from anetools.graph.ops.logic import Select
@@ -19,7 +19,7 @@ from anetools.graph.values import overflows_fp16
 
 REDUCTIONS = ("sum", "mean", "max", "min", "l1_norm", "l2_norm", "sum_square", "log_sum", "log_sum_exp")
 _MAX_MATRICES = 32
-_STANDS_FOR_INFINITY = 1e38  # as in coremltools
+_INFINITY_THRESHOLD = 1e38  # as in coremltools
 
 
 def product(a: Node, b: Node) -> Node:
@@ -30,11 +30,11 @@ def product(a: Node, b: Node) -> Node:
         return reshaped(product(a, Reshape((-1, 1))(b)), a.shape[:-1])
     if a.rank == 1:
         return reshaped(product(with_rank(a, 2), b), (*b.shape[:-2], b.shape[-1]))
-    b = folded(b)
+    b = fold_constants(b)
     if b.constant is None or prod(b.shape[:-2]) > 1:
         return _batched_product(a, b)
-    weights = folded(Transpose()(reshaped(b, b.shape[-2:])))
-    return with_rank(Linear(**filter_keys(weights))(a), b.rank)
+    weights = fold_constants(Transpose()(reshaped(b, b.shape[-2:])))
+    return with_rank(Linear(**filter_attributes(weights))(a), b.rank)
 
 
 def _batched_product(a: Node, b: Node) -> Node:
@@ -95,11 +95,11 @@ def clipped(x: Node, low: Node, high: Node) -> Node:
     """One task where the bounds are numbers that a table can hold."""
     if x.is_real and x.constant is None and low.constant is not None and high.constant is not None:
         bounds = low.constant.item(), high.constant.item()
-        least, most = (bound * inf if abs(bound) >= _STANDS_FOR_INFINITY else bound for bound in bounds)
-        if (least, most) == (-inf, inf):
+        minimum, maximum = (bound * inf if abs(bound) >= _INFINITY_THRESHOLD else bound for bound in bounds)
+        if (minimum, maximum) == (-inf, inf):
             return x
-        if (least, most) == (0, inf):
+        if (minimum, maximum) == (0, inf):
             return Activate(NAMED["relu"])(x)
-        if least < most and not overflows_fp16(np.array([least, most])):
-            return Activate(Activation.clamp(least, most))(x)
+        if minimum < maximum and not overflows_fp16(np.array([minimum, maximum])):
+            return Activate(Activation.clamp(minimum, maximum))(x)
     return Min()(Max()(x, low), high)

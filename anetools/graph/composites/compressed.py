@@ -52,32 +52,32 @@ def pruned(dense: Compressed, mask: Array) -> Compressed:
     return replace(dense, value=np.where(mask, dense.value, 0), quantised=quantised, is_pruned=True)
 
 
-def filter_keys(weights: Node, axis: int = 0, repeats: int = 1) -> dict[str, Any]:
-    """The keys of a Conv or a Linear that hold these constant weights, whose output channels lie along `axis`.
+def filter_attributes(weights: Node, axis: int = 0, repeats: int = 1) -> dict[str, Any]:
+    """The attributes of a Conv or a Linear that hold these constant weights, whose output channels lie along `axis`.
 
     The engine has a scale and a zero point for each output, and a palette for each group of outputs.
     The groups of a transposed convolution share that axis, so that it `repeats`.
     """
     op = weights.op
     assert isinstance(op, ConstantOp)
-    keys: dict[str, Any] = {"weights": op.value}
+    attributes: dict[str, Any] = {"weights": op.value}
     if not isinstance(op, Compressed):
-        return keys
-    keys["sparse"] = op.is_pruned or None
+        return attributes
+    attributes["sparse"] = op.is_pruned or None
     if op.quantised:
-        keys["quantised"] = _by_output(op.quantised, axis, repeats)
-        if not keys["quantised"]:
+        attributes["quantised"] = _by_output(op.quantised, axis, repeats)
+        if not attributes["quantised"]:
             warn("weights whose scale or zero point varies within an output channel are expanded to float16")
-            return keys
+            return attributes
     if op.palettes is not None:
         palettes = np.moveaxis(op.palettes, axis, 0).reshape(op.palettes.shape[axis], -1)
         bits = max((palettes.shape[1] - 1).bit_length(), 1)
         if bits in PALETTE_BITS:
             palettes = np.pad(palettes, [(0, 0), (0, (1 << bits) - palettes.shape[1])], "edge")
-            keys |= {"palette_bits": bits, "palettes": np.tile(palettes, (repeats, 1))}
+            attributes |= {"palette_bits": bits, "palettes": np.tile(palettes, (repeats, 1))}
         else:
             warn("weights whose palettes give an output channel over 256 entries are expanded to float16")
-    return keys
+    return attributes
 
 
 def _by_output(quantised: Quantised, axis: int, repeats: int) -> Quantised | None:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from anetools.base.errors import AneError
 from anetools.base.limits import enforce
-from anetools.graph.composites.compressed import filter_keys
+from anetools.graph.composites.compressed import filter_attributes
 from anetools.graph.composites.movement import joined, moved, padded, padded_along, sliced
-from anetools.graph.folding import folded
+from anetools.graph.folding import fold_constants
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Add, Mul, Pow, Square
 from anetools.graph.ops.convolution import Conv, ConvTranspose
@@ -85,7 +85,7 @@ def convolved(x: Node, weights: Node, windows: list[AxisWindow], groups: int) ->
         y = convolved(reshaped(stack, (-1, *stack.shape[2:])), kernel, windows[1:], groups)
         return moved(reshaped(y, (*stack.shape[:2], *y.shape[1:])), 1, 2)
     return Conv(
-        **filter_keys(weights),
+        **filter_attributes(weights),
         stride=tuple(window.stride for window in windows),
         dilation=tuple(window.dilation for window in windows),
         padding=tuple(count for window in windows for count in (window.before, window.after)),
@@ -106,7 +106,7 @@ def _as_convolution(x: Node, weights: Node, cuts: list[AxisWindow], groups: int)
     """A transposed convolution is a plain one of the input spread out, with the kernel mirrored."""
     grouped = reshaped(weights, (groups, -1, weights.shape[1], prod(weights.shape[2:])))
     mirrored = sliced(moved(grouped, 2, 1), 3, range(grouped.shape[3])[::-1])
-    kernel = folded(reshaped(mirrored, (groups * weights.shape[1], -1, *weights.shape[2:])))
+    kernel = fold_constants(reshaped(mirrored, (groups * weights.shape[1], -1, *weights.shape[2:])))
     for axis, cut in enumerate(cuts, 2):
         x = padded_along(_spread_out(x, axis, cut.stride), axis, cut.size - 1 - cut.before, cut.size - 1 - cut.after)
     return convolved(x, kernel, [AxisWindow(cut.taps, dilation=cut.dilation) for cut in cuts], groups)
@@ -118,7 +118,7 @@ def convolved_transposed(x: Node, weights: Node, cuts: list[AxisWindow], groups:
         return _as_convolution(x, weights, cuts, groups)
     is_depthwise = weights.shape[:2] == (groups, 1)
     y = ConvTranspose(
-        **(filter_keys(weights) if is_depthwise else filter_keys(weights, 1, groups)),
+        **(filter_attributes(weights) if is_depthwise else filter_attributes(weights, 1, groups)),
         stride=tuple(cut.stride for cut in cuts),
         padding=tuple(min(cut.before, max(cut.after, 0)) for cut in cuts),
         output_padding=tuple(max(-cut.after, 0) for cut in cuts),

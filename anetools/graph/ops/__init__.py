@@ -1,4 +1,4 @@
-"""One definition for each op: its keys and their types, its shape and its meaning.
+"""One definition for each op: its attributes and their types, its shape and its meaning.
 
 A subclass of `Op` with a keyword, in any module of this package, is an op of YAML and of the Builder.
 """

@@ -8,7 +8,7 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.graph.activations import NAMED, Activation, activated
 from anetools.graph.node import Elementwise, Node, Op, Shape
-from anetools.graph.ops.keys import KeyKind
+from anetools.graph.ops.attributes import AttributeKind
 from anetools.graph.values import FP16_MAX, broadcast, is_fp16_factor, overflows_fp16, to_fp16
 
 _MAX_FACTORS = 8  # of a power that is multiplied out
@@ -62,9 +62,9 @@ class BinaryOp(Binary, Elementwise):
     activation: Activation | None = None
     input_relu: bool = False  # on every operand that is no constant
     dtype: str | None = None
-    rectified: Annotated[tuple[bool, ...], KeyKind.INTERNAL] = ()  # the operands that `input_relu` acts on
-    first_factor: Annotated[float, KeyKind.INTERNAL] = 1.0  # on a, which is then no constant
-    factor: Annotated[float, KeyKind.INTERNAL] = 1.0  # on the result, ahead of the activation
+    rectified: Annotated[tuple[bool, ...], AttributeKind.INTERNAL] = ()  # the operands that `input_relu` acts on
+    first_factor: Annotated[float, AttributeKind.INTERNAL] = 1.0  # on a, which is then no constant
+    factor: Annotated[float, AttributeKind.INTERNAL] = 1.0  # on the result, ahead of the activation
 
     def checked(self, *inputs: Node) -> Op:
         return replace(self, rectified=tuple(self.input_relu and each.constant is None for each in inputs))
@@ -111,7 +111,7 @@ class Mul(BinaryOp, keyword="mul"):
 
     function = np.multiply
     _: KW_ONLY
-    keeps_each_factor: Annotated[bool, KeyKind.INTERNAL] = False  # a model's small ones round as in Core ML
+    keeps_each_factor: Annotated[bool, AttributeKind.INTERNAL] = False  # a model's small ones round as in Core ML
 
     def mask_signs(self, *inputs: Node) -> tuple[int, ...]:
         return _keeps_mask(inputs[1].constant), _keeps_mask(inputs[0].constant)
@@ -241,12 +241,12 @@ class Pow(Binary, keyword="pow"):
             with np.errstate(divide="ignore"):
                 return Activate(NAMED["exp2"])(Mul()(b, np.log2(a.constant.astype(np.float64))))
         exponents = b.constant
-        if exponents is None or not (is_whole := np.isfinite(exponents) & (exponents == np.rint(exponents))).any():
+        if exponents is None or not (is_integer := np.isfinite(exponents) & (exponents == np.rint(exponents))).any():
             return _through_logarithm(a, b)
         if b.size == 1 and b.rank <= a.rank and 1 <= exponents.item() <= _MAX_FACTORS:
             return _multiplied_out(a, int(exponents.item()))
-        base = Abs()(a) if is_whole.all() else Max()(a, Mul()(a, np.where(is_whole, -1.0, 1.0)))
-        magnitude, is_odd = _through_logarithm(base, b), np.where(is_whole, exponents, 0) % 2
+        base = Abs()(a) if is_integer.all() else Max()(a, Mul()(a, np.where(is_integer, -1.0, 1.0)))
+        magnitude, is_odd = _through_logarithm(base, b), np.where(is_integer, exponents, 0) % 2
         if not is_odd.any():
             return magnitude
         is_negative = Activate(Activation._steps(1, 0, 0))(a)

@@ -31,7 +31,7 @@ class Input(Op, keyword="input"):
         return self.tensor.dtype or "float16"
 
 
-def is_truth_input(node: Node) -> bool:
+def is_bool_input(node: Node) -> bool:
     """The engine reads a model's truth values as bytes, so logic on them needs no CPU."""
     return isinstance(node.op, Input) and node.dtype == "bool"
 

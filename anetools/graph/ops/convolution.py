@@ -9,16 +9,16 @@ from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.base.limits import enforce
 from anetools.graph.node import Node, Op, Shape
-from anetools.graph.ops.filters import Filtering, require_channels
-from anetools.graph.ops.keys import Padding
+from anetools.graph.ops.attributes import Padding
+from anetools.graph.ops.filters import FilterOp, require_channels
 from anetools.graph.ops.movement import Reshape
 from anetools.graph.values import choice, image_shape, like, pair, sides, window_over
 from anetools.isa.coefficients.layout import Pair
 from anetools.isa.operation import Window
 
 
-class Convolving(Filtering):
-    """With weights of three axes, x is [N, C, L] or [C, L], and each key that is a pair has one number."""
+class ConvOp(FilterOp):
+    """With weights of three axes, x is [N, C, L] or [C, L], and each attribute that is a pair has one number."""
 
     _: KW_ONLY
     stride: tuple[int, ...] = (1,)
@@ -51,7 +51,7 @@ class Convolving(Filtering):
             raise AneError(f"groups: found {self.groups}, expected a divisor of {counts} channels")
 
 
-class Conv(Convolving, keyword="conv"):
+class Conv(ConvOp, keyword="conv"):
     """Weights are [out, in / groups, kh, kw], as in PyTorch, or [out, in / groups, k] over one axis."""
 
     _: KW_ONLY
@@ -106,7 +106,7 @@ class Conv(Convolving, keyword="conv"):
         return self.finished(sums.reshape(len(x), outputs, rows, columns), 2)
 
 
-class ConvTranspose(Convolving, keyword="conv_transpose"):
+class ConvTranspose(ConvOp, keyword="conv_transpose"):
     """Weights are [in, out / groups, kh, kw], as in PyTorch, or [in, out / groups, k] over one axis."""
 
     _: KW_ONLY

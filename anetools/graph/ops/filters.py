@@ -9,7 +9,7 @@ from anetools.base.arrays import Array, chip_array
 from anetools.base.errors import AneError
 from anetools.graph.activations import Activation, activated
 from anetools.graph.node import Node, Op, Shape
-from anetools.graph.ops.keys import KeyKind
+from anetools.graph.ops.attributes import AttributeKind
 from anetools.graph.quantisation import Quantisation
 from anetools.graph.values import known_dtype, shaped, to_fp16
 from anetools.isa.coefficients.packing import bits_of
@@ -24,7 +24,7 @@ class Quantised(NamedTuple):
     zero_point: Array
 
 
-class Filtering(Op):
+class FilterOp(Op):
     """The result is activation((sum + bias * 2**bias_shift) * scale * 2**-right_shift)."""
 
     accumulates = True
@@ -40,17 +40,17 @@ class Filtering(Op):
     palette_bits: int = 0  # store each weight as an index among the weights' distinct values
     sparse: bool | None = None  # by default under a stride, as Apple's compiler chooses
     dtype: str | None = None
-    quantised: Annotated[Quantised | None, KeyKind.INTERNAL] = None  # the same weights, compressed
+    quantised: Annotated[Quantised | None, AttributeKind.INTERNAL] = None  # the same weights, compressed
     # The model's own, for equal groups of outputs: [group, entry]. They hold the codes, if there are such.
-    palettes: Annotated[Array | None, KeyKind.INTERNAL] = None
-    input_codes: Annotated[Quantisation | None, KeyKind.INTERNAL] = None  # what an integer operand stands for
-    result_codes: Annotated[Quantisation | None, KeyKind.INTERNAL] = None
+    palettes: Annotated[Array | None, AttributeKind.INTERNAL] = None
+    input_codes: Annotated[Quantisation | None, AttributeKind.INTERNAL] = None  # what an integer operand stands for
+    result_codes: Annotated[Quantisation | None, AttributeKind.INTERNAL] = None
 
     def with_weights(self, weights: Array, outputs: int) -> Self:
-        """The op with these weights, once the keys that depend on them are checked."""
-        for name, shift, least in (("bias_shift", self.bias_shift, -16), ("right_shift", self.right_shift, 0)):
-            if not least <= shift <= 15:
-                raise AneError(f"{name}: found {shift}, expected {least} to 15")
+        """The op with these weights, once the attributes that depend on them are checked."""
+        for name, shift, minimum in (("bias_shift", self.bias_shift, -16), ("right_shift", self.right_shift, 0)):
+            if not minimum <= shift <= 15:
+                raise AneError(f"{name}: found {shift}, expected {minimum} to 15")
         if known_dtype("weight_format", self.weight_format) != "float16":
             weights = chip_array("weights", weights, self.weight_format)
         bias = None if self.bias is None else shaped("bias", self.bias, (outputs,))

@@ -12,62 +12,62 @@ from anetools.graph import luts
 from anetools.graph.activations import NAMED, Activation, activated
 from anetools.graph.node import Node, Op
 from anetools.graph.ops.arithmetic import Abs, Activate, Add, Binary, Div, Min, Mul, Sub
+from anetools.graph.ops.attributes import channel_axis
 from anetools.graph.ops.convolution import Conv
-from anetools.graph.ops.keys import channel_axis
 from anetools.graph.ops.movement import Concat, reshaped
-from anetools.isa.coefficients.known_tables import KNOWN_TABLES
+from anetools.isa.coefficients.known_luts import KNOWN_LUTS
 
-_fraction, trunc = (Activate(Activation(KNOWN_TABLES[name])) for name in ("fraction", "trunc"))
+_fraction, trunc = (Activate(Activation(KNOWN_LUTS[name])) for name in ("fraction", "trunc"))
 _MAX_TANGENT = 2048  # whose angle rounds to that of infinity
 
 
-class OneTable(Op):
+class SingleLut(Op):
     """It can also be another op's `activation`, in the same task."""
 
-    def table(self) -> Activation:
+    def lut(self) -> Activation:
         raise NotImplementedError
 
     def checked(self, *inputs: Node) -> Op:
-        self.table()
+        self.lut()
         return self
 
     def evaluate(self, *arrays: Array) -> Array:
-        return activated(self.table(), arrays[0])
+        return activated(self.lut(), arrays[0])
 
     def expand(self, *inputs: Node) -> Node:
-        return Activate(self.table())(*inputs)
+        return Activate(self.lut())(*inputs)
 
 
-class Erf(OneTable, keyword="erf"):
+class Erf(SingleLut, keyword="erf"):
     """The error function."""
 
-    def table(self) -> Activation:
+    def lut(self) -> Activation:
         return luts.erf()
 
 
-class Softplus(OneTable, keyword="softplus"):
+class Softplus(SingleLut, keyword="softplus"):
     """log(1 + exp(x))."""
 
-    def table(self) -> Activation:
+    def lut(self) -> Activation:
         return luts.softplus()
 
 
-class Elu(OneTable, keyword="elu"):
+class Elu(SingleLut, keyword="elu"):
     """x, or alpha * (exp(x) - 1) where x is negative."""
 
     alpha: float = 1.0
 
-    def table(self) -> Activation:
+    def lut(self) -> Activation:
         return luts.elu(self.alpha)
 
 
-class HardSigmoid(OneTable, keyword="hard_sigmoid"):
+class HardSigmoid(SingleLut, keyword="hard_sigmoid"):
     """alpha * x + beta, held between 0 and 1. PyTorch's has an alpha of 1/6."""
 
     alpha: float = 0.2
     beta: float = 0.5
 
-    def table(self) -> Activation:
+    def lut(self) -> Activation:
         return luts.hard_sigmoid(self.alpha, self.beta)
 
 

@@ -142,7 +142,7 @@ class Resize(Op, keyword="resize"):
         return like(inputs[0].shape, (*image_shape(inputs[0].shape)[:2], *(self.size or ())))
 
     def _matrices(self, shape: Shape) -> list[Array]:
-        """For the rows and for the columns, each result's share of each input."""
+        """For the rows and for the columns, the weight of each input in each result."""
         matrices = []
         for old, new in zip(shape[2:], self.size or (), strict=True):
             if self.mode == "nearest":

@@ -10,7 +10,7 @@ from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.base.limits import enforce
 from anetools.graph.node import Elementwise, Node, Op, Shape, constant, widest_real
-from anetools.graph.ops.keys import Axes, Axis, own_axes, own_axis
+from anetools.graph.ops.attributes import Axes, Axis, normalise_axes, normalise_axis
 from anetools.graph.values import with_extent
 
 
@@ -35,7 +35,7 @@ class Concat(Movement, keyword="concat"):
 
     def checked(self, *inputs: Node) -> Op:
         default = -3 if inputs[0].rank >= 3 else 0
-        axis = own_axis(inputs[0], default if self.axis is None else self.axis)
+        axis = normalise_axis(inputs[0], default if self.axis is None else self.axis)
         dtypes = {each.is_real or each.dtype for each in inputs if each.constant is None}
         if len(dtypes) > 1 or len({with_extent(each.shape, axis, 1) for each in inputs}) > 1:
             found = ", ".join(f"{each.dtype} {list(each.shape)}" for each in inputs)
@@ -59,7 +59,7 @@ class Slice(Movement, keyword="slice"):
     step: int = 1
 
     def checked(self, *inputs: Node) -> Op:
-        axis = own_axis(inputs[0], self.axis)
+        axis = normalise_axis(inputs[0], self.axis)
         extent = inputs[0].shape[axis]
         stop = extent if self.stop is None else self.stop
         kept = range(extent)[self.start : stop : self.step] if self.step > 0 else range(0)
@@ -96,7 +96,7 @@ class Split(Op, keyword="split"):
     axis: Axis = -1
 
     def results(self, x: Node) -> list[Node]:
-        extent, sizes = x.shape[own_axis(x, self.axis)], self.parts
+        extent, sizes = x.shape[normalise_axis(x, self.axis)], self.parts
         if len(sizes) == 1 and 1 <= sizes[0] <= extent:
             enforce("tasks", sizes[0], "parts")
             sizes = (extent // sizes[0],) * sizes[0]
@@ -111,7 +111,7 @@ class Transpose(Movement, keyword="transpose"):
     axes: Axes = (-2, -1)
 
     def checked(self, *inputs: Node) -> Op:
-        (x,), named = inputs, own_axes(inputs[0], self.axes)
+        (x,), named = inputs, normalise_axes(inputs[0], self.axes)
         order = [*range(x.rank - len(named)), *named]
         if len(named) == 2 and (x.rank, self.axes) != (2, (0, 1)):  # which keeps a matrix, as in NumPy
             order = list(range(x.rank))

@@ -9,7 +9,7 @@ from anetools.base.errors import AneError
 from anetools.graph.activations import NAMED
 from anetools.graph.node import Node, Op
 from anetools.graph.ops.arithmetic import Activate, Add, Mul, Square, Sub
-from anetools.graph.ops.keys import Axis, channel_axis, own_axis
+from anetools.graph.ops.attributes import Axis, channel_axis, normalise_axis
 from anetools.graph.ops.movement import reshaped
 from anetools.graph.ops.reductions import AxesNorm, LayerNorm, Norm, Reduce
 from anetools.graph.values import shaped
@@ -38,7 +38,7 @@ class ChannelNorm(Norm):
 
     def checked(self, *inputs: Node) -> Op:
         (x,) = inputs
-        axis = own_axis(x, channel_axis(x) if self.axis is None else self.axis)
+        axis = normalise_axis(x, channel_axis(x) if self.axis is None else self.axis)
         return replace(self, axis=axis).along(x, (axis,))
 
 
@@ -106,7 +106,7 @@ class LogSoftmax(Op, keyword="log_softmax"):
     axis: Axis = -1
 
     def checked(self, *inputs: Node) -> Op:
-        return LogSoftmax(own_axis(inputs[0], self.axis))
+        return LogSoftmax(normalise_axis(inputs[0], self.axis))
 
     def evaluate(self, *arrays: Array) -> Array:
         shifted = arrays[0] - arrays[0].max(self.axis, keepdims=True)

@@ -8,7 +8,7 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.graph.node import Node, Op, Shape
-from anetools.graph.ops.keys import Padding
+from anetools.graph.ops.attributes import Padding
 from anetools.graph.ops.movement import Movement
 from anetools.graph.values import choice, image_shape, like, pair, sides, window_over
 from anetools.isa.operation import Window

@@ -9,12 +9,12 @@ from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.base.limits import enforce
 from anetools.graph.node import Node, Op, Shape
-from anetools.graph.ops.filters import Filtering, require_channels
-from anetools.graph.ops.keys import KeyKind
+from anetools.graph.ops.attributes import AttributeKind
+from anetools.graph.ops.filters import FilterOp, require_channels
 from anetools.graph.values import broadcast
 
 
-class Linear(Filtering, keyword="linear"):
+class Linear(FilterOp, keyword="linear"):
     """Weights are [out, in], and act on the last axis. One row, or one number for every term, gives one output."""
 
     def result_dtype(self, *inputs: Node) -> str:
@@ -47,7 +47,7 @@ class MatMul(Op, keyword="matmul"):
     keeps_integers = True
     accumulates = True
     _: KW_ONLY
-    factor: Annotated[float, KeyKind.INTERNAL] = 1.0  # on the result
+    factor: Annotated[float, AttributeKind.INTERNAL] = 1.0  # on the result
 
     def result_shape(self, *inputs: Node) -> Shape:
         a, b = inputs

@@ -8,7 +8,7 @@ import numpy as np
 from anetools.base.arrays import Array
 from anetools.base.errors import AneError
 from anetools.graph.node import Node, Op, Shape
-from anetools.graph.ops.keys import Axes, Axis, KeyKind, own_axes, own_axis
+from anetools.graph.ops.attributes import AttributeKind, Axes, Axis, normalise_axes, normalise_axis
 from anetools.graph.values import choice, shaped
 
 
@@ -20,7 +20,7 @@ class Reduce(Op, keyword="reduce"):
     axes: Axes = (-1,)
 
     def checked(self, *inputs: Node) -> Op:
-        axes = tuple(sorted(own_axes(inputs[0], self.axes)))
+        axes = tuple(sorted(normalise_axes(inputs[0], self.axes)))
         return Reduce(choice("function", self.function, ("sum", "mean", "max", "min")), axes)
 
     def result_shape(self, *inputs: Node) -> Shape:
@@ -39,7 +39,7 @@ class Softmax(Op, keyword="softmax"):
     axis: Axis = -1
 
     def checked(self, *inputs: Node) -> Op:
-        return Softmax(own_axis(inputs[0], self.axis))
+        return Softmax(normalise_axis(inputs[0], self.axis))
 
     def evaluate(self, *arrays: Array) -> Array:
         powers = np.exp(arrays[0] - arrays[0].max(self.axis, keepdims=True))
@@ -75,7 +75,7 @@ class AxesNorm(Norm):
     axes: Axes = (-1,)
 
     def checked(self, *inputs: Node) -> Op:
-        axes = tuple(sorted(own_axes(inputs[0], self.axes)))
+        axes = tuple(sorted(normalise_axes(inputs[0], self.axes)))
         return replace(self, axes=axes).along(inputs[0], axes)
 
 
@@ -83,7 +83,7 @@ class LayerNorm(AxesNorm, keyword="layer_norm"):
     """`weights` and `bias` are the gain and the offset, each with the shape of the normalised axes."""
 
     _: KW_ONLY
-    feeds_linear: Annotated[bool, KeyKind.INTERNAL] = False  # its one reader is a linear layer
+    feeds_linear: Annotated[bool, AttributeKind.INTERNAL] = False  # its one reader is a linear layer
 
     def evaluate(self, *arrays: Array) -> Array:
         centred = arrays[0] - arrays[0].mean(self.axes, keepdims=True)

@@ -45,13 +45,13 @@ class Layout(NamedTuple):
         return align(self.size[0], self.stride[0]), align(self.size[1], self.stride[1])
 
     @property
-    def terms(self) -> int:
+    def reduction_length(self) -> int:
         """The weights of one lane."""
         return self.fan_in * prod(self.taps)
 
     @property
     def weight_count(self) -> int:
-        return prod(self.lane_shape) * self.terms
+        return prod(self.lane_shape) * self.reduction_length
 
     @property
     def value_bits(self) -> int:
@@ -98,7 +98,7 @@ class Layout(NamedTuple):
 
     def dense_size(self, lanes: int) -> int:
         """The bytes of a block's weights, where they are not sparse."""
-        return -(-lanes * self.terms * self.value_bits // 8)
+        return -(-lanes * self.reduction_length * self.value_bits // 8)
 
     @property
     def lane_shape(self) -> tuple[int, ...]:

@@ -21,7 +21,7 @@ from anetools.isa.coefficients.compression import (
     unpack_bits,
 )
 from anetools.isa.coefficients.layout import Layout
-from anetools.numerics.table import Table, parse_table, table_bytes
+from anetools.numerics.lut import Lut, parse_table, table_bytes
 from anetools.specs.coefficients import LANE_ARRAYS, STREAM_ALIGNMENT, TABLE_SIZE, SparseLength
 
 ARRAYS = ("palette", *LANE_ARRAYS, "weights")
@@ -35,12 +35,12 @@ class Coefficients(NamedTuple):
     Upsampling adds two axes for the phases after `out`, and taps that a stride adds appear unless all are zero.
     """
 
-    table: Table | None = None
+    table: Lut | None = None
     palette: Array | None = None  # [entry], or [core, entry] where the cores' palettes differ
     scale: Array | None = None
     bias: Array | None = None
     weights: Array | None = None
-    core_tables: tuple[Table, ...] = ()  # only where the cores' tables differ
+    core_tables: tuple[Lut, ...] = ()  # only where the cores' tables differ
     zero_point: Array | None = None  # shaped like the bias: a weight stands for scale * (weight - zero point)
     padding: Array | None = None  # [core, group, 64]: what follows each group's blocks, unless all of it is zero
     indexes: Array | None = None  # of dense weights, where some are not the first of a palette's equal entries
@@ -49,11 +49,11 @@ class Coefficients(NamedTuple):
         arrays = {name: getattr(self, name) for name in ARRAYS + OPTIONAL_ARRAYS}
         return {name: array for name, array in arrays.items() if array is not None}
 
-    def present(self) -> dict[str, Table | Array]:
+    def present(self) -> dict[str, Lut | Array]:
         return {"table": self.table, **self.arrays()} if self.table else {**self.arrays()}
 
     @property
-    def tables(self) -> tuple[Table, ...]:
+    def tables(self) -> tuple[Lut, ...]:
         if self.core_tables:
             return self.core_tables
         return (self.table,) if self.table else ()
@@ -75,14 +75,14 @@ def have_zero(rows: Array) -> Array:
     return np.asarray(~bits_of(rows).all(-1))
 
 
-def least_size(layout: Layout, core: int) -> int:
+def min_stream_size(layout: Layout, core: int) -> int:
     """A stream's length for dense weights, without a palette. Sparse ones take at least this."""
     lane_bytes = sum(LANE_ARRAYS[name] for name in layout.lane_arrays)
     size = 0
     for block in layout.blocks[core] if layout.has_blocks else ():
         lanes = layout.lanes(block)
         size += lanes * lane_bytes
-        size += lanes * layout.terms // 8 if layout.sparse_slots else layout.dense_size(lanes)
+        size += lanes * layout.reduction_length // 8 if layout.sparse_slots else layout.dense_size(lanes)
     return layout.table_size + layout.groups * align(size, STREAM_ALIGNMENT)
 
 
@@ -136,7 +136,7 @@ def _padded(data: bytes, padding: bytes = b"") -> bytes:
 def _pack_weights(layout: Layout, block: Array, palette: Palette | None, stated: Array | None) -> bytes:
     if not layout.sparse_slots and palette is None:
         return np.ascontiguousarray(block).tobytes()
-    block = block.reshape(layout.terms, -1)
+    block = block.reshape(layout.reduction_length, -1)
     if layout.sparse_slots:
         block = np.pad(block, [(0, 0), (0, -block.shape[1] % layout.sparse_slots)])
     values = block.reshape(-1)
@@ -156,10 +156,10 @@ def unpack(layout: Layout, streams: Sequence[Bytes]) -> Coefficients:
     """The reverse of `pack`. A stream that does not fit the layout is refused."""
     for core, stream in enumerate(streams):
         # Before anything is allocated: a few bytes must not be able to ask for gigabytes.
-        least = layout.table_size if layout.aligned else least_size(layout, core)
-        if len(stream) < least:
+        minimum = layout.table_size if layout.aligned else min_stream_size(layout, core)
+        if len(stream) < minimum:
             at_least = "at least " if layout.sparse_slots or layout.palette_bits else ""
-            raise _misfit(core * layout.spread, f"{len(stream):#x} bytes", f"{at_least}{least:#x} for its layout")
+            raise _misfit(core * layout.spread, f"{len(stream):#x} bytes", f"{at_least}{minimum:#x} for its layout")
     tables = tuple(parse_table(bytes(stream[:TABLE_SIZE])) for stream in streams) if layout.table else ()
     result = Coefficients(tables[0] if tables else None, core_tables=tables if len(set(tables)) > 1 else ())
     if layout.aligned:
@@ -183,7 +183,7 @@ def packs_again(layout: Layout, streams: Sequence[Bytes]) -> bool:
     if layout.weights and not (layout.table or layout.aligned or layout.palette_bits or layout.sparse_slots):
         # Plain weights keep every bit, as does their padding, so only a length can be wrong.
         enforce("array_size", 2 * layout.weight_count, "bytes of weights")
-        return list(map(len, streams)) == [least_size(layout, core) for core in range(len(layout.blocks))]
+        return list(map(len, streams)) == [min_stream_size(layout, core) for core in range(len(layout.blocks))]
     pairs = zip(pack(layout, unpack(layout, streams)), streams, strict=True)
     return all(len(new) == len(old) and new.startswith(old) for new, old in pairs)
 
@@ -287,7 +287,7 @@ class _StreamReader:
         data = self._take(layout.dense_size(count))
         if palette is None or self.indexes is None:
             return data.view(self.dtype)
-        indexes = unpack_bits(data, layout.palette_bits)[: count * layout.terms]
+        indexes = unpack_bits(data, layout.palette_bits)[: count * layout.reduction_length]
         block = _stream_order(layout, self.indexes)[group, ..., lanes]
         block[...] = indexes.reshape(block.shape)
         self.needs_indexes |= palette.has_repeat(indexes)
@@ -299,10 +299,10 @@ class _StreamReader:
         length = int.from_bytes(self._take(SparseLength.sizeof()).tobytes(), "little")
         data = self._take(length)
         try:
-            present, values = decode_sparse(data, layout.terms * slots, layout.value_bits, layout.mask_bits)
+            present, values = decode_sparse(data, layout.reduction_length * slots, layout.value_bits, layout.mask_bits)
         except BadPackets as error:
             raise _misfit(self.stream, error.found, error.expected, "sparse-block") from None
-        filled = present[: layout.terms * slots].reshape(-1, slots)[:, :lanes]
+        filled = present[: layout.reduction_length * slots].reshape(-1, slots)[:, :lanes]
         if np.count_nonzero(filled) != len(values):
             raise _misfit(self.stream, "a mask bit for a spare slot", f"bits for {lanes} lanes only", "sparse-block")
         weights = np.zeros(filled.shape, layout.weights)

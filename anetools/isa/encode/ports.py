@@ -24,7 +24,7 @@ from anetools.specs.ports import (
 
 MAX_L2_STRIDE = L2_SIZE // 2 - L2_ALIGNMENT  # a source's strides are signed
 ROUTING, SOURCE_IN_DRAM, RESULT_IN_DRAM = "common.cfg.source_routing", "header.flags.src_loc", "header.flags.dst_loc"
-_LARGEST_IDLE_DMA_STRIDE = 1 << 30
+_MAX_IDLE_DMA_STRIDE = 1 << 30
 _ZERO_PADS = ("zero_pad_last", "zero_pad_first", "zero_pad_2", "zero_pad_3")
 
 
@@ -66,7 +66,7 @@ def _idle_stride(chip: Generation, view: View) -> int:
     if not chip.traits.writes_every_register:
         return 0
     if view.in_dram:
-        return min(align(view.end - view.base, ROW_ALIGNMENT), _LARGEST_IDLE_DMA_STRIDE)
+        return min(align(view.end - view.base, ROW_ALIGNMENT), _MAX_IDLE_DMA_STRIDE)
     return min(align(view.end - view.base, L2_ALIGNMENT), MAX_L2_STRIDE)
 
 

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 
 from anetools.base.errors import AneError
 from anetools.isa.task import Task
-from anetools.numerics.table import half_bits
+from anetools.numerics.lut import half_bits
 from anetools.specs import framing
 from anetools.specs.fields import HEADER, Field
 from anetools.specs.generations import Generation

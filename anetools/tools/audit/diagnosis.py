@@ -16,15 +16,15 @@ from anetools.graph.activations import Activation, activated
 from anetools.graph.composites.apple_forms import MilSoftplus
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Activate, Add, Div, Mul, Pow
-from anetools.graph.ops.filters import Filtering
-from anetools.graph.ops.functions import OneTable, Round
+from anetools.graph.ops.filters import FilterOp
+from anetools.graph.ops.functions import Round, SingleLut
 from anetools.graph.ops.movement import Movement
 from anetools.graph.ops.products import MatMul
 from anetools.graph.positions import AtPosition
 from anetools.graph.reference import value_of
-from anetools.numerics import mac, table_unit
+from anetools.numerics import lut_unit, mac
+from anetools.numerics.lut import ONLY_LINES, IndexMode, Lut, Symmetry, half
 from anetools.numerics.precision import IDEAL
-from anetools.numerics.table import ONLY_LINES, IndexMode, Symmetry, Table, half
 from anetools.tools.audit import wording
 from anetools.tools.audit.losses import AuditedProgram, CodeSums, Loss, as_operand, as_stored
 from anetools.tools.audit.measures import (
@@ -78,7 +78,7 @@ def _with(node: Node, **keys: Any) -> Node:
     return replace(node, op=replace(node.op, **keys))  # type: ignore[type-var]
 
 
-def _span(table: Table) -> tuple[float, float]:
+def _span(table: Lut) -> tuple[float, float]:
     """The inputs that its entries cover."""
     low, high = half(table.x_low), half(table.x_high)
     if table.index_mode in _KNOTS:
@@ -105,7 +105,7 @@ class Trial:
         yield from self._constants()
         yield from self._epsilon()
         yield from self._overflow()
-        yield from self._table()
+        yield from self._lut()
         yield from self._storing()
 
     def _size(self, argument: Array) -> float:
@@ -113,7 +113,7 @@ class Trial:
 
     def _constants(self) -> Iterator[Candidate]:
         op = self.node.op
-        is_compressed = isinstance(op, Filtering) and (op.quantised or op.weight_format != "float16")
+        is_compressed = isinstance(op, FilterOp) and (op.quantised or op.weight_format != "float16")
         keys = {key: np.asarray(getattr(op, key)) for key in _CONSTANT_KEYS if getattr(op, key, None) is not None}
         keys = {} if is_compressed else {key: x for key, x in keys.items() if x.size > 1 or x.item() != 1}
         given = {at: x.constant for at, x in enumerate(self.node.inputs) if x.constant is not None}
@@ -178,17 +178,17 @@ class Trial:
     def sums(self) -> Array:
         return sums_of(self.node, self.operands, self.argument)
 
-    def _table(self) -> Iterator[Candidate]:
+    def _lut(self) -> Iterator[Candidate]:
         function = self.function
-        if not function or not function._table:
+        if not function or not function._lut:
             return
         x = _sample(self.argument[self._counted])
         if not x.size:
             return
-        true, (low, high) = activated(function, x), (each / function._before for each in _span(function._table))
-        error = difference(table_unit.evaluate(function._table, x * function._before, IDEAL) * function._after, true)
+        true, (low, high) = activated(function, x), (each / function._before for each in _span(function._lut))
+        error = difference(lut_unit.evaluate(function._lut, x * function._before, IDEAL) * function._after, true)
         outside, worst, name = (x < low) | (x > high), int(np.abs(error).argmax()), self._name or "given"
-        if function._table.index_scale == ONLY_LINES:  # it has no curve to miss, only bounds and slopes in fp16
+        if function._lut.index_scale == ONLY_LINES:  # it has no curve to miss, only bounds and slopes in fp16
             found = wording.rounding(*span_of(true))
         elif norm(error[outside]) > norm(error[~outside]):
             worst = int(np.abs(error * outside).argmax())
@@ -227,15 +227,15 @@ class Trial:
             return Candidate(size, wording.partial_sums(sums.peak, bound)) if bound >= ACCUMULATOR_LIMIT else None
         if size * sums.rms > 8 * sqrt(terms) / mac.GRID and size < _MAX_FROM_ROUNDING / 5:
             return None  # more than they lose by chance, and too little to be anything but rounding
-        weights = op.weights if isinstance(op, Filtering) else self.operands[-1]
-        weights = weights if isinstance(op, Filtering | MatMul) else np.ones(1)
+        weights = op.weights if isinstance(op, FilterOp) else self.operands[-1]
+        weights = weights if isinstance(op, FilterOp | MatMul) else np.ones(1)
         return Candidate(size, wording.dropped(_dropped_share(self.operands[0], weights), terms, sums.rms))
 
 
 def magnitude_of_sums(node: Node, operands: Sequence[Array]) -> float:
     """The most that a partial sum can be."""
     bare = replace(node, op=node.op.bare_sum(), dtype="float16")
-    if isinstance(bare.op, Filtering):
+    if isinstance(bare.op, FilterOp):
         bias = bare.op.bias
         bare = _with(bare, weights=np.abs(bare.op.weights.astype(np.float32)), bias=bias if bias is None else abs(bias))
     return span_of(value_of(bare, [np.abs(each) for each in operands])).peak
@@ -252,7 +252,7 @@ _OPS_OF = {
     FusedPart.MAIN: (),
     FusedPart.FACTOR: (Mul, Div),
     FusedPart.EPSILON: (Add,),
-    FusedPart.FUNCTION: (Activate, OneTable),
+    FusedPart.FUNCTION: (Activate, SingleLut),
 }
 
 
@@ -347,7 +347,7 @@ def _in_tasks(loss: Loss, stage: AuditedProgram, reference: ReferenceRun, skips_
         or _last(members, lambda each: each.source.layer == fused.source.layer)
         or members[-1]
     )
-    layers = dict.fromkeys(layer for each in members for layer in (each.source.layer, *each.source.parts))
+    layers = dict.fromkeys(layer for each in members for layer in (each.source.layer, *each.source.fused_layers))
     if isinstance(blamed.op, MilSoftplus) and candidate.explanation.cause != Cause.ROUNDING:
         candidate = candidate._replace(explanation=wording.softplus(candidate.explanation))
     others = tuple(layer for layer in layers if layer != blamed.source.layer)

@@ -14,7 +14,7 @@ from anetools.base.errors import AneError
 from anetools.graph.composites.compressed import Compressed
 from anetools.graph.graph import Graph
 from anetools.graph.node import Node
-from anetools.graph.ops.filters import Filtering
+from anetools.graph.ops.filters import FilterOp
 from anetools.graph.ops.functions import Round
 from anetools.graph.quantisation import Requantize
 from anetools.graph.reference import value_of
@@ -40,7 +40,7 @@ def _rounds(node: Node) -> bool:
 def is_quantised(graph: Graph) -> bool:
     return any(
         isinstance(node.op, Compressed | Requantize)
-        or (isinstance(node.op, Filtering) and bool(node.op.quantised or node.op.palette_bits))
+        or (isinstance(node.op, FilterOp) and bool(node.op.quantised or node.op.palette_bits))
         for node in graph.nodes
     )
 
@@ -49,7 +49,7 @@ def _weights(graph: Graph) -> Iterator[tuple[Node, Array]]:
     """Each layer with its filters, or with a constant operand such as an embedding table."""
     for node in graph.nodes:
         tables = [x.constant for x in node.inputs if x.constant is not None and x.is_real and x.rank > 1]
-        if isinstance(node.op, Filtering):
+        if isinstance(node.op, FilterOp):
             yield node, node.op.weights
         elif len(tables) == 1 and tables[0].size > 1:
             yield node, tables[0]
@@ -126,7 +126,7 @@ def audit_against(audited: GraphAudit, graph: Graph, inputs: Inputs, state: Stat
     for node, weights, twin, true in _twins(ours.graph, graph):
         operands = [weights if x.constant is true else reference.values[x] for x in twin.inputs]
         changed, rounded = twin, None
-        if isinstance(twin.op, Filtering):
+        if isinstance(twin.op, FilterOp):
             changed, rounded = replace(twin, op=replace(twin.op, weights=weights)), _quantised_input(node, operands[0])
         result = value_of(changed, operands if rounded is None else [rounded], reference.real)
         errors.append(

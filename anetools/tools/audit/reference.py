@@ -20,7 +20,7 @@ from anetools.graph.ops.movement import Movement
 from anetools.graph.positions import UpdateAt
 from anetools.graph.quantisation import Requantize
 from anetools.graph.reference import bound_inputs, value_of, walk
-from anetools.numerics import table_unit
+from anetools.numerics import lut_unit
 from anetools.numerics.fp16 import INFINITY
 from anetools.numerics.masks import MASK_THRESHOLD, holds_mask
 from anetools.numerics.precision import EXACT
@@ -155,9 +155,9 @@ class ReferenceRun:
 
 def _beyond_the_table(function: Activation | None, x: Array, y: Array) -> Array:
     """A table has values of its own for infinity: its logarithm is 0."""
-    if function is None or function._table is None:
+    if function is None or function._lut is None:
         return y
-    low, high = EXACT.widen(as_fp16(table_unit.evaluate(function._table, np.array([-INFINITY, INFINITY]), EXACT)))
+    low, high = EXACT.widen(as_fp16(lut_unit.evaluate(function._lut, np.array([-INFINITY, INFINITY]), EXACT)))
     return np.where(x == INFINITY, high * function._after, np.where(x == -INFINITY, low, y)).astype(y.dtype)
 
 

@@ -90,7 +90,7 @@ def _density(operation: Operation, program: Program) -> float:
     layout, (core, offset, size) = kernel.layout, kernel.streams[0]
     lanes = layout.groups * sum(map(layout.lanes, layout.blocks[core]))
     if layout.sparse_slots:  # a bit for each weight, and the values of those that are there
-        present = max(8 * size - lanes * layout.terms, 0) / layout.value_bits
+        present = max(8 * size - lanes * layout.reduction_length, 0) / layout.value_bits
     elif layout.palette_bits or layout.zero_point or kernel.space not in program.constants:
         return 1.0
     else:

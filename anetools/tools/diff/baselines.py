@@ -11,7 +11,7 @@ import numpy as np
 from anetools.base.errors import AneError
 from anetools.base.limits import enforce
 from anetools.isa.coefficients.packing import ARRAYS, Coefficients
-from anetools.program.blocks import Constant, Digest, Parts, Reference, packed
+from anetools.program.blocks import Constant, Digest, Reference, Relocatable, packed
 from anetools.program.container import Patch
 from anetools.program.link import Cursor
 from anetools.program.model import Program
@@ -44,14 +44,14 @@ def _key(hashed: Constant) -> Hashable:
     return hashed.layout, fingerprint(hashed), hashed.stream_offsets
 
 
-def _blocks(parts: Parts, donor: Program, hashed_donor: Program) -> tuple[dict[Constant, Constant], bool]:
+def _blocks(relocatable: Relocatable, donor: Program, hashed_donor: Program) -> tuple[dict[Constant, Constant], bool]:
     """For each block of a digest one with bytes, and whether all of those have the right hashes."""
     donated = {}
     if not donor.digest:
-        donated = dict(zip(map(_key, hashed_donor.parts.blocks()), donor.parts.blocks(), strict=True))
+        donated = dict(zip(map(_key, hashed_donor.relocatable.blocks()), donor.relocatable.blocks(), strict=True))
     blocks, is_exact = {}, True
-    cursors, unused = defaultdict[int, Cursor](Cursor), set(parts.unused)
-    for block in parts.blocks():
+    cursors, unused = defaultdict[int, Cursor](Cursor), set(relocatable.unused)
+    for block in relocatable.blocks():
         cursor = cursors[block.bar]
         offset = cursor.next_offset(block not in unused) if block.offset is None else block.offset
         found = block if block.is_zero else donated.get(_key(block)) or _lying_at(offset, block, donor)

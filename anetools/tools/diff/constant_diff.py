@@ -15,14 +15,14 @@ from anetools.formats.yaml.schema.coefficients import table_values
 from anetools.formats.yaml.spelling import float_text, texts
 from anetools.isa.coefficients.packing import OPTIONAL_ARRAYS, bits_of
 from anetools.isa.strided import tiles
-from anetools.numerics.table import Table
+from anetools.numerics.lut import Lut
 from anetools.program.blocks import Constant, Contents, Digest
 from anetools.program.container import Patch
 from anetools.specs.coefficients import LANE_ARRAYS
 from anetools.tools.comparison import distance
 from anetools.tools.diff.difference import Difference, changed
 
-Value = Table | Array | Digest | None
+Value = Lut | Array | Digest | None
 _CHUNK = 1 << 16
 _BY_CHANNEL = ("weights", *LANE_ARRAYS)
 _STORAGE = ("palette", *OPTIONAL_ARRAYS)  # the weights are compared as values, so these only say how they are stored
@@ -34,7 +34,7 @@ def fingerprint(constant: Constant | None) -> Hashable:
     if constant is None:
         return None
     if constant.digested is not None:
-        return tuple(each for each in constant.digested.values() if isinstance(each, Table | Digest))
+        return tuple(each for each in constant.digested.values() if isinstance(each, Lut | Digest))
     return constant.size, *(crc32(piece.data) for piece in constant.pieces)
 
 
@@ -96,7 +96,7 @@ def _as_halves(data: Value) -> Value:
 
 
 def _value_differences(path: str, kind: str, name: str, old: Value, new: Value) -> Iterator[Difference]:
-    if isinstance(old, Table) and isinstance(new, Table):
+    if isinstance(old, Lut) and isinstance(new, Lut):
         yield from changed(f"{path}.", kind, _table(old), _table(new))
     elif name == "padding" and not _are_alike(old, new):
         if _padding_text(old) != _padding_text(new):
@@ -115,7 +115,7 @@ def _padding_text(padding: Value) -> str | None:
     return _described(padding) or "zeros"
 
 
-def _table(table: Table) -> dict[str, str]:
+def _table(table: Lut) -> dict[str, str]:
     fields = texts({name: value for name, value in table_values(table).items() if name != "entries"})
     return fields | {f"entries[{at}]": float_text(bits) for at, bits in enumerate(table.entries)}
 
@@ -123,7 +123,7 @@ def _table(table: Table) -> dict[str, str]:
 def _described(value: Value) -> str | None:
     if isinstance(value, Digest):
         return f"{list(value.shape)} sha256 {value.sha256}"
-    if isinstance(value, Table):
+    if isinstance(value, Lut):
         return "a table"
     return None if value is None else f"{value.dtype} {list(value.shape)}"
 

@@ -118,11 +118,11 @@ class _Tasks:
 
     def _unused(self, side: Side) -> dict[str | None, Constant]:
         """Another form may add or drop the page of zeros that stands for no constants."""
-        return {each.name: each for each in side.parts.unused if self.same_form or not each.is_zero}
+        return {each.name: each for each in side.relocatable.unused if self.same_form or not each.is_zero}
 
     def _pair(self, i: int, j: int) -> Iterator[Difference]:
         old, new = self.old, self.new
-        a, b = old.parts.entries[i], new.parts.entries[j]
+        a, b = old.relocatable.entries[i], new.relocatable.entries[j]
         if self.same_chip:
             yield from register_differences(old, i, new, j, self.same_form)
         else:

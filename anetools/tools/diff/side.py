@@ -10,7 +10,7 @@ from anetools.isa.decode import decode
 from anetools.isa.operation import Operation
 from anetools.isa.summary import Names, action, summarise
 from anetools.isa.task import Task
-from anetools.numerics.table import Table, parse_table
+from anetools.numerics.lut import Lut, parse_table
 from anetools.program.blocks import Constant
 from anetools.program.container import Patch
 from anetools.program.link import task_at_origin
@@ -27,8 +27,8 @@ class Side:
 
     def __init__(self, program: Program, tensors: tuple[Tensor, ...], first_task: int = 0) -> None:
         self.first_task = first_task
-        self.program, self.parts, self.chip = program, program.parts, program.chip
-        self.names = Names(tensors, tuple({constant.bar for constant in self.parts.blocks()}))
+        self.program, self.relocatable, self.chip = program, program.relocatable, program.chip
+        self.names = Names(tensors, tuple({constant.bar for constant in self.relocatable.blocks()}))
         self.operation, self.form = cache(self._operation), cache(self._form)
 
     def path(self, index: int) -> str:
@@ -36,10 +36,10 @@ class Side:
         return f"tasks[{self.first_task + index}]"
 
     def task(self, index: int) -> Task:
-        return task_at_origin(self.chip, self.parts.entries[index])
+        return task_at_origin(self.chip, self.relocatable.entries[index])
 
     def layer(self, index: int) -> str:
-        return self.parts.entries[index].task.layer
+        return self.relocatable.entries[index].task.layer
 
     def decoded(self, task: Task) -> Operation | Fault:
         try:
@@ -59,17 +59,17 @@ class Side:
     def summary(self, index: int) -> str:
         return summarise(self.operation(index), self.names, self._table(index))
 
-    def _table(self, index: int) -> Table | None:
+    def _table(self, index: int) -> Lut | None:
         """It leads each stream, so no weights are unpacked for it."""
-        block = self.parts.entries[index].coefficients
+        block = self.relocatable.entries[index].coefficients
         if not (block and block.layout and block.layout.table):
             return None
         table = block.digested["table"] if block.digested else parse_table(bytes(block.pieces[0].data[:TABLE_SIZE]))
-        return table if isinstance(table, Table) else None
+        return table if isinstance(table, Lut) else None
 
     def loaded(self, index: int) -> Constant:
         """What a task with coefficients loads, even if they are held as plain bytes. It may not unpack."""
-        entry, operation = self.parts.entries[index], self.program.decoded[index]
+        entry, operation = self.relocatable.entries[index], self.program.decoded[index]
         if entry.coefficients:
             return entry.coefficients
         kernel = operation.kernel if isinstance(operation, Operation) else None
@@ -84,7 +84,7 @@ class Side:
 
     def content(self, index: int) -> Hashable:
         """The order of the writes is left out, since YAML and a binary give them in different ones."""
-        entry = self.parts.entries[index]
+        entry = self.relocatable.entries[index]
         words, bars = frozenset(entry.task.words.items()), frozenset(entry.task.bars.items())
         return hash((words, bars, fingerprint(entry.coefficients)))
 
@@ -92,7 +92,7 @@ class Side:
         """What it computes, wherever its operands lie."""
         form = self.form(index) or {}
         unplaced = tuple((key, value) for key, value in form.items() if not key.endswith(_PLACE_KEYS))
-        return unplaced, fingerprint(self.parts.entries[index].coefficients)
+        return unplaced, fingerprint(self.relocatable.entries[index].coefficients)
 
     def function(self, index: int) -> Hashable:
         return tuple((self.form(index) or {}).items())
@@ -105,4 +105,4 @@ class Side:
 def task_pairs(old: Side, new: Side) -> list[Pair]:
     keys = [(old.content, new.content)] if old.chip is new.chip else []
     keys += [(old.work, new.work), (old.function, new.function), (old.action, new.action)]
-    return list(align(range(len(old.parts.entries)), range(len(new.parts.entries)), keys))
+    return list(align(range(len(old.relocatable.entries)), range(len(new.relocatable.entries)), keys))

@@ -27,8 +27,8 @@ def function_differences(old: Side, i: int, new: Side, j: int) -> Iterator[Diffe
 
 
 def register_differences(old: Side, i: int, new: Side, j: int, same_form: bool) -> Iterator[Difference]:
-    a, b, path = old.parts.entries[i], new.parts.entries[j], new.path(j)
-    judge, found = _Judge(old, i, new, j), []
+    a, b, path = old.relocatable.entries[i], new.relocatable.entries[j], new.path(j)
+    judge, found = _Classifier(old, i, new, j), []
     for register in _candidates(old.chip, a, b):
         before, after = _fields(old.chip, a, register), _fields(new.chip, b, register)
         if before is None or after is None:
@@ -93,7 +93,7 @@ def _selected(side: Side, index: int, register: Register, field: Field | None) -
     return side.names[field.get(task.words[register.address]) if field else task.bars.get(register.address, 0)]
 
 
-class _Judge:
+class _Classifier:
     """A change is functional when the canonical forms differ and making that one change moves either of them."""
 
     def __init__(self, old: Side, i: int, new: Side, j: int) -> None:

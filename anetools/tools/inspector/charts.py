@@ -4,14 +4,14 @@ import numpy as np
 
 from anetools.base.arrays import Array
 from anetools.base.errors import Refused
-from anetools.isa.coefficients.known_tables import table_name
+from anetools.isa.coefficients.known_luts import lut_name
 from anetools.isa.coefficients.packing import Coefficients
 from anetools.isa.operation import Kernel
-from anetools.numerics.table import Table
+from anetools.numerics.lut import Lut
 from anetools.program.buffers import buffers_of
 from anetools.program.model import Program
 from anetools.tools.inspector.records import Record, SharedRecords, by, rounded
-from anetools.tools.table_curves import curve, domain, knots
+from anetools.tools.lut_curves import curve, domain, knots
 from anetools.verify.access import Access
 from anetools.verify.addressing import load_weights
 from anetools.verify.validity import read_coefficients
@@ -50,11 +50,11 @@ def _tally(array: Array) -> tuple[Array, Array]:
         return patterns.astype(np.uint16).view(np.float16).astype(np.float64), counts[patterns]
 
 
-def table_chart(table: Table) -> Record:
+def table_chart(table: Lut) -> Record:
     at = knots(table)
     x = np.union1d(np.linspace(*domain(table), _SAMPLES), at)
     return {
-        "name": table_name(table),
+        "name": lut_name(table),
         "mode": table.index_mode,
         "symmetry": table.symmetry,
         "points": _points(table, x),
@@ -62,7 +62,7 @@ def table_chart(table: Table) -> Record:
     }
 
 
-def _points(table: Table, x: Array) -> list[list[float | None]]:
+def _points(table: Lut, x: Array) -> list[list[float | None]]:
     """None stands for an infinite result."""
     return [[rounded(a), None if np.isnan(b) else rounded(b)] for a, b in zip(x, curve(table, x), strict=True)]
 
@@ -70,7 +70,7 @@ def _points(table: Table, x: Array) -> list[list[float | None]]:
 class KernelCharts:
     """The charts of a program's constant coefficients."""
 
-    def __init__(self, program: Program, tables: SharedRecords[Table]) -> None:
+    def __init__(self, program: Program, tables: SharedRecords[Lut]) -> None:
         self._constants, self._tables = dict(program.constants), tables
         self._access = Access(program.chip, buffers_of(program))
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from anetools.isa.coefficients.known_tables import table_name
+from anetools.isa.coefficients.known_luts import lut_name
 from anetools.isa.operation import (
     CHAIN,
     CHANNEL,
@@ -146,7 +146,7 @@ def _activation(engine: Neural, names: Names) -> str:
     if engine.activation != Nonlinear.LUT:
         return "relu" if engine.activation == Nonlinear.RELU else ""
     table = names.table_of(engine.kernel) if engine.kernel else None
-    name = table_name(table) if table else None
+    name = lut_name(table) if table else None
     return f"LUT of {name}" if name else "LUT"
 
 

@@ -13,7 +13,7 @@ from anetools.tools.audit.report import Audit
 from anetools.tools.plots.style import BLUE, GREY, INK, ORANGE, PURPLE, Panel, label
 
 _NAMED_UP_TO, _LABELLED = 24, 3
-_LEAST_ERROR = 1e-5  # under it lies only the noise of the measurement
+_MIN_ERROR = 1e-5  # under it lies only the noise of the measurement
 _INFINITE_ERROR = 10.0  # where an infinite one is drawn
 
 
@@ -63,7 +63,7 @@ def _errors(axes: Axes, audit: Audit, places: dict[str, int]) -> None:
     axes.axhline(max(audit.rtol, 1e-9), color=INK, linewidth=0.8, linestyle="--", label="tolerance")
     axes.set_ylabel("relative L2 error")
     axes.set_yscale("log")
-    axes.set_ylim(bottom=max(axes.get_ylim()[0], min(_LEAST_ERROR, audit.rtol / 10 or _LEAST_ERROR)))
+    axes.set_ylim(bottom=max(axes.get_ylim()[0], min(_MIN_ERROR, audit.rtol / 10 or _MIN_ERROR)))
     for rank, finding in enumerate(audit.findings[:_LABELLED], 1):
         point = places.get(finding.layer, 0), finding.adds if isfinite(finding.adds) else _INFINITE_ERROR
         axes.annotate(str(rank), point, (3, 3), textcoords="offset points", color=INK)

@@ -10,7 +10,7 @@ from anetools.tools.cost.edges import Node
 from anetools.tools.cost.survey import Survey
 from anetools.tools.plots.style import label
 
-_LONGEST_WORK, _LONGEST_LAYER = 64, 44
+_MAX_WORK_LENGTH, _MAX_LAYER_LENGTH = 64, 44
 
 
 def captions_of(survey: Survey, rows: dict[Node, int], spacing: int) -> dict[Node, str]:
@@ -62,10 +62,10 @@ def _caption(survey: Survey, node: Node) -> str:
     if isinstance(node, str):
         return label(node)
     task = survey.tasks[node]
-    caption = f"{node}: {label(_work(survey, node), _LONGEST_WORK)}"
+    caption = f"{node}: {label(_work(survey, node), _MAX_WORK_LENGTH)}"
     if not task.layer:
         return caption
     layer = layer_text(task.layer, task.module)
-    if len(layer) > _LONGEST_LAYER:  # paths share their starts, so the end says more
-        layer = "…" + layer[1 - _LONGEST_LAYER :]
+    if len(layer) > _MAX_LAYER_LENGTH:  # paths share their starts, so the end says more
+        layer = "…" + layer[1 - _MAX_LAYER_LENGTH :]
     return f"{caption}  [{label(layer)}]"

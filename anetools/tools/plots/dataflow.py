@@ -15,7 +15,7 @@ from anetools.tools.plots.captions import captions_of
 from anetools.tools.plots.style import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, TIME_COLOURS, Panel
 
 _ROUTES = {Route.L2: GREEN, Route.CHAIN: BLUE, Route.DRAM: ORANGE, Route.WEIGHTS: PURPLE}
-_MOST_ROWS, _ROW_INCHES = 120, 0.2
+_MAX_ROWS, _ROW_INCHES = 120, 0.2
 _ARCS_AND_BARS_INCHES, _LETTER_INCHES = 7.0, 0.062
 
 
@@ -42,7 +42,7 @@ def _draw_arcs(axes: Axes, edges: list[Edge], rows: dict[Node, int]) -> None:
         reach = abs(span) ** 0.6
         arcs.append(np.column_stack([-reach * np.sin(turn), top + span * (1 - np.cos(turn)) / 2]))
         widest = max(widest, reach)
-    thickest = 3.0 if len(rows) <= _MOST_ROWS else 0.3
+    thickest = 3.0 if len(rows) <= _MAX_ROWS else 0.3
     widths = [0.6 + thickest * (edge.size / largest) ** 0.5 for edge in edges]
     axes.add_collection(LineCollection(arcs, colors=[_ROUTES[e.route] for e in edges], linewidths=widths, alpha=0.85))
     axes.set(xlim=(-1.05 * widest, 0.08 * widest), xticks=[], title="Dataflow: wider is more bytes")
@@ -88,7 +88,7 @@ def _draw(
 def panel(survey: Survey) -> Panel:
     edges = edges_of(survey)
     rows = _rows(survey, edges)
-    captions = captions_of(survey, rows, spacing=ceil(len(rows) / _MOST_ROWS))
+    captions = captions_of(survey, rows, spacing=ceil(len(rows) / _MAX_ROWS))
     width = _ARCS_AND_BARS_INCHES + _LETTER_INCHES * max(map(len, captions.values()))
-    height = 1.3 + _ROW_INCHES * min(len(rows), _MOST_ROWS)
+    height = 1.3 + _ROW_INCHES * min(len(rows), _MAX_ROWS)
     return Panel(max(width, 10.5), height, partial(_draw, survey, edges, rows, captions))

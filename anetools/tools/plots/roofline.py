@@ -19,7 +19,7 @@ from anetools.tools.plots.style import GREY, INK, TIME_COLOURS, Panel
 
 Spot = tuple[float, float]
 
-_MOST_LABELS = 24
+_MAX_LABELS = 24
 _NEAR, _MARKER, _LETTER = 0.035, 0.008, (0.0095, 0.035)  # as fractions of the axes
 
 
@@ -59,7 +59,7 @@ def _clusters(spots: dict[int, Spot]) -> dict[Spot, list[int]]:
     clusters: dict[Spot, list[int]] = {}
     for task, spot in spots.items():
         centre = next((each for each in clusters if dist(each, spot) < _NEAR), spot)
-        if centre in clusters or len(clusters) < _MOST_LABELS:
+        if centre in clusters or len(clusters) < _MAX_LABELS:
             clusters.setdefault(centre, []).append(task)
     return clusters
 

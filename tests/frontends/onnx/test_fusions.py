@@ -74,4 +74,4 @@ def test_a_fusion_keeps_the_meaning(body, expected, tmp_path):
 def test_a_fused_node_names_the_layers_that_it_took(tmp_path):
     body = "[pad] p = Pad(x, around) [conv] a = Conv(p, w) [norm] y = BatchNormalization(a, c, c, c, variance)"
     (conv,) = (node for node in read(saved(built(body), tmp_path)).nodes if node.op.keyword == "conv")
-    assert (conv.source.layer, conv.source.parts) == ("conv", ("pad", "norm"))
+    assert (conv.source.layer, conv.source.fused_layers) == ("conv", ("pad", "norm"))

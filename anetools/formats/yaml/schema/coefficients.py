@@ -20,11 +20,11 @@ from anetools.formats.yaml.schema.nodes import (
     float_bits,
     float_value,
 )
-from anetools.isa.coefficients.known_tables import KNOWN_TABLES
+from anetools.isa.coefficients.known_luts import KNOWN_LUTS
 from anetools.isa.coefficients.layout import Layout
 from anetools.isa.coefficients.packing import ARRAYS, OPTIONAL_ARRAYS, Coefficients, needed_arrays
-from anetools.numerics.table import CONTROL_FIELDS, HALVES, Table
-from anetools.program.blocks import Constant, Parts, packed, stored_layout
+from anetools.numerics.lut import CONTROL_FIELDS, HALVES, Lut
+from anetools.program.blocks import Constant, Relocatable, packed, stored_layout
 from anetools.program.container import Patch
 from anetools.program.link import place
 from anetools.specs.coefficients import ENTRIES, INDEX_MODE
@@ -44,7 +44,7 @@ _ENABLED_BY = {
 _UNBOUNDED = {"x_low": 0xFC00, "y_low": 0xFC00, "x_high": 0x7C00, "y_high": 0x7C00}
 
 
-def table_values(table: Table) -> dict[str, Any]:
+def table_values(table: Lut) -> dict[str, Any]:
     values: dict[str, Any] = {
         field.name: field_value(field, field.get(table.control))
         for field in CONTROL_FIELDS
@@ -57,15 +57,15 @@ def table_values(table: Table) -> dict[str, Any]:
     return values | {"entries": np.array(table.entries, np.uint16).view(np.float16)}
 
 
-def read_table(node: ValueNode, reader: ArrayReader) -> Table:
+def read_table(node: ValueNode, reader: ArrayReader) -> Lut:
     if node.is_scalar:
-        return KNOWN_TABLES[node.choice(tuple(KNOWN_TABLES))]
+        return KNOWN_LUTS[node.choice(tuple(KNOWN_LUTS))]
     fields = node.fields(TABLE_KEYS, ("entries",))
     entries = reader.read(fields["entries"], "float16").reshape(-1)
     if len(entries) != ENTRIES:
         fields["entries"].fail(f"found {len(entries)} entries, expected {ENTRIES}")
     halves, control = {name: _UNBOUNDED.get(name, 0) for name in HALVES}, INDEX_MODE.put(0, 0)
-    padding = bytes(Table._field_defaults["padding"])
+    padding = bytes(Lut._field_defaults["padding"])
     for name, each in fields.items():
         with each.blamed():
             if name in halves:
@@ -78,7 +78,7 @@ def read_table(node: ValueNode, reader: ArrayReader) -> Table:
                 control = field.put(control, field_number(field, each.text()))
     scale = fields["index_scale"].integer(-0x8000, 0x7FFF) if "index_scale" in fields else 0
     words = tuple(entries.view(np.uint16).tolist())
-    return Table(entries=words, index_scale=scale, control=control, padding=padding, **halves)
+    return Lut(entries=words, index_scale=scale, control=control, padding=padding, **halves)
 
 
 def placement_values(constant: Constant, usual_bar: int) -> dict[str, Any]:
@@ -93,10 +93,8 @@ def placement_values(constant: Constant, usual_bar: int) -> dict[str, Any]:
 
 
 def coefficient_values(constant: Constant, usual_bar: int) -> dict[str, Any]:
-    parts = {
-        name: table_values(each) if isinstance(each, Table) else each for name, each in constant.contents().items()
-    }
-    return placement_values(constant, usual_bar) | parts
+    arrays = {name: table_values(each) if isinstance(each, Lut) else each for name, each in constant.contents().items()}
+    return placement_values(constant, usual_bar) | arrays
 
 
 def constant_values(constant: Constant) -> dict[str, Any]:
@@ -200,9 +198,9 @@ class ConstantReader:
             constant.offset, self.offset_nodes[constant] = _offset(fields), fields["offset"]
         return constant
 
-    def warn_of_moved(self, parts: Parts) -> None:
+    def warn_of_moved(self, relocatable: Relocatable) -> None:
         """Once, since a block that grows moves all those after it."""
-        offsets = place(parts) if self.offset_nodes else {}
+        offsets = place(relocatable) if self.offset_nodes else {}
         if moved := [
             block for block, offset in offsets.items() if block in self.offset_nodes and offset != block.offset
         ]:

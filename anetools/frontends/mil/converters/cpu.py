@@ -11,8 +11,8 @@ from anetools.base.errors import AneError
 from anetools.frontends.mil.call import DATA_DEPENDENT, Call, converts
 from anetools.graph.composites.movement import as_slices
 from anetools.graph.node import Node, constant, current_origin
+from anetools.graph.ops.attributes import normalise_axis
 from anetools.graph.ops.boundary import Random
-from anetools.graph.ops.keys import own_axis
 from anetools.graph.values import broadcast, choice, with_extent
 
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
@@ -79,7 +79,7 @@ def _at_coordinates(x: Array, indices: Array) -> Array:
 @converts("gather", "gather_nd", "gather_along_axis")
 def _gather(call: Call) -> Node:
     x, batch_axes = call.node(), call.integer("batch_dims", 0)
-    axis = own_axis(x, call.integer("axis", 0)) - batch_axes
+    axis = normalise_axis(x, call.integer("axis", 0)) - batch_axes
     indices = call.node("indices").constant
     if call.op == "gather" and not batch_axes and x.constant is None and indices is not None and indices.size:
         is_within = -x.shape[axis] <= indices.min() <= indices.max() < x.shape[axis]

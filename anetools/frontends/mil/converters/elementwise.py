@@ -15,7 +15,7 @@ from anetools.graph.composites.arithmetic import clipped, softsign
 from anetools.graph.node import Node, Op, constant
 from anetools.graph.ops import functions, logic
 from anetools.graph.ops.arithmetic import Abs, Activate, Add, Div, Max, Min, Mul, Pow, Square, Sub
-from anetools.graph.ops.boundary import is_truth_input
+from anetools.graph.ops.boundary import is_bool_input
 from anetools.graph.quantisation import CODE_TYPES, quantize
 from anetools.graph.values import broadcast, choice
 
@@ -71,7 +71,7 @@ def _real(node: Node) -> Node:
 
 def _either(call: Call, op: Op, function: Callable[..., Array], *operands: Node) -> Node:
     """Truth values that the engine made are real numbers here, and so stay on it."""
-    if any(each.is_real or is_truth_input(each) for each in operands):
+    if any(each.is_real or is_bool_input(each) for each in operands):
         return op(*map(_real, operands))
     return call.on_cpu(function, *operands, shape=broadcast(*(each.shape for each in operands)))
 

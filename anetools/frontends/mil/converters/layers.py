@@ -7,7 +7,7 @@ from anetools.frontends.fusions.filters import into_filter
 from anetools.frontends.mil.call import Call, converts
 from anetools.graph.activations import NAMED
 from anetools.graph.composites.arithmetic import attention_scores, biased, masked, product
-from anetools.graph.composites.compressed import filter_keys
+from anetools.graph.composites.compressed import filter_attributes
 from anetools.graph.composites.movement import padded
 from anetools.graph.composites.windows import AxisWindow, axis_windows, convolved, convolved_transposed, pooled
 from anetools.graph.node import Node
@@ -93,7 +93,7 @@ def _pool(call: Call) -> Node:
 @converts("linear")
 def _linear(call: Call) -> Node:
     x, weights = call.node(), call.node("weight")
-    y = product(x, Transpose()(weights)) if weights.constant is None else Linear(**filter_keys(weights))(x)
+    y = product(x, Transpose()(weights)) if weights.constant is None else Linear(**filter_attributes(weights))(x)
     return _with_bias(call, y, y.rank - 1)
 
 

@@ -11,8 +11,8 @@ from anetools.base.errors import AneError
 from anetools.frontends.mil.call import Call, converts
 from anetools.graph.composites.movement import joined, padded, sliced
 from anetools.graph.node import Node
+from anetools.graph.ops.attributes import normalise_axes, normalise_axis
 from anetools.graph.ops.images import Pad
-from anetools.graph.ops.keys import own_axes, own_axis
 from anetools.graph.ops.movement import Concat, Reshape, Split, Tile, Transpose, reshaped
 from anetools.graph.positions import Span, sliced_at, updated_at
 from anetools.graph.scalars import scalars
@@ -57,13 +57,13 @@ def _expand_dims(call: Call) -> Node:
 @converts("squeeze")
 def _squeeze(call: Call) -> Node:
     x = call.node()
-    axes = own_axes(x, call.integers("axes")) if call.has("axes") else range(x.rank)
+    axes = normalise_axes(x, call.integers("axes")) if call.has("axes") else range(x.rank)
     return reshaped(x, tuple(extent for axis, extent in enumerate(x.shape) if extent != 1 or axis not in axes))
 
 
 @converts("transpose")
 def _transpose(call: Call) -> Node:
-    return Transpose(own_axes(call.node(), call.integers("perm")))(call.node())
+    return Transpose(normalise_axes(call.node(), call.integers("perm")))(call.node())
 
 
 @converts("tile")
@@ -74,7 +74,7 @@ def _tile(call: Call) -> Node:
 @converts("concat")
 def _concat(call: Call) -> Node:
     values = [each if each.rank else reshaped(each, (1,)) for each in call.nodes("values") if each.size]
-    axis = own_axis(values[0], call.integer("axis"))
+    axis = normalise_axis(values[0], call.integer("axis"))
     if not call.flag("interleave"):
         return joined(values, axis)
     stacked = Concat(axis + 1)(*(_with_new_axes(each, (axis + 1,)) for each in values))
@@ -89,7 +89,7 @@ def _stack(call: Call) -> Node:
 
 @converts("split")
 def _split(call: Call) -> list[Node]:
-    x, axis = call.node(), own_axis(call.node(), call.integer("axis"))
+    x, axis = call.node(), normalise_axis(call.node(), call.integer("axis"))
     if not call.has("split_sizes"):
         return Split(call.integers("num_splits"), axis).results(x)
     sizes = call.integers("split_sizes")
@@ -178,7 +178,7 @@ def _slice_update(call: Call) -> Node:
 @converts("reverse")
 def _reverse(call: Call) -> Node:
     x = call.node()
-    axes = own_axes(x, call.integers("axes", range(x.rank)))
+    axes = normalise_axes(x, call.integers("axes", range(x.rank)))
     return _sliced(x, [slice(None, None, -1 if axis in axes else 1) for axis in range(x.rank)])
 
 
@@ -235,5 +235,5 @@ def _windows(x: np.ndarray, axis: int, size: int, stride: int) -> np.ndarray:
 
 @converts("sliding_windows")
 def _sliding_windows(call: Call) -> Node:
-    x, axis = call.node(), own_axis(call.node(), call.integer("axis"))
+    x, axis = call.node(), normalise_axis(call.node(), call.integer("axis"))
     return call.on_cpu(partial(_windows, axis=axis, size=call.integer("size"), stride=call.integer("stride", 1)), x)

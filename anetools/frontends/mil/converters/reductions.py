@@ -10,7 +10,7 @@ from anetools.graph.composites.arithmetic import REDUCTIONS, reduced, without_ax
 from anetools.graph.composites.windows import local_response_norm
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Activate, Add, Mul
-from anetools.graph.ops.keys import own_axes
+from anetools.graph.ops.attributes import normalise_axes
 from anetools.graph.ops.movement import reshaped
 from anetools.graph.ops.norms import BatchNorm, GroupNorm
 from anetools.graph.ops.reductions import LayerNorm, Softmax
@@ -20,7 +20,7 @@ from anetools.graph.ops.reductions import LayerNorm, Softmax
 def _reduce(call: Call) -> Node:
     x, function = call.node(), call.op.removeprefix("reduce_")
     x = x if x.rank else reshaped(x, (1,))
-    axes = own_axes(x, call.integers("axes", range(x.rank)))
+    axes = normalise_axes(x, call.integers("axes", range(x.rank)))
     y = call.on_cpu(partial(np.prod, axis=axes, keepdims=True), x) if function == "prod" else reduced(function, x, axes)
     return y if call.flag("keep_dims") else without_axes(y, axes)
 

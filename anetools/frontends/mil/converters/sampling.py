@@ -13,7 +13,7 @@ from anetools.frontends.mil.converters.images import SAMPLINGS
 from anetools.graph.node import Node, constant
 from anetools.graph.values import choice
 
-_LEAST_COORDINATES = {"unnormalized": None, "normalized_minus_one_to_one": -1, "normalized_zero_to_one": 0}
+_MIN_COORDINATES = {"unnormalized": None, "normalized_minus_one_to_one": -1, "normalized_zero_to_one": 0}
 _BOX_MODES = [f"{kind}_{first}_FIRST" for kind in ("CORNERS", "CENTER_SIZE") for first in ("HEIGHT", "WIDTH")]
 _PADDINGS = ("constant", "border", "reflection", "symmetric")
 
@@ -84,7 +84,7 @@ def _resample(call: Call) -> Node:
         mode=choice("sampling_mode", call.word("sampling_mode"), ("bilinear", "nearest")),
         padding=choice("padding_mode", call.word("padding_mode"), _PADDINGS),
         fill=call.number("padding_value", 0.0),
-        least=_LEAST_COORDINATES[choice("coordinates_mode", call.word("coordinates_mode"), list(_LEAST_COORDINATES))],
+        least=_MIN_COORDINATES[choice("coordinates_mode", call.word("coordinates_mode"), list(_MIN_COORDINATES))],
         align_corners=call.flag("align_corners"),
     )
     return call.on_cpu(function, x, given, shape=(*x.shape[:2], *size))

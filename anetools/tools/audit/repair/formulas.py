@@ -10,7 +10,7 @@ from typing import NamedTuple
 from anetools.graph.composites.apple_forms import MilSoftplus
 from anetools.graph.node import Node, Op, Origin
 from anetools.graph.ops.arithmetic import Activate, Add, Div, function_name
-from anetools.graph.ops.functions import OneTable
+from anetools.graph.ops.functions import SingleLut
 from anetools.graph.ops.movement import Reshape
 from anetools.graph.ops.norms import log_softmax, log_sum_exp, shifted_exponentials
 from anetools.graph.ops.reductions import Reduce, Softmax
@@ -119,13 +119,13 @@ _FORMULAS: dict[str, Callable[[_Writer, str], str]] = {
 
 
 def _table_name(node: Node) -> str:
-    return node.op.table()._name if isinstance(node.op, OneTable) else function_name(node)
+    return node.op.lut()._name if isinstance(node.op, SingleLut) else function_name(node)
 
 
 def _rewrite(formula: str, nodes: Sequence[Node], axes: tuple[int, ...] = (), keeps_axes: bool = True) -> Rewrite:
-    layers = frozenset(layer for node in nodes for layer in (node.source.layer, *node.source.parts))
+    layers = frozenset(layer for node in nodes for layer in (node.source.layer, *node.source.fused_layers))
     op = nodes[-1].op
-    parameters = op.table()._parameters if isinstance(op, OneTable) else ()
+    parameters = op.lut()._parameters if isinstance(op, SingleLut) else ()
     return Rewrite(formula, nodes[-1].source.layer, layers, parameters, axes, keeps_axes)
 
 

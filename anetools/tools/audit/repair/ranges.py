@@ -100,7 +100,7 @@ class RangesByLayer(dict[str, LayerRanges]):
         powers = scale_powers(audited.reference.graph)
         for node in audited.reference.spans:
             ranges = self.setdefault(node.source.layer, LayerRanges())
-            ranges.parts = node.source.parts or ranges.parts
+            ranges.parts = node.source.fused_layers or ranges.parts
             ranges.is_norm |= isinstance(node.op, Norm)
             ranges.power = powers.get(node.source.layer)
             for key, allowed in _layer_ranges(node, audited, found.get(node)):
@@ -127,7 +127,7 @@ def _layer_ranges(node: Node, audited: GraphAudit, found: Explanation | None) ->
     underflows = bool(found and found.numbers.get("limit") == SMALLEST_NORMAL)
     fits = range_for(reference.spans[node], FP16_LIMIT, _MIN_RMS, underflows)
     yield "fits", fits
-    is_spelled_function = node.source.parts and isinstance(node.op, Activate | Prelu | Max)
+    is_spelled_function = node.source.fused_layers and isinstance(node.op, Activate | Prelu | Max)
     if is_spelled_function:
         yield "entry", UNSCALED
     elif node in audited.stored or underflows:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.numerics.lut import IndexMode, Lut, Symmetry, half
+from anetools.numerics.lut_unit import evaluate
 from anetools.numerics.precision import EXACT
-from anetools.numerics.table import IndexMode, Symmetry, Table, half
-from anetools.numerics.table_unit import evaluate
 from anetools.specs.coefficients import ENTRIES
 
 _FP16_MAX = float(np.finfo(np.float16).max)
@@ -22,7 +22,7 @@ REPEATING = {
 _WITHOUT_ENTRIES = (IndexMode.FRACTION, IndexMode.INTEGER_PART)
 
 
-def knots(table: Table) -> Array:
+def knots(table: Lut) -> Array:
     """The inputs that fall on an entry, within the table's bounds. Where entries repeat, those next to 1."""
     mode = table.index_mode or IndexMode.FROM_ZERO
     x = np.ldexp(np.arange(ENTRIES) + float(_FIRST_KNOTS.get(mode, 0)), -max(table.index_scale, -64))
@@ -36,7 +36,7 @@ def knots(table: Table) -> Array:
     return np.union1d(-x, x) if table.symmetry == Symmetry.ODD and mode not in REPEATING else x
 
 
-def domain(table: Table) -> tuple[float, float]:
+def domain(table: Lut) -> tuple[float, float]:
     """The knots and the bounds near them, with a margin that shows what happens beyond."""
     if table.index_mode in REPEATING:
         return REPEATING[table.index_mode]
@@ -47,7 +47,7 @@ def domain(table: Table) -> tuple[float, float]:
     return max(min(marks) - margin, -_FP16_MAX), min(max(marks) + margin, _FP16_MAX)
 
 
-def curve(table: Table, x: Array) -> Array:
+def curve(table: Lut, x: Array) -> Array:
     """What the emulator's table unit gives, with gaps where that is infinite."""
     y = EXACT.store(evaluate(table, x.astype(np.float16).astype(np.float64), EXACT), "float16").astype(np.float64)
     return np.where(np.isfinite(y), y, np.nan)

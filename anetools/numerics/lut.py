@@ -57,7 +57,7 @@ def half_bits(value: float) -> int:
         return 0x7C00 if value > 0 else 0xFC00
 
 
-class Table(NamedTuple):
+class Lut(NamedTuple):
     """Every number is an fp16 as its bits."""
 
     x_low: int
@@ -83,17 +83,17 @@ class Table(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def parse_table(data: bytes) -> Table:
+def parse_table(data: bytes) -> Lut:
     fields = ActivationTable.parse(data)
-    return Table._make(fields[name] for name in Table._fields)._replace(entries=tuple(fields["entries"]))
+    return Lut._make(fields[name] for name in Lut._fields)._replace(entries=tuple(fields["entries"]))
 
 
 @lru_cache(maxsize=256)
-def table_bytes(table: Table) -> bytes:
+def table_bytes(table: Lut) -> bytes:
     return ActivationTable.build(table._asdict())
 
 
-def table_fault(table: Table) -> Fault | None:
+def table_fault(table: Lut) -> Fault | None:
     def fault(field: str, found: object, expected: str) -> Fault:
         return Fault("unknown-table", f"coefficients.table.{field}", str(found), expected)
 

@@ -12,7 +12,7 @@ from anetools.graph.activations import Activation
 from anetools.graph.node import Node, Op
 
 
-class KeyKind(Enum):
+class AttributeKind(Enum):
     FLAG = auto()
     INTEGER = auto()
     REAL = auto()
@@ -26,24 +26,24 @@ class KeyKind(Enum):
     INTERNAL = auto()  # only a front end or a pass gives it
 
 
-Axis = Annotated[int, KeyKind.AXIS]
-Axes = Annotated[tuple[int, ...], KeyKind.AXES]
-Padding = Annotated[tuple[int, ...] | str, KeyKind.PADDING]
+Axis = Annotated[int, AttributeKind.AXIS]
+Axes = Annotated[tuple[int, ...], AttributeKind.AXES]
+Padding = Annotated[tuple[int, ...] | str, AttributeKind.PADDING]
 
-_KINDS: Mapping[Any, KeyKind] = {
-    bool: KeyKind.FLAG,
-    int: KeyKind.INTEGER,
-    float: KeyKind.REAL,
-    str: KeyKind.WORD,
-    tuple[int, ...]: KeyKind.INTEGERS,
-    Array: KeyKind.ARRAY,
-    Activation: KeyKind.ACTIVATION,
+_KINDS: Mapping[Any, AttributeKind] = {
+    bool: AttributeKind.FLAG,
+    int: AttributeKind.INTEGER,
+    float: AttributeKind.REAL,
+    str: AttributeKind.WORD,
+    tuple[int, ...]: AttributeKind.INTEGERS,
+    Array: AttributeKind.ARRAY,
+    Activation: AttributeKind.ACTIVATION,
 }
 
 
-class Key(NamedTuple):
-    kind: KeyKind
-    default: Any  # MISSING where the key is required
+class Attribute(NamedTuple):
+    kind: AttributeKind
+    default: Any  # MISSING where it is required
     is_positional: bool
 
     @property
@@ -51,40 +51,40 @@ class Key(NamedTuple):
         return self.default is MISSING
 
 
-_keys: dict[type[Op], dict[str, Key]] = {}
+_attributes: dict[type[Op], dict[str, Attribute]] = {}
 
 
-def _kind_of(annotation: Any) -> KeyKind:
+def _kind_of(annotation: Any) -> AttributeKind:
     if get_origin(annotation) is Annotated:
-        return KeyKind(get_args(annotation)[1])
+        return AttributeKind(get_args(annotation)[1])
     if get_origin(annotation) in (Union, UnionType):
         return _kind_of(next(each for each in get_args(annotation) if each is not NoneType))
     return _KINDS[annotation]
 
 
-def keys_of(op: type[Op]) -> dict[str, Key]:
-    """The keys that a user may give, the positional ones first."""
-    if op not in _keys:
-        _keys[op] = _declared_keys(op)
-    return _keys[op]
+def attributes_of(op: type[Op]) -> dict[str, Attribute]:
+    """The attributes that a user may give, the positional ones first."""
+    if op not in _attributes:
+        _attributes[op] = _declared_attributes(op)
+    return _attributes[op]
 
 
-def _declared_keys(op: type[Op]) -> dict[str, Key]:
+def _declared_attributes(op: type[Op]) -> dict[str, Attribute]:
     hints = get_type_hints(op, include_extras=True)
     declared = sorted(fields(op), key=lambda each: bool(each.kw_only))  # type: ignore[arg-type]
-    keys = {each.name: Key(_kind_of(hints[each.name]), each.default, not each.kw_only) for each in declared}
-    return {name: key for name, key in keys.items() if key.kind is not KeyKind.INTERNAL}
+    attributes = {each.name: Attribute(_kind_of(hints[each.name]), each.default, not each.kw_only) for each in declared}
+    return {name: attribute for name, attribute in attributes.items() if attribute.kind is not AttributeKind.INTERNAL}
 
 
-def own_axis(x: Node, axis: int) -> int:
+def normalise_axis(x: Node, axis: int) -> int:
     """An axis as counted from the first."""
     if not -x.rank <= axis < x.rank:
         raise AneError(f"axis: found {axis}, expected {-x.rank} to {x.rank - 1} for shape {list(x.shape)}")
     return axis % x.rank
 
 
-def own_axes(x: Node, axes: tuple[int, ...]) -> tuple[int, ...]:
-    found = tuple(own_axis(x, axis) for axis in axes)
+def normalise_axes(x: Node, axes: tuple[int, ...]) -> tuple[int, ...]:
+    found = tuple(normalise_axis(x, axis) for axis in axes)
     if not found or len(set(found)) < len(found):
         raise AneError(f"axes: found {list(axes)}, expected one or more, each at most once")
     return found

@@ -26,7 +26,7 @@ from anetools.isa.neural import decode_layout
 from anetools.isa.registers import Registers
 from anetools.isa.targets import unknown_name
 from anetools.isa.task import Task
-from anetools.program.blocks import Entry, Parts
+from anetools.program.blocks import Entry, Relocatable
 from anetools.program.container import Container, Patch, style_of
 from anetools.program.declared import complete
 from anetools.program.digest import as_digest
@@ -133,13 +133,13 @@ def frame_values(program: Program, everything: bool = False) -> dict[str, Any]:
     return values
 
 
-def part_values(program: Program, parts: Parts, registers: RegisterLister) -> dict[str, Any]:
+def task_and_constant_values(program: Program, relocatable: Relocatable, registers: RegisterLister) -> dict[str, Any]:
     """`tasks` and `constants`, with each task and each block lazy."""
     if program.chip.described:
-        tasks: list[Any] = [Lazy(entry, partial(task_values, registers, entry)) for entry in parts.entries]
+        tasks: list[Any] = [Lazy(entry, partial(task_values, registers, entry)) for entry in relocatable.entries]
     else:
         tasks = [_word_values(b"".join(patch.data for patch in program.filler))]
-    named = {each.name: Lazy(each, partial(constant_values, each)) for each in parts.blocks() if each.name}
+    named = {each.name: Lazy(each, partial(constant_values, each)) for each in relocatable.blocks() if each.name}
     return {"tasks": tasks, "constants": named}
 
 
@@ -153,12 +153,12 @@ def _word_values(stream: bytes) -> dict[str, Any]:
 
 
 def _read_words(tasks: Sequence[ValueNode]) -> tuple[Patch, ...]:
-    parts = []
+    chunks = []
     for task in tasks:
         fields = task.expanded().fields(("words", "bytes"), ("words",))
-        parts += [word.to_bytes(4, "little") for word in fields["words"].integers(0, 0xFFFFFFFF)]
-        parts += [fields["bytes"].hexadecimal()] if "bytes" in fields else []
-    return (Patch(0, b"".join(parts)),)
+        chunks += [word.to_bytes(4, "little") for word in fields["words"].integers(0, 0xFFFFFFFF)]
+        chunks += [fields["bytes"].hexadecimal()] if "bytes" in fields else []
+    return (Patch(0, b"".join(chunks)),)
 
 
 def top_level(root: ValueNode) -> dict[str, ValueNode]:
@@ -236,15 +236,15 @@ class ProgramReader:
         for each in self.declarations:
             each.require_four_axes()
         entries = tuple(map(self.entry, self.tasks)) if chip.described else ()
-        self.parts = parts = Parts(entries, self.constants.unused())
+        self.relocatable = relocatable = Relocatable(entries, self.constants.unused())
         with self.fields.get("outputs", ValueNode(None)).blamed():
             declared = [each.tensor for each in self.declarations]
-            taken = {block.bar for block in parts.blocks()}
+            taken = {block.bar for block in relocatable.blocks()}
             by_name = style_of(chip, frame.container).sorted_windows
             bars = driver.BARS if chip.traits.bars_in_header else len(framing.BAR.values)
             tensors = complete(declared, chip.traits.first_bar, by_name, taken, bars)
         frame = replace(frame, tensors=tensors)
-        program = as_digest(frame, parts) if self.is_digest else frame.linked(*parts)
+        program = as_digest(frame, relocatable) if self.is_digest else frame.linked(*relocatable)
         if not self.is_digest:
-            self.constants.warn_of_moved(parts)
+            self.constants.warn_of_moved(relocatable)
         return migrated_program(self.version, program)

@@ -7,32 +7,32 @@ from typing import NamedTuple
 import numpy as np
 
 from anetools.base.arrays import Array
+from anetools.numerics.lut import HALVES, IndexMode, Lut, Symmetry
 from anetools.numerics.precision import EXACT, Precision
-from anetools.numerics.table import HALVES, IndexMode, Symmetry, Table
 
 _ANCHORS = {IndexMode.FROM_ZERO: 0, IndexMode.CENTRED: 16, IndexMode.UP_TO_ZERO: 32}  # the entry that zero falls on
 _LAST = 32
 _LARGEST_FP16 = 65504.0
 
 
-def _numbers(table: Table, precision: Precision) -> tuple[dict[str, float], Array]:
+def _numbers(table: Lut, precision: Precision) -> tuple[dict[str, float], Array]:
     words = np.array([*(getattr(table, name) for name in HALVES), *table.entries], np.uint16)
     numbers = precision.widen(words.view(np.float16))
     return dict(zip(HALVES, numbers, strict=False)), numbers[len(HALVES) :]
 
 
-def _argument(table: Table, x: Array) -> Array:
+def _argument(table: Lut, x: Array) -> Array:
     return x if table.symmetry == Symmetry.NONE else np.abs(x)
 
 
-def clamped(table: Table, x: Array, precision: Precision) -> Array:
+def clamped(table: Lut, x: Array, precision: Precision) -> Array:
     """Where an input lies at or beyond a bound, so that the result is that bound's constant."""
     bounds, a = _numbers(table, precision)[0], _argument(table, x)
     return np.asarray((a >= bounds["x_high"]) | (a <= bounds["x_low"]))
 
 
 @lru_cache(maxsize=256)
-def can_overflow(table: Table) -> bool:
+def can_overflow(table: Lut) -> bool:
     """Whether a finite input may give an infinite result. If not, nothing needs to look for one."""
     if table.index_mode not in _ANCHORS:
         return True
@@ -55,7 +55,7 @@ class _Place(NamedTuple):
     addend: Array | None = None
 
 
-def _place(table: Table, a: Array) -> _Place:
+def _place(table: Lut, a: Array) -> _Place:
     mode, scale = table.index_mode, table.index_scale
     if mode in _ANCHORS:
         return _Place(_ANCHORS[mode], np.ldexp(a, max(scale, -200)))
@@ -82,7 +82,7 @@ def _interpolate(entries: Array, place: _Place, rounded: Callable[[Array], Array
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def evaluate(table: Table, x: Array, precision: Precision) -> Array:
+def evaluate(table: Lut, x: Array, precision: Precision) -> Array:
     """The table at each number, ahead of the rounding that stores it."""
     word, entries = _numbers(table, precision)
     mode, a, rounded = table.index_mode, _argument(table, x), precision.round_11_bits

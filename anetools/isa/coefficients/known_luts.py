@@ -4,29 +4,29 @@ from math import inf
 
 import numpy as np
 
-from anetools.numerics.table import ONLY_LINES, IndexMode, Symmetry, Table, half
+from anetools.numerics.lut import ONLY_LINES, IndexMode, Lut, Symmetry, half
 from anetools.specs.coefficients import ENTRIES
 from anetools.specs.tables import TABLE_WORDS
 
 
-def _table(text: str) -> Table:
+def _lut(text: str) -> Lut:
     x_low, x_high, y_low, y_high, *rest = (int(word, 16) for word in text.split())
     left_slope, left_intercept, right_slope, right_intercept, index_scale, control = rest[ENTRIES:]
     lines = left_slope, left_intercept, right_slope, right_intercept
     index_scale = int(np.uint16(index_scale).view(np.int16))
-    return Table(x_low, x_high, y_low, y_high, tuple(rest[:ENTRIES]), *lines, index_scale, control)
+    return Lut(x_low, x_high, y_low, y_high, tuple(rest[:ENTRIES]), *lines, index_scale, control)
 
 
-KNOWN_TABLES = {name: _table(words) for name, words in TABLE_WORDS.items()}
-_NAMES = {table: name for name, table in KNOWN_TABLES.items()}
+KNOWN_LUTS = {name: _lut(words) for name, words in TABLE_WORDS.items()}
+_NAMES = {table: name for name, table in KNOWN_LUTS.items()}
 
 
-def table_name(table: Table) -> str | None:
+def lut_name(table: Lut) -> str | None:
     """For one of Apple's tables, word for word, and for any clamp or leaky ReLU."""
     return _NAMES.get(table) or _name_of_lines(table)
 
 
-def _name_of_lines(table: Table) -> str | None:
+def _name_of_lines(table: Lut) -> str | None:
     if (table.index_scale, table.index_mode, table.symmetry) != (ONLY_LINES, IndexMode.CENTRED, Symmetry.NONE):
         return None
     low, high, slope = half(table.x_low), half(table.x_high), half(table.left_slope)

@@ -271,7 +271,8 @@ RULES = (
          "quantise with granularity per_channel, or use palettes by group of output channels",
          "751K cadamcat", seen=f"h17 {M6}", inferred=f"{_EARLY} h16 h18"),
     Rule("palette-groups", "Palettes by group of input channels", _along_inputs("palettes", "groups of palettes"),
-         "group the palettes by output channel (channel_axis=0)",
+         "group the palettes by output channel (channel_axis=0); for enable_per_channel_scale use"
+         " coremltools.optimize.torch, since optimize.coreml lays those scales along the inputs",
          "mil-hwx CoreML-LLM", seen="h13", inferred=f"h14 h15 {_LATE}"),
     Rule("palette-vectors", "Vector palettes along the input channels", _along_inputs("vectors", "palette vectors"),
          "lay the vectors along the output channels, or use cluster_dim=1",

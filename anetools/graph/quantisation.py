@@ -11,14 +11,14 @@ from anetools.graph.node import Elementwise, Node
 from anetools.graph.ops.arithmetic import Add, Div, Mul, Sub
 
 CODE_TYPES = ("int8", "uint8")
-_SHIFTED = {(128, "uint8"): "int8", (-128, "int8"): "uint8"}  # the same range, with a zero point of 0
+_SHIFTED: dict[tuple[float, str], str] = {(128, "uint8"): "int8", (-128, "int8"): "uint8"}  # its zero point is 0
 
 
 class Quantisation(NamedTuple):
     """Of a whole tensor: a code stands for scale * (code - zero_point)."""
 
     scale: float
-    zero_point: int
+    zero_point: float  # whole, but for a sum of codes
     dtype: str
 
     def values(self, codes: Array) -> Array:

@@ -171,8 +171,10 @@ class Runner:
     def _warn_of_lost_integers(self, subgraph: Subgraph, values: Mapping[Node, Array]) -> None:
         """Whole numbers, such as positions, mean something else once they are rounded."""
         for name, x in subgraph.inputs.items():
-            may_count = x.is_real and STATE_MARK not in name and x not in self._scores
-            if may_count and (lost := integers.rounded_integers(values[x])).size:
+            if not x.is_real or STATE_MARK in name:
+                continue
+            lost = integers.rounded_integers(values[x])
+            if (lost := lost[lost > 0] if x in self._scores else lost).size:  # a mask hides, however it is rounded
                 return warn(f"overflow in {name}: {integers.describe(lost)}")
         for node, lost in integers.lost_integers(filter(self._counting.__contains__, subgraph.copies), values):
             return warn(f"overflow in layer {node.source.layer}: {integers.describe(lost)}")

@@ -145,6 +145,9 @@ LAYERS = {
     "transposed": "ConvTranspose({0}, p, b)",
     "pool": "MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>({0})",
     "swap": "Transpose<perm=[0,1,3,2]>({0})",
+    "skipping": "Conv<strides=[2,2]>({0}, p, b)",
+    "upsample": "Resize({0}, , twice)",
+    "concat": "Concat<axis=1>({0}, {1})",
     "add": "Add({0}, {1})",
     "mul": "Mul({0}, {1})",
     "nothing": "Identity({0})",
@@ -162,7 +165,7 @@ def quantised_onnx(rng, layer, activation, types, zero_points):
         a = DequantizeLinear(x, s0, z0) c = DequantizeLinear(u, s1, z1)
         l = {LAYERS[layer].format("a", "c")} f = {activation.format("l")} y = QuantizeLinear(f, s2, z2) }}"""
     scales = {f"s{at}": rng.uniform(0.01, 0.03) for at in range(3)}
-    numbers = {"ws": rng.uniform(3e-4, 8e-4, 24), "b": (24,), "zero": 0.0, "six": 6.0}
+    numbers = {"ws": rng.uniform(3e-4, 8e-4, 24), "b": (24,), "zero": 0.0, "six": 6.0, "twice": [1.0, 1.0, 2.0, 2.0]}
     return onnx_models.model(text, **weights, **zeros, **scales, **numbers)
 
 
@@ -195,6 +198,33 @@ def test_a_quantised_layer_of_onnx_is_one_task(tmp_path, layer, activation, dtyp
     rng = np.random.default_rng(0)
     built = quantised_onnx(rng, layer, activation, [dtype] * 3, zero_points)
     assert len(run_beside_onnxruntime(built, tmp_path, rng, [dtype] * 3, "h13").tasks) == 1
+
+
+@pytest.mark.parametrize(
+    ("layer", "activation", "zero_points", "results"),
+    [
+        ("add", "Identity({})", (-7, 21, 13), ["float16", "int8"]),
+        ("add", "Relu({})", (-7, 21, -128), ["float16", "int8"]),
+        ("upsample", "Identity({})", (5, 0, 9), ["int8"] * 2),
+        ("concat", "Identity({})", (5, -40, 9), ["int8"] * 4),
+    ],
+)
+def test_zero_points_cost_at_most_one_tensor_of_reals(tmp_path, layer, activation, zero_points, results):
+    rng = np.random.default_rng(0)
+    built = quantised_onnx(rng, layer, activation, ["int8"] * 3, zero_points)
+    model = run_beside_onnxruntime(built, tmp_path, rng, ["int8"] * 3, "h15")
+    assert [each.result.dtype for each in model.program.decoded] == results
+
+
+@pytest.mark.parametrize("stride", [(2, 2), (2, 1), (1, 3), (4, 4)])
+def test_a_strided_1x1_kernel_stores_no_weights_for_the_inputs_that_it_skips(stride):
+    rng, b = np.random.default_rng(0), anetools.Builder("h15")
+    x, weights = rng.integers(-4, 5, (2, 64, 14, 15)), rng.integers(-4, 5, (128, 64))
+    b.output("y", b.conv(b.input("x", x.shape), weights[:, :, None, None].astype(float), stride=stride))
+    program = b.build()
+    assert max(each.kernel_dma_bytes for each in anetools.cost(program).tasks) == 2 * weights.size
+    expected = np.einsum("oi,nihw->nohw", weights, x[:, :, :: stride[0], :: stride[1]])
+    assert np.array_equal(anetools.run(program, {"x": x})["y"], expected)
 
 
 @pytest.mark.parametrize("seed", [*range(30), *(pytest.param(n, marks=pytest.mark.large) for n in range(30, 1000))])

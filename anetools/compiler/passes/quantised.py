@@ -6,14 +6,15 @@ import numpy as np
 
 from anetools.compiler.passes.matching import Uses, can_absorb, is_bare, remade
 from anetools.compiler.selection.codes import storing
+from anetools.compiler.selection.pointwise import register_value
 from anetools.graph.activations import NAMED, Activation
 from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Activate, Add, Mul
 from anetools.graph.ops.convolution import Conv, ConvTranspose
 from anetools.graph.ops.filters import FilterOp
-from anetools.graph.ops.movement import Reshape, Slice, Transpose
-from anetools.graph.ops.pooling import Pool
-from anetools.graph.quantisation import Quantisation, Requantize, is_scale
+from anetools.graph.ops.movement import Concat, Reshape, Slice, Transpose
+from anetools.graph.ops.pooling import Pool, Upsample
+from anetools.graph.quantisation import CODE_TYPES, Quantisation, Requantize, is_scale
 from anetools.specs.compiler import MAX_POOL
 
 # Of the weights' norm. Within this, a bias of 11 bits takes out a zero point to half a step of the input.
@@ -31,7 +32,7 @@ def _keeps_codes(node: Node) -> bool:
     op = node.op
     if isinstance(op, Pool):
         return op.function == "max" and max(op.size) <= MAX_POOL
-    return isinstance(op, Reshape | Transpose | Slice)
+    return isinstance(op, Reshape | Transpose | Slice | Upsample)
 
 
 def two_conversions(node: Node, uses: Uses) -> Node | None:
@@ -47,8 +48,10 @@ def two_conversions(node: Node, uses: Uses) -> Node | None:
 def operand(node: Node, uses: Uses) -> Node | None:
     """Each reader takes the codes for itself, so it does not matter how many there are."""
     op, found = node.op, [_dequantised(each) for each in node.inputs]
+    if not isinstance(op, Activate):  # a sum of codes is too large, and too coarse, to go into another sum
+        found = [each if each and each.dtype in CODE_TYPES else None for each in found]
     if is_bare(node, Add, Mul):
-        return _of_codes(node, found)
+        return _with_zero_points(node, found) or _of_codes(node, found)
     if len(found) != 1 or not (codes := found[0]):
         return None
     stored = [each.inputs[0] for each in node.inputs]
@@ -59,6 +62,16 @@ def operand(node: Node, uses: Uses) -> Node | None:
     if isinstance(op, Activate) and op.function and op.function._after == 1 and not op.epsilon and node.is_real:
         return Requantize(input_codes=codes, activation=op.function)(*stored)
     return None
+
+
+def _with_zero_points(node: Node, found: list[Quantisation | None]) -> Node | None:
+    """A task that adds two tensors has no zero point. It adds the codes, and the next takes both zero points out."""
+    if not isinstance(node.op, Add) or not all(each and each.zero_point for each in found):
+        return None
+    (fine, a), (coarse, b) = sorted(zip(filter(None, found), node.inputs, strict=True), key=lambda each: each[0].scale)
+    ratio = register_value(fine.scale / coarse.scale)
+    summed = Quantisation(coarse.scale, register_value(coarse.zero_point + fine.zero_point * ratio), "float16")
+    return Requantize(input_codes=summed)(Add(first_factor=ratio)(*a.inputs, *b.inputs)) if is_scale(ratio) else None
 
 
 def _of_codes(node: Node, found: list[Quantisation | None]) -> Node | None:
@@ -75,7 +88,7 @@ def _of_codes(node: Node, found: list[Quantisation | None]) -> Node | None:
     return kind(first_factor=first)(*a.inputs, b)
 
 
-def _takes_zero_point(op: FilterOp, zero_point: int) -> bool:
+def _takes_zero_point(op: FilterOp, zero_point: float) -> bool:
     """The bias takes it out of a sum, provided that every tap reads a code."""
     if not zero_point:
         return True
@@ -110,6 +123,9 @@ def _as_codes(x: Node, codes: Quantisation, uses: Uses) -> Node | None:
     if isinstance(op, Reshape | Transpose):
         inner = _as_codes(x.inputs[0], codes, uses)
         return inner and replace(x, inputs=(inner,), dtype=codes.dtype)
+    if isinstance(op, Concat) and all(map(_dequantised, x.inputs)):
+        parts = [_as_codes(each, codes, uses) for each in x.inputs]
+        return replace(x, inputs=tuple(filter(None, parts)), dtype=codes.dtype) if all(parts) else None
     if isinstance(op, Activate) and not op.epsilon:
         op = Requantize(activation=op.function)
     if isinstance(op, Requantize) and _suit(op.input_codes, codes) and storing(op.activation, codes):

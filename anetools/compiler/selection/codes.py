@@ -50,7 +50,7 @@ def _giving_codes(activation: Activation, codes: Quantisation) -> Activation | N
     if not is_linear or activation._after != 1 or any(isfinite(y) and abs(y) > FP16_MAX / 2 for y in results):
         return None
 
-    def coded(word: int, offset: int = codes.zero_point) -> int:
+    def coded(word: int, offset: float = codes.zero_point) -> int:
         return half_bits(half(word) / codes.scale + offset)
 
     table = table._replace(

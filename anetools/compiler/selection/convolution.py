@@ -34,13 +34,18 @@ def convolve(
     if MAX_BATCH < x.shape[0] <= MAX_CHANNELS and not batch_as_depth:
         x, f, window, groups, y = _without_batch(x, f, window, groups, y)
     f = on_chip(f, schedule.chip, x.dtype)
+    has_masks = schedule.chip.traits.quirks.sparse_under_stride
+    skips_inputs = window.size == (1, 1) != window.stride and not window.leaves((1, 1), (x.shape[2], x.shape[3]))
+    if skips_inputs and not has_masks:
+        # Under the stride, each of those would have a stored weight of 0.
+        x, window = windowed.subsampled(schedule, x, window), window._replace(stride=(1, 1))
     if wide_kernels.needs_blocks(window):
         x, f, window = wide_kernels.in_blocks(schedule, x, f, window)
     with (
         finishing(schedule, f.activation, y) as result,
         windowed.within_stride(schedule, window, result) as (window, result),
     ):
-        wants_sparse = window.stride != (1, 1) and schedule.chip.traits.quirks.sparse_under_stride
+        wants_sparse = window.stride != (1, 1) and has_masks
         if wide_kernels.needs_column_pairs(window):
             f, window = wide_kernels.in_column_pairs(f, window)
         f = _with_mask(f, window, wants_sparse)

@@ -12,7 +12,7 @@ from anetools.compiler.selection.pointwise import combine
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Schedule, constant_region
 from anetools.isa.operation import Fill, Gather, Planar, PlanarKind, PlanarOp, Second, Window
-from anetools.specs.compiler import MAX_POOL, MAX_POOL_STRIDE
+from anetools.specs.compiler import MAX_POOL
 
 FILLS = {"max": Fill.NEGATIVE, "min": Fill.POSITIVE, "average": Fill.ZERO, "sum": Fill.ZERO}
 """The functions, each with what lies outside the input."""
@@ -30,25 +30,17 @@ def pool(schedule: Schedule, x: Region, function: str, window: Window, count_pad
         engine = Planar(PlanarKind.POOL, gather=Gather(function))
         while is_large and max(window.size) > MAX_POOL:
             x, window = _first_step(schedule, engine, x, window)
-        _planar_pool(schedule, engine, x, window, y)
+        windowed.planar_pool(schedule, engine, x, window, y)
     elif is_large or is_awkward:
         if function == "average" and min(window.size) > 1:
             x, window = _means_along_rows(schedule, x, window, count_padding)
         _neural_pool(schedule, x, function, window, count_padding, y)
     elif function == "sum":
         engine = Planar(PlanarKind.POOL, gather=Gather.PADDED_AVG, pre_scale=float(prod(window.size)))
-        _planar_pool(schedule, engine, x, window, y)
+        windowed.planar_pool(schedule, engine, x, window, y)
     else:
         engine = Planar(PlanarKind.POOL, gather=Gather.PADDED_AVG if count_padding else Gather.AVG)
-        _planar_pool(schedule, engine, x, window, y)
-
-
-def _planar_pool(schedule: Schedule, engine: Planar, x: Region, window: Window, y: Region) -> None:
-    with windowed.within_stride(schedule, window, y, MAX_POOL_STRIDE) as (window, result):
-        # The input stops at the last element that a window uses.
-        for axis, overhang in enumerate(window.overhang(window.size, (x.shape[2], x.shape[3])), 2):
-            x = x.part(axis, 0, x.shape[axis] + min(overhang, 0))
-        windowed.each_channel(schedule, window, engine, x, result)
+        windowed.planar_pool(schedule, engine, x, window, y)
 
 
 def _first_step(schedule: Schedule, engine: Planar, x: Region, window: Window) -> tuple[Region, Window]:
@@ -62,7 +54,7 @@ def _first_step(schedule: Schedule, engine: Planar, x: Region, window: Window) -
         steps.append((min(needed, x.shape[2 + axis] + padding), size, padding, size_left, padding_left))
     positions, sizes, paddings, sizes_left, paddings_left = zip(*steps, strict=True)
     extremes = Region.fresh((*x.shape[:2], *positions), x.dtype)
-    _planar_pool(schedule, engine, x, Window(positions, sizes, padding=paddings, fill=window.fill), extremes)
+    windowed.planar_pool(schedule, engine, x, Window(positions, sizes, padding=paddings, fill=window.fill), extremes)
     return extremes, window._replace(size=sizes_left, padding=paddings_left)
 
 

@@ -11,8 +11,16 @@ from anetools.compiler.selection.movement import copy_slice
 from anetools.compiler.selection.region import Region
 from anetools.compiler.selection.schedule import Draft, Schedule, cores_for, pieces
 from anetools.isa.coefficients.layout import Pair
-from anetools.isa.operation import CHANNEL, COLUMN, ROW, Fill, Neural, NeuralMode, Planar, Window
-from anetools.specs.compiler import COLUMN_UNIT, LINE_COLUMNS, MAX_CHANNELS, MAX_EXTENT, MAX_GROUPS, WINDOW_MARGIN
+from anetools.isa.operation import CHANNEL, COLUMN, ROW, Fill, Gather, Neural, NeuralMode, Planar, PlanarKind, Window
+from anetools.specs.compiler import (
+    COLUMN_UNIT,
+    LINE_COLUMNS,
+    MAX_CHANNELS,
+    MAX_EXTENT,
+    MAX_GROUPS,
+    MAX_POOL_STRIDE,
+    WINDOW_MARGIN,
+)
 from anetools.specs.generations import L2_SIZE
 
 MAX_WINDOW = 31  # and the most padding: both are fields of 5 bits
@@ -84,6 +92,24 @@ def each_channel(schedule: Schedule, window: Window, pool: Planar | None, x: Reg
             copy = Neural(NeuralMode.COPY, channels, 1, True, part, cores=cores_for(channels))
             engine = pool._replace(window=part) if pool else copy
             schedule.add(Draft(engine, source.shape, (source,), result))
+
+
+def planar_pool(schedule: Schedule, engine: Planar, x: Region, window: Window, y: Region) -> None:
+    with within_stride(schedule, window, y, MAX_POOL_STRIDE) as (window, result):
+        # The input stops at the last element that a window uses.
+        for axis, overhang in enumerate(window.overhang(window.size, (x.shape[2], x.shape[3])), 2):
+            x = x.part(axis, 0, x.shape[axis] + min(overhang, 0))
+        each_channel(schedule, window, engine, x, result)
+
+
+def subsampled(schedule: Schedule, x: Region, window: Window) -> Region:
+    """The elements under a window of 1 by 1. Rows are skipped by a view, and columns by a pool."""
+    x, across = x.part(2, 0, window.positions[0], window.stride[0]), window.stride[1]
+    if across == 1:
+        return x
+    kept, engine = Region.fresh((*x.shape[:2], *window.positions), x.dtype), Planar(PlanarKind.POOL, gather=Gather.MAX)
+    planar_pool(schedule, engine, x, Window(window.positions, stride=(1, across), fill=Fill.NEGATIVE), kept)
+    return kept
 
 
 def padded(schedule: Schedule, x: Region, before: Pair, extent: Pair, fill: Fill) -> Region:

@@ -20,6 +20,7 @@ from anetools.tools.cost.survey import Survey, survey
 from anetools.tools.cost.timing import CAUSES, PLATFORMS, call_seconds, copy_seconds, cpu_seconds
 
 _INDEX = re.compile(r"(?<![^\W_])\d+(?![^\W_])")  # of a repeated block: the 3 of layers.3.fc2, and not the 2
+_PATH_INDEX = re.compile(r"(?<=[./])\d+(?=[./]|$)")  # in a layer's name, where the 7 of op_7 only makes it unique
 
 
 class CpuCost(NamedTuple):
@@ -68,8 +69,10 @@ class Cost(Counts):
     @property
     def modules(self) -> list[LayerCost]:
         """The costliest first, with repeated blocks folded into one. A layer without a module stands for itself."""
-        named = [(each.module or each.layer, each) for each in self._steps]
-        modules = _grouped((_INDEX.sub("*", name), name, each) for name, each in named)
+        modules = _grouped(
+            (_INDEX.sub("*", each.module) or _PATH_INDEX.sub("*", each.layer), each.module or each.layer, each)
+            for each in self._steps
+        )
         return sorted(modules, key=lambda module: -module.seconds)
 
 

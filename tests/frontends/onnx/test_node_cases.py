@@ -45,6 +45,11 @@ def test_a_sample(tmp_path):
     assert single_ops(on_engine) == single_ops(cases) & documented("Engine")
 
 
+def test_scores_that_fp16_rounds_together_are_a_warning(tmp_path):
+    (case,) = (each for each in cases_of("softmax") if each.name == "test_softmax_large_number")
+    assert outcome(case, tmp_path) == Outcome.WARNED
+
+
 @pytest.mark.large
 def test_all_of_them(tmp_path):
     cases = all_cases()

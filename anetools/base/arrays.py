@@ -12,7 +12,7 @@ Array = NDArray[Any]
 
 
 def convert(array: Array, dtype: str, what: str) -> tuple[Array, int]:
-    """Any real array in a format of the chip, rounded as a host does, and how many values did not fit."""
+    """Any real array in a format of the chip, rounded to nearest as on the CPU, and how many values did not fit."""
     if array.dtype == dtype:
         return array, 0
     if array.dtype.kind not in "biuf":

@@ -10,7 +10,7 @@ from typing import NamedTuple
 class AneError(Exception):
     """Input that cannot be used. The message says where, what was found and what was expected."""
 
-    has_lines = False  # set where the message is a list whose items are already printable: its breaks then stay
+    has_lines = False  # set where the message has several lines that are already escaped
 
 
 class DamagedFile(AneError):
@@ -68,7 +68,7 @@ def one_of(found: str, allowed: Iterable[str]) -> str:
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """Around work that is done again, and has given its warnings."""
+    """Suppress warnings, around work that is repeated."""
     token = warning_handler.set(lambda repeated: None)
     try:
         yield
@@ -86,10 +86,10 @@ class Fault(NamedTuple):
     expected: str
     task: int | None = None
     cited: tuple[int, ...] = ()  # other tasks, one for each {} in `expected`
-    remedy: int | None = None  # a value of the field that clears it, where that is plain
+    remedy: int | None = None  # a value of the field that fixes it, if there is an obvious one
 
     def numbered_from(self, first_task: int) -> "Fault":
-        """In a model, task indices run through all its programs."""
+        """Task indices are global across a model's programs."""
         task = None if self.task is None else first_task + self.task
         return self._replace(task=task, cited=tuple(first_task + each for each in self.cited))
 

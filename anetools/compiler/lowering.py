@@ -118,7 +118,7 @@ class Lowering:
 
 
 def _bound(tensor: Declared) -> tuple[Region, bool]:
-    """A tensor's buffer, and whether it has the layout of every other value. If not, it is copied."""
+    """A tensor's buffer, and whether it has the default layout. If not, it is copied."""
     (laid_out,) = complete([tensor], 4, False)
     region = Region.fresh(laid_out.shape, laid_out.dtype)
     region.buffer.tensor = tensor
@@ -147,7 +147,7 @@ def unfused_nodes(graph: Graph) -> set[Node]:
 def wanted_columns(graph: Graph, unfused: Collection[Node]) -> dict[Node, int]:
     """For each node, the innermost axis of its buffer, counted from the end of at least four.
 
-    A task can store its result transposed for nothing, but can only read along the rows. So each tensor is laid out
+    A task can store its result transposed at no cost, but reads contiguously. So each tensor is laid out
     for its first reader, whose preference travels back through elementwise ops and views.
     """
     columns: dict[Node, int] = {}

@@ -25,7 +25,7 @@ class Pool(NamedTuple):
 
     members: tuple[str, ...]
     shape: Shape  # of each
-    column: int  # the axis that runs along the rows
+    column: int  # the innermost axis
 
     @property
     def stored_shape(self) -> Shape:

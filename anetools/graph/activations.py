@@ -1,4 +1,4 @@
-"""Activation functions: the table that the NE computes each with, and what each stands for."""
+"""Activation functions: the LUT that the NE computes each with, and what each stands for."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -25,9 +25,9 @@ class Activation:
     """A function for an op's `activation`, where a name is not enough. Make one with a class method."""
 
     _lut: Lut | None = None  # None for ReLU
-    _before: float = 1.0  # factors ahead of the table, and after it
+    _before: float = 1.0  # factors ahead of the LUT, and after it
     _after: float = 1.0
-    _name: str = ""  # of the function that it stands for; a table without one stands for itself
+    _name: str = ""  # of the function that it stands for; a LUT without one stands for itself
     _parameters: tuple[float, ...] = ()
 
     @classmethod
@@ -140,7 +140,7 @@ def exact(name: str, x: Array, *parameters: float) -> Array:
 
 
 def activated(activation: Activation | None, x: Array) -> Array:
-    """What an activation stands for, without the error of its table."""
+    """What an activation stands for, without the error of its LUT."""
     if activation is None:
         return x
     if activation._name:

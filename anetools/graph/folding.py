@@ -1,4 +1,4 @@
-"""Whatever follows from constants alone is computed before any task is made."""
+"""Constant folding."""
 
 from dataclasses import replace
 

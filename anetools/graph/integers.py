@@ -1,4 +1,4 @@
-"""Whole numbers that a model keeps in tensors of real ones. Past 2048, fp16 rounds them to their neighbours."""
+"""Integers that a model keeps in float tensors. Past 2048, fp16 rounds them to their neighbours."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -33,7 +33,7 @@ def _keeps_integers(node: Node) -> bool:
 
 
 def integer_valued(graph: Graph) -> set[Node]:
-    """The nodes that hold only whole numbers, such as 1 less a tensor of flags."""
+    """The nodes that hold only integers, such as 1 - mask."""
     found: set[Node] = set()
     for node in graph.nodes:
         variables = [each for each in node.inputs if each.constant is None]
@@ -47,7 +47,7 @@ def integer_valued(graph: Graph) -> set[Node]:
 
 
 def from_integers(graph: Graph) -> set[Node]:
-    """The real nodes that only count on from tensors of integers, such as positions plus an offset."""
+    """The float nodes that do integer arithmetic on integer tensors, such as positions plus an offset."""
     integers, found = integer_valued(graph), set[Node]()
     for node in graph.nodes:
         descends = any(each in found or (each.is_wide_integer and each.constant is None) for each in node.inputs)
@@ -57,7 +57,7 @@ def from_integers(graph: Graph) -> set[Node]:
 
 
 def rounded_integers(values: Array) -> Array:
-    """Those that fp16 makes other numbers of. Empty unless all are whole."""
+    """The integers that fp16 would round. Empty unless all values are integers."""
     if values.dtype == np.float16 or -MAX_EXACT_INTEGER <= values.min() <= values.max() <= MAX_EXACT_INTEGER:
         return np.empty(0)
     rounded = to_fp16(values)

@@ -68,7 +68,7 @@ def atan_of_softsign() -> Activation:
 
 
 def hard_sigmoid(alpha: float, beta: float) -> Activation:
-    """With a beta of 0.5 this is Apple's table, whose slope is 0.2, behind a factor."""
+    """With a beta of 0.5 this is Apple's LUT, whose slope is 0.2, behind a factor."""
     require_half("alpha", alpha * 5)
     require_half("beta", beta)
     bounds = (-beta * 5, (1 - beta) * 5)
@@ -88,7 +88,7 @@ def thresholded_relu(alpha: float) -> Activation:
 
 
 def fit(function: Callable[[float], float], low: float, high: float) -> tuple[Activation, float]:
-    """The table, and its worst error over every fp16 input from `low` to `high`."""
+    """The LUT, and its worst error over every fp16 input from `low` to `high`."""
     with np.errstate(invalid="ignore"):
         x = np.unique(every_fp16().astype(np.float64))
     x = x[(x >= low) & (x <= high)]
@@ -115,7 +115,7 @@ def _span(x: Array) -> tuple[float, float]:
 
 
 def _tried(function: Callable[[float], float], x: float) -> float:
-    """Nobody promised that the function is defined out here."""
+    """NaN where the function is undefined, as it may be outside the fitted range."""
     try:
         with np.errstate(all="ignore"):
             return float(function(x))
@@ -126,7 +126,7 @@ def _tried(function: Callable[[float], float], x: float) -> float:
 def _with_tails(
     activation: Activation, function: Callable[[float], float], span: tuple[float, float], error: float
 ) -> Activation:
-    """Each end of a table holds its value or goes on as a line. Where the function does neither, say so."""
+    """Each end of a LUT holds its value or goes on as a line. Where the function does neither, say so."""
     misses = []
     for end, direction in zip(span, (-1, 1), strict=True):
         x = end + direction * np.geomspace(0.25, _MAX_FIT, _TAIL_POINTS)

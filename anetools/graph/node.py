@@ -164,11 +164,11 @@ class Op:
         return None
 
     def reduction_length(self, node: Node) -> int:
-        """The terms of each sum that may lie in the accumulator; 0 if there is none."""
+        """The number of products in each sum that may lie in the accumulator; 0 if there is none."""
         return 0
 
     def bare_sum(self) -> "Op":
-        """The op cut short after its accumulator."""
+        """The op without what follows its accumulator."""
         return self
 
     def constant_factors(self, *inputs: Node) -> Array | None:
@@ -176,7 +176,7 @@ class Op:
         return None
 
     def evaluate(self, *arrays: Array) -> Array:
-        """What the op means, in the precision of its operands, without tables or roundings."""
+        """What the op means, in the precision of its operands, without LUTs or rounding."""
         raise NotImplementedError
 
     def expand(self, *inputs: Node) -> Node | None:

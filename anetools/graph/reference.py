@@ -1,4 +1,4 @@
-"""A graph's own meaning, in float64: no tasks, tables or roundings."""
+"""The reference interpreter: a graph in float64, without tasks, LUTs or rounding."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence

@@ -121,7 +121,7 @@ def window_over(extent: Pair, size: Pair, stride: Pair, padding: Ints | str) -> 
 
 @np.errstate(over="ignore")
 def to_fp16(numbers: ArrayLike) -> Array:
-    """In silence: a front end has said what does not fit."""
+    """Without a warning: the front end has given it."""
     return np.asarray(numbers).astype(np.float16, copy=False)
 
 

@@ -184,7 +184,7 @@ class Window(NamedTuple):
 class CoreStream(NamedTuple):
     """The coefficients that kernel DMA gives one core."""
 
-    core: int  # among those that are dealt channels; its registers are those of `core * Layout.spread`
+    core: int  # among those with channels of their own; its registers are those of `core * Layout.spread`
     offset: int  # from the BAR
     size: int
 

@@ -33,7 +33,7 @@ from anetools.specs.generations import CONSTANTS_BAR, SCRATCH_BAR
 
 
 class Names(dict[int, str]):
-    """What to call each space. With the bytes of the constants, by BAR, it can find a task's table too."""
+    """What to call each space. With the bytes of the constants, by BAR, it can find a task's LUT too."""
 
     def __init__(
         self, tensors: tuple[Tensor, ...], kernel_bars: tuple[int, ...] = (), constants: Mapping[int, Bytes] = {}
@@ -48,7 +48,7 @@ class Names(dict[int, str]):
         return f"bar{bar}"
 
     def table_of(self, kernel: Kernel) -> Lut | None:
-        """The table that all of a task's cores load, if it is among the constants."""
+        """The LUT that all of a task's cores load, if it is among the constants."""
         if kernel.table_at:
             bar, offsets = kernel.table_at[0], {kernel.table_at[1]}
         else:
@@ -68,7 +68,7 @@ _COMBINE = {
     PlanarOp.MIN: "minimum",
     PlanarOp.SUM_SQR: "squared sum",
 }
-_LOG2_E = half(half_bits(1 / log(2)))  # the scale that makes exp of the table of exp2
+_LOG2_E = half(half_bits(1 / log(2)))  # the scale that makes exp of the LUT of exp2
 
 
 def summarise(operation: Operation | Fault, names: Names, table: Lut | None = None) -> str:

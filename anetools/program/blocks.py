@@ -25,7 +25,7 @@ ONE_TABLE = Layout(1, 1, 1, 1, 1, table=True, aligned=True)
 
 
 class Digest(NamedTuple):
-    """Stands for an array in a baseline."""
+    """The hash that replaces an array in a baseline."""
 
     sha256: str
     shape: tuple[int, ...]

@@ -9,7 +9,7 @@ from anetools.specs import driver
 
 
 class Declared(NamedTuple):
-    """None stands for what the rules or the ops decide."""
+    """A tensor as declared. The compiler fills in the fields that are None."""
 
     name: str
     is_output: bool

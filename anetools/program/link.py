@@ -37,7 +37,7 @@ class Cursor:
 
 
 def place(relocatable: Relocatable) -> dict[Constant, int]:
-    """Each block's offset. A stated one gives way when the blocks before it have grown into its place.
+    """Each block's offset. A block moves from its stated offset if earlier ones now overlap it.
 
     Unused data with a stated offset never moves: a task that we cannot decode may read it.
     """
@@ -112,7 +112,7 @@ def task_at_origin(chip: Generation, entry: Entry) -> Task:
 
 
 def link_pins(chip: Generation, task: Task) -> dict[int, int]:
-    """The pins that a Program keeps: those of its link fields."""
+    """The masks of the link fields that the user stated, which a Program keeps."""
     kernel_bases = chip.address("header.kernel_bases.kbase0") if chip.traits.bars_in_header else None
     return {address: mask for address, mask in task.pinned.items() if address >= HEADER and address != kernel_bases}
 

@@ -38,7 +38,7 @@ def _offset_by_rule(chip: Generation, end: int, size: int) -> int:
 def place_tasks(
     chip: Generation, tasks: Sequence[Task], across_pages: bool = False
 ) -> tuple[list[Place], list[tuple[int, ...]]]:
-    """Each task's place and record words. A stated offset gives way when earlier tasks have grown into its place."""
+    """Each task's place and record words. A task moves from its stated offset if earlier ones now overlap it."""
     places: list[Place] = []
     ordered: list[Place] = []
     words, end = [], 0

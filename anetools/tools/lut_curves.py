@@ -1,4 +1,4 @@
-"""An activation table as a curve: where its knots lie, what range shows it best, and its values there."""
+"""An activation LUT as a curve: where its knots lie, what range shows it best, and its values there."""
 
 import numpy as np
 
@@ -23,7 +23,7 @@ _WITHOUT_ENTRIES = (IndexMode.FRACTION, IndexMode.INTEGER_PART)
 
 
 def knots(table: Lut) -> Array:
-    """The inputs that fall on an entry, within the table's bounds. Where entries repeat, those next to 1."""
+    """The inputs that fall on an entry, within the LUT's bounds. Where entries repeat, those next to 1."""
     mode = table.index_mode or IndexMode.FROM_ZERO
     x = np.ldexp(np.arange(ENTRIES) + float(_FIRST_KNOTS.get(mode, 0)), -max(table.index_scale, -64))
     used = (x >= half(table.x_low)) & (x <= half(table.x_high)) & (np.abs(x) <= _FP16_MAX)
@@ -31,7 +31,7 @@ def knots(table: Lut) -> Array:
         used &= x >= 0.5
     elif table.symmetry != Symmetry.NONE:
         used &= x >= 0
-    # A table of two straight lines has its entries so close to 0 that they are one fp16.
+    # A LUT of two straight lines has its entries so close to 0 that they are one fp16.
     x = np.unique(x[used & (mode not in _WITHOUT_ENTRIES)].astype(np.float16)).astype(np.float64)
     return np.union1d(-x, x) if table.symmetry == Symmetry.ODD and mode not in REPEATING else x
 
@@ -48,6 +48,6 @@ def domain(table: Lut) -> tuple[float, float]:
 
 
 def curve(table: Lut, x: Array) -> Array:
-    """What the emulator's table unit gives, with gaps where that is infinite."""
+    """What the emulator's LUT unit gives, with gaps where that is infinite."""
     y = EXACT.store(evaluate(table, x.astype(np.float16).astype(np.float64), EXACT), "float16").astype(np.float64)
     return np.where(np.isfinite(y), y, np.nan)

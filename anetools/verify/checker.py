@@ -1,4 +1,4 @@
-"""Static rules: those that the emulator refuses by, and those that only a device or its compiler minds.
+"""Static rules: those that the emulator enforces, and those that only a device or Apple's compiler needs.
 
 Decoding stops at a task's first fault. Where one value clears it, `check` takes that value and looks further.
 """

@@ -1,4 +1,4 @@
-"""The rules for the order between tasks that follow from DRAM, and for the marks of a program's two ends."""
+"""The rules for the order between tasks that follow from DRAM, and for the flags of the first and last task."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence

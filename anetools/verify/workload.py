@@ -1,4 +1,4 @@
-"""What a task asks of the emulator, so that the limits can refuse it before anything is spent."""
+"""The work and memory that a task takes on the emulator, so that the limits can refuse it in advance."""
 
 from math import prod
 
@@ -10,7 +10,7 @@ _MULTIPLY_ADD_SECONDS, _ELEMENT_SECONDS, _LOOK_UP_SECONDS, _TASK_SECONDS = 15e-9
 
 
 def numpy_seconds(operation: Operation) -> float:
-    """Roughly what NumPy takes, to decide when the compiled kernels repay their loading."""
+    """Roughly what NumPy takes, to decide whether the compiled kernels are worth loading."""
     engine = operation.engine
     is_look_up = isinstance(engine, Neural) and engine.mode == NeuralMode.COPY
     for_elements = prod(operation.shape) * (_LOOK_UP_SECONDS if is_look_up else _ELEMENT_SECONDS)

@@ -162,7 +162,7 @@ class ArchiveWriter:
 
 
 def archive_comment(path: Path) -> bytes:
-    """By which we know our own archives. It is empty for any other file."""
+    """The zip comment, which marks our own archives. It is empty for any other file."""
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.comment

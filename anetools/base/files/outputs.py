@@ -34,7 +34,7 @@ def is_standard_output(path: Path) -> bool:
 
 
 def copy_permissions(old: Path, new: Path) -> None:
-    """With the group and the owner that they speak of, as far as we may give those."""
+    """Also the group and the owner, where we are allowed to set them."""
     status = old.stat()
     with suppress(OSError, AttributeError):  # Windows has no chown
         os.chown(new, -1, status.st_gid)
@@ -43,7 +43,7 @@ def copy_permissions(old: Path, new: Path) -> None:
 
 
 class Outputs:
-    """Files that take their names together, in the order of opening, and only once all of them are complete."""
+    """Temporary files that are renamed together, in the order of opening, once all of them are complete."""
 
     def __init__(self) -> None:
         self._streams = ExitStack()
@@ -79,7 +79,7 @@ class Outputs:
             raise _cannot_write(path, error) from None
 
     def remove(self, path: Path) -> None:
-        """An earlier output that the new ones outdate, once they have their names."""
+        """Delete a stale output after the new ones are renamed into place."""
         note_output(path)
         self._stale.append(path)
 
@@ -97,7 +97,7 @@ class Outputs:
             raise _cannot_write(path, error) from None
 
     def close(self) -> None:
-        """Release the files that are written so far, which still wait for their names."""
+        """Close the files written so far. They are renamed later."""
         self._streams.close()
 
     def __enter__(self) -> "Outputs":

@@ -9,8 +9,8 @@ from anetools.graph.graph import Graph, Rule, rewrite
 from anetools.graph.node import Node
 from anetools.graph.ops.boundary import RegisterTask
 
-# In each pass, the first rule that fits a node replaces it. A factor joins the op before it rather than the one
-# after, because that one has had its turn; only a factor that two operands share is taken out earlier.
+# In each pass, the first rule that fits a node replaces it. A factor is fused into its producer rather than its
+# consumer, since nodes are visited in order; only a factor that two operands share is hoisted earlier.
 _PASSES: tuple[tuple[Rule, ...], ...] = (
     (
         simplify.moved_constant,

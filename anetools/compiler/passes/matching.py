@@ -20,12 +20,12 @@ _OVERFLOWS = 65520.0  # the least number that rounds to infinity
 
 
 def can_absorb(node: Node, uses: Uses) -> bool:
-    """Whether a node's value may go unstored, inside the task of its one reader."""
+    """Whether a node can be fused into its only consumer, so that its value is never stored."""
     return uses[node] <= 1 and node.dtype == "float16" and not node.source.settings
 
 
 def is_bare(node: Node, *kinds: type[BinaryOp]) -> bool:
-    """Whether it is one of these operations and no more, on real numbers."""
+    """Whether it is one of these ops on real numbers, with nothing fused into it."""
     op = node.op
     if not isinstance(op, kinds) or op.activation or op.input_relu:
         return False
@@ -130,7 +130,7 @@ def _shape(inputs: tuple[Node, ...]) -> Shape:
 
 
 class Affine(Elementwise, keyword="affine"):
-    """x * gain + offset, which the chip computes as (x + offset / gain) * gain, and then perhaps a table."""
+    """x * gain + offset, which the chip computes as (x + offset / gain) * gain, and then perhaps a LUT."""
 
     gain: Array
     offset: Array

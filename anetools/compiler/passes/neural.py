@@ -1,4 +1,4 @@
-"""What joins the task of a convolution, a linear layer or a matrix product: activation((sum + bias) * scale)."""
+"""Fusion into a convolution, a linear layer or a matrix product: activation((sum + bias) * scale)."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ _MAX_SUM = 2**15  # a mask beyond this would make the accumulator infinite
 
 
 def _open_filter(x: Node, uses: Uses) -> FilterOp | None:
-    """The op of a node whose task still has room behind its sum."""
+    """The node's op, if a bias, a scale or an activation can still be fused into it."""
     return x.op if isinstance(x.op, FilterOp) and not x.op.activation and can_absorb(x, uses) else None
 
 
@@ -54,7 +54,7 @@ def factor(node: Node, uses: Uses) -> Node | None:
 
 
 def activation(node: Node, uses: Uses) -> Node | None:
-    """A table's own factor takes the place of the scale, and is never merged with one."""
+    """A LUT's own factor takes the place of the scale, and is never merged with one."""
     if not isinstance(node.op, Activate) or not node.op.function or node.op.epsilon or node.dtype != "float16":
         return None
     x, function = node.inputs[0], node.op.function

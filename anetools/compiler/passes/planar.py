@@ -1,4 +1,4 @@
-"""What joins an elementwise task: op(a * first factor, b) * factor. No two constants are ever merged."""
+"""Fusion into an elementwise task: op(a * first factor, b) * factor. No two constants are ever merged."""
 
 from dataclasses import replace
 
@@ -72,7 +72,7 @@ def gain_and_offset(node: Node, uses: Uses) -> Node | None:
 
 
 def lut_after_gain(node: Node, uses: Uses) -> Node | None:
-    """Some generations make one task of them. The gains are then its scales, so the table can have no factor."""
+    """Some generations make one task of them. The gains are then its scales, so the LUT can have no factor."""
     if not isinstance(node.op, Activate) or node.op.epsilon or node.dtype != "float16":
         return None
     (x,), function = node.inputs, node.op.function

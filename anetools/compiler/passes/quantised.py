@@ -1,4 +1,4 @@
-"""Conversions join the tasks beside them, so that the tensors between quantised layers hold only codes."""
+"""Fuse quantise and dequantise ops into their neighbours, so that quantised layers exchange integer codes."""
 
 from dataclasses import replace
 

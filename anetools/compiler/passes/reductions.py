@@ -68,7 +68,7 @@ def epsilon(node: Node, uses: Uses) -> Node | None:
 
 
 def finish(node: Node, uses: Uses) -> Node | None:
-    """A root or a reciprocal is then the PE's own, not the table."""
+    """A root or a reciprocal is then the PE's own, not the LUT."""
     if not isinstance(node.op, Activate) or node.dtype != "float16":
         return None
     name = next((name for name in FINISHES if node.op.function == NAMED[name]), None)

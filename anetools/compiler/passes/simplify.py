@@ -1,4 +1,4 @@
-"""Rules that change no bit, and leave less to move."""
+"""Bit-exact simplifications that save copies."""
 
 from dataclasses import replace
 

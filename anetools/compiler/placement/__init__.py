@@ -1,1 +1,1 @@
-"""Steps to tasks: where each buffer lies, and what a device needs beyond values."""
+"""Placement: buffer allocation, tiling and the dependencies between tasks."""

@@ -78,7 +78,7 @@ def allocate(frame: Program, steps: Sequence[Draft | Entry]) -> Allocation:
 
 
 def _fitted(chip: Generation, steps: Sequence[Draft | Entry]) -> tuple[list[Draft | Entry], list[int], list[int]]:
-    """The steps, cut until each fits in L2, the room that each piece needs there, and each step's last piece."""
+    """The steps, split until each fits in L2; each piece's staging bytes; and each step's last piece."""
     fitted: list[Draft | Entry] = []
     staging_sizes, last_pieces = [], []
     for step in steps:
@@ -95,7 +95,7 @@ def _fitted(chip: Generation, steps: Sequence[Draft | Entry]) -> tuple[list[Draf
 
 
 def _task(chip: Generation, draft: Draft, operation: Operation, order: Order, free_from: int) -> Task:
-    # Only tasks given at register level can leave too little at the top of L2. Their tensors are then up there.
+    # Only tasks given at register level can leave too little at the top of L2. Their tensors then occupy the top.
     tiling = choose_tiling(chip, operation, free_from) or choose_tiling(chip, operation, 0)
     assert tiling
     try:

@@ -37,13 +37,13 @@ def staged_throughout(chip: Generation, draft: Draft) -> Operation:
 
 
 def layout_on(chip: Generation, layout: Layout) -> Layout:
-    """A layout in the generation's own form: a table without weights takes the aligned one, where there is one."""
+    """A layout in the generation's own form: a LUT without weights takes the aligned one, where there is one."""
     is_aligned = layout.aligned or (Feature.ALIGNED_LAYOUT in chip.traits.features and not layout.has_blocks)
     return layout._replace(aligned=is_aligned, mask_bits=chip.traits.sparse_mask_bits)
 
 
 def _with_runtime_streams(kernel: Kernel, blocks: View) -> Kernel:
-    """`blocks` has one row for each block of weights. They are dealt to the cores in turn."""
+    """`blocks` has one row for each block of weights. They go to the cores round-robin."""
     layout, step = kernel.layout, blocks.strides[ROW]
     size = align(layout.dense_size(layout.block_size), STREAM_ALIGNMENT)
     streams = tuple(CoreStream(core, blocks.base + core * step, size) for core in range(len(layout.blocks)))

@@ -29,7 +29,7 @@ from anetools.specs.compiler import (
 )
 from anetools.specs.generations import L2_ALIGNMENT, L2_SIZE, Generation
 
-_WANTED_STAGING_BYTES = 256 << 10  # resident tensors leave a task this much, if it has a use for it
+_WANTED_STAGING_BYTES = 256 << 10  # the L2 that resident tensors leave free for a task that can use it
 _MAX_PATCH_OF_ROWS = 6  # the order of a sum over several rows is unmeasured under the widest patches
 _LINE_SHIFT, _LINE_PATCH = (MAX_NEURAL_STRIP // LINE_COLUMNS).bit_length() - 1, LINE_COLUMNS.bit_length() - 1
 

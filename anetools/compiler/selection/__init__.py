@@ -1,1 +1,1 @@
-"""Nodes to steps: which engine does the work, cut down to the size of a task."""
+"""Instruction selection: which engine computes each node, in pieces that fit a task."""

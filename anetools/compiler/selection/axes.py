@@ -39,7 +39,7 @@ def tasks_over(
 
 
 def _fewest_runs(regions: Sequence[Region], shape: Sequence[int], axes: list[int], room: int) -> list[list[int]]:
-    """The axes one by one if there is room. Else without those of extent 1, and then with neighbours joined."""
+    """Group the axes into few enough runs: first drop those of extent 1, then merge neighbours."""
     runs = [[axis] for axis in axes if shape[axis] > 1 or len(axes) <= room]
     for at in reversed(range(1, len(runs))):
         outer, inner = runs[at - 1][-1], runs[at][0]
@@ -49,7 +49,7 @@ def _fewest_runs(regions: Sequence[Region], shape: Sequence[int], axes: list[int
 
 
 def _assigned(runs: list[list[int]], free: list[int], shape: Sequence[int]) -> dict[int, list[int]]:
-    """The longest runs to the free axes: in their own order if they fit so, and else the longest to the roomiest."""
+    """Assign the longest runs to the task's free axes: in order if they fit, else the longest to the largest."""
     longest = sorted(runs, key=lambda run: _extent(shape, run), reverse=True)[: len(free)]
     in_order = dict(zip(reversed(free), sorted(longest, reverse=True), strict=False))
     if all(_extent(shape, run) <= _LIMITS[role] for role, run in in_order.items()):
@@ -83,12 +83,12 @@ def _over_groups(region: Region, groups: int) -> Region:
 
 
 def spare_axis(shape: Sequence[int], *taken: int) -> int:
-    """The axis that wastes the least padding as the rows' own, while others are worked on."""
+    """Of the axes that the op leaves alone, the one that wastes the least padding as the innermost."""
     return max((axis for axis in reversed(range(len(shape))) if axis not in taken), key=shape.__getitem__)
 
 
 def column_beside(shape: Sequence[int], channels: int, wanted: int) -> int:
-    """The column for a task that needs one axis as its channels: the wanted one, unless it is that axis.
+    """The innermost axis for a task that has `channels` as its channels: `wanted`, unless that is the same axis.
 
     It counts from the end.
     """

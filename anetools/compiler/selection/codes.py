@@ -42,7 +42,7 @@ def storing(activation: Activation | None, codes: Quantisation | None) -> Storin
 
 
 def _giving_codes(activation: Activation, codes: Quantisation) -> Activation | None:
-    """Nothing follows the table, so its own results take the scale and the zero point."""
+    """Nothing follows the LUT, so its own results take the scale and the zero point."""
     table = activation._lut
     assert table
     is_linear = table.index_mode in _LINEAR_MODES and (table.symmetry == Symmetry.NONE or not codes.zero_point)

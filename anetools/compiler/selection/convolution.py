@@ -68,7 +68,7 @@ def add_partial_sums(
     activation: Activation | None,
     y: Region,
 ) -> None:
-    """More terms than the `maximum` of one task. Each part's sum is rounded to fp16 before they are added."""
+    """A reduction longer than the `maximum` of one task. Each partial sum is rounded to fp16 before they are added."""
     total = None
     for (inputs,) in pieces((terms,), (maximum,)):
         addend = Region.fresh(y.shape)
@@ -222,6 +222,6 @@ def _convolve_in_partial_sums(
             own = piece.outputs(slice(first, first + outputs))
             _convolve(schedule, source, own, window, 1, result.part(1, first, outputs), False)
 
-    # The factor ahead of a table is already in the filter's scale, and the caller applies the one after it.
+    # The factor ahead of a LUT is already in the filter's scale, and the caller applies the one after it.
     activation = f.activation and replace(f.activation, _before=1.0, _after=1.0)
     add_partial_sums(schedule, fan_in, max_reduction_length, part, activation, y)

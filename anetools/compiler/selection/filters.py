@@ -30,7 +30,7 @@ class Filter(NamedTuple):
 
     weights: Array  # [out, phase row, phase column, in, rows, columns]
     bias: Array | None = None
-    scale: Array | float = 1.0  # with any factor that the activation's table wants ahead of it
+    scale: Array | float = 1.0  # with any factor that the activation's LUT wants ahead of it
     activation: Activation | None = None
     palettes: Array | None = None  # [1, entry], or one for each output
     sparse: bool | None = None  # None leaves it to the compiler
@@ -39,9 +39,9 @@ class Filter(NamedTuple):
     input_relu: bool = False
     zero_point: Array | None = None  # for each output, in the type of the codes
     unit: Array | None = None  # for each output, the weight that a code of 1 stands for; `on_chip` removes it
-    input_unit: float = 1.0  # what an input of 1 stands for; so too
+    input_unit: float = 1.0  # what an input of 1 stands for; `on_chip` removes it too
     binary_point: int = 0
-    insists_on_mask: bool = False  # sparse by the model's wish or by need, and not just by Apple's habit
+    insists_on_mask: bool = False  # sparse because the model or a palette requires it, and not just by Apple's default
 
     @property
     def weight_type(self) -> str:

@@ -61,7 +61,7 @@ def offset_and_gain(schedule: Schedule, second: Second, x: Region, offsets: Regi
 def affine(
     schedule: Schedule, x: Region, gains: Gains, target: Region, activation: Activation | None, feeds_linear: bool
 ) -> None:
-    """Figures of the M4 and M5 show it in the NE ahead of one linear layer, and those of the M5 ahead of a table."""
+    """Figures of the M4 and M5 show it in the NE ahead of one linear layer, and those of the M5 ahead of a LUT."""
     quirks = schedule.chip.traits.quirks
     fits = len(gains.gains) <= _MAX_NEURAL_CHANNELS and np.abs(gains.quotients).max() < _MAX_NEURAL_OFFSET
     if fits and (quirks.gain_joins_table if activation else feeds_linear and quirks.gain_joins_linear):

@@ -39,7 +39,7 @@ def copy(
 
 
 def add_unweighted(schedule: Schedule, engine: Neural, x: Region, y: Region, activation: Activation | None) -> None:
-    """One NE task whose only coefficients are its activation's table, if that has one."""
+    """One NE task whose only coefficients are its activation's LUT, if that has one."""
     engine, constant = engine._replace(cores=cores_for(engine.outputs)), None
     if activation and activation._lut:
         layout = Layout(x.shape[0], engine.outputs, engine.fan_in, engine.cores, 1, table=True)
@@ -51,19 +51,19 @@ def add_unweighted(schedule: Schedule, engine: Neural, x: Region, y: Region, act
 
 
 def roles_for(column: int, target: Region) -> Roles:
-    """For work along `column`. A task can store its channels along the rows, which transposes for nothing."""
+    """The axes' roles for work along `column`. A task can transpose its result at no cost."""
     return {COLUMN: column} if target.runs_along(column) else {COLUMN: column, CHANNEL: target.column}
 
 
 def copied(schedule: Schedule, source: Region, column: int = -1) -> Region:
-    """The same elements in a buffer of their own, with this axis along its rows."""
+    """A copy in a new buffer, with this axis innermost."""
     target = Region.fresh(source.shape, source.dtype, column)
     copy(schedule, source, target)
     return target
 
 
 def along(schedule: Schedule, region: Region, column: int) -> Region:
-    """The same elements with this axis along the rows. All who need a copy for that share one."""
+    """The same elements with this axis innermost. Consumers that need a copy for that share one."""
     column %= len(region.shape)
     if region.runs_along(column):
         return region._replace(column=column)

@@ -44,7 +44,7 @@ def _cheapest_column(sources: Sequence[Region], target: Region) -> int:
 
 @contextmanager
 def finishing(schedule: Schedule, activation: Activation | None, target: Region) -> Iterator[Region]:
-    """Where a table's result goes, so that a factor after it can be applied on the way to the target."""
+    """Where a LUT's result goes, so that a factor after it can be applied on the way to the target."""
     if activation is None or activation._after == 1:
         yield target
         return
@@ -96,7 +96,7 @@ def arithmetic(
             engine = engine._replace(bias=number, negate=op == "sub")
     else:
         engine = engine._replace(second=Second.NEGATED_SRC2 if op == "sub" else Second.SRC2)
-    # The PE has a ReLU of its own, but no table.
+    # The PE has a ReLU of its own, but no LUT.
     result = target if engine.relu or not activation else Region.fresh(target.shape, column=target.column)
     combine(schedule, engine, sources, result, input_relu)
     if result is not target:

@@ -44,7 +44,7 @@ def pool(schedule: Schedule, x: Region, function: str, window: Window, count_pad
 
 
 def _first_step(schedule: Schedule, engine: Planar, x: Region, window: Window) -> tuple[Region, Window]:
-    """An extreme over a window is one over the extremes of smaller windows. Gives those, and what is left to do."""
+    """A large max or min pool is two smaller ones. Gives the first one's result, and the second."""
     steps = []
     for axis in (0, 1):
         size = MAX_POOL if window.size[axis] > MAX_POOL else 1
@@ -59,7 +59,7 @@ def _first_step(schedule: Schedule, engine: Planar, x: Region, window: Window) -
 
 
 def _means_along_rows(schedule: Schedule, x: Region, window: Window, count_padding: bool) -> tuple[Region, Window]:
-    """Those means, and what is left to do. Two short sums have far more room in the accumulator than one long one."""
+    """The means, and the remaining pool. Two short sums have far more room in the accumulator than one long one."""
     (rows, columns), (high, wide) = window.positions, window.size
     (down, across), (top, left) = window.stride, window.padding
     means = Region.fresh((*x.shape[:3], columns))

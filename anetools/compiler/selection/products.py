@@ -1,4 +1,4 @@
-"""Matrix products, as 1x1 convolutions. The MAC sums over channels, so the terms never lie along the rows."""
+"""Matrix products, as 1x1 convolutions. The MAC sums over channels, so the reduced axis is never the innermost."""
 
 from collections.abc import Iterator
 

@@ -163,12 +163,12 @@ def _split_row(row: Region, width: int) -> Region:
 
 
 def _reduce_in_chunks(schedule: Schedule, engine: Planar, sources: Sequence[Region], target: Region) -> None:
-    """Each part's result is rounded to fp16, and then those are reduced."""
+    """Each chunk's result is rounded to fp16, and then those are reduced."""
     shape = _shape(sources)
     kept, first = shape[:-3], len(shape) - 3
     parts = list(pieces(shape[first:], (MAX_EXTENT,) * 3))
     partial = Region.fresh((*kept, 1, len(parts), 1))
-    # A sum of squares may be far beyond fp16 where its root is not, so each part keeps its root.
+    # A sum of squares may be far beyond fp16 where its root is not, so each chunk keeps its root.
     keeps_roots = engine.op == PlanarOp.SUM_SQR and engine.finish in (Finish.SQRT, Finish.RSQRT)
     each = engine._replace(epsilon=0.0, finish=Finish.SQRT if keeps_roots else Finish.NONE)
     for at, part in enumerate(parts):

@@ -1,4 +1,4 @@
-"""A strided view of a buffer that has no address yet."""
+"""A strided view of a buffer that has no address yet. Its `column` is the innermost, contiguous axis."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -38,12 +38,12 @@ class Location(NamedTuple):
 
 
 class Region(NamedTuple):
-    """Any axis can be sliced, split or moved for nothing, except the one that runs along the buffer's rows."""
+    """Any axis but the innermost can be sliced, split or moved without a copy."""
 
     buffer: Storage
     shape: tuple[int, ...]
     steps: tuple[int, ...]
-    column: int  # the axis that runs along the rows
+    column: int  # the innermost axis
     offset: int = 0
     interleave: int = 1  # of the axis that a task takes as its channels: so many share each row
     element: str | None = None  # its type, where that is not the buffer's
@@ -96,7 +96,7 @@ class Region(NamedTuple):
         return column * ELEMENT_SIZES[self.dtype] % ROW_ALIGNMENT == 0
 
     def runs_along(self, axis: int) -> bool:
-        """Whether this axis can serve as the column. In rows of one element, any axis of extent 1 can."""
+        """Whether this axis can be the innermost. In rows of one element, any axis of extent 1 can."""
         return self.column == axis % len(self.shape) or self.shape[axis] == self.shape[self.column] == 1
 
     def widened(self, rank: int) -> "Region":

@@ -1,4 +1,4 @@
-"""The tasks that ops have asked for so far, before any buffer has an address."""
+"""The tasks selected so far, before any buffer has an address."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ class Schedule:
         self.drafts: list[Draft | Entry] = []  # an Entry is a task given at register level
         self.origin = self.layer = self.module = ""
         self.added_axes = 0  # of extent 1, ahead of the operand's own, in the regions of the op at hand
-        self.copies: dict[tuple[Region, int], Region] = {}  # of a region, by the axis along their rows
+        self.copies: dict[tuple[Region, int], Region] = {}  # of a region, by their innermost axis
         self.broadcast_buffers: set[Storage] = set()  # the copies that only bring a broadcast operand to L2
         self._constants: dict[object, Constant] = {}
 

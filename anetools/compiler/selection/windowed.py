@@ -1,4 +1,4 @@
-"""Work over windows, cut down to tasks: the geometry that convolution, pooling and upsampling share."""
+"""Sliding-window ops split into tasks: the geometry that convolution, pooling and upsampling share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

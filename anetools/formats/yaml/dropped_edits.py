@@ -1,4 +1,4 @@
-"""In a file some values give way, so that an edit elsewhere still assembles. An edit of such a value is refused."""
+"""Refuse an edit that would have no effect, such as an offset that the assembler has to move."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace

@@ -36,7 +36,7 @@ def shown_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def resolved(node: ValueNode, shared: Any) -> ValueNode:
-    """What a step into this node meets. The name of a shared block stands for the task's own copy of it."""
+    """The node with lazy values expanded. A shared block's name resolves to the task's own copy of it."""
     is_name = node.path[-1:] == ("coefficients",) and isinstance(node.value, str)
     if not (is_name and isinstance(shared, dict) and node.value in shared):
         return node.expanded()

@@ -1,4 +1,4 @@
-"""Words for matching a few nodes, and for naming the node that replaces them."""
+"""Helpers that match patterns of nodes, and name the node that replaces them."""
 
 from collections.abc import Iterator
 from dataclasses import replace

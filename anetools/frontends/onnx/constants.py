@@ -1,4 +1,4 @@
-"""Ops that make a tensor out of settings: constants, and random numbers."""
+"""Ops that make a tensor from attributes alone: constants, and random numbers."""
 
 from collections.abc import Mapping
 from functools import partial

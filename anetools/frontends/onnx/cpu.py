@@ -1,4 +1,4 @@
-"""Nodes that the graph has no op for: a function of NumPy where one says it all, and else onnxruntime's kernel."""
+"""Nodes that the graph has no op for: a NumPy function where one matches exactly, else onnxruntime's kernel."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence

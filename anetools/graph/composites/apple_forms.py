@@ -8,14 +8,14 @@ from anetools.isa.coefficients.known_luts import KNOWN_LUTS
 
 
 class MilSoftplus(Softplus):
-    """The 1 is added in the accumulator, which overflows from x = 10.395 on. The log table makes 0 of that."""
+    """The 1 is added in the accumulator, which overflows from x = 10.395 on. The log LUT makes 0 of that."""
 
     def expand(self, *inputs: Node) -> Node:
         return Activate(NAMED["log"], epsilon=1.0)(Activate(NAMED["exp"])(*inputs))
 
 
 class MilSigmoidGelu(Activate):
-    """Apple's tasks for this mode are not published. The gelu table would miss its formula by up to 0.02."""
+    """Apple's tasks for this mode are not published. The gelu LUT would miss its formula by up to 0.02."""
 
     def expand(self, *inputs: Node) -> Node:
         return Mul()(*inputs, Activate(NAMED["sigmoid"])(Mul()(*inputs, 1.702)))

@@ -92,7 +92,7 @@ def without_axes(x: Node, axes: tuple[int, ...]) -> Node:
 
 
 def clipped(x: Node, low: Node, high: Node) -> Node:
-    """One task where the bounds are numbers that a table can hold."""
+    """One task where the bounds are numbers that a LUT can hold."""
     if x.is_real and x.constant is None and low.constant is not None and high.constant is not None:
         bounds = low.constant.item(), high.constant.item()
         minimum, maximum = (bound * inf if abs(bound) >= _INFINITY_THRESHOLD else bound for bound in bounds)

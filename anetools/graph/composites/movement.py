@@ -1,4 +1,4 @@
-"""Moves of elements, with no node where nothing moves. An empty tensor is a constant."""
+"""Transposes, slices, concatenations and pads, with no node for a no-op. An empty tensor is a constant."""
 
 from collections.abc import Sequence
 

@@ -42,7 +42,7 @@ def function_name(node: Node) -> str:
 
 
 def _keeps_mask(factors: Array | None) -> int:
-    """1 for the scale of attention's scores, by which a clamped mask may be multiplied or divided and still hide."""
+    """1 for the scale of attention's scores, by which a clamped mask may be multiplied or divided and remain one."""
     return int(factors is not None and 1 / _MAX_MASK_SCALE <= factors.min() <= factors.max() <= _MAX_MASK_SCALE)
 
 

@@ -1,4 +1,4 @@
-"""Functions that take several tables, or one of our own. Those of `erf` and `ceil` are Apple's."""
+"""Functions that take several LUTs, or one of our own. Those of `erf` and `ceil` are Apple's."""
 
 from functools import cache
 from math import pi
@@ -177,7 +177,7 @@ class Atan(Op, keyword="atan"):
 def _angle_unit() -> tuple[float, float, float]:
     """An fp16 number for one radian, such that a whole turn is the sum of two more, almost exactly.
 
-    Half a turn, and a little over, must fit the table's range of 1.
+    Half a turn, and a little over, must fit the LUT's range of 1.
     """
     units = np.arange(0.27, 0.29, 2.0**-12).astype(np.float16).astype(np.float64)
     high = (2 * pi * units).astype(np.float16).astype(np.float64)

@@ -1,4 +1,4 @@
-"""Apple's activation tables by name, and the name of a table."""
+"""Apple's activation LUTs by name, and the name of a LUT."""
 
 from math import inf
 
@@ -22,7 +22,7 @@ _NAMES = {table: name for name, table in KNOWN_LUTS.items()}
 
 
 def lut_name(table: Lut) -> str | None:
-    """For one of Apple's tables, word for word, and for any clamp or leaky ReLU."""
+    """For one of Apple's LUTs, word for word, and for any clamp or leaky ReLU."""
     return _NAMES.get(table) or _name_of_lines(table)
 
 

@@ -1,4 +1,4 @@
-"""How a task's coefficients are dealt over the cores, and what each block of them holds."""
+"""How a task's coefficients are distributed over the cores, and what each block of them holds."""
 
 from functools import lru_cache
 from math import prod
@@ -46,7 +46,7 @@ class Layout(NamedTuple):
 
     @property
     def reduction_length(self) -> int:
-        """The weights of one lane."""
+        """The number of weights of one lane."""
         return self.fan_in * prod(self.taps)
 
     @property

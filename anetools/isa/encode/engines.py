@@ -142,7 +142,7 @@ def _encode_kernel_dma(writes: Writes, kernel: Kernel, order: Order) -> None:
     else:
         origin = min((stream.offset for stream in kernel.streams), default=0)
         _encode_stream_bases(writes, kernel, origin, order)
-    loaded = Counter[int]()  # streams so far, of each core that is dealt channels
+    loaded = Counter[int]()  # streams so far, of each core with channels of its own
     for dealt, offset, size in (*kernel.streams, *kernel.copies):
         core = dealt * layout.spread + loaded[dealt]
         loaded[dealt] += 1

@@ -1,4 +1,4 @@
-"""A task's place among the others to its registers: what it waits for, and the marks of a program's two ends."""
+"""Encodes a task's dependencies, and the flags of a program's first and last task."""
 
 from typing import NamedTuple
 

@@ -42,7 +42,7 @@ def _matching_runs(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tup
     a, b = old[head : len(old) - tail], new[head : len(new) - tail]
     blocks = SequenceMatcher(None, a, b, autojunk=len(a) * len(b) > _MAX_PAIRS).get_matching_blocks()
     middle = [(head + i, head + j, size) for i, j, size in blocks if size]
-    # Where tasks repeat, the longest match can be a shifted one. Changes in place are then the better story.
+    # Where tasks repeat, the longest match can be a shifted one. Edits in place then explain it better.
     if len(a) == len(b):
         equal_in_place = sum(x == y for x, y in zip(a, b, strict=True))
         if equal_in_place and equal_in_place >= sum(size for _, _, size in middle):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def diff(
     old: Executable | StrPath, new: Executable | StrPath, *, ignore: Iterable[str] = (), only: Iterable[str] = ()
 ) -> list[Difference]:
-    """Every difference between two programs or models, most telling first. Filters are classes, or globs over paths.
+    """All differences of two programs or models, most significant first. Filters are classes, or globs over paths.
 
     Without filters, two programs of one form have none only if they assemble to the same bytes.
     """

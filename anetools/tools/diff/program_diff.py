@@ -82,7 +82,7 @@ def _changes_the_bytes(difference: Difference) -> bool:
 
 
 def _by_bytes(old: Program, new: Program, found: list[Difference]) -> list[Difference]:
-    """The bytes have the last word: on what YAML states needlessly, and on anything that the fields miss."""
+    """A last comparison of the bytes, which drops needless YAML differences and catches what the fields miss."""
     before, after = _hash(old), _hash(new)
     if before == after:
         return []

@@ -210,7 +210,7 @@ class ConstantReader:
             )
 
     def _optional(self, node: ValueNode, name: str, layout: Layout) -> Array | None:
-        """No task needs it, so it gives way to an edit of the layout."""
+        """An optional array is dropped if an edit of the layout has changed its shape."""
         array, shapes = self.reader.read(node, layout.dtype(name)), layout.shapes(name)
         for shape in shapes:
             if squeezed(array.shape) == squeezed(shape):

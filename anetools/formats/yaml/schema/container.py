@@ -12,7 +12,7 @@ _KEYS = (*Container._fields, "filler")
 
 
 def container_values(program: Program, everything: bool = False) -> dict[str, Any]:
-    """Each key that has something to say. `everything` adds a procedure name that is the default."""
+    """Only the keys that differ from the default. `everything` adds a procedure name that is the default."""
     container = program.container
     values: dict[str, Any] = {}
     if everything or container.procedure != Container().procedure:

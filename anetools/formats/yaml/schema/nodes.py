@@ -1,4 +1,4 @@
-"""A place among nested values, which converts what stands there to the type that the reader expects.
+"""A node of the parsed tree with its path, and the conversion of its value to the expected type.
 
 A single value is a Python number or flag, or text that spells one: YAML and a command line give only text.
 """

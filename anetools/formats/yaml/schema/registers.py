@@ -39,7 +39,7 @@ def _unstated_words(chip: Generation, records: tuple[int, ...] | None, zeroed: t
 
 
 class _Stated(NamedTuple):
-    """What is said of one register."""
+    """The fields that the text states for one register."""
 
     address: int
     mask: int

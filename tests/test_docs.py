@@ -48,3 +48,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}, anchor
+
+
+def test_the_generated_tables_are_current():
+    generator = runpy.run_path(str(ROOT / "docs/generate.py"))
+    texts = {page.name: page.read_text() for page in PAGES if page.parent == ROOT / "docs"}
+    assert [name for name, text in texts.items() if generator["filled"](text) != text] == [], "run `make docs`"
+    assert set(re.findall(r"<!--generated:(.*?)-->", "".join(texts.values()))) == set(generator["TABLES"])

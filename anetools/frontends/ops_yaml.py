@@ -30,7 +30,7 @@ from anetools.program.model import Program
 from anetools.specs.generations import Generation
 
 _COMMON_KEYS = ("op", "name", "input", "inputs", "output", "outputs", "set")
-_ALIASES = {
+ALIASES = {
     "axis": "axes",
     "axes": "axis",
     "perm": "axes",
@@ -63,7 +63,7 @@ def _fields(op: type[Op], task: ValueNode) -> dict[str, ValueNode]:
     for key in ("scalar", "value", "constant"):
         if op.takes_constants and key in task.entries():
             task.fail(f"found {key!r}, expected the number among the operands, as in `inputs: [x, 2]`")
-    aliases = {"outputs": "output"} | {alias: name for alias, name in _ALIASES.items() if name in keys}
+    aliases = {"outputs": "output"} | {alias: name for alias, name in ALIASES.items() if name in keys}
     fields = task.fields(dict.fromkeys((*_COMMON_KEYS, *keys, *aliases)))
     fields = {key: each for key, each in fields.items() if key == "output" or each.value not in ("", "~", "null")}
     for alias, name in aliases.items():

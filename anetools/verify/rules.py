@@ -1,4 +1,4 @@
-"""Every rule of `check`, by its stable name. docs/check.md lists the same."""
+"""Every rule of `check`, by its stable name. `make docs` writes docs/check.md's tables from it."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -34,7 +34,7 @@ VALIDITY = {
     "unknown-mode": _error("A field has a value whose effect is unknown"),
     "unknown-bits": _error("A bit or a register without a known effect is set, in a part that the task uses"),
     "unknown-record": _error("A record has an unknown form or target (H14 and later)"),
-    "unknown-table": _error("An activation table has an unknown mode"),
+    "unknown-table": _error("An activation LUT has an unknown mode"),
     "unwritten-register": _error("A register whose default is unknown is not written (H14 and later)"),
     "zero-extent": _error("A dimension, or the count of channels or groups, is 0"),
     "zero-window": _error("A kernel size, a stride or an upsampling factor is 0"),
@@ -49,14 +49,14 @@ VALIDITY = {
     "read-only-write": _error("A task writes into an input or the constants"),
     "unwritten-output": _error("An output, or part of one, is never written"),
     "undefined-read": _error("An output depends on L2, scratch or padding that nothing wrote"),
-    "missing-table": _error("Table mode has no table"),
+    "missing-table": _error("A task in LUT mode has no LUT"),
     "missing-stream": _error("A core with channels has no coefficient stream"),
     "stream-length": _error("A stream's length does not fit its layout"),
     "sparse-block": _error("A sparse block's packets do not fit its length or its lanes"),
     "broken-chain": _error("A chained task has no partner of the same shape"),
     "broken-link": _error("A link, a size or the task count leads to no task"),
     "task-count": _error("The task count skips tasks"),
-    "tensor-layout": _error("A tensor's type or strides are beyond DMA"),
+    "tensor-layout": _error("DMA cannot address a tensor's type or strides"),
     "bar-slots": _error("An H13 program needs more than 32 BARs"),
     "address-window": _error("The buffers exceed the device's 3.5 GiB of addresses"),
 }
@@ -68,9 +68,9 @@ DRIVER_FILES = {
     "driver-payload": _error("An H14 .ane file's payload is not as its loader demands"),
     "driver-ports": _error("libane refuses an H14 .ane file's port table, or a task leaves its ports"),
     "driver-binding": _error("Without a port table, libane binds an H14 .ane file's BARs to the wrong buffers"),
-    "driver-load": _error("An .hwx that was made for the H16 and H17 Linux driver has a container that it refuses"),
-    "driver-container": _warning("That driver refuses the container of another .hwx, or of a model's"),
-    "driver-surfaces": _warning("That driver takes only 2 to 4 plain fp16 tensors, of which one is an output"),
+    "driver-load": _error("The H16 and H17 Linux driver refuses an .hwx that was made for it"),
+    "driver-container": _warning("The H16 and H17 Linux driver refuses an .hwx for macOS, or a model's"),
+    "driver-surfaces": _warning("The H16 and H17 Linux driver takes only plain fp16: 1 to 3 inputs and one output"),
     "driver-constants": _warning("On H16 and H17, omarchy's libane binds no constants but `__KERN_0`"),
     "driver-input-order": _warning("omarchy's libane takes a .ane file's inputs in another order than the header's"),
 }
@@ -115,7 +115,7 @@ LINTS = {
     "accumulator-range": _warning("Inputs of magnitude 1 can take a sum past the accumulator's 32768"),
     "tiny-weights": _warning("Most weights are so small that the MAC loses them on inputs under 1"),
     "slice-gain": _warning("A copy has a gain of 16, which turns magnitudes over 4094 into infinity"),
-    "column-slice": _warning("A model slices at a column offset, where Apple's compiler uses that gain"),
+    "column-slice": _warning("A model slices at a column offset, where Apple's compiler adds a gain of 16"),
     "core-ml-refusal": _warning("Core ML keeps a layer of the model off the engine; see `ane plan`"),
     "core-ml-defect": _warning("A layer of the model meets a known defect of Apple's stack"),
     "pool-scale": _warning("A pool has a `final_scale`, which is not known to act there"),

@@ -8,8 +8,9 @@ import yaml
 
 import anetools
 from anetools.frontends.ops_yaml import FUNCTION_KEYS
-from anetools.graph.ops import registry
+from anetools.graph.activations import NAMED
 from anetools.graph.ops.attributes import attributes_of
+from anetools.graph.ops.filters import Filtering
 from support import op_reference
 from support.common import ROOT, blocks
 from support.op_models import execute, operations
@@ -57,8 +58,8 @@ def test_the_manuals_single_ops_assemble():
     assert len(lines) > 3 and all(program(line).descriptors for line in lines)
 
 
-def test_the_manual_has_every_op_and_key():
-    names = {*registry(), *FUNCTION_KEYS, *(key for op in registry().values() for key in attributes_of(op))}
+def test_the_manual_explains_what_its_generated_table_leaves_out():
+    names = {*NAMED, *FUNCTION_KEYS, *attributes_of(Filtering)}
     assert not [name for name in names if not re.search(rf"`{name}[`:]", MANUAL.read_text())]
 
 

@@ -7,9 +7,6 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import anetools
-from anetools.compiler.defects import DEFECTS
-from anetools.compiler.residency import RULES
-from support.common import ROOT
 from support.mil import mil_text
 
 IMAGE = "tensor<fp16, [1, 8, 32, 32]>"
@@ -146,9 +143,3 @@ def test_a_model_that_we_cannot_run_gets_its_answer(tmp_path):
     nodes = [node("NonZero", "x", "a"), node("Strange", "x", "b", domain="custom"), node("Tan", "b", "y")]
     found = onnx_plan(tmp_path, nodes, {"x": (TensorProto.FLOAT, [4])})
     assert found == {"a": ("refused", "op"), "b": ("unknown", "open-extent"), "y": ("refused", "op")}
-
-
-def test_the_manual_has_every_rule_and_defect():
-    tables = runpy.run_path(str(ROOT / "docs/generate.py"))["plan_tables"]()
-    assert tables in (ROOT / "docs/plan.md").read_text(), "run `make docs`"
-    assert all(f"`{each.name}`" in tables for each in (*RULES, *DEFECTS))

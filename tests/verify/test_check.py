@@ -8,7 +8,6 @@ import pytest
 import anetools
 from anetools.verify.rules import DRIVER_FILES, PLACEMENT, RULES
 from support.check_cases import one_op, relu, sliced_model
-from support.common import ROOT
 from support.programs import TANH, edit, saved, weights
 
 DMA_SOURCE, DMA_RESULT = "tile_dma_src.src1_", "tile_dma_dst."
@@ -251,11 +250,9 @@ EXAMPLES = {
 }
 
 
-def test_every_rule_has_an_example_and_a_row_in_the_docs():
+def test_every_rule_has_an_example():
     """Those of placement are in test_placement.py, and those of driver files with the containers' tests."""
     assert {*EXAMPLES, *PLACEMENT, *DRIVER_FILES} == RULES.keys()
-    rows = re.findall(r"^\| `([a-z0-9-]+)` \| (error|warning) \| (.+) \|$", (ROOT / "docs/check.md").read_text(), re.M)
-    assert rows == [(name, rule.severity, rule.meaning) for name, rule in RULES.items()]
 
 
 @pytest.mark.parametrize("rule", EXAMPLES)

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import anetools
-from anetools.specs.generations import KNOWN, by_name
-from anetools.verify.grades import APPROXIMATE, EXACT, INFERRED, RULES, grade_of
-from support.common import ROOT
+from anetools.specs.generations import KNOWN
+from anetools.verify.grades import INFERRED, RULES, grade_of
 from support.handmade import (
     COPY,
     edited,
@@ -102,13 +101,3 @@ def test_a_clamp_is_only_approximate():
     net = anetools.Builder()
     net.output("y", net.activation(net.input("x", SHAPE), "relu6"))
     assert str(started(net.build(), x).grade) == "approximate"
-
-
-def test_the_manual_lists_every_rule_with_its_grades():
-    rows = re.findall(r"^\| `([a-z0-9-]+)` \| (.*) \|(.*)\|(.*)\|$", (ROOT / "docs/emulator.md").read_text(), re.M)
-
-    def chips(rule, grade):
-        return ", ".join(name.upper() for name in KNOWN if grade_of(by_name(name), rule) is grade)
-
-    stated = [tuple(cell.strip() for cell in row) for row in rows]
-    assert stated == [(name, rule.what, chips(name, EXACT), chips(name, APPROXIMATE)) for name, rule in RULES.items()]

@@ -12,8 +12,8 @@ from anetools.compiler.defects import DEFECTS
 from anetools.compiler.residency import RULES
 from anetools.frontends.ops_yaml import ALIASES
 from anetools.graph.ops import registry
-from anetools.graph.ops.filters import Filtering
 from anetools.graph.ops.attributes import Attribute, attributes_of
+from anetools.graph.ops.filters import Filtering
 from anetools.specs import ignored
 from anetools.specs.fields import HEADER, Register
 from anetools.specs.generations import KNOWN, Generation, by_name

@@ -13,7 +13,7 @@ from anetools.compiler.residency import RULES
 from anetools.frontends.ops_yaml import ALIASES
 from anetools.graph.ops import registry
 from anetools.graph.ops.attributes import Attribute, attributes_of
-from anetools.graph.ops.filters import Filtering
+from anetools.graph.ops.filters import FilterOp
 from anetools.specs import ignored
 from anetools.specs.fields import HEADER, Register
 from anetools.specs.generations import KNOWN, Generation, by_name
@@ -67,10 +67,10 @@ def _attribute(name: str, key: Attribute) -> str:
 
 
 def _ops() -> Iterator[str]:
-    shared = {name: key for name, key in attributes_of(Filtering).items() if not key.is_required}
+    shared = {name: key for name, key in attributes_of(FilterOp).items() if not key.is_required}
     by_signature = defaultdict(list)
     for keyword, op in sorted(registry().items()):
-        is_filter = issubclass(op, Filtering)
+        is_filter = issubclass(op, FilterOp)
         own = [_attribute(name, key) for name, key in attributes_of(op).items() if not (is_filter and name in shared)]
         own += ["[filter attributes](#filter-attributes)"] * is_filter
         by_signature[", ".join(op.operands), ", ".join(own)].append(f"`{keyword}`")

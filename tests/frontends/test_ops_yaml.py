@@ -10,7 +10,7 @@ import anetools
 from anetools.frontends.ops_yaml import FUNCTION_KEYS
 from anetools.graph.activations import NAMED
 from anetools.graph.ops.attributes import attributes_of
-from anetools.graph.ops.filters import Filtering
+from anetools.graph.ops.filters import FilterOp
 from support import op_reference
 from support.common import ROOT, blocks
 from support.op_models import execute, operations
@@ -59,7 +59,7 @@ def test_the_manuals_single_ops_assemble():
 
 
 def test_the_manual_explains_what_its_generated_table_leaves_out():
-    names = {*NAMED, *FUNCTION_KEYS, *attributes_of(Filtering)}
+    names = {*NAMED, *FUNCTION_KEYS, *attributes_of(FilterOp)}
     assert not [name for name in names if not re.search(rf"`{name}[`:]", MANUAL.read_text())]
 
 

@@ -75,7 +75,7 @@ def _times(ratio: float) -> str:
 
 def _headroom_rows(audit: Audit) -> list[tuple[str, ...]]:
     return [
-        (layer_text(x.layer, x.module), f"{x.peak:.5g}", f"{x.limit:g} ({x.limit_of})", _times(x.headroom))
+        (layer_text(x.layer, x.module), f"{x.peak:.5g}", f"{x.limit:.5g} ({x.limit_of})", _times(x.headroom))
         for x in audit.headroom
     ]
 

@@ -28,8 +28,6 @@ from anetools.numerics.precision import EXACT, IDEAL
 from anetools.numerics.reduction import Finish
 
 _RANGE = "beyond fp16's range, which ends at 65504"
-_ACCUMULATOR = "the sum leaves the accumulator's range, which ends at 32768"
-_PARTIAL_SUM = "on the way there, the sum leaves the accumulator's range, which ends at 32768"
 
 
 class Overflow(NamedTuple):
@@ -60,6 +58,7 @@ class _Stage(NamedTuple):
     found: Array  # in the chip's arithmetic
     argument: Array  # in float64: the stage's value, or for a function what goes into it
     function: Lut | Finish | None = None
+    unscaled: Array | None = None  # the sums, where they are over integer weights and `argument` has their scale
 
 
 class OverflowWatch:
@@ -112,7 +111,11 @@ class OverflowWatch:
             true = _true_values(stage, is_new)
             largest = int(np.abs(true).argmax())
             element = _stored_position(operation, int(np.flatnonzero(is_new)[largest]))
-            cause = _cause(stage, float(stage.argument[is_new][largest]), float(true[largest]))
+            if stage.name == "accumulator":
+                sums = stage.argument if stage.unscaled is None else stage.unscaled
+                cause = _accumulator_cause(float(sums[is_new][largest]), float(true[largest]))
+            else:
+                cause = _cause(stage, float(stage.argument[is_new][largest]), float(true[largest]))
             if stage.name == "table" and operation.multiply_adds:  # the layer's name is that of the sums
                 cause += ", in the activation that follows this layer"
             return Overflow(index, task.layer, task.module, len(true), stage.name, element, float(true[largest]), cause)
@@ -178,9 +181,11 @@ def _stages(plan: Plan, executed: Executed, context: Context) -> Iterator[_Stage
         engine._replace(activation=Nonlinear.NONE),
         coefficients._replace(table=None, core_tables=()),
     )
-    if operation.multiply_adds:
-        yield _Stage("accumulator", accumulated(plan, executed, context), accumulated(plan, executed))
     scaled = rerun(linear, without_table, ideal)
+    if operation.multiply_adds:
+        found, sums = accumulated(plan, executed, context), accumulated(plan, executed)
+        has_codes = coefficients.weights is not None and coefficients.weights.dtype.kind != "f"
+        yield _Stage("accumulator", found, scaled, unscaled=sums) if has_codes else _Stage("accumulator", found, sums)
     if result.dtype == np.float16:  # an integer result saturates instead
         yield _Stage("scale", rerun(linear, without_table, context), scaled)
     if engine.activation == Nonlinear.LUT:
@@ -209,9 +214,14 @@ def _true_values(stage: _Stage, where: Array) -> Array:
     return np.where(is_known, value, stage.found[where])
 
 
+def _accumulator_cause(held: float, true: float) -> str:
+    """The limit is given in the units of the true value."""
+    limit = mac.RANGE / mac.GRID
+    cause = f"the sum leaves the accumulator's range, which ends at {limit * abs(true / held if held else 1):.5g}"
+    return cause if abs(held) >= limit else f"on the way there, {cause}"
+
+
 def _cause(stage: _Stage, argument: float, true: float) -> str:
-    if stage.name == "accumulator":
-        return _ACCUMULATOR if abs(true) >= mac.RANGE / mac.GRID else _PARTIAL_SUM
     if isinstance(stage.function, Finish) and argument == 0:
         return "a division by 0"
     if _is_logarithm(stage.function) and argument != 0:

@@ -119,6 +119,17 @@ def test_a_sum_of_codes_overflows_only_where_the_chips_does(tmp_path, generation
     assert large == (pytest.approx(204.8, abs=0.3) if generation == "h13" else pytest.approx(np.inf))
 
 
+def test_an_overflow_of_int8_weights_is_told_in_the_layers_own_units(tmp_path):
+    """The limit is 32768 times 64 times the scale."""
+    model = int8_layer(tmp_path, "h17", np.full((2, 512), 125), np.full(2, 2.0**-13), np.zeros(2), 1)
+    small, large = ({"x": np.full((1, 512), value, np.float16)} for value in (0.5, 40))
+    with pytest.warns(anetools.AneWarning, match=r"true value is \+312.5: the sum .* ends at 256$"):
+        anetools.run(model, large)
+    numbers, least = anetools.audit(model, large).findings[0].numbers, anetools.audit(model, small).headroom[0]
+    assert (numbers["true_value"], numbers["limit"]) == pytest.approx((312.5, 256))
+    assert (least.peak, least.limit) == pytest.approx((312.5 / 80, 256))
+
+
 @pytest.mark.parametrize("activation", ["relu", "sigmoid"])
 def test_a_quantised_layer_of_mil_is_one_task_between_integer_tensors(tmp_path, activation):
     rng, mil, shape = np.random.default_rng(0), Mil(tmp_path), (1, 32, 6, 6)

@@ -209,12 +209,15 @@ class Trial:
 
     def in_code_units(self, sums: CodeSums, size: float) -> Candidate | None:
         """As `inside_accumulator`, for integer weights. None of their products is dropped."""
-        peak = sums.span.peak
+        worst = _largest(np.nan_to_num(self.sums(), posinf=0, neginf=0))
+        peak, limit = abs(worst), sums.limit(abs(worst))
         if sums.overflows:
-            return Candidate(inf, wording.in_codes(wording.accumulator(sums.overflows, self.result.size, peak), peak))
-        bound = magnitude_of_sums(self.node, self.operands) * peak / (span_of(self.sums()).peak or 1)
-        is_possible = bound >= ACCUMULATOR_LIMIT and size > _MAX_FROM_ROUNDING
-        return Candidate(size, wording.in_codes(wording.partial_sums(peak, bound), bound)) if is_possible else None
+            found = wording.accumulator(sums.overflows, self.result.size, worst, limit)
+            return Candidate(inf, wording.of_integer_weights(found, peak, limit))
+        bound = magnitude_of_sums(self.node, self.operands)
+        if bound < limit or size <= _MAX_FROM_ROUNDING:
+            return None
+        return Candidate(size, wording.of_integer_weights(wording.partial_sums(peak, bound, limit), bound, limit))
 
     def inside_accumulator(self, size: float) -> Candidate | None:
         """For an error that nothing else accounts for: a sum's step, or a sum that left its range and came back."""

@@ -13,7 +13,7 @@ from anetools.tools.audit.cases import AuditCase, copied
 from anetools.tools.audit.diagnosis import Diagnosis, diagnose
 from anetools.tools.audit.fatal import fatal_findings, finding
 from anetools.tools.audit.losses import AuditedProgram, CodeSums, losses_of, run_chip, stages_of
-from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, FP16_LIMIT, norm
+from anetools.tools.audit.measures import FP16_LIMIT, norm
 from anetools.tools.audit.reference import ChipRun, Injection, ReferenceRun
 from anetools.tools.audit.report import (
     Audit,
@@ -105,9 +105,9 @@ def _ranges(stages: Sequence[AuditedProgram], stored: frozenset[Node], reference
             sums = (
                 on_engine[node].code_sums.get(layer, CodeSums(reference.sums[node], 0)) if node in on_engine else None
             )
-            del reference.sums[node]
+            own = reference.sums.pop(node)
             if sums:
                 reference.sums[node] = sums.span
-                yield sums.span.against(ACCUMULATOR_LIMIT, layer, module)
+                yield own.against(sums.limit(own.peak), layer, module)
         if node in stored and node in reference.spans:
             yield reference.spans[node].against(FP16_LIMIT, layer, module)

@@ -156,6 +156,10 @@ class CodeSums(NamedTuple):
     span: Span
     overflows: int
 
+    def limit(self, peak: float) -> float:
+        """In the layer's own units, where its largest sum is `peak`: how far that can grow before a sum overflows."""
+        return ACCUMULATOR_LIMIT * (peak / self.span.peak if peak and self.span.peak else 1)
+
 
 class Loss(NamedTuple):
     node: Node

@@ -162,7 +162,7 @@ def merged(cases: Sequence[tuple[str | None, Audit]]) -> Audit:
     worst = _worst(named, lambda x: (x.layer, x.cause), lambda x: x.adds)
     findings = tuple(sorted(worst, key=lambda x: (not x.is_fatal, x.cause == Cause.CARRIED)))  # causes before symptoms
     functions = tuple(dict.fromkeys(x for each in audits for x in each.functions))
-    ranges = _worst((x for each in audits for x in each.ranges), lambda x: (x.layer, x.limit_of), lambda x: x.peak)
+    ranges = _worst((x for each in audits for x in each.ranges), lambda x: (x.layer, x.limit_of), lambda x: -x.headroom)
     is_within = all(each.error <= audits[0].rtol for each in outputs.values())
     return max(audits, key=lambda each: each.error)._replace(
         passed=is_within and not any(each.is_fatal for each in findings),

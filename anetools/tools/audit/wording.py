@@ -66,27 +66,26 @@ def _smaller_sums(worst: float) -> str:
     return _scaled("divide its weights and bias, or one operand, by {}" + _UNDO, _excess(worst, ACCUMULATOR_LIMIT))
 
 
-def accumulator(count: int, size: int, worst: float) -> Explanation:
-    message = f"{count} of {size} sums leave the accumulator's range, which ends at 32768; the largest is {worst:+.6g}"
-    numbers = {"values": count, "true_value": worst, "limit": ACCUMULATOR_LIMIT}
+def accumulator(count: int, size: int, worst: float, limit: float = ACCUMULATOR_LIMIT) -> Explanation:
+    message = f"{count} of {size} sums leave the accumulator's range, which ends at {limit:.5g}"
+    message += f"; the largest is {worst:+.6g}"
+    numbers = {"values": count, "true_value": worst, "limit": limit}
     return Explanation(Cause.ACCUMULATOR, message, _smaller_sums(worst), numbers)
 
 
-def partial_sums(peak: float, bound: float) -> Explanation:
+def partial_sums(peak: float, bound: float, limit: float = ACCUMULATOR_LIMIT) -> Explanation:
     message = (
-        f"its sums end within {peak:.6g} of 0, but on the way they leave the accumulator's range, which ends at 32768;"
-        f" the terms' magnitudes add up to {bound:.6g}"
+        f"its sums end within {peak:.6g} of 0, but on the way they leave the accumulator's range, which ends at"
+        f" {limit:.5g}; the terms' magnitudes add up to {bound:.6g}"
     )
-    numbers = {"true_value": peak, "bound": bound, "limit": ACCUMULATOR_LIMIT}
+    numbers = {"true_value": peak, "bound": bound, "limit": limit}
     return Explanation(Cause.ACCUMULATOR, message, _smaller_sums(bound), numbers)
 
 
-def in_codes(explanation: Explanation, worst: float) -> Explanation:
-    """For a sum over integer weights, which a smaller scale does not change."""
-    advice = _scaled(
-        "divide its input by {}, and multiply its weights' scale by that", _excess(worst, ACCUMULATOR_LIMIT)
-    )
-    message = f"{explanation.message}, counted in its weights' codes, before their scale"
+def of_integer_weights(explanation: Explanation, worst: float, limit: float) -> Explanation:
+    """The sum is over their codes, so a smaller scale lowers the limit with the values."""
+    advice = _scaled("divide its input by {}, and multiply its weights' scale by that", _excess(worst, limit))
+    message = f"{explanation.message}. The limit follows the scale of its integer weights"
     return explanation._replace(message=message, advice=f"{advice}; or keep its weights in fp16")
 
 

@@ -5,11 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from textwrap import wrap
 
 from anetools.compiler.defects import DEFECTS
-from anetools.compiler.residency import RULES
+from anetools.compiler.residency import M6, RULES
 from anetools.frontends.ops_yaml import ALIASES
 from anetools.graph.ops import registry
 from anetools.graph.ops.attributes import Attribute, attributes_of
@@ -25,11 +26,18 @@ _GENERATED = "Generated from `specs/` by `make docs`."
 _COLUMNS = ("bits", "kind", "role", "evidence", "default", "values", "description")
 
 
+def _chips(names: str) -> str:
+    """Three or more generations in a row are written as a range."""
+    order, listed = [*KNOWN, M6], names.split()
+    runs = [list(run) for is_listed, run in groupby(order, listed.__contains__) if is_listed]
+    return " ".join(f"{run[0]}–{run[-1]}" if len(run) > 2 else " ".join(run) for run in runs)
+
+
 def _plan_rules() -> Iterator[str]:
     yield from ("## Rules", *_table_head("Rule", "Subject", "Refused on", "Inferred for", "Unknown on", "Source"))
-    yield from (_row(f"`{x.name}`", x.subject, x.seen, x.inferred, x.unknown, x.sources) for x in RULES)
+    yield from (_row(f"`{x.name}`", x.subject, *map(_chips, (x.seen, x.inferred, x.unknown)), x.sources) for x in RULES)
     yield from ("", "## Known defects", *_table_head("Name", "Seen on", "What happens", "Source"))
-    yield from (_row(f"`{x.name}`", x.seen, x.description, x.source) for x in DEFECTS)
+    yield from (_row(f"`{x.name}`", _chips(x.seen), x.description, x.source) for x in DEFECTS)
 
 
 def _check_rules(rules: Mapping[str, checks.CheckRule]) -> Iterator[str]:

@@ -1,3 +1,4 @@
+import inspect
 import os
 import re
 import runpy
@@ -8,9 +9,13 @@ from pathlib import Path
 
 import pytest
 
+import anetools
+from anetools.cli import ane
 from support.common import FIXTURES, ROOT, blocks
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+README, WALK_THROUGH = ROOT / "README.md", ROOT / "docs/walk-through.md"
+DOWNLOADED = "minilm.onnx", "flan-t5.onnx"
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.fixture
@@ -20,17 +25,60 @@ def clone(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs/walk-through.md"], ids=["README", "walk-through"])
-def test_the_commands_of_a_page_print_what_it_shows(page, clone):
-    for text in blocks(page, "yaml"):
-        Path(text.splitlines()[0].removeprefix("# ")).write_text(text)
+def run_console(page, downloaded=None):
+    """Runs the page's commands on a downloaded model, or else all the others. The output must be what it shows."""
     steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")), re.M)
-    assert len(steps) >= 8
+    steps = [step for step in steps if next((x for x in DOWNLOADED if x in step[0]), None) == downloaded]
+    assert steps
     for command, shown in steps:
         result = subprocess.run(command, shell=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         assert (result.stdout, result.returncode) == (shown, int("difference:" in shown)), command
-    for text in blocks(page, "python")[:1]:  # the later one downloads a model
-        exec(text, {})
+
+
+def test_the_readme_prints_what_it_shows(clone):
+    run_console(README)
+    (example,) = blocks(README, "python")
+    exec(example, names := {})
+    assert names["y"].shape == (1, 4)
+
+
+def test_the_walk_through_prints_what_it_shows(clone):
+    for text in blocks(WALK_THROUGH, "yaml"):
+        Path(text.splitlines()[0].removeprefix("# ")).write_text(text)
+    run_console(WALK_THROUGH)
+
+
+@pytest.mark.models
+def test_the_readme_on_minilm(clone):
+    from huggingface_hub import hf_hub_download
+
+    Path("minilm.onnx").symlink_to(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    run_console(README, "minilm.onnx")
+
+
+@pytest.mark.models
+def test_the_walk_through_on_t5(clone):
+    (export,) = blocks(WALK_THROUGH, "python")
+    subprocess.run([sys.executable, "-c", export], check=True)
+    run_console(WALK_THROUGH, "flan-t5.onnx")
+
+
+def test_the_manual_names_every_command_and_option_and_no_other():
+    commands = [ane.get_command(None, name) for name in ane.list_commands(None)]
+    options = {name for each in commands for option in each.params for name in option.opts if name.startswith("--")}
+    text = "".join(page.read_text() for page in PAGES)
+    assert {each.name for each in commands} == set(re.findall(r"(?:`|^|\$ )ane ([a-z]+)", text, re.M))
+    assert options <= set(re.findall(r"--[a-z-]+", text))
+    assert set(re.findall(r"`(--[a-z-]+)", text)) <= options | {"--help", "--version"}
+
+
+def test_the_library_page_has_the_public_names_and_their_parameters():
+    text = (ROOT / "docs/library.md").read_text()
+    assert set(anetools.__all__) - {"__version__"} <= set(re.findall(r"`(\w+)[`(]", text))
+    for name, listed in re.findall(r"^\| `([a-z]+)\((.*)\)` \|", text, re.M):
+        actual = list(inspect.signature(getattr(anetools, name)).parameters)
+        stated = re.findall(r"(?:^|, )\**(\w+)", listed)
+        assert set(stated) <= set(actual) if listed.endswith("...") else stated == actual, name
 
 
 def test_the_examples_of_the_library_page_run(clone, capsys):

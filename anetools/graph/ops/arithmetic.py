@@ -17,7 +17,7 @@ _SCALE_POWERS = {"relu": 1, "leaky_relu": 1, "sqrt": 0.5, "rsqrt": -0.5, "recipr
 _FIRST_FACTOR = 2.0**15  # of a reciprocal beyond fp16, which is applied in two steps
 _MAX_STEP = 14  # the exponent of a power of two that is a normal fp16 number either way
 MIN_DIVISOR = 1 / (_FIRST_FACTOR * FP16_MAX)
-MAX_ADDEND = 2 * FP16_MAX  # with a larger one, every sum overflows
+MAX_ADDEND = np.float32(2 * FP16_MAX)  # with a larger one, every sum overflows; typed, to compare with fp16 arrays
 _MIN_FACTOR = 2.0**-41  # with a smaller one, every product is 0
 
 

@@ -46,6 +46,7 @@ FAMILIES = {
         mb.softplus_parametric(x=x, alpha=GAIN, beta=GAIN),
         mb.gelu(x=x),
         mb.gelu(x=x, mode="TANH_APPROXIMATION"),
+        mb.gelu(x=x, mode="SIGMOID_APPROXIMATION"),
     ],
     "logic": lambda mb, x, p: [
         mb.select(cond=mb.logical_and(x=mb.less(x=x, y=p), y=mb.greater(x=x, y=0.0)), a=x, b=p),

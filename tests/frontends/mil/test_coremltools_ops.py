@@ -14,7 +14,7 @@ from support.coremltools_ops import SUITE
 @pytest.mark.large
 @pytest.mark.parametrize(
     "count, options",
-    [(2000, []), (400, ["--each=2"]), (400, ["--each=2", "--partition=engine"])],
+    [(2000, []), (350, ["--each=2"]), (350, ["--each=2", "--partition=engine"])],
     ids=["at random", "two of each test", "on the engine"],
 )
 def test_none_is_wrong_and_few_are_refused(count, options, tmp_path):

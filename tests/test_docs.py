@@ -103,3 +103,18 @@ def test_the_generated_tables_are_current():
     texts = {page.name: page.read_text() for page in PAGES if page.parent == ROOT / "docs"}
     assert [name for name, text in texts.items() if generator["filled"](text) != text] == [], "run `make docs`"
     assert set(re.findall(r"<!--generated:(.*?)-->", "".join(texts.values()))) == set(generator["TABLES"])
+
+
+def test_the_edits_of_the_yaml_page_run(clone):
+    subprocess.run(blocks(ROOT / "docs/yaml.md", "sh")[0], shell=True, check=True)
+    assert anetools.load("a.hwx").tasks[0].summary.startswith("sigmoid")
+    assert anetools.load("b.hwx").inputs[0].shape == (1, 1, 2, 77)
+    assert anetools.load("c.ane").get("tasks[0].coefficients.weights[3][0][1][1]") == 0.5
+
+
+def test_the_example_op_of_the_architecture_page_compiles():
+    exec(blocks(ROOT / "docs/architecture.md", "python")[0], names := {})
+    net = anetools.Builder()
+    (y,) = net._apply(names["Scaled"], [net.input("x", (2,))], None, {"factor": 3})
+    net.output("y", y)
+    assert anetools.run(net.build(), {"x": [1, -2]}, strict=True)["y"].ravel().tolist() == [3, -6]

@@ -330,6 +330,7 @@ OPS = {
     "sigmoid": u("Sigmoid", "sigmoid"),
     "tanh": u("Tanh", "tanh"),
     "gelu": u("Gelu", "gelu"),
+    "gelu_sigmoid": u(None, "gelu", mode="SIGMOID_APPROXIMATION", formula=lambda x: x / (1 + np.exp(-1.702 * x))),
     "silu": u(None, "silu", error=0.016, formula=lambda x: x / (1 + np.exp(-x))),
     "exp": u("Exp", "exp"),
     "exp2": u(None, "exp2", formula=np.exp2),

@@ -49,6 +49,11 @@ def test_a_constant_beyond_fp16_that_is_no_mask_keeps_its_value(text, x, k, tmp_
     run(text, x, tmp_path, k=k)
 
 
+@pytest.mark.parametrize("op", ["LeakyRelu<alpha=1e6>", "LeakyRelu<alpha=1e-8>", "Elu<alpha=1e5>"])
+def test_an_attribute_beyond_fp16_keeps_its_value(op, tmp_path):
+    run(f"y = {op}(x)", [-0.01, 2], tmp_path)
+
+
 def test_a_factor_beyond_fp16_stays_out_of_the_weights(tmp_path):
     loaded = run("c = Conv(x, w) y = Mul(c, k)", [[[[3e3, 5e3]]]], tmp_path, w=[[[[2.0]]]], k=1e-8)
     assert [task.layer for task in loaded.tasks] == ["c"]

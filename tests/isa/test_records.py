@@ -13,6 +13,7 @@ import anetools
 from anetools.emulator.session import Run, Session
 from anetools.isa.coefficients import packing
 from anetools.verify.grades import INFERRED
+from anetools.verify.validity import read_coefficients
 from support.common import SHARED, needs_shared
 from support.handmade import correlate, integers, pack
 from support.op_reference import gelu, layer_norm, softmax
@@ -97,7 +98,8 @@ def assert_apples_bytes(title, program):
     """The constants have Apple's hash, and our packer gives the same streams from what it unpacks."""
     constants = bytes(program.constants[1])
     assert hashlib.sha256(constants).hexdigest() in section(title)
-    for kernel, coefficients in Session(program).coefficients.items():
+    for kernel in filter(None, (operation.kernel for operation in program.decoded)):
+        coefficients = read_coefficients(kernel, dict(program.constants))
         assert list(packing.pack(kernel.layout, coefficients)) == [
             constants[at : at + n] for _, at, n in kernel.streams
         ]

@@ -23,7 +23,7 @@ from anetools.graph.ops.arithmetic import Activate, Add, Max, Min, Mul
 from anetools.graph.ops.boundary import Foreign, Input, is_bool_input
 from anetools.graph.ops.movement import Movement, with_rank
 from anetools.graph.ops.reductions import Reduce, Softmax
-from anetools.graph.values import FP16_MAX, broadcast, choice
+from anetools.graph.values import FP16_MAX, broadcast, choice, is_fp16_factor
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -109,6 +109,8 @@ def _elementwise(call: Call) -> Node:
 
 @converts(*_FUNCTIONS)
 def _function(call: Call) -> Node:
+    if not all(is_fp16_factor(np.array(each)) for each in call.attributes.values() if isinstance(each, float)):
+        raise NoGraphOp
     return _FUNCTIONS[call.op_type](**call.attributes)(call.real())
 
 

@@ -43,8 +43,8 @@ def files(ane):
         "program(1.0) { func main<ios16>(tensor<fp16, [1, 4]> x) {"
         ' tensor<fp16, [1, 4]> y = relu(x = x)[name = tensor<string, []>("y")]; } -> (y); }'
     )
-    Path("blob").write_text("{}")
-    Path("m.mlmodelc/metadata.json").symlink_to("../blob")
+    Path("blob").write_text('[{"inputSchema": [], "outputSchema": []}]')
+    os.link("blob", "m.mlmodelc/metadata.json")
     Path("soft.svg").symlink_to("a.hwx")
     os.link("a.hwx", "hard")
     return contents()

@@ -23,7 +23,6 @@ WEIGHTED = {
 }
 ALARMS = "infinit|overflow|float16 cannot hold"  # a warning of a rule's grade excuses nothing
 TOLERANCE = 1e-2  # of the largest expected value, or of 1
-ATAN_ERROR = 0.034  # of Apple's tables
 
 
 class Outcome(StrEnum):
@@ -76,7 +75,7 @@ def bound(case):
     return model, inputs, {output.name: _array(value) for output, value in zip(graph.output, expected, strict=True)}
 
 
-def agrees(found, expected, steps, table_error):
+def agrees(found, expected, steps):
     """Integers are exact, but for the `steps` that fp16 may move a quantised value by."""
     if found.shape != expected.shape:
         return False
@@ -84,7 +83,7 @@ def agrees(found, expected, steps, table_error):
         return found.dtype == expected.dtype and bool(np.all(np.abs(found.astype(object) - expected) <= steps))
     found, expected = found.astype(np.float64), expected.astype(np.float64)
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-    return np.allclose(found, expected, rtol=0, atol=table_error or TOLERANCE * scale, equal_nan=True)
+    return np.allclose(found, expected, rtol=0, atol=TOLERANCE * scale, equal_nan=True)
 
 
 def outcome(case, folder, arithmetic="exact"):
@@ -98,10 +97,9 @@ def outcome(case, folder, arithmetic="exact"):
         except anetools.AneError:
             return Outcome.REFUSED
     steps = int(any(each.op_type in ("QuantizeLinear", "QLinearConv", "QLinearMatMul") for each in model.graph.node))
-    table_error = ATAN_ERROR * ([each.op_type for each in model.graph.node] == ["Atan"])
     if any(isinstance(each.op, Random) for each in loaded.graph.nodes):
         return Outcome.RANDOM
-    if not all(agrees(found[name], value, steps, table_error) for name, value in expected.items()):
+    if not all(agrees(found[name], value, steps) for name, value in expected.items()):
         is_warned = any(re.search(ALARMS, str(each.message)) for each in caught)
         return Outcome.WARNED if is_warned else Outcome.WRONG
     if not loaded.programs:

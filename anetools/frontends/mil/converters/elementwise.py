@@ -17,7 +17,7 @@ from anetools.graph.ops import functions, logic
 from anetools.graph.ops.arithmetic import Abs, Activate, Add, Div, Max, Min, Mul, Pow, Square, Sub
 from anetools.graph.ops.boundary import is_bool_input
 from anetools.graph.quantisation import CODE_TYPES, quantize
-from anetools.graph.values import broadcast, choice
+from anetools.graph.values import broadcast, choice, overflows_fp16
 
 # Each op on the engine, and for integers and masks on the CPU.
 _BINARY: dict[str, tuple[Op, Callable[..., Array]]] = {
@@ -113,7 +113,9 @@ def _gelu(call: Call) -> Node:
 
 @converts("leaky_relu")
 def _leaky_relu(call: Call) -> Node:
-    return Activate(Activation.leaky_relu(call.number("alpha", 0.01)))(call.node())
+    slope = np.array(call.number("alpha", 0.01))
+    op = functions.Prelu(slope) if overflows_fp16(slope) else Activate(Activation.leaky_relu(slope.item()))
+    return op(call.node())
 
 
 @converts("clamped_relu")

@@ -37,7 +37,8 @@ def command(program: Path, output: Path | None, as_json: bool) -> None:
     """
     loaded = load_any(program)
     note_other_functions(loaded)
-    programs = [(each.first_task, each.program) for each in loaded.segments]
+    with naming(program):  # which says why, where nothing is left on the engine
+        programs = [(each.first_task, each.program) for each in loaded.segments] or [(0, loaded.program)]
     if output is None and is_standard(program):
         raise AneError("found no name for the .npz, expected one after -o")
     with naming(program):

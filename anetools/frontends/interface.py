@@ -34,7 +34,7 @@ class Feature(NamedTuple):
     @property
     def declared(self) -> str:
         if self.shapes:
-            return " or ".join(str(list(each)) for each in self.shapes)
+            return " or ".join(str(list(each)) for each in dict.fromkeys(self.shapes))
         extents = (str(low) if low == high else f"{low}..{high if high >= 0 else ''}" for low, high in self.ranges)
         return f"[{', '.join(extents)}]"
 
@@ -60,6 +60,17 @@ class Interface(NamedTuple):
         if self.features.get(name, Feature()).colours:
             given = as_planes(given, (*compiled[:-2], None, None))
         return (1,) * (len(compiled) - len(given)) + given
+
+
+def require_combination(features: Mapping[str, Feature], shapes: Shapes) -> None:
+    """Core ML pairs the enumerated shapes of several inputs by their places in the lists."""
+    lists = {name: features[name].shapes for name in shapes if name in features and features[name].shapes}
+    if len(lists) > 1 and len(set(map(len, lists.values()))) == 1:
+        found, declared = tuple(shapes[name] for name in lists), list(zip(*lists.values(), strict=True))
+        in_order = zip(*map(sorted, lists.values()), strict=True)  # a writer may have moved each default to the front
+        if found not in (*declared, *in_order, tuple(features[name].default_shape for name in lists)):
+            given, *others = (" with ".join(str(list(x)) for x in each) for each in (found, *declared))
+            raise AneError(f"inputs {', '.join(lists)}: found shapes {given}, expected {', or '.join(others)}")
 
 
 class ModelFile(Protocol):

@@ -26,6 +26,9 @@ from anetools.runtime.state import State, arrays_of
 from anetools.runtime.steps import ModelSegment, Runner, Step, compile_steps
 from anetools.specs.generations import Generation
 
+MAX_KEPT_BYTES = 1 << 31  # of the weights in the programs for other shapes
+_ALWAYS_KEPT = 2  # such as prefill and decode
+
 Refusals = Mapping[tuple[str, str], str]
 """Why Core ML keeps a layer off the engine, by the layer's name and place."""
 
@@ -36,7 +39,7 @@ def _port(name: str, node: Node) -> Port:
 
 @dataclass(eq=False)
 class ModelSource:
-    """Compiles each function of a file once for each set of shapes."""
+    """Compiles each function of a file once for each set of shapes, as far as memory allows."""
 
     file: ModelFile
     chip: Generation
@@ -52,7 +55,17 @@ class ModelSource:
                 graph = self.file.graph(function, shapes)
             enforce_limits(graph.nodes, peak_bytes(graph.nodes, 2))
             self._models[key] = replace(self, _models={}).compiled(function, shapes, graph)
+            self._forget_oldest()
+        self._models[key] = self._models.pop(key)
         return self._models[key]
+
+    def _forget_oldest(self) -> None:
+        """A decoder whose mask grows has new shapes for each token, and each program packs all the weights."""
+        kept = 0
+        for age, (key, model) in enumerate(reversed(list(self._models.items()))):
+            kept += sum(len(block) for program in model.programs for block in program.constants.values())
+            if kept > MAX_KEPT_BYTES and age >= _ALWAYS_KEPT:
+                del self._models[key]
 
     def compiled(self, function: str, shapes: Shapes, graph: Graph) -> "Model":
         refused = refusals(self.layers(function, graph), self.chip.name) if self.partition == "coreml" else {}

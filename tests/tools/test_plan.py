@@ -1,5 +1,6 @@
 import json
 import runpy
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +138,22 @@ def test_onnx_is_judged_as_coremltools_would_convert_it(tmp_path):
         "blocks": ("refused", "block-scales"),
         "y": ("refused", "float32"),
     }
+
+
+def test_large_quantised_weights_are_not_expanded(tmp_path):
+    nodes = [
+        node("DequantizeLinear", "codes scales", "w", axis=0, block_size=32),
+        node("MatMul", "x w", "blocks"),
+        node("MatMulNBits", "blocks codes scales", "bits", domain="com.microsoft", K=2048, N=64, block_size=32),
+        node("Relu", "bits", "y"),
+    ]
+    weights = dict(codes=np.ones((2048, 2048), np.int8), scales=np.ones((64, 2048), np.float32))
+    tracemalloc.start()
+    found = onnx_plan(tmp_path, nodes, {"x": (TensorProto.FLOAT, [1, 2048])}, **weights)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == {**dict.fromkeys(("blocks", "bits"), ("refused", "block-scales")), "y": ("eligible", None)}
+    assert peak < 4 * 2048 * 2048
 
 
 def test_a_model_that_we_cannot_run_gets_its_answer(tmp_path):

@@ -242,7 +242,7 @@ def _features(information: Any, defaults: Any) -> dict[str, Feature]:
         features = {
             name: Feature(
                 default_shape=integers(shape),
-                shapes=tuple(dict.fromkeys(integers(each[name]) for each in alternatives if name in each)),
+                shapes=tuple(integers(each[name]) for each in alternatives if name in each),
                 ranges=tuple((int(low), int(high)) for low, high in sections.get("RangeDims", {}).get(name, ())),
             )
             for name, shape in sections.get("DefaultShapes", {}).items()

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from anetools.base.errors import AneError
 from anetools.base.limits import enforce
-from anetools.frontends.interface import Feature, Shapes, by_name, fixed
+from anetools.frontends.interface import Feature, Shapes, by_name, fixed, require_combination
 from anetools.frontends.mil.scope import Scope
 from anetools.frontends.mil.syntax import Function, Type, flattened
 from anetools.frontends.mil.weights import fixed_shape
@@ -23,6 +23,7 @@ def translate(function: Function, shapes: Shapes) -> Graph:
     enforce("tasks", sum(1 for _ in flattened(function.statements)) // 10, "tens of statements")
     shapes = by_name(shapes, function.interface.inputs)
     inputs = {name: _input(name, function, shapes) for name in function.inputs}
+    require_combination(function.features, {name: node.shape for name, node in inputs.items()})
     values, types = dict(inputs), dict(function.inputs)
     scope = Scope(values, types)
     with sharing_positions():

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from anetools.base.errors import missing_extra
+from anetools.base.errors import missing_extra, muted
 from anetools.frontends.interface import Interface, Shapes
 from anetools.graph.graph import Graph
 from anetools.graph.layers import LayerGraph
@@ -36,5 +36,5 @@ class OnnxFile:
     def layer_graph(self, function: str, shapes: Shapes) -> LayerGraph:
         from anetools.frontends.onnx.layers import LayerReader
 
-        with sharing_positions():
+        with sharing_positions(), muted():  # a warning would be about our compiler
             return LayerReader(self._path).layer_graph(shapes)

@@ -18,6 +18,7 @@ from anetools.graph.node import Node
 
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5  # protobuf's wire types
 _TO_WEIGHTS = (7, 5, 9)  # the field numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data
+MAX_PLANNED = 1 << 16  # elements: a verdict on a layer needs no values of a larger constant
 _MAX_AXES = 32
 REAL_TYPES = "float16", "float32", "float64", "bfloat16"
 
@@ -31,7 +32,9 @@ class _Span(NamedTuple):
 class ModelFile:
     """`model` is the file's protobuf without the bytes of its initializers, which `initializers` reads."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, unpack: bool = True) -> None:
+        """Without `unpack`, large weights of a type that NumPy lacks have only their shapes."""
+        self._unpack = unpack
         self.path = path
         refuse_wrapper(path)
         self._spans: list[_Span | None] = []  # one for each initializer
@@ -63,6 +66,8 @@ class ModelFile:
             if span.length != size:
                 raise AneError(f"{what}: found {span.length} bytes, expected {size} for {dtype} {list(shape)}")
             return file_bytes(*span).view(dtype).reshape(shape)
+        if span is not None and not self._unpack and prod(shape) > MAX_PLANNED:
+            return np.broadcast_to(np.zeros((), np.float32 if dtype.name == "bfloat16" else dtype), shape)
         if span is not None:  # a packed type, which the library unpacks
             spend("memory", prod(shape) * (4 if dtype.name == "bfloat16" else 1), "bytes of computed constants")
             tensor = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=file_bytes(*span).tobytes())

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, NodeProto, TypeProto, helper
+from onnx import AttributeProto, NodeProto, TensorProto, TypeProto, helper
 
 from anetools.base.errors import AneError
 from anetools.frontends.fusions import fused_functions
 from anetools.frontends.interface import Shapes
-from anetools.frontends.onnx.file import element_type, graph_type
+from anetools.frontends.onnx.file import MAX_PLANNED, element_type, graph_type
 from anetools.frontends.onnx.reader import Reader, Scope, Value, input_extents
 from anetools.graph.graph import Graph
 from anetools.graph.layers import Compression, Layer, LayerGraph, Variable
-from anetools.graph.node import Node, Origin
+from anetools.graph.node import Node, Origin, constant
 from anetools.graph.ops.arithmetic import function_name
 from anetools.graph.ops.boundary import Input, Output, Random
 from anetools.program.declared import Declared
@@ -67,7 +67,7 @@ class LayerReader(Reader):
     """A reader that notes each layer, and goes on past one that it cannot translate."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
+        super().__init__(path, unpack=False)
         self._layers: list[Layer] = []
         self._variables: dict[Node, Variable] = {}
         self._untranslated: dict[str, Variable] = {}  # the tensors that have no node
@@ -75,6 +75,9 @@ class LayerReader(Reader):
     def layer_graph(self, shapes: Shapes) -> LayerGraph:
         assumed = self._assumed_shapes(shapes)
         scope, inputs = self.begin({**shapes, **assumed})
+        for each in (x for x in self.file.model.graph.input if x.name in inputs):  # for ONNX's own inference
+            for dimension, extent in zip(each.type.tensor_type.shape.dim, inputs[each.name].shape, strict=False):
+                dimension.dim_value = extent
         made = self.read_graph(scope)
         read = {scope.values[x].node for layer in self.file.model.graph.node for x in layer.input if x in scope.values}
         ends = [Output(Declared(str(at), True))(node) for at, node in enumerate(made) if node.size and node not in read]
@@ -105,8 +108,12 @@ class LayerReader(Reader):
             return super().read_node(node, scope, source)
         operands = [self._operand(name, scope) if name and name not in scope.absent else None for name in node.input]
         before, made = len(self._layers), []
+        first = next(iter(operands), None)
         try:
-            if self._untranslated.keys().isdisjoint(node.input):
+            if node.op_type == "DequantizeLinear" and first and first.is_constant and first.size > MAX_PLANNED:
+                outline = np.broadcast_to(np.float32(1), scope.value(node.input[0]).node.shape)
+                scope.values.update(dict.fromkeys(node.output, Value(constant(outline), "float32")))
+            elif self._untranslated.keys().isdisjoint(node.input):
                 made = super().read_node(node, scope, source)
         except AneError:
             if scope.depth:
@@ -126,11 +133,14 @@ class LayerReader(Reader):
 
     def _note(self, node: NodeProto, operands: Sequence[Variable | None], scope: Scope, source: Origin) -> None:
         names = list(filter(None, node.output))
-        for name in names:
-            if name not in scope.values:
-                self._add_placeholder(name, scope)
         attributes = {x.name: helper.get_attribute_value(x) for x in node.attribute if x.type != AttributeProto.TENSOR}
         present = [each for each in operands if each]
+        for name in (each for each in names if each not in scope.values):
+            if node.op_type == "MatMulNBits" and present and isinstance(width := attributes.get("N"), int):
+                kind = helper.make_tensor_type_proto(TensorProto.FLOAT, (*present[0].shape[:-1], max(width, 0)))
+            else:
+                kind = self._inferred.get(name, TypeProto())
+            self._add_placeholder(name, kind.tensor_type, scope)
         results = [self._operand(name, scope) for name in names]
         is_random = any(isinstance(scope.values[name].node.op, Random) for name in names if name in scope.values)
         if present and all(each.is_constant for each in present) and not is_random:
@@ -148,9 +158,8 @@ class LayerReader(Reader):
         else:
             self._untranslated[name] = variable
 
-    def _add_placeholder(self, name: str, scope: Scope) -> None:
+    def _add_placeholder(self, name: str, tensor: TypeProto.Tensor, scope: Scope) -> None:
         """A result that we could not compute has the type that ONNX infers. With a shape, its readers go on."""
-        tensor = self._inferred.get(name, TypeProto()).tensor_type
         extents = tuple(each.dim_value if each.HasField("dim_value") else None for each in tensor.shape.dim)
         dtype = "float32"
         with suppress(AneError):

@@ -101,8 +101,8 @@ class Scope:
 
 
 class Reader:
-    def __init__(self, path: Path) -> None:
-        self.file = ModelFile(path)
+    def __init__(self, path: Path, unpack: bool = True) -> None:
+        self.file = ModelFile(path, unpack)
         functions = self.file.model.functions
         self._functions = {(each.domain, each.name, each.overload): each for each in functions}
         self._inner_nodes = 0

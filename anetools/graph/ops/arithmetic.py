@@ -80,7 +80,11 @@ class Additive(BinaryOp):
         """A constant beyond fp16 is applied in two steps, each of which moves the other operand toward the result."""
         at = int(inputs[1].constant is not None)
         x, values = inputs[1 - at], inputs[at].constant
-        if values is None or x.constant is not None or not overflows_fp16(values[np.abs(values) <= MAX_ADDEND]):
+        if (
+            values is None
+            or x.constant is not None
+            or not overflows_fp16(values[np.abs(values) <= np.float32(MAX_ADDEND)])
+        ):
             return None
         first = values.clip(-FP16_MAX, FP16_MAX)
         partial = replace(self, activation=None, dtype=None)(*((x, first) if at else (first, x)))

@@ -52,6 +52,22 @@ def test_each_declared_shape_is_compiled_once(kind, monkeypatch):
         model.predict({"x": np.zeros((1, 8))})
 
 
+def test_enumerated_shapes_go_together_and_old_programs_are_let_go(monkeypatch):
+    ct = coremltools()
+    inputs = [ct.TensorType(name, ct.EnumeratedShapes([(n, 8) for n in range(1, 6)])) for name in "ab"]
+
+    def build(mb, a, b):
+        return mb.linear(x=mb.concat(values=[a, b], axis=0), weight=np.eye(8, dtype=np.float32), name="y")
+
+    model = anetools.load(converted(build, dict.fromkeys("ab", (None, 8)), inputs=inputs))
+    with pytest.raises(AneError, match=r"found shapes \[2, 8\] with \[3, 8\], expected \[1, 8\] with \[1, 8\], or"):
+        model.predict({"a": np.ones((2, 8)), "b": np.ones((3, 8))})
+    monkeypatch.setattr(runtime, "MAX_KEPT_BYTES", 1)
+    first, *_, last = (model.for_shapes(dict.fromkeys("ab", (n, 8))) for n in (2, 3, 4))
+    assert last is model.for_shapes(dict.fromkeys("ab", (4, 8)))
+    assert first is not model.for_shapes(dict.fromkeys("ab", (2, 8)))
+
+
 def test_optional_inputs_scalars_and_batches():
     ct = coremltools()
     inputs = [ct.TensorType("x", (2,)), ct.TensorType("gain", (1,), default_value=np.float32([3]))]

@@ -20,12 +20,21 @@ from anetools.graph.positions import SliceAt, Span, updated_at
 from anetools.graph.scalars import MAX_DEPTH, MAX_VECTOR, Scalar, once, op_name, rearranges, scalars
 
 _MAX_INDICES = 1 << 22
-_MAX_UPDATES = 8  # each takes a BAR
+_MAX_UPDATES = 16  # each takes a BAR
 _UNIT = 1 << 40
 
 
 class _NoSumError(Exception):
     pass
+
+
+def _uncast(node: Node) -> Node:
+    """The integers that it was cast from, through types that hold any index. PyTorch traces `arange` in float32."""
+    x = node
+    while is_cast(x) and x.dtype in ("int32", "int64", "float32", "float64"):
+        x = x.inputs[0]
+        node = x if x.is_wide_integer else node
+    return node
 
 
 class _Sums:
@@ -37,7 +46,7 @@ class _Sums:
 
     def codes(self, node: Node) -> Array | None:
         try:
-            return self._codes(node, 0) if node.is_wide_integer else None
+            return self._codes(node, 0) if _uncast(node).is_wide_integer else None
         except _NoSumError:
             return None
 
@@ -60,10 +69,11 @@ class _Sums:
             if np.abs(node.constant.astype(float)).max(initial=0) >= 1 << 31:
                 raise _NoSumError
             return node.constant.astype(np.int64)
+        node = _uncast(node)
         op, operands = node.op, node.inputs
         if operands and depth < MAX_DEPTH and all(each.is_wide_integer for each in operands):
             is_offset = op_name(node) == "add" and any(each.constant is not None for each in operands)
-            if rearranges(node) or is_cast(node) or is_offset:
+            if rearranges(node) or is_offset:
                 codes = [self._codes(each, depth + 1) for each in operands]
                 return np.reshape(op.evaluate(*codes) if rearranges(node) else sum(codes), node.shape)
             table = operands[0].constant
@@ -84,7 +94,10 @@ def distance(start: Node, end: Node) -> int | None:
 
 
 def counting_from(start: Node, count: int) -> Node:
-    return Foreign("", "add", {}, (count,), start.dtype, np.add)(reshaped(start, ()), constant(np.arange(count)))
+    """For a start that has a `distance`."""
+    first = _uncast(start)
+    counted = Foreign("", "add", {}, (count,), first.dtype, np.add)(reshaped(first, ()), constant(np.arange(count)))
+    return counted if first is start else Foreign("", "cast", {}, (count,), start.dtype, np.asarray)(counted)
 
 
 def scattered_along(x: Node, indices: Node, update: Node, axis: int) -> Node | None:

@@ -10,6 +10,7 @@ import pytest
 
 import anetools
 from support import stateful
+from support.mil import mil_text
 from support.stateful import CACHE, CONTEXT, inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -190,3 +191,8 @@ def test_onnx_slices_at_a_position_and_refuses_a_size_that_varies(tmp_path):
     agree(*onnx_model(tmp_path / "m.onnx", ONE + "end = Add(at, one) y = Slice(x, at, end, one)", signature), 33)
     with pytest.raises(anetools.AneError, match="data-dependent shape"):
         onnx_model(tmp_path / "m.onnx", ONE + "y = Slice(x, one, at, one)", signature)
+
+
+def test_extract_says_why_nothing_is_on_the_engine(ane, tmp_path):
+    (tmp_path / "m.mil").write_text(mil_text("tensor<fp32, [4]> x", "tensor<fp32, [4]> y = relu(x = x)"))
+    assert "--partition engine" in ane("extract", tmp_path / "m.mil", status=2).output

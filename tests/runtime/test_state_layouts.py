@@ -160,6 +160,9 @@ _EXPORTED = {
     "index_copy, by dynamo": _TRANSPOSED.format(cache="cache", ids="ids", new="new"),
     "arange": "a = Squeeze(at) n = Squeeze(three) b = Add(a, n) step = Squeeze(one) rows = Range(a, b, step)"
     + _TRANSPOSED.format(cache="cache", ids="rows", new="new"),
+    "arange, traced": """a = Squeeze(at) n = Squeeze(three) b = Add(a, n) step = Constant<value_float = 1.0>()
+    low = Cast<to = 1>(a) high = Cast<to = 1>(b) reals = Range(low, high, step) rows = Cast<to = 7>(reals)"""
+    + _TRANSPOSED.format(cache="cache", ids="rows", new="new"),
     "a slice, traced": _ROWS
     + """h = Reshape(heads, by_head) t = Reshape(rows, column) i0 = Expand(one, grid) i1 = Expand(h, grid)
     i2 = Expand(t, grid) i = Concat<axis = -1>(i0, i1, i2) new = ScatterND(cache, i, r)""",

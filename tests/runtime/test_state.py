@@ -196,3 +196,9 @@ def test_onnx_slices_at_a_position_and_refuses_a_size_that_varies(tmp_path):
 def test_extract_says_why_nothing_is_on_the_engine(ane, tmp_path):
     (tmp_path / "m.mil").write_text(mil_text("tensor<fp32, [4]> x", "tensor<fp32, [4]> y = relu(x = x)"))
     assert "--partition engine" in ane("extract", tmp_path / "m.mil", status=2).output
+
+
+def test_a_range_may_start_at_a_position(tmp_path):
+    lines = "int32 end = add(x = at, y = int32(3))", "tensor<int32, [?]> y = range_1d(start = at, end = end, step = 1)"
+    (tmp_path / "m.mil").write_text(mil_text("int32 at", *lines))
+    assert anetools.run(tmp_path / "m.mil", {"at": 5})["y"].tolist() == [5, 6, 7]

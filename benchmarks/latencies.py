@@ -109,7 +109,7 @@ def _minimum(loss: Callable[[Constants], float], best: Constants) -> Constants:
             start = best
             for name, factor in ((name, factor) for name in Constants._fields for factor in (step, 1 / step)):
                 tried = best._replace(**{name: getattr(best, name) * factor})
-                if tried.overlap <= 1 and (value := loss(tried)) < least - 1e-3:
+                if (value := loss(tried)) < least - 1e-3:
                     best, least = tried, value
     return best
 
@@ -118,7 +118,7 @@ def fit(timings: Sequence[Timing]) -> Constants:
     def loss(constants: Constants) -> float:
         return sum(sqrt(TYPICAL_ERROR**2 + log(each.ratio(constants)) ** 2) for each in timings)
 
-    return _minimum(loss, Constants(150e9, 10e9, 0.6, 10e9, 1.5e9, 5e9))
+    return _minimum(loss, Constants(150e9, 10e9, 10e9, 1.5e9, 5e9))
 
 
 def held_out_ratios(timings: Sequence[Timing]) -> list[float]:

@@ -127,7 +127,9 @@ def attention_by_head(b: Net, x: Value, heads: int, cached: int = 0) -> Value:
     mixed = []
     for query, key, value in zip(*(b.split(each, heads, axis=1) for each in (b.mul(q, 0.125), k, v)), strict=True):
         query, key, value = (b.reshape(each, (width // heads, -1)) for each in (query, key, value))
-        mixed.append(b.matmul(value, b.softmax(b.matmul(b.transpose(key), query), axis=0)))
+        scores = b.matmul(b.transpose(key), query)
+        weights = b.softmax(b.reshape(scores, (1, scores.shape[0], 1, -1)), axis=1)  # the keys are its channels
+        mixed.append(b.matmul(value, b.reshape(weights, scores.shape)))
     return b.layer(b.reshape(b.concat(mixed, 0), x.shape), width)
 
 

@@ -171,7 +171,8 @@ def _why(total: Cost, rates: Rates) -> str:
     reuse = f" for {reuse} a byte, where {ridge:.0f} would keep the cores busy"
     if per_byte >= ridge:  # on average, which hides the layers that wait
         reuse = f", and {sum(task.bound == 'weights' for task in total.tasks)} of its tasks wait for them"
-    peak = sum(2 * work.products / (rates.int8 if work.is_int8 else rates.fp16).value for work in works)
+    computing = (task.work for task in total.tasks if task.times["compute"])
+    peak = sum(2 * work.products / (rates.int8 if work.is_int8 else rates.fp16).value for work in computing)
     in_use = min(peak / (total.times["compute"] or 1), 1)
     planar, neural = (sum(work.l2_bytes for work in works if work.is_planar == kind) for kind in (True, False))
     reasons = {

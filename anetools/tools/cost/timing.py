@@ -19,7 +19,6 @@ class Constants(NamedTuple):
 
     l2_rate: float  # bytes a second between L2 and the NE or the PE
     transpose_rate: float  # elements a second
-    overlap: float  # how much of the shorter of a task's work and its DMA is hidden behind the longer
     # Bytes a second of calls from Python, on the two machines whose single layers are published.
     copy_in: float
     m1_copy_out: float
@@ -27,7 +26,7 @@ class Constants(NamedTuple):
 
 
 FITTED = Constants(
-    l2_rate=115e9, transpose_rate=10e9, overlap=0.39, copy_in=9.7e9, m1_copy_out=1.08e9, m1_max_copy_out=6.3e9
+    l2_rate=75e9, transpose_rate=15e9, copy_in=9.7e9, m1_copy_out=1.08e9, m1_max_copy_out=6.3e9
 )
 
 
@@ -68,17 +67,19 @@ def task_times(work: Work, rates: Rates, constants: Constants = FITTED) -> dict[
     lanes_in_use = max(work.cores, 1) / CORES * min(work.positions / MIN_POSITIONS, 1)
     compute = 2 * work.products / ((rates.int8 if work.is_int8 else rates.fp16).value * lanes_in_use)
     feed = work.l2_bytes / (constants.l2_rate * clock)
-    # The lanes and L2 are stages of one pipeline, which goes at the pace of the slower.
+    # The lanes, L2 and tile DMA are stages of one pipeline, which goes at the pace of the slowest.
     engine = {"compute": compute} if compute > feed else {"planar" if work.is_planar else "l2": feed}
-    engine |= {"transposes": work.transposed / (constants.transpose_rate * clock), "overhead": TASK_SECONDS / clock}
-    # The two DMAs that read take turns, and the one that writes works beside them.
-    dma = {
-        "weights": work.weight_bytes / rates.weights.value,
-        "activations": max(work.read_bytes, work.written_bytes) / rates.activations.value,
-    }
-    shorter, longer = sorted((engine, dma), key=lambda times: sum(times.values()))
-    exposed = {cause: seconds * (1 - constants.overlap) for cause, seconds in shorter.items()}
-    return dict.fromkeys(CAUSES, 0.0) | longer | exposed
+    engine["transposes"] = work.transposed / (constants.transpose_rate * clock)
+    tiles = {"activations": max(work.read_bytes, work.written_bytes) / rates.activations.value}
+    kernel = {"weights": work.weight_bytes / rates.weights.value}
+    # In one pass over the lanes each weight is used as it arrives, though the two DMAs take turns. With more passes,
+    # the kernel is loaded before the first.
+    times = _longer(kernel | tiles, engine) if work.positions <= MIN_POSITIONS else kernel | _longer(tiles, engine)
+    return dict.fromkeys(CAUSES, 0.0) | times | {"overhead": TASK_SECONDS / clock}
+
+
+def _longer(*times: dict[str, float]) -> dict[str, float]:
+    return max(times, key=lambda each: sum(each.values()))
 
 
 def call_seconds(platform: str, rates: Rates) -> float:

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from functools import partial
 from importlib import import_module
 from itertools import pairwise
 from statistics import median
@@ -16,8 +17,6 @@ from anetools.tools.cost.estimate import stated_error
 from anetools.tools.cost.timing import FITTED
 from support.common import ROOT
 from support.mil import Mil
-
-EXPOSED = 1 - FITTED.overlap
 
 
 def conv(chip="h13", outputs=64, side=32, weights=None, dtype="float16", **keys):
@@ -57,7 +56,7 @@ def example():
 )
 def test_time_follows_the_formula(platform, floor, copies):
     weights, image = 64 * 64 * 9 * 2, 64 * 32 * 32 * 2
-    task = 44 / 1.14e9 + 2 * 64 * 64 * 9 * 1024 / 11e12 + EXPOSED * (weights / 37.99e9 + image / 59.08e9)
+    task = 44 / 1.14e9 + 2 * 64 * 64 * 9 * 1024 / 11e12 + weights / 37.99e9
     assert anetools.cost(conv(), platform=platform).seconds == pytest.approx(task + floor + image * copies)
 
 
@@ -65,6 +64,16 @@ def test_time_follows_the_formula(platform, floor, copies):
 def test_a_chip_has_its_own_rates(chip, rate, floor):
     assert compute(conv(chip)) == pytest.approx(2 * 64 * 64 * 9 * 1024 / rate)
     assert anetools.cost(conv(chip), platform="macos").times["call"] == floor
+
+
+def test_weights_hide_one_pass_over_the_lanes_and_more_passes_hide_tile_dma():
+    def times(positions, channels):
+        b = anetools.Builder()
+        b.output("y", b.conv(b.input("x", (1, channels, 1, positions)), np.ones((channels, channels, 1, 1))))
+        return {cause: seconds for cause, seconds in anetools.cost(b.build()).times.items() if seconds}
+
+    assert times(32, 512).keys() == {"weights", "activations", "overhead"}
+    assert times(128, 512).keys() == {"weights", "compute", "overhead"}
 
 
 def test_a_borrowed_rate_says_whose_it_is():
@@ -141,6 +150,14 @@ def test_palettes_in_groups_of_8_halve_a_decoding_step(tmp_path, chip):
         return anetools.cost(mil.load((1, widths[0]), chip)).seconds
 
     assert seconds() > 2 * seconds(group=8)
+
+
+@pytest.mark.parametrize("chip", ["h13", "h17"])
+def test_the_layout_of_ane_transformers_is_the_faster(benchmark, chip):
+    networks = benchmark.networks
+    blocks = (partial(each, tokens=256, width=384) for each in (networks.encoder_block, networks.channels_first_block))
+    pytorch, apple = (anetools.cost(networks.Part(each).compiled(chip, "fp16")).seconds for each in blocks)
+    assert apple < pytorch
 
 
 def test_the_published_rates_are_those_of_the_records(shared):

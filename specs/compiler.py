@@ -56,6 +56,7 @@ class CompilerQuirks(NamedTuple):
     gain_joins_linear: bool = False  # ahead of one linear layer, they run in the NE too
     splits_rows: bool = False  # a sum over a row of whole FOLDED_COLUMNS views it as FOLD rows
     code_binary_point: int | None = None  # of integer weights over fp16; None where it expands them to fp16
+    widens_int8: bool = False  # int8 weights under an fp16 input are reported to be stored as fp16
     debug_events_per_task: int = 0  # added to the container's count of debug events
     dataset_id: int = 0  # of tile DMA
     dataset_bar: int | None = None  # the BAR of the one-word relative records

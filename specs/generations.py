@@ -83,7 +83,8 @@ KNOWN = {each.name: each for each in (
     Traits(
         "h13", 4, "M1 family, A14", registers="h13", arithmetic=M1_SUMS, rates=M1_RATES, evidence=Evidence.RESULTS,
         quirks=CompilerQuirks(Events(0x400, 0x8, 0x22), Events(0xFFF800, 0x68, 0x6A), widest_pair_patch=9,
-                              uneven_pieces=True, sparse_under_stride=True, slices_with_gain=True, splits_rows=True),
+                              uneven_pieces=True, sparse_under_stride=True, slices_with_gain=True, splits_rows=True,
+                              widens_int8=True),
         features=frozenset({Feature.SHARED_SOURCE_WORD, Feature.SHARED_SOURCE_DMA, Feature.NE_DEPTH,
                             Feature.REPORTED_HANGS}),
         linked_tasks=True, dense_records=True, bars_in_header=True, writes_every_register=True,

@@ -22,8 +22,9 @@ class Rates(NamedTuple):
     activations: Rate  # bytes a second of tile DMA, each way
     call: Rate  # seconds of the shortest call on macOS
     copies: Rate  # bytes a second at which such a call copies its inputs and outputs
-    median_error: float | None = None  # of estimates of whole networks, as benchmarks/latencies.py measures it
-    timings: int = 0  # how many published latencies that is over
+    # Of estimates of whole networks, as benchmarks/latencies.py measures it. By default, over those of all chips.
+    median_error: float = 0.15
+    timings: int = 43  # how many published latencies that is over
 
 
 _GUIDE, _STUDY = "sbryngelson/ane-guide", "751K/Apple-Neural-Engine-Microarchitecture-Study-M6"
@@ -35,7 +36,7 @@ M1_RATES = Rates(
     activations=Rate(59.08e9, "M1, reads; Eileen Yoon"),
     call=Rate(190e-6, _GUIDE),
     copies=Rate(7.5e9, "M1 Max, whole calls of a ReLU; sbryngelson/ANEForge"),
-    median_error=0.37,
+    median_error=0.49,
     timings=9,
 )
 
@@ -66,7 +67,7 @@ M3_RATES = Rates(
     activations=_scaled_from_m1(M1_RATES.activations, 18e12),
     call=Rate(160e-6, "the intercept of that line"),
     copies=_M5_COPIES.lent("M5"),
-    median_error=0.13,
+    median_error=0.15,
     timings=17,
 )
 M4_RATES = Rates(
@@ -76,7 +77,7 @@ M4_RATES = Rates(
     activations=_scaled_from_m1(M1_RATES.activations, 18.5e12),
     call=Rate(90e-6, f"M4; {_STUDY}"),
     copies=_M5_COPIES.lent("M5"),
-    median_error=0.20,
+    median_error=0.15,
     timings=9,
 )
 M5_RATES = Rates(
@@ -86,7 +87,7 @@ M5_RATES = Rates(
     activations=_scaled_from_m1(M1_RATES.activations, 19.6e12),
     call=Rate(70e-6, f"M5 Pro; {_STUDY}"),
     copies=_M5_COPIES,
-    median_error=0.24,
+    median_error=0.07,
     timings=4,
 )
 RATE_NAMES = tuple(name for name, each in M1_RATES._asdict().items() if isinstance(each, Rate))

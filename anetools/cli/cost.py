@@ -70,6 +70,12 @@ def _error_note(totals: Sequence[Cost]) -> str:
     )
 
 
+def _has_int8_weights_only(surveyed: Survey, index: int) -> bool:
+    kernel, task = surveyed.operations[index].kernel, surveyed.tasks[index]
+    is_dense_int8 = kernel and kernel.layout.value_bits == 8 and not kernel.layout.palette_bits
+    return bool(is_dense_int8 and task.bound == "weights" and not task.work.is_int8)
+
+
 def _notes(total: Cost, surveyed: Survey) -> list[str]:
     rates, chosen = surveyed.rates, surveyed.chosen
     notes = []
@@ -81,6 +87,8 @@ def _notes(total: Cost, surveyed: Survey) -> list[str]:
     if lenders:
         borrowed = "; ".join(f"{', '.join(names)} from the {lender}'s" for lender, names in lenders.items())
         notes.append(f"Rates that are not published for {total.generation} are derived: {borrowed}.")
+    if KNOWN[total.generation].quirks.widens_int8 and any(_has_int8_weights_only(surveyed, each) for each in chosen):
+        notes.append(f"Core ML is reported to widen int8 weights on {total.generation}, where they then save no time.")
     if total.cpu_layers:
         shares = f"{counted(len(surveyed.parts), 'segment')} on the engine"
         on_cpu = f"{counted(len(total.cpu_layers), 'layer')} on the CPU"

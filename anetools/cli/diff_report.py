@@ -102,7 +102,8 @@ class DiffReport:
                 yield f"run: this is input {self.runs.tried} by name; the outputs are equal on those before it"
         for each in self.costs or ():
             label = "estimated seconds" if each.name == "seconds" else each.name.replace("_", " ")
-            yield f"{label}: {each.old:.6g} -> {each.new:.6g} ({each.percent:+.1f}%)"
+            change = f" ({each.percent:+.1f}%)" if each.old or not each.new else ""
+            yield f"{label}: {each.old:.6g} -> {each.new:.6g}{change}"
         if self.threshold is not None and self.costs:
             side = "over" if self.is_over_threshold else "within"
             yield f"the estimated time is {side} the threshold of {self.threshold:+g}%"

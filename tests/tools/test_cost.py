@@ -250,11 +250,20 @@ def test_a_models_report_is_a_short_answer(ane):
     assert "[transposes]" not in "".join(lines) and ane("cost", "a.onnx", "--by", "task").stdout.count("conv 1x1") == 80
 
 
-def test_unlike_layers_do_not_lengthen_the_summary(ane):
-    model = onnx_chain("a.onnx", [("MatMul", f"fc{at}") for at in range(40)], width=32)
+@pytest.mark.parametrize("stem", ["fc", "node_MatMul_"])
+def test_unlike_layers_do_not_lengthen_the_summary(ane, stem):
+    model = onnx_chain("a.onnx", [("MatMul", f"{stem}{at}") for at in range(40)], width=32)
     assert "28 more" in ane("cost", model).stdout
     cost = anetools.cost(model)
     assert sum(each.seconds for each in cost.modules) == pytest.approx(cost.seconds)
+
+
+@pytest.mark.parametrize(("chip", "is_widened"), [("m1", True), ("m2", False)])
+def test_the_report_says_where_core_ml_widens_int8_weights(ane, chip, is_widened):
+    b = anetools.Builder(chip)
+    b.output("y", b.linear(b.input("x", (1, 256)), np.ones((256, 256)), weight_format="int8"))
+    anetools.save(b.build(), "a.hwx")
+    assert ("widen int8 weights" in ane("cost", "a.hwx").stdout) == is_widened
 
 
 def test_chips_stand_side_by_side(ane):

@@ -179,7 +179,8 @@ def test_single_layers_are_within_a_fifth(benchmark):
 def test_the_stated_errors_are_the_held_out_ones(benchmark):
     timings = [*benchmark.whole_networks(), *benchmark.single_layers()]
     errors = benchmark.errors_by_group(timings, benchmark.held_out_ratios(timings))
-    assert median(errors.pop("whole networks")) < 0.25
+    errors["h18"] = errors.pop("whole networks")  # which has no timings of its own
+    assert median(errors["h18"]) < 0.25
     del errors["single layers"]
     for group, each in errors.items():
         platform, chip = ("macos", group) if group in KNOWN else (group, "h13")

@@ -117,10 +117,9 @@ def copied_bytes(programs: Sequence[Program]) -> tuple[int, int]:
 
 
 def stated_error(platform: str, rates: Rates) -> tuple[float, int]:
-    """The median, and how many timings it is over. A chip without timings takes that of the chip whose rates it has."""
-    m5 = KNOWN["h17"].rates
-    known = next(each for each in (PLATFORMS[platform], rates, m5) if each.median_error is not None)
-    return known.median_error or 0.0, known.timings
+    """The median, and how many timings it is over."""
+    own = PLATFORMS[platform]
+    return (rates.median_error, rates.timings) if own.median_error is None else (own.median_error, own.timings)
 
 
 def _cpu_costs(subject: Executable) -> list[CpuCost]:

@@ -25,9 +25,7 @@ class Constants(NamedTuple):
     m1_max_copy_out: float
 
 
-FITTED = Constants(
-    l2_rate=75e9, transpose_rate=15e9, copy_in=9.7e9, m1_copy_out=1.08e9, m1_max_copy_out=6.3e9
-)
+FITTED = Constants(l2_rate=75e9, transpose_rate=13e9, copy_in=9.1e9, m1_copy_out=1.08e9, m1_max_copy_out=6.5e9)
 
 
 class Platform(NamedTuple):
@@ -39,10 +37,10 @@ class Platform(NamedTuple):
 
 PLATFORMS = {
     "engine": Platform(copies=False),  # which leaves out the first call, but waits for the others
-    "linux": Platform(40e-6, False, 0.64, 6),
+    "linux": Platform(40e-6, False, 0.68, 6),
     "macos": Platform(),
-    "macos-m1": Platform(190e-6, True, 0.37, 15),
-    "macos-m1-max": Platform(190e-6, True, 0.16, 34),
+    "macos-m1": Platform(190e-6, True, 0.36, 15),
+    "macos-m1-max": Platform(190e-6, True, 0.17, 34),
 }
 
 

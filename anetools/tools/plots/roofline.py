@@ -65,18 +65,22 @@ def _clusters(spots: dict[int, Spot]) -> dict[Spot, list[int]]:
 
 
 def _boxes_beside(cluster: list[Spot], text: str) -> Iterator[Bbox]:
-    """Places for a label, those to the right first. None is above the points, where the roofs are."""
+    """Places for a label, those to the right first. Above the points, where the roofs are, is the last."""
     width, height, gap = _LETTER[0] * len(text), _LETTER[1], 1.1 * _MARKER
     for (x, y), shift in ((max(cluster), gap), (min(cluster), -gap - width)):
         for rise in (-gap - height, -height / 2, -2 * height):
             yield Bbox.from_bounds(x + shift, y + rise, width, height)
+    x, y = max(cluster)
+    yield Bbox.from_bounds(x - width / 2, y + 2 * gap, width, height)
 
 
-def _name_points(axes: Axes, places: dict[int, Spot]) -> None:
+def _name_points(axes: Axes, places: dict[int, Spot], peak: float) -> None:
     """Label the points in their order, each at the first place that is free, and in short if it must be."""
     to_fractions = axes.transScale + axes.transLimits
     spots = {task: (x, y) for task, (x, y) in zip(places, to_fractions.transform(list(places.values())), strict=True)}
     taken = [Bbox([spot, spot]).padded(_MARKER) for spot in set(spots.values())]
+    _, roof = to_fractions.transform((1, peak))
+    taken.append(Bbox([(0, roof), (1, roof)]).padded(_MARKER / 4))
     for tasks in _clusters(spots).values():
         cluster = [spots[task] for task in tasks]
         numbers = task_list(sorted(tasks), most_runs=3).partition(" ")[2]
@@ -118,7 +122,7 @@ def _draw(survey: Survey, figure: SubFigure) -> None:
     x, y = zip(*places.values(), strict=True)
     axes.scatter(x, y, 30, faces, edgecolors=[point.colour for point in points], zorder=3, gid="tasks")
     slowest_first = sorted(survey.chosen_tasks, key=lambda task: -task.seconds)
-    _name_points(axes, {task.index: places[task.index] for task in slowest_first})
+    _name_points(axes, {task.index: places[task.index] for task in slowest_first}, survey.rates.fp16.value)
 
     bounds = {task.bound for task in slowest_first}
     marks = [_legend_mark(f"bound by {name}", each, each) for name, each in TIME_COLOURS.items() if name in bounds]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from math import prod
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from anetools.base.arrays import Array, squeezed
 from anetools.base.errors import AneError, one_of
@@ -79,6 +79,9 @@ class ModelFile(Protocol):
     @property
     def functions(self) -> Mapping[str, Interface]:
         """The default one first."""
+
+    def specification(self) -> Any:
+        """Core ML's protobuf, where the file is one."""
 
     def graph(self, function: str, shapes: Shapes) -> Graph: ...
 

@@ -166,6 +166,17 @@ class Model(Executable):
         steps = (replace(step, program=edited) if isinstance(step, ModelSegment) else step for step in self.steps)
         return replace(self, steps=tuple(steps))
 
+    def get_spec(self) -> Any:
+        """As `MLModel.get_spec`: a copy of the package's protobuf."""
+        specification = self.origin and self.origin.file.specification()
+        if not specification:
+            raise AneError("get_spec: found a model without a Core ML specification, expected an .mlpackage")
+        return specification
+
+    @property
+    def user_defined_metadata(self) -> dict[str, str]:
+        return dict(self.get_spec().description.metadata.userDefined)
+
     def make_state(self) -> State:
         """All 0. Every function of the file can use it."""
         return State({name: shape for each in self._interfaces.values() for name, shape in each.states.items()})

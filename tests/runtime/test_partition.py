@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import anetools
+from support.common import FIXTURES
 from support.onnx_models import model, saved
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -56,6 +57,15 @@ def test_a_float32_model_has_nothing_on_the_engine_and_says_so(ane, packages):
         assert [each["rule"] for each in report["findings"]] == ["core-ml-refusal"] * 5
         folded, totals = ane("check", packages["single"], "--partition", partition).stdout.splitlines()
         assert " and 4 more): found" in folded and totals == "0 errors, 5 warnings on h13"
+
+
+def test_a_package_gives_its_specification(packages):
+    model = anetools.load(packages["half"])
+    (port,) = model.get_spec().description.input
+    assert (port.name, tuple(port.type.multiArrayType.shape)) == ("x", X.shape)
+    assert "com.github.apple.coremltools.version" in model.user_defined_metadata
+    with pytest.raises(anetools.AneError, match="expected an .mlpackage"):
+        anetools.load(FIXTURES / "model.onnx").get_spec()
 
 
 def test_a_cpu_step_rounds_to_the_type_that_the_model_states(tmp_path):

@@ -33,20 +33,24 @@ def program_file(path: Path) -> Path:
     raise AneError(f"found no program in the folder, expected {' or '.join(_MEMBERS)}")
 
 
-def read_functions(path: Path, unpack: bool = True) -> dict[str, Function]:
-    """By name, the default one first. Without `unpack`, weights of under 16 bits have only their shapes."""
+def _read(path: Path, unpack: bool) -> tuple[dict[str, Function], bytes | None]:
+    """The functions by name, the default one first, and the protobuf if they come from one."""
     file = program_file(path)
     refuse_wrapper(file, file.name if path.is_dir() else "")
     with file.open("rb") as stream:
         data = read_bounded(stream)
     weights = WeightFiles(file.parent, unpack)
     if file.suffix.lower() != ".mil":
-        return package.parse(data, weights)
+        return package.parse(data, weights), data
     functions = text.parse(data, weights)
     if not (path / "metadata.json").is_file():
-        return functions
+        return functions, None
     with member(path, "metadata.json").open("rb") as stream:
-        return metadata.described(functions, read_bounded(stream))
+        return metadata.described(functions, read_bounded(stream)), None
+
+
+def read_functions(path: Path) -> dict[str, Function]:
+    return _read(path, unpack=True)[0]
 
 
 def read_function(path: Path) -> Function:
@@ -57,16 +61,20 @@ class CoreMLFile:
     partition = "coreml"
 
     def __init__(self, source: Any, unpack: bool = True) -> None:
-        """`source` is a path, or an MLModel of coremltools."""
+        """`source` is a path, or an MLModel. Without `unpack`, weights of under 16 bits have only their shapes."""
         self._is_bare_text = isinstance(source, Path) and not source.is_dir() and source.suffix == ".mil"
         if isinstance(source, Path):
-            self._functions = read_functions(source, unpack)
+            self._functions, self._protobuf = _read(source, unpack)
         else:
             weights = WeightFiles(Path(source.weights_dir or "weights").parent, unpack)
-            self._functions = package.parse(source.get_spec().SerializeToString(), weights)
+            self._protobuf = protobuf = source.get_spec().SerializeToString()
+            self._functions = package.parse(protobuf, weights)
         if not self._functions:
             raise AneError("found no function, expected one called main")
         self.functions = {name: each.interface for name, each in self._functions.items()}
+
+    def specification(self) -> Any:
+        return self._protobuf and package.schema("Model").Model.FromString(self._protobuf)
 
     def graph(self, function: str, shapes: Shapes) -> Graph:
         return translate(self._functions[function], shapes)

@@ -30,6 +30,9 @@ class OnnxFile:
             raise missing_extra("ONNX models need the onnx package", "onnx")
         self._path = path.absolute()
 
+    def specification(self) -> None:
+        return None
+
     def graph(self, function: str, shapes: Shapes) -> Graph:
         return read(self._path, shapes)
 

@@ -191,6 +191,8 @@ searchBox.addEventListener("focus", updateAddress);
 searchBox.addEventListener("input", typeSearch);
 byId("theme").addEventListener("click", toggleTheme);
 byId("detail").addEventListener("click", followLink);
+// Back changes the address before `hashchange` comes, and a pending update would overwrite it in between.
+window.addEventListener("popstate", () => clearTimeout(pendingAddress));
 window.addEventListener("hashchange", readAddress);
 
 withStorage((storage) => (document.documentElement.style.colorScheme = storage.getItem(THEME_KEY) ?? ""));

@@ -13,6 +13,7 @@ from support.onnx_cases import Outcome, all_cases, cases_of, outcome
 SAMPLE = "conv", "convtranspose", "gemm", "matmul", "einsum", "pad", "slice", "split", "reduce_log_sum_exp", "gelu"
 # Their cases have only integers, or lack the nodes around them that they need on the engine.
 UNSHOWN = {"Equal", "Not", "And", "Or", "Xor", "QuantizeLinear", "ConvInteger", "MatMulInteger"}
+UNSHOWN |= {"TensorScatter"}  # its cases write each item of a batch at another position
 # Its mean counts what `ceil_mode` adds past the padding. onnxruntime's does not.
 MISTAKEN = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 

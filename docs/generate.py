@@ -18,6 +18,7 @@ from anetools.graph.ops.filters import FilterOp
 from anetools.specs import ignored
 from anetools.specs.fields import HEADER, Register
 from anetools.specs.generations import KNOWN, Generation, by_name
+from anetools.specs.rates import RATE_NAMES, Rate
 from anetools.tools.register_lookup import describe
 from anetools.verify import grades
 from anetools.verify import rules as checks
@@ -67,6 +68,19 @@ def _grades() -> Iterator[str]:
     yield from plain("Inferred on every generation", inferred)
 
 
+def _rates() -> Iterator[str]:
+    units = {"fp16": (1e12, "TOP/s"), "int8": (1e12, "TOP/s"), "call": (1e-6, "µs")}
+    columns = {name: units.get(name, (1e9, "GB/s")) for name in RATE_NAMES}
+
+    def cell(rate: Rate, unit: float) -> str:
+        number = f"{rate.value / unit:.3g}"
+        return f"({number})" if rate.borrowed_from else number
+
+    yield from _table_head("Chip", *(f"`{name}`, {symbol}" for name, (_, symbol) in columns.items()))
+    for chip, traits in KNOWN.items():
+        yield _row(chip.upper(), *(cell(getattr(traits.rates, name), unit) for name, (unit, _) in columns.items()))
+
+
 def _attribute(name: str, key: Attribute) -> str:
     if key.is_required:
         return f"**`{name}`**"
@@ -96,6 +110,7 @@ TABLES: dict[str, Callable[[], Iterable[str]]] = {
     "lint-rules": partial(_check_rules, checks.LINTS),
     "grades": _grades,
     "ops": _ops,
+    "rates": _rates,
 }
 """A page gets one between the lines `<!--generated:NAME-->` and `<!--end-->`."""
 

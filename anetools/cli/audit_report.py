@@ -7,7 +7,7 @@ from typing import Any
 from anetools.base.errors import printable
 from anetools.cli.common import counted, say, say_table
 from anetools.emulator.messages import layer_text
-from anetools.tools.audit.measures import state_key
+from anetools.tools.audit.metrics import state_key
 from anetools.tools.audit.report import Audit, LayerFinding, OutputError, Repair
 
 _MAX_CHANGES = 12
@@ -36,7 +36,7 @@ def _verdict(audit: Audit) -> str:
 
 
 def _remarks(name: str, error: OutputError) -> str:
-    where = "in its worst part" if name.startswith(state_key("")) else "without its few large values"
+    where = "in its worst part" if name.startswith(state_key("")) else "without its large values"
     has_outliers = error.mismatches is None and error.error > 1.1 * error.relative_l2
     remarks = (
         error.not_finite and f"{counted(error.not_finite, 'value')} not finite",

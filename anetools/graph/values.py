@@ -19,7 +19,7 @@ Shape = tuple[int, ...]
 Ints = int | Sequence[int]
 
 FP16_MAX = 65504.0
-_FP16_OVERFLOW = 65520.0  # the least number that rounds to infinity
+FP16_OVERFLOW = 65520.0  # the least number that rounds to infinity
 
 
 def integer(name: str, value: Any) -> int:
@@ -129,9 +129,9 @@ def overflows_fp16(array: Array | None) -> bool:
     """Whether a finite number becomes infinite. The usual answer needs no array of the weights' size."""
     if array is None or array.dtype.kind != "f" or array.itemsize == 2 or not array.size:
         return False
-    if -_FP16_OVERFLOW < array.min() <= array.max() < _FP16_OVERFLOW:
+    if -FP16_OVERFLOW < array.min() <= array.max() < FP16_OVERFLOW:
         return False
-    return bool((np.isfinite(array) & (np.abs(array) >= _FP16_OVERFLOW)).any())
+    return bool((np.isfinite(array) & (np.abs(array) >= FP16_OVERFLOW)).any())
 
 
 def is_fp16_factor(array: Array) -> bool:

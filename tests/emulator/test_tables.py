@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from anetools.numerics.fp16 import every_fp16
+from anetools.numerics.fp16 import converted, every_fp16
 from anetools.numerics.lut import parse_table
 from anetools.numerics.lut_unit import can_overflow
 from support.handmade import COPY, output, plain, program, table
@@ -95,3 +95,10 @@ def test_each_core_has_its_own_table():
 def test_whether_a_table_can_overflow(bounds, lines, overflows):
     data, x = table(bounds, np.linspace(-1, 1, 33), lines, scale=3, mode=1), every_fp16()[::3]
     assert can_overflow(parse_table(data)) == np.isinf(through(data, x[np.isfinite(x)])).any() == overflows
+
+
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+def test_the_quick_conversion_of_every_fp16(real):
+    every = every_fp16()
+    for numbers in (every[np.isfinite(every)].reshape(2, -1).T, every[:0x7C01], every[0x8000:0xFC01]):
+        assert converted(numbers, real).tobytes() == numbers.astype(real).tobytes()

@@ -12,6 +12,7 @@ from anetools.graph.node import Node, Op, Shape
 from anetools.graph.ops.attributes import AttributeKind
 from anetools.graph.ops.filters import FilterOp, require_channels
 from anetools.graph.values import broadcast
+from anetools.numerics.fp16 import converted
 
 
 class Linear(FilterOp, keyword="linear"):
@@ -36,7 +37,7 @@ class Linear(FilterOp, keyword="linear"):
 
     def evaluate(self, *arrays: Array) -> Array:
         rows = self.operand(arrays[0]).reshape(-1, self.weights.shape[1])
-        return self.finished(rows @ self.weights.astype(rows.dtype, copy=False).T, 0)
+        return self.finished(rows @ converted(self.weights, rows.dtype).T, 0)
 
 
 class MatMul(Op, keyword="matmul"):

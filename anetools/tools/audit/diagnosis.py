@@ -18,10 +18,12 @@ from anetools.graph.node import Node
 from anetools.graph.ops.arithmetic import Activate, Add, Div, Mul, Pow
 from anetools.graph.ops.filters import FilterOp
 from anetools.graph.ops.functions import Round, SingleLut
+from anetools.graph.ops.logic import Comparison
 from anetools.graph.ops.movement import Movement
 from anetools.graph.ops.products import MatMul
 from anetools.graph.positions import AtPosition
 from anetools.graph.reference import value_of
+from anetools.graph.values import FP16_OVERFLOW, to_fp16
 from anetools.numerics import lut_unit, mac
 from anetools.numerics.lut import ONLY_LINES, IndexMode, Lut, Symmetry, half
 from anetools.numerics.precision import IDEAL
@@ -29,16 +31,14 @@ from anetools.tools.audit import wording
 from anetools.tools.audit.losses import AuditedProgram, CodeSums, Loss, as_operand, as_stored
 from anetools.tools.audit.measures import (
     ACCUMULATOR_LIMIT,
-    OVERFLOWS,
     SMALLEST_NORMAL,
-    as_fp16,
     difference,
     finite_norm,
     norm,
-    outliers,
     relative,
     span_of,
 )
+from anetools.tools.audit.parts import worst_part
 from anetools.tools.audit.reference import ReferenceRun, accumulates, sums_of
 from anetools.tools.audit.report import Cause, Explanation
 
@@ -88,9 +88,12 @@ def _span(table: Lut) -> tuple[float, float]:
 
 
 class Trial:
-    """A compiled node on correct operands. `argument` is what goes into its function, if it has one."""
+    """A compiled node on correct operands. `argument` is what goes into its function, if it has one.
 
-    def __init__(self, node: Node, operands: Sequence[Array], is_score: bool, skips_outliers: bool = False) -> None:
+    Errors count only in `part` of the result.
+    """
+
+    def __init__(self, node: Node, operands: Sequence[Array], is_score: bool, part: Array | None = None) -> None:
         self.operands, self.is_score = operands, is_score
         self.has_real_sums = accumulates(node)
         key = "function" if isinstance(node.op, Activate) else "activation"
@@ -99,7 +102,8 @@ class Trial:
         self.argument = value_of(self.node, operands).astype(np.float64, copy=False)
         self.result = activated(self.function, self.argument)
         self._name = self.function._name if self.function else ""
-        self._counted = (np.abs(self.result) < OVERFLOWS) & (~outliers(self.result) if skips_outliers else True)
+        self._part = part.reshape(node.shape) if part is not None and part.size == node.size else ...
+        self._counted = (np.abs(self.result) < FP16_OVERFLOW) & (True if self._part is ... else self._part)
 
     def candidates(self) -> Iterator[Candidate]:
         yield from self._constants()
@@ -109,7 +113,7 @@ class Trial:
         yield from self._storing()
 
     def _size(self, argument: Array) -> float:
-        return relative(activated(self.function, argument), self.result)
+        return relative(activated(self.function, argument)[self._part], self.result[self._part])
 
     def _constants(self) -> Iterator[Candidate]:
         op = self.node.op
@@ -121,14 +125,14 @@ class Trial:
         if not arrays:
             return
         for array in arrays:
-            lost = array[((array if self.is_score else np.abs(array)) >= OVERFLOWS) & np.isfinite(array)]
+            lost = array[((array if self.is_score else np.abs(array)) >= FP16_OVERFLOW) & np.isfinite(array)]
             if lost.size:
                 yield Candidate(inf, wording.constant_overflow(lost.size, _largest(lost)), self._part_of(array, keys))
                 return
-        rounded = _with(self.node, **{key: as_fp16(x).astype(np.float32) for key, x in keys.items()})
-        operands = [as_fp16(given[at]) if at in given else x for at, x in enumerate(self.operands)]
+        rounded = _with(self.node, **{key: to_fp16(x).astype(np.float32) for key, x in keys.items()})
+        operands = [to_fp16(given[at]) if at in given else x for at, x in enumerate(self.operands)]
         size = self._size(value_of(rounded, operands))
-        worst = max(arrays, key=lambda x: relative(as_fp16(_sample(x)), _sample(x)))
+        worst = max(arrays, key=lambda x: relative(to_fp16(_sample(x)), _sample(x)))
         yield self._rounded_constant(worst, size, self._part_of(worst, keys))
 
     @staticmethod
@@ -136,20 +140,18 @@ class Trial:
         return FusedPart.FACTOR if any(keys.get(key) is array for key in _CONSTANT_KEYS[2:]) else FusedPart.MAIN
 
     def _rounded_constant(self, array: Array, size: float, part: FusedPart) -> Candidate:
-        kept = as_fp16(array)
+        kept = to_fp16(array)
         error, is_tiny = difference(kept, array), (np.abs(array) < SMALLEST_NORMAL) & (array != 0)
         is_plain = norm(error[is_tiny]) <= norm(error[~is_tiny]) and size < _MAX_FROM_ROUNDING
         if is_plain or not is_tiny.any():
             return Candidate(size, wording.rounding(*span_of(self.result)))
         if isinstance(self.node.op, Add) and array.size == 1 and part == FusedPart.MAIN:
             return Candidate(size, wording.epsilon(array.item(), kept.item()))
-        zeros = int(np.count_nonzero(is_tiny & (kept == 0)))
-        rms = span_of(array[is_tiny].astype(np.float64)).rms
-        return Candidate(size, wording.tiny_weights(zeros, int(is_tiny.sum()) - zeros, array.size, rms), part)
+        return Candidate(size, wording.tiny_weights(array), part)
 
     def _epsilon(self) -> Iterator[Candidate]:
         true = getattr(self.node.op, "epsilon", 0.0)
-        kept = float(as_fp16(np.array(true)))
+        kept = float(to_fp16(np.array(true)))
         if isinstance(self.node.op, Activate):  # it starts the accumulator
             kept = round(kept * mac.GRID) / mac.GRID
         if abs(kept - true) > abs(true) * 2.0**-10:
@@ -167,11 +169,11 @@ class Trial:
         if (has_sums or adds_epsilon) and (in_sums := self._beyond(sums, ACCUMULATOR_LIMIT)).any():
             found = wording.accumulator(int(in_sums.sum()), sums.size, _largest(sums[in_sums]))
             yield Candidate(self._size(np.where(in_sums, np.copysign(_FAR, self.argument), self.argument)), found)
-        elif (lost := self._beyond(self.argument, OVERFLOWS)).any():
+        elif (lost := self._beyond(self.argument, FP16_OVERFLOW)).any():
             found = wording.overflow(int(lost.sum()), lost.size, _largest(self.argument[lost]))
             size = self._size(np.where(lost, np.copysign(_FAR, self.argument), self.argument))
             yield Candidate(size, found, FusedPart.FACTOR if has_sums else FusedPart.MAIN)
-        elif (lost := self._beyond(self.result, OVERFLOWS)).any():
+        elif (lost := self._beyond(self.result, FP16_OVERFLOW)).any():
             found = wording.overflow(int(lost.sum()), lost.size, _largest(self.result[lost]), "exp" in self._name)
             yield Candidate(inf, found, FusedPart.FUNCTION)
 
@@ -199,7 +201,7 @@ class Trial:
 
     def _storing(self) -> Iterator[Candidate]:
         values = _sample(self.result[self._counted])
-        error, is_tiny = difference(as_fp16(values), values), (np.abs(values) < SMALLEST_NORMAL) & (values != 0)
+        error, is_tiny = difference(to_fp16(values), values), (np.abs(values) < SMALLEST_NORMAL) & (values != 0)
         yield Candidate(norm(error[~is_tiny]) / finite_norm(values), wording.rounding(*span_of(self.result)))
         if is_tiny.any():
             found = wording.underflow(
@@ -266,15 +268,17 @@ class Diagnosis(NamedTuple):
     is_proven: bool = True  # whether a cause that was tried accounts for the error
 
 
-def diagnose(loss: Loss, reference: ReferenceRun, skips_outliers: bool) -> Diagnosis:
+def diagnose(loss: Loss, reference: ReferenceRun, adds: float) -> Diagnosis:
+    """`adds` is its effect on the outputs. Where that outgrows its own error, large values may be hiding the cause."""
     if loss.node in reference.graph.states.values():
         return Diagnosis(loss.node, wording.carried(loss.relative))
     if (stage := loss.stage) is None:
         return _on_entry(loss, reference)
-    if skips_outliers and np.isfinite(loss.relative):
-        rest = ~outliers(reference.values[loss.node])
-        loss = loss._replace(relative=norm(loss.error[rest]) / finite_norm(reference.values[loss.node][rest]))
-    found = _in_tasks(loss, stage, reference, skips_outliers)
+    true, part = reference.values[loss.node], None
+    if adds > 2 * loss.relative and loss.node.is_real:
+        part = worst_part(true, loss.error)
+        loss = loss._replace(relative=norm(loss.error[part]) / finite_norm(true[part]))
+    found = _in_tasks(loss, stage, reference, part)
     is_rounded = loss.node.dtype in ("int8", "uint8") or isinstance(loss.node.op, Round)
     if is_rounded and not found.is_proven and np.abs(loss.error).max() <= 1:
         return found._replace(explanation=wording.changed_codes(), is_proven=True)
@@ -289,6 +293,19 @@ def bad_power(node: Node, reference: ReferenceRun) -> Explanation | None:
     is_whole = (exponent == np.rint(exponent)) & (node.inputs[1].constant is not None)
     bad = np.broadcast_to(base, node.shape)[np.broadcast_to(((base < 0) & ~is_whole) | np.isinf(base), node.shape)]
     return wording.power(bad.size, float(bad[0])) if bad.size else None
+
+
+def _moved_bound(node: Node, loss: Loss, reference: ReferenceRun) -> Explanation | None:
+    """Of a comparison that fp16's rounding of its constant decides."""
+    if not (isinstance(node.op, Comparison) and loss.relative):
+        return None
+    stored = [to_fp16(reference.values[x]) for x in node.inputs]
+    given = [kept if x.constant is None else x.constant for x, kept in zip(node.inputs, stored, strict=True)]
+    tipped = value_of(node, stored) != value_of(node, given)
+    for true, kept in zip(given, stored, strict=True):
+        if (bounds := np.broadcast_to(true, node.shape)[tipped & (true != kept) & (kept != 0)]).size:
+            return wording.moved_bound(bounds.size, float(bounds[0]), float(to_fp16(bounds)[0]))
+    return None
 
 
 def _back_to(known: Container[Node], last: Node) -> list[Node]:
@@ -316,12 +333,12 @@ def _on_entry(loss: Loss, reference: ReferenceRun) -> Diagnosis:
     return Diagnosis(loss.node, explanation)
 
 
-def _in_tasks(loss: Loss, stage: AuditedProgram, reference: ReferenceRun, skips_outliers: bool) -> Diagnosis:
+def _in_tasks(loss: Loss, stage: AuditedProgram, reference: ReferenceRun, part: Array | None) -> Diagnosis:
     windows = [node for node in stage.nodes if isinstance(node.op, AtPosition)]  # whose tasks have no positions
     members = _back_to({*stage.stored, *stage.inputs.values(), *windows}, loss.node)
     members = [each for each in members if not isinstance(each.op, Movement)] or members
     for node in members:
-        if explanation := bad_power(node, reference):
+        if explanation := bad_power(node, reference) or _moved_bound(node, loss, reference):
             return Diagnosis(node, explanation)
     owners = {fused: node for node, fused in stage.stored.items()}
     owners |= {fused: stage.inputs[name] for name, fused in stage.compiled.graph.inputs.items()}
@@ -341,7 +358,7 @@ def _in_tasks(loss: Loss, stage: AuditedProgram, reference: ReferenceRun, skips_
         if isinstance(node.op, Movement):
             values[node] = value_of(node, operands)
         else:
-            trials[node] = Trial(node, operands, loss.node in reference.masks, skips_outliers)
+            trials[node] = Trial(node, operands, loss.node in reference.masks, part)
             trials[node].has_real_sums &= node.source.layer not in stage.code_sums
             values[node] = trials[node].result
     candidate, fused, is_proven = _likeliest(trials, loss, stage, reference)

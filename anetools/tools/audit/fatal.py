@@ -1,6 +1,7 @@
 """The faults that fail an audit however small its error: those that the outputs of one input may not show."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from math import inf
 
 import numpy as np
@@ -15,13 +16,13 @@ from anetools.graph.ops.logic import Comparison
 from anetools.graph.ops.movement import Slice
 from anetools.graph.ops.norms import LogSoftmax
 from anetools.graph.ops.reductions import Reduce, Softmax
+from anetools.graph.values import FP16_MAX, FP16_OVERFLOW
 from anetools.numerics.masks import LOWEST, MASK_THRESHOLD, is_infinite_mask
 from anetools.runtime.executable import Executable, Outputs
 from anetools.runtime.model import Model
 from anetools.tools.audit import wording
 from anetools.tools.audit.diagnosis import bad_power
 from anetools.tools.audit.losses import AuditedProgram
-from anetools.tools.audit.measures import FP16_LIMIT, OVERFLOWS
 from anetools.tools.audit.reference import Injection, ReferenceRun
 from anetools.tools.audit.report import Cause, Explanation, LayerFinding, OutputError
 
@@ -44,24 +45,31 @@ def fatal_findings(
     rtol: float,
 ) -> list[LayerFinding]:
     computed = [node for stage in stages for node in stage.nodes if node in reference.spans]
+    on_engine = [*(x for stage in stages for x in stage.inputs.values()), *computed]
     powers = {node: found for node in computed if (found := bad_power(node, reference))}
     faults = [
         *powers.items(),
-        *(each for each in _not_finite(reference, outputs) if each[0] not in powers),
+        *(each for each in _not_finite(reference, outputs, on_engine, rtol) if each[0] not in powers),
         *_overflowing_scores(computed, reference),
-        *_lost_integers([*(x for stage in stages for x in stage.inputs.values()), *computed], reference),
+        *_lost_integers(on_engine, reference),
         *(_defects(source, computed, reference) if isinstance(source, Model) else ()),
         *_wrong_integers(reference, results, outputs, rtol),
     ]
     return [finding(*each)._replace(is_fatal=True) for each in faults]
 
 
-def _not_finite(reference: ReferenceRun, outputs: Mapping[str, OutputError]) -> Faults:
-    for name, error in outputs.items():
-        if error.true_not_finite:
-            node = reference.first_not_finite(reference.judged[name])
-            counts = (int(np.count_nonzero(test(reference.values[node]))) for test in (np.isinf, np.isnan))
-            yield node, wording.not_finite(*counts)
+def _not_finite(
+    reference: ReferenceRun, outputs: Mapping[str, OutputError], on_engine: Sequence[Node], rtol: float
+) -> Faults:
+    """In an output; or a NaN on the engine ahead of an output that is wrong, as where the model tests for it."""
+    nodes = [reference.judged[name] for name, error in outputs.items() if error.true_not_finite]
+    ahead = {reference.judged[name] for name, error in outputs.items() if error.error > rtol}
+    for node in reversed(reference.graph.nodes):
+        ahead.update(node.inputs if node in ahead else ())
+    undefined = (x for x in on_engine if x in ahead and x in reference.spans and np.isnan(reference.values[x]).any())
+    for node in map(reference.first_not_finite, nodes or islice(undefined, 1)):
+        infinities, nans = (int(np.count_nonzero(test(reference.values[node]))) for test in (np.isinf, np.isnan))
+        yield node, wording.not_finite(infinities, nans, not node.inputs)
 
 
 def _overflowing_scores(computed: Sequence[Node], reference: ReferenceRun) -> Faults:
@@ -73,10 +81,10 @@ def _overflowing_scores(computed: Sequence[Node], reference: ReferenceRun) -> Fa
             if user in scores or is_maximum or isinstance(user.op, Softmax | LogSoftmax):
                 scores.add(node)
     for node in computed:
-        if node in scores and node not in reference.masks and reference.spans[node].peak >= OVERFLOWS:
+        if node in scores and node not in reference.masks and reference.spans[node].peak >= FP16_OVERFLOW:
             values = reference.values[node]
-            lost = values[(values <= -OVERFLOWS) & np.isfinite(values)]
-            if lost.size and all(reference.spans[x].peak <= FP16_LIMIT for x in node.inputs if x in reference.spans):
+            lost = values[(values <= -FP16_OVERFLOW) & np.isfinite(values)]
+            if lost.size and all(reference.spans[x].peak <= FP16_MAX for x in node.inputs if x in reference.spans):
                 is_sum = node in reference.sums
                 yield (
                     node,

@@ -1,10 +1,15 @@
 """The audit of one input, for a model or for ops."""
 
 from collections.abc import Iterator, Sequence
+from math import hypot
 from typing import NamedTuple
+
+import numpy as np
 
 from anetools.graph.graph import Graph
 from anetools.graph.node import Node
+from anetools.graph.ops.arithmetic import Mul
+from anetools.graph.values import FP16_MAX, is_fp16_factor
 from anetools.runtime.executable import StateArrays
 from anetools.runtime.execution import Basis, Execution, Options
 from anetools.tools.audit import wording
@@ -13,17 +18,14 @@ from anetools.tools.audit.cases import AuditCase, copied
 from anetools.tools.audit.diagnosis import Diagnosis, diagnose
 from anetools.tools.audit.fatal import fatal_findings, finding
 from anetools.tools.audit.losses import AuditedProgram, CodeSums, losses_of, run_chip, stages_of
-from anetools.tools.audit.measures import FP16_LIMIT, norm
+from anetools.tools.audit.measures import SMALLEST_NORMAL, norm
+from anetools.tools.audit.metrics import effect_of
 from anetools.tools.audit.reference import ChipRun, Injection, ReferenceRun
-from anetools.tools.audit.report import (
-    Audit,
-    LayerError,
-    LayerRange,
-    reported,
-)
+from anetools.tools.audit.report import Audit, Cause, LayerError, LayerFinding, LayerRange, reported
 
 RUNS = 9  # of the reference in float32, for `attribute`
 _MIN_MISCOMPILED = 0.01  # tables and fp16 weights, which ideal arithmetic shares, stay under this error
+_ALSO_IN_IDEAL = (Cause.TABLE_ERROR, Cause.TABLE_RANGE, Cause.WEIGHTS, Cause.EPSILON)
 _UNEXPLAINED = (
     "the layers' own errors account for little of the output's: look for a row that is masked whole,"
     " or a comparison that is close"
@@ -45,33 +47,31 @@ def audit_graph(
     case: AuditCase, graph: Graph, state: StateArrays, true_state: StateArrays, rtol: float, basis: Basis
 ) -> GraphAudit:
     """Brings the chip's state and the reference's up to date."""
-    source, stages, before, true_before = (
-        case.source,
-        list(stages_of(case.source, graph)),
-        copied(state),
-        dict(true_state),
-    )
+    source, before, true_before = case.source, copied(state), dict(true_state)
+    stages = list(stages_of(source, graph))
     chip = run_chip(Execution(source, case.inputs, Options(), basis, state), stages)
     reference = ReferenceRun(graph, source.graph_inputs(graph, case.inputs), true_state, chip)
     results = chip.results
     outputs = reference.errors_of(results)
     worst = max(outputs, key=lambda name: outputs[name].error)
-    error = max(norm(x) for name, metric in reference.metrics.items() for x in metric.effect(results[name]))
+    error = max(map(norm, effect_of(reference.metrics, results)))
 
     losses = losses_of(stages, reference, before)
     shows_infinity = any(each.not_finite for each in outputs.values())
     injection = Injection(reference, [(each.node, each.error) for each in losses], shows_infinity)
     shares = attribute([each.relative for each in losses], injection, RUNS, error, rtol)
 
-    skips_outliers = not reference.metrics[worst].is_integer and error > 2 * outputs[worst].relative_l2
-    diagnoses = {at: diagnose(losses[at], reference, skips_outliers) for at in reported(shares.adds, error, rtol)}
+    diagnoses = {at: diagnose(losses[at], reference, shares.adds[at]) for at in reported(shares.adds, error, rtol)}
     findings = fatal_findings(source, stages, reference, results, outputs, rtol)
-    is_unexplained = error > rtol and shares.together < min(error, 1.0) / 4
-    unproven = [at for at, each in diagnoses.items() if not each.is_proven and shares.adds[at] > min(error, 1.0) / 2]
-    if error > max(rtol, _MIN_MISCOMPILED) and (unproven or (is_unexplained and not reference.masks)):
+    is_unexplained = error > rtol and shares.together < min(error, 1.0) / 4 and not findings
+    half = min(error, 1.0) / 2
+    unproven = [at for at, each in diagnoses.items() if not each.is_proven and shares.adds[at] > half]
+    is_suspect = unproven or (is_unexplained and not reference.masks)
+    if is_suspect and error > max(rtol, _MIN_MISCOMPILED) and not findings and not reference.ties:
         in_float64 = run_chip(Execution(source, case.inputs, Options("ideal"), state=copied(true_before)))
         ideal = reference.errors_of(in_float64.results)[worst].error
-        if ideal > min(error, 1.0) / 2 and not findings and not reference.ties:
+        shared = (at for at, x in diagnoses.items() if not losses[at].stage or x.explanation.cause in _ALSO_IN_IDEAL)
+        if ideal > max(half, 2 * hypot(*(shares.adds[at] for at in shared if at not in unproven))):
             fault, is_unexplained = wording.compiler_fault(ideal), False
             diagnoses |= {at: diagnoses[at]._replace(explanation=fault) for at in unproven}
             findings += [] if unproven else [finding(reference.judged[worst].inputs[0], fault, error)]
@@ -81,6 +81,7 @@ def audit_graph(
         )
         for at, each in diagnoses.items()
     ]
+    findings += _tiny_factors(graph, stages)
     errors = tuple(
         LayerError(diagnoses.get(at, loss).node.source.layer, loss.relative, shares.adds[at])
         for at, loss in enumerate(losses)
@@ -94,6 +95,17 @@ def audit_graph(
     return GraphAudit(
         audit, chip, true_before, reference, stored, [(each, shares.adds[at]) for at, each in diagnoses.items()]
     )
+
+
+def _tiny_factors(graph: Graph, stages: Sequence[AuditedProgram]) -> Iterator[LayerFinding]:
+    """They cost no accuracy, but only because their layer has left the engine."""
+    for node in graph.nodes:
+        factors = node.op.constant_factors(*node.inputs) if isinstance(node.op, Mul) else None
+        if factors is None or any(node in stage.nodes for stage in stages):
+            continue
+        if np.abs(factors).max() < SMALLEST_NORMAL and not is_fp16_factor(factors):
+            found = wording.tiny_weights(factors)
+            yield finding(node, found._replace(message=f"{found.message}; so it runs on the CPU, in float32"), 0.0)
 
 
 def _ranges(stages: Sequence[AuditedProgram], stored: frozenset[Node], reference: ReferenceRun) -> Iterator[LayerRange]:
@@ -110,4 +122,4 @@ def _ranges(stages: Sequence[AuditedProgram], stored: frozenset[Node], reference
                 reference.sums[node] = sums.span
                 yield own.against(sums.limit(own.peak), layer, module)
         if node in stored and node in reference.spans:
-            yield reference.spans[node].against(FP16_LIMIT, layer, module)
+            yield reference.spans[node].against(FP16_MAX, layer, module)

@@ -23,6 +23,7 @@ from anetools.graph.ops.boundary import Input, Output, RegisterTask
 from anetools.graph.ops.movement import Movement, Reshape
 from anetools.graph.positions import AtPosition
 from anetools.graph.reference import walk
+from anetools.graph.values import FP16_MAX, to_fp16
 from anetools.numerics.masks import MASK_LEVEL, MASK_THRESHOLD
 from anetools.program.model import Program
 from anetools.runtime.executable import Executable, StateArrays
@@ -30,18 +31,8 @@ from anetools.runtime.execution import Execution, session_for
 from anetools.runtime.model import Model
 from anetools.runtime.steps import ModelSegment
 from anetools.tools.audit.cases import copied
-from anetools.tools.audit.measures import (
-    ACCUMULATOR_LIMIT,
-    FP16_LIMIT,
-    Span,
-    as_fp16,
-    changes,
-    difference,
-    finite_norm,
-    norm,
-    span_of,
-    state_key,
-)
+from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, Span, difference, finite_norm, norm, span_of
+from anetools.tools.audit.metrics import changes, state_key
 from anetools.tools.audit.reference import ChipRun, ReferenceRun, following_ties
 
 
@@ -182,12 +173,12 @@ def losses_of(stages: Iterable[AuditedProgram], reference: ReferenceRun, state: 
 
 def as_stored(node: Node, reference: ReferenceRun) -> Array:
     value = reference.values[node]
-    return as_fp16(value) if node.is_real else value
+    return to_fp16(value) if node.is_real else value
 
 
 def as_operand(node: Node, stored: Array, reference: ReferenceRun) -> Array:
     """What has overflowed is NaN. Nothing is then expected of any result that it reaches, so it counts only once."""
-    if node not in reference.spans or reference.spans[node].peak <= FP16_LIMIT:
+    if node not in reference.spans or reference.spans[node].peak <= FP16_MAX:
         return stored
     return np.where(stored == np.inf if node in reference.masks else np.isinf(stored), np.nan, stored)
 

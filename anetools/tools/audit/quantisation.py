@@ -111,11 +111,8 @@ def with_changed_codes(audit: Audit, graph: Graph) -> Audit:
 
 def audit_against(audited: GraphAudit, graph: Graph, inputs: Inputs, state: StateArrays) -> Audit:
     """The audit of a quantised model, with the float model `graph` for its truth. `state` is that model's own."""
-    audit, ours, reference = (
-        audited.audit,
-        audited.reference,
-        ReferenceRun(graph, inputs, state, audited.chip._replace(changes={})),
-    )
+    audit, ours = audited.audit, audited.reference
+    reference = ReferenceRun(graph, inputs, state, audited.chip._replace(changes={}))
     found, expected = ({name: x.size for name, x in each.results.items()} for each in (reference, ours))
     if found != expected:
         raise AneError(f"against: found outputs of the sizes {found}, expected those of the audited model, {expected}")

@@ -14,19 +14,21 @@ from anetools.graph.graph import Graph
 from anetools.graph.integers import is_cast
 from anetools.graph.masks import ahead_of_softmax
 from anetools.graph.node import Node
-from anetools.graph.ops.arithmetic import Activate
+from anetools.graph.ops.arithmetic import Activate, Add, Sub
 from anetools.graph.ops.boundary import Output
 from anetools.graph.ops.movement import Movement
 from anetools.graph.positions import UpdateAt
 from anetools.graph.quantisation import Requantize
 from anetools.graph.reference import bound_inputs, value_of, walk
+from anetools.graph.values import FP16_MAX, to_fp16
 from anetools.numerics import lut_unit
 from anetools.numerics.fp16 import INFINITY
 from anetools.numerics.masks import MASK_THRESHOLD, holds_mask
 from anetools.numerics.precision import EXACT
 from anetools.runtime.executable import StateArrays
 from anetools.tools.audit.attribution import Effect, with_error
-from anetools.tools.audit.measures import FP16_LIMIT, Metric, Span, StateMetric, as_fp16, changes, span_of, state_key
+from anetools.tools.audit.measures import Span, span_of
+from anetools.tools.audit.metrics import Metric, StateMetric, changes, effect_of, state_key
 from anetools.tools.audit.report import OutputError
 
 _SAFE_IN_FLOAT32 = 1e15  # its square, and a sum of many, is still finite
@@ -45,13 +47,13 @@ def sums_of(node: Node, operands: Sequence[Array], result: Array) -> Array:
     return result if bare is node.op else value_of(replace(node, op=bare, dtype="float16"), operands)
 
 
-def _holds_integers(node: Node) -> bool:
-    """Classes, ids or truth values, of whatever type. Bytes that were rounded from real numbers are amounts."""
-    while not (node.is_wide_integer or node.dtype == "bool"):
-        if not (isinstance(node.op, Output | Movement) or is_cast(node)):
-            return False
+def _origin(node: Node) -> Node:
+    """What computes the values that a node only moves or casts; or the last integers on the way."""
+    while not (node.is_wide_integer or node.dtype == "bool") and (
+        isinstance(node.op, Output | Movement) or is_cast(node)
+    ):
         node = node.inputs[0]
-    return True
+    return node
 
 
 def following_ties(node: Node, values: Mapping[Node, Array], other: Array) -> Array:
@@ -112,11 +114,18 @@ class ReferenceRun:
             if node in precise and not isinstance(node.op, UpdateAt):  # an input that nothing reads need not be given
                 self._keep(node, precise)
         self.results = {name: precise[node] for name, node in self.judged.items()}
-        self.metrics = {name: Metric(precise[node], _holds_integers(node)) for name, node in graph.outputs.items()}
+        self.metrics = {name: self._metric(precise[node], _origin(node)) for name, node in graph.outputs.items()}
         after = {name: precise[node] for name, node in graph.new_states.items()}
         for name, is_written in changes(state, after, after).items():
             self.metrics[state_key(name)] = StateMetric(after[name], is_written | chip.changes.get(name, False))
         state |= after
+
+    def _metric(self, true: Array, origin: Node) -> Metric:
+        """Bytes that were rounded from real numbers are amounts. A log-softmax passes its mask on."""
+        is_integer = origin.is_wide_integer or origin.dtype == "bool"
+        terms = [x.constant for x in origin.inputs] if isinstance(origin.op, Add | Sub) else []
+        peaks = (span_of(x).peak for x in (*terms, getattr(origin.op, "bias", None)) if x is not None)
+        return Metric(true, is_integer, not self.masks.isdisjoint((origin, *origin.inputs)), max(peaks, default=0))
 
     def _holds_mask(self, node: Node, value: Array) -> bool:
         """None begins in a sum of products, or in scores that were as large before."""
@@ -157,7 +166,7 @@ def _beyond_the_table(function: Activation | None, x: Array, y: Array) -> Array:
     """A table has values of its own for infinity: its logarithm is 0."""
     if function is None or function._lut is None:
         return y
-    low, high = EXACT.widen(as_fp16(lut_unit.evaluate(function._lut, np.array([-INFINITY, INFINITY]), EXACT)))
+    low, high = EXACT.widen(to_fp16(lut_unit.evaluate(function._lut, np.array([-INFINITY, INFINITY]), EXACT)))
     return np.where(x == INFINITY, high * function._after, np.where(x == -INFINITY, low, y)).astype(y.dtype)
 
 
@@ -191,7 +200,7 @@ class Injection:
         spoilt = with_error(values, error, self._keeps_infinity)
         if not (node.is_real and self._rounds):
             return spoilt
-        return np.where(np.abs(spoilt) < FP16_LIMIT, as_fp16(spoilt), spoilt)
+        return np.where(np.abs(spoilt) < FP16_MAX, to_fp16(spoilt), spoilt)
 
     def _downstream(self, layers: Sequence[int]) -> list[Node]:
         changed, found = {self._errors[at][0] for at in layers}, []
@@ -223,4 +232,4 @@ class Injection:
         return {name: values[node] for name, node in reference.judged.items()}
 
     def effect(self, layers: Sequence[int]) -> Effect:
-        return [x for name, found in self.results(layers).items() for x in self._reference.metrics[name].effect(found)]
+        return effect_of(self._reference.metrics, self.results(layers))

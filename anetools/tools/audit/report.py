@@ -36,7 +36,7 @@ class Explanation(NamedTuple):
 
 
 class OutputError(NamedTuple):
-    error: float  # what is judged: the worse of `relative_l2` and the same without outliers
+    error: float  # what is judged: the worst of `relative_l2` and the same for each part
     relative_l2: float
     max_abs: float
     not_finite: int  # elements that are finite in the reference
@@ -155,9 +155,8 @@ def merged(cases: Sequence[tuple[str | None, Audit]]) -> Audit:
     outputs: dict[str, OutputError] = {}
     for name, audit in cases:
         for key, error in audit.outputs.items():
-            outputs[key] = max(
-                outputs.get(key, error._replace(case=name)), error._replace(case=name), key=lambda x: x.error
-            )
+            if key not in outputs or error.error > outputs[key].error:
+                outputs[key] = error._replace(case=name)
     named = (each._replace(case=name) for name, audit in cases for each in audit.findings)
     worst = _worst(named, lambda x: (x.layer, x.cause), lambda x: x.adds)
     findings = tuple(sorted(worst, key=lambda x: (not x.is_fatal, x.cause == Cause.CARRIED)))  # causes before symptoms

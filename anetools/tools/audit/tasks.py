@@ -11,6 +11,7 @@ from anetools.base.tensors import ELEMENT_SIZES
 from anetools.emulator.context import Probe
 from anetools.emulator.overflow import Overflow, accumulated
 from anetools.emulator.session import Progress
+from anetools.graph.values import FP16_MAX
 from anetools.isa.operation import Neural
 from anetools.numerics.masks import MASK_LEVEL
 from anetools.runtime.executable import StateArrays
@@ -21,18 +22,14 @@ from anetools.tools.audit.cases import AuditCase, copied
 from anetools.tools.audit.losses import run_chip
 from anetools.tools.audit.measures import (
     ACCUMULATOR_LIMIT,
-    FP16_LIMIT,
     SMALLEST_NORMAL,
-    Metric,
     Span,
-    StateMetric,
-    changes,
     difference,
     finite_norm,
     norm,
     span_of,
-    state_key,
 )
+from anetools.tools.audit.metrics import Metric, StateMetric, changes, effect_of, state_key
 from anetools.tools.audit.report import Audit, Explanation, LayerError, LayerFinding, reported
 
 _RUNS = 6  # in ideal arithmetic, for `attribute`
@@ -88,7 +85,7 @@ class _Injection(NamedTuple):
             if task in erring:
                 run.write(operation.result, with_error(result, self.losses[task].error, self.keeps_infinity))
         results = execution.finish() | {state_key(name): x for name, x in execution.state.items()}
-        return [x for name, metric in self.metrics.items() for x in metric.effect(results[name])]
+        return effect_of(self.metrics, results)
 
 
 def audit_tasks(
@@ -110,7 +107,7 @@ def audit_tasks(
         metrics[state_key(name)] = StateMetric(ideal.state[name], is_written | written[name])
     true_state |= ideal.state
     outputs = {name: metric.of(results[name]) for name, metric in metrics.items()}
-    error = max((norm(x) for name, metric in metrics.items() for x in metric.effect(results[name])), default=0.0)
+    error = max(map(norm, effect_of(metrics, results)), default=0.0)
 
     injection = _Injection(start, losses, metrics, any(each.not_finite for each in outputs.values()))
     shares = attribute([each.relative for each in losses], injection, _RUNS, error, rtol)
@@ -133,7 +130,7 @@ def audit_tasks(
         for name, each in outputs.items()
         if each.mismatches and each.error <= rtol
     )
-    ranges = [each.span.against(FP16_LIMIT, *names[at]) for at, each in enumerate(losses)]
+    ranges = [each.span.against(FP16_MAX, *names[at]) for at, each in enumerate(losses)]
     ranges += [each.sums.against(ACCUMULATOR_LIMIT, *names[at]) for at, each in enumerate(losses) if each.sums]
     errors = tuple(LayerError(names[at][0], each.relative, shares.adds[at]) for at, each in enumerate(losses))
     layers = tuple(each.layer for each in errors)

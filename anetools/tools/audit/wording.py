@@ -5,7 +5,8 @@ from math import ceil, inf, log2, sqrt
 import numpy as np
 
 from anetools.base.arrays import Array
-from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, FP16_LIMIT, SMALLEST_NORMAL
+from anetools.graph.values import FP16_MAX, to_fp16
+from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, SMALLEST_NORMAL, span_of
 from anetools.tools.audit.report import Cause, Explanation
 
 _MARGIN = 4
@@ -36,8 +37,8 @@ def _scaled(advice: str, ratio: float) -> str:
 
 def overflow(count: int, size: int, worst: float, of_exponential: bool = False) -> Explanation:
     message = f"{count} of {size} values leave fp16's range, which ends at 65504; the largest is {worst:+.6g}"
-    advice = _scaled("divide its result by {} through its weights or operands" + _UNDO, _excess(worst, FP16_LIMIT))
-    numbers = {"values": count, "true_value": worst, "limit": FP16_LIMIT}
+    advice = _scaled("divide its result by {} through its weights or operands" + _UNDO, _excess(worst, FP16_MAX))
+    numbers = {"values": count, "true_value": worst, "limit": FP16_MAX}
     return Explanation(Cause.RANGE, message, _EXPONENTIAL if of_exponential else advice, numbers)
 
 
@@ -47,8 +48,8 @@ def _excess(worst: float, limit: float) -> float:
 
 def constant_overflow(count: int, worst: float) -> Explanation:
     message = f"{count} of its constants lie beyond fp16's range, which ends at 65504; the largest is {worst:+.6g}"
-    advice = _scaled("divide the constants by {}, and multiply its input by the same", _excess(worst, FP16_LIMIT))
-    return Explanation(Cause.RANGE, message, advice, {"values": count, "true_value": worst, "limit": FP16_LIMIT})
+    advice = _scaled("divide the constants by {}, and multiply its input by the same", _excess(worst, FP16_MAX))
+    return Explanation(Cause.RANGE, message, advice, {"values": count, "true_value": worst, "limit": FP16_MAX})
 
 
 def underflow(share: float, rms: float, peak: float, of_exponential: bool = False) -> Explanation:
@@ -58,7 +59,7 @@ def underflow(share: float, rms: float, peak: float, of_exponential: bool = Fals
     )
     ratio = SMALLEST_NORMAL * 16 / rms if rms else inf
     advice = _scaled("multiply its result by {} through its weights or operands" + _UNDO, ratio)
-    advice = _EXPONENTIAL if of_exponential else advice if 2 * ratio * peak < FP16_LIMIT else _FLOAT32
+    advice = _EXPONENTIAL if of_exponential else advice if 2 * ratio * peak < FP16_MAX else _FLOAT32
     return Explanation(Cause.RANGE, message, advice, {"share": share, "rms": rms, "limit": SMALLEST_NORMAL})
 
 
@@ -136,13 +137,19 @@ def epsilon(true: float, kept: float) -> Explanation:
     return Explanation(Cause.EPSILON, message, advice, {"epsilon": true, "on_chip": kept})
 
 
-def tiny_weights(zeros: int, subnormal: int, size: int, rms: float) -> Explanation:
+def tiny_weights(weights: Array) -> Explanation:
+    tiny = weights[(np.abs(weights) < SMALLEST_NORMAL) & (weights != 0)].astype(np.float64)
+    subnormal, rms = int(np.count_nonzero(to_fp16(tiny))), span_of(tiny).rms
+    zeros = tiny.size - subnormal
     message = (
-        f"{zeros} of its {size} weights round to 0 in fp16, and {subnormal} more lose bits under 6.1e-05;"
+        f"{zeros} of its {weights.size} weights round to 0 in fp16, and {subnormal} more lose bits under 6.1e-05;"
         f" their rms is {rms:.3g}"
     )
     advice = "multiply the weights by {}, and divide its input or its result by that"
-    advice = _scaled(advice, SMALLEST_NORMAL * 64 / rms)
+    ratio = SMALLEST_NORMAL * 64 / rms
+    if 2 * ratio * span_of(weights).peak > FP16_MAX:
+        advice = "multiply only these weights by {}, and divide by that the inputs that they meet, or their results"
+    advice = _scaled(advice, ratio)
     return Explanation(Cause.WEIGHTS, message, advice, {"zeros": zeros, "subnormal": subnormal, "rms": rms})
 
 
@@ -153,6 +160,12 @@ def rounding(peak: float, rms: float) -> Explanation:
         " else run this layer off the engine"
     )
     return Explanation(Cause.ROUNDING, message, advice, {"peak": peak, "rms": rms})
+
+
+def moved_bound(count: int, true: float, kept: float) -> Explanation:
+    message = f"its bound of {true:.8g} is {kept:.8g} in fp16, which changes {count} of its answers"
+    advice = "choose a bound that fp16 holds, or compare integers, which stay on the CPU"
+    return Explanation(Cause.ROUNDING, message, advice, {"values": count, "true_value": true, "on_chip": kept})
 
 
 def changed_codes() -> Explanation:
@@ -167,12 +180,13 @@ def power(count: int, base: float) -> Explanation:
     return Explanation(Cause.POW, message, advice, {"values": count, "base": base})
 
 
-def not_finite(infinite: int, undefined: int) -> Explanation:
+def not_finite(infinite: int, undefined: int, is_input: bool) -> Explanation:
     message = (
-        f"its true result has {infinite} infinite values and {undefined} NaNs, as an overflow or a division by 0 gives;"
+        f"{'this input' if is_input else 'its true result'} has {infinite} infinite values and {undefined} NaNs;"
         " the chip goes on with 65536 for infinity, and has no NaN"
     )
     advice = "keep its operands where the op is defined, with an epsilon or a clip"
+    advice = "replace them before they reach the model" if is_input else advice
     return Explanation(Cause.NOT_FINITE, message, advice, {"infinite": infinite, "nan": undefined})
 
 

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 
-from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, FP16_LIMIT, SMALLEST_NORMAL
+from anetools.graph.values import FP16_MAX
+from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, SMALLEST_NORMAL
 from anetools.tools.audit.report import Audit
 from anetools.tools.plots.style import BLUE, GREY, INK, ORANGE, PURPLE, Panel, label
 
@@ -47,12 +48,12 @@ def _dots(axes: Axes, points: Sequence[tuple[int, float]], name: str, colour: st
 
 
 def _ranges(axes: Axes, audit: Audit, places: dict[str, int]) -> None:
-    stored = [each for each in audit.ranges if each.limit == FP16_LIMIT]
-    sums = [each for each in audit.ranges if each.limit != FP16_LIMIT]
+    stored = [each for each in audit.ranges if each.limit == FP16_MAX]
+    sums = [each for each in audit.ranges if each.limit != FP16_MAX]
     _dots(axes, [(places[each.layer], each.peak) for each in stored], "largest value", BLUE)
     _dots(axes, [(places[each.layer], each.peak) for each in sums], "largest sum", PURPLE, "x")
     _dots(axes, [(places[each.layer], each.rms) for each in stored], "rms", GREY, "_")
-    axes.axhline(FP16_LIMIT, color=BLUE, linewidth=0.8, label="end of fp16")
+    axes.axhline(FP16_MAX, color=BLUE, linewidth=0.8, label="end of fp16")
     axes.axhline(ACCUMULATOR_LIMIT, color=PURPLE, linewidth=0.8, linestyle="--", label="end of the accumulator")
     axes.axhline(SMALLEST_NORMAL, color=GREY, linewidth=0.8, linestyle=":", label="least normal fp16")
 

@@ -102,6 +102,18 @@ def test_a_repair_reaches_every_function(steps, loud, tmp_path):
     assert sizes[1] < sizes[0] + LOUD[0, 0].nbytes  # the new weights are still shared
 
 
+def test_a_fault_that_only_prefill_meets_is_repaired_in_both(tmp_path):
+    """The repaired layer feeds the cache, so the functions must still agree on what it holds."""
+    weights = stateful.WEIGHTS * np.float16([[1, 1, 1], [1, 1, 6000]])[..., None, None]
+    steps = [STEPS[0] | {"x": STEPS[0]["x"].copy()}, *STEPS[1:]]
+    steps[0]["x"][0] = np.sign(weights[1, 2, 0])
+    path, fixed = stateful.package(tmp_path / "m.mlpackage", weights), tmp_path / "fixed.mlpackage"
+    assert anetools.audit(path, steps[1:]).passed
+    audit = anetools.audit(path, steps, fix=fixed)
+    assert (audit.findings[0].layer, audit.findings[0].case, audit.repair.audit.passed) == ("v1", "0", True)
+    assert max(errors_by_numpy(fixed, steps, weights)) < 0.01 < min(errors_by_numpy(path, steps, weights))
+
+
 def test_a_function_that_cannot_be_audited_keeps_a_repair_from_passing(loud, ane):
     step = stateful.inputs(15, 1)  # where prefill's four tokens have no room
     np.savez("x.npz", **step | {"x": np.sign(LOUD[1, 2, :1]) * np.float16(0.7)})

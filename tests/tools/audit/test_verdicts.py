@@ -11,7 +11,7 @@ from anetools.graph.ops.movement import Transpose
 from anetools.graph.ops.reductions import Softmax
 from anetools.graph.quantisation import Requantize
 from anetools.tools.audit import wording
-from anetools.tools.audit.measures import Metric
+from anetools.tools.audit.metrics import Metric
 from support.common import SHARED
 from support.onnx_models import model, saved
 
@@ -25,30 +25,6 @@ def noise(*shape, seed=0):
 
 def audited(tmp_path, text, inputs, options=None, **weights):
     return anetools.audit(saved(model(text, **weights), tmp_path), inputs, **(options or {}))
-
-
-@pytest.mark.parametrize(
-    ("where", "factor", "offset"),
-    [(np.s_[0, 3], 1, -1e4), (np.s_[:, 4:], 1, -1e4), (np.s_[0], 30, 0), (np.s_[:, 5], 1e3, 0), (np.s_[2, :3], 0, 900)],
-    ids=["a masked logit", "most logits masked", "a loud token", "a loud channel", "three values"],
-)
-def test_no_few_large_values_hide_the_rest(where, factor, offset):
-    true = noise(32, 64)
-    true[where] = true[where] * factor + offset
-    found = true * 1.05
-    found[where] = true[where]
-    error = Metric(true, False).of(found)
-    assert error.relative_l2 < 0.01
-    assert error.error == pytest.approx(0.05, rel=0.05)
-
-
-@pytest.mark.parametrize("function", [lambda x: x, lambda x: np.maximum(x, 0), lambda x: 1 / (1 + np.exp(9 - 4 * x))])
-@pytest.mark.parametrize("shape", [(2,), (10,), (4, 3), (8, 500)])
-def test_ordinary_values_are_no_outliers(function, shape):
-    for seed in range(20):
-        true = function(noise(*shape, seed=seed))
-        error = Metric(true, False).of(true + 1e-4)
-        assert error.error == pytest.approx(error.relative_l2, rel=1e-3)
 
 
 @pytest.mark.parametrize("level", [-1e4, -65504, -np.inf])
@@ -96,6 +72,19 @@ def test_a_value_that_the_chip_does_not_have(op, x, z, cause, tmp_path):
     assert (audit.passed, audit.findings[0].layer, audit.findings[0].cause) == (False, "t", cause)
 
 
+@pytest.mark.parametrize("ending", ["y = IsNaN(r)", "n = IsNaN(r) y = Where(n, zero, r)", "y = Neg(r)"])
+def test_a_nan_input_is_to_blame_itself(ending, tmp_path):
+    text, inputs = f"(float[3] x) => (y) {{ r = Relu(x) {ending} }}", {"x": np.float32([1, np.nan, 2])}
+    findings = audited(tmp_path, text, inputs, zero=0.0).findings
+    assert [(each.layer, each.cause) for each in findings] == [("x", "true value not finite")]
+
+
+def test_a_bound_that_fp16_moves(tmp_path):
+    audit = audited(tmp_path, "(float[16] x) => (y) { y = Equal(x, k) }", {"x": np.arange(2040.0, 2056)}, k=2049.0)
+    assert {each.cause for each in audit.findings} == {"rounding"}
+    assert "2049 is 2048" in next(each.message for each in audit.findings if each.layer == "y")
+
+
 def test_a_true_negative_overflow_ahead_of_a_softmax(tmp_path):
     x = (-40000 + 1000 * noise(4, 8)).astype(np.float16)
     audit = audited(tmp_path, "(float[4, 8] x) => (y) { t = Add(x, x) y = Softmax(t) }", {"x": x})
@@ -130,7 +119,7 @@ def test_one_wrong_id_among_many_fails_unless_it_is_a_near_tie(ending, pair, pas
 def test_a_fault_that_this_input_hides_is_fatal(body, x, z, cause, tmp_path):
     inputs = {"x": np.ones((4, 8), np.float32), "z": np.ones((4, 8), np.float32)}
     inputs["x"][:, :1], inputs["z"][:, :1] = x, z
-    audit = audited(tmp_path, f"(float[4, 8] x, float[4, 8] z) => (y) {{ {body} }}", inputs, far=500.0)
+    audit = audited(tmp_path, f"(float[4, 8] x, float[4, 8] z) => (y) {{ {body} }}", inputs, far=500 * noise(8))
     assert (audit.error < 0.01, audit.passed, audit.findings[0].layer, audit.findings[0].cause) == (
         True,
         False,

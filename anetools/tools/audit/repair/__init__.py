@@ -24,7 +24,8 @@ from anetools.base.process import uninterrupted
 from anetools.tools.audit.auditor import Auditor
 from anetools.tools.audit.cases import AuditCase
 from anetools.tools.audit.graphs import GraphAudit
-from anetools.tools.audit.measures import Metric, norm
+from anetools.tools.audit.measures import norm
+from anetools.tools.audit.metrics import Metric
 from anetools.tools.audit.repair.editor import EditedFile, ModelEditor
 from anetools.tools.audit.repair.formulas import Rewrite, rewrite_formulas, rewrites_for
 from anetools.tools.audit.repair.ranges import RangesByLayer

@@ -14,8 +14,8 @@ from anetools.graph.ops.functions import SingleLut
 from anetools.graph.ops.movement import Reshape
 from anetools.graph.ops.norms import log_softmax, log_sum_exp, shifted_exponentials
 from anetools.graph.ops.reductions import Reduce, Softmax
+from anetools.graph.values import FP16_MAX
 from anetools.tools.audit.graphs import GraphAudit
-from anetools.tools.audit.measures import FP16_LIMIT
 from anetools.tools.audit.repair.editor import ModelEditor, SourceLayer
 from anetools.tools.audit.report import Cause, Change
 
@@ -173,7 +173,7 @@ def rewrites_for(audited: GraphAudit) -> Iterator[Rewrite]:
         if unstable and not blamed.isdisjoint(unstable[1]):
             covered.update(unstable[1])
             yield unstable[0]
-        elif name in _FORMULAS and node not in covered and (name in coarse or span.peak > FP16_LIMIT):
+        elif name in _FORMULAS and node not in covered and (name in coarse or span.peak > FP16_MAX):
             yield _rewrite(name, [node])  # as a product, it also lets a factor through
 
 

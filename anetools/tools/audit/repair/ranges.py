@@ -15,10 +15,11 @@ from anetools.graph.ops.arithmetic import Activate, Add, Max, Sub
 from anetools.graph.ops.boundary import Output
 from anetools.graph.ops.functions import Prelu
 from anetools.graph.ops.reductions import Norm
+from anetools.graph.values import FP16_MAX
 from anetools.numerics.mac import GRID
 from anetools.numerics.masks import MASK_THRESHOLD
 from anetools.tools.audit.graphs import GraphAudit
-from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, FP16_LIMIT, SMALLEST_NORMAL, Span, span_of
+from anetools.tools.audit.measures import ACCUMULATOR_LIMIT, SMALLEST_NORMAL, Span, span_of
 from anetools.tools.audit.repair.editor import ModelEditor, Scaling, SourceLayer
 from anetools.tools.audit.report import Cause, Explanation
 
@@ -125,7 +126,7 @@ def scale_powers(graph: Graph) -> dict[str, float | None]:
 def _layer_ranges(node: Node, audited: GraphAudit, found: Explanation | None) -> Iterator[tuple[str, Exponents]]:
     reference, cause = audited.reference, found and found.cause
     underflows = bool(found and found.numbers.get("limit") == SMALLEST_NORMAL)
-    fits = range_for(reference.spans[node], FP16_LIMIT, _MIN_RMS, underflows)
+    fits = range_for(reference.spans[node], FP16_MAX, _MIN_RMS, underflows)
     yield "fits", fits
     is_spelled_function = node.source.fused_layers and isinstance(node.op, Activate | Prelu | Max)
     if is_spelled_function:
@@ -142,7 +143,7 @@ def _layer_ranges(node: Node, audited: GraphAudit, found: Explanation | None) ->
         span = (
             span_of(values[np.abs(values) < _NO_MASK], MASK_THRESHOLD) if node in reference.masks else span_of(values)
         )
-        return range_for(span, FP16_LIMIT * _TIGHT, _MIN_RMS, is_too_small) if span.peak < _NO_MASK else UNSCALED
+        return range_for(span, FP16_MAX * _TIGHT, _MIN_RMS, is_too_small) if span.peak < _NO_MASK else UNSCALED
 
     constants = [each.constant for each in node.inputs if each.constant is not None]
     if (gain := node.op.constant_factors(*node.inputs)) is not None:
@@ -153,7 +154,7 @@ def _layer_ranges(node: Node, audited: GraphAudit, found: Explanation | None) ->
     if cause == Cause.EPSILON and (epsilon := getattr(node.op, "epsilon", 0.0)):
         is_norm = isinstance(node.op, Norm)
         bits = log2((_MIN_RMS if is_norm else _STEPS_OF_NOISE / GRID) / epsilon)
-        operand = range_for(reference.spans[node.inputs[0]], FP16_LIMIT, _MIN_RMS)
+        operand = range_for(reference.spans[node.inputs[0]], FP16_MAX, _MIN_RMS)
         yield "entry", operand.joined(Exponents(ceil(bits / 2 if is_norm else bits)))
 
 

@@ -94,7 +94,10 @@ def compile_with_places(graph: Graph, frame: Program, declared: Sequence[Declare
             allocation.last_tasks[after], location.space, base, strides[len(strides) - node.rank :]
         )
     program = allocation.program if entries else for_driver(allocation.program)
-    return Compiled(replace(program, graph=graph), fused, places)
+    final = replace(program, graph=graph)
+    if final.descriptors is allocation.program.descriptors:
+        vars(final)["decoded"] = allocation.program.decoded  # as the verifier left it, which a run needs next
+    return Compiled(final, fused, places)
 
 
 def with_tensors(frame: Program, declared: Sequence[Declared], taken: Sequence[int] = ()) -> Program:

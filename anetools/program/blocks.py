@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from mmap import mmap
+from mmap import ACCESS_COPY, mmap
 from typing import NamedTuple
 
 import numpy as np
@@ -83,7 +83,7 @@ def _releasable(streams: list[bytes]) -> Sequence[Bytes]:
     if sum(map(len, streams)) < 1 << 17:
         return streams
     release_snapshots()  # which these weights may have been read from
-    pages = mmap(-1, sum(map(len, streams)))
+    pages = mmap(-1, sum(map(len, streams)), access=ACCESS_COPY)
     return [memoryview(pages)[pages.tell() :][: pages.write(stream)].toreadonly() for stream in streams]
 
 

@@ -21,10 +21,12 @@ from anetools.emulator.replay.records import (
 )
 
 _SPINS = 2000  # about a microsecond; after that the thread that is waited for may need this core
+_AWAKE = 1 << 20  # about half a millisecond
 
 _read = reader(Replay)
 _shared, _claim = traced(Pointer.load_shared), traced(Pointer.replace_shared)
 _give_way = traced(lambda address: call_at(address))
+_announce = traced(lambda latest, number: latest.update_shared("max", number))
 _add = traced(lambda counter, amount: counter.update_shared("add", amount))
 
 
@@ -41,15 +43,21 @@ def _raise(replay: Any, call: Pointer, flags: Vector) -> None:
 
 @kernel(Replay)
 def replay_calls(record: int, is_helper: int, _: int, scratch: int) -> int:
-    """A helper leaves when no call is left to take, and the caller when all are done."""
+    """The caller leaves when all calls are done. A helper with none left stays awake for the next replay."""
     replay = _read(record)
     counters, spins = replay.counters, 0
+    _announce(replay.latest, replay.number)
     while True:
         # In this order: a call that lowers the limit does so before it counts as done.
         done = _shared(counters + DONE)
         index = _shared(counters + NEXT)
         if index >= _shared(counters + LIMIT):
-            if is_helper or done == index:
+            if is_helper:
+                for _ in range(_AWAKE):
+                    if _shared(replay.latest) > replay.number:
+                        break
+                return 0
+            if done == index:
                 return 0
         elif done >= replay.calls[index * CALL_FIELDS + READY]:
             stop = replay.calls[index * CALL_FIELDS + CLAIM]

@@ -207,6 +207,8 @@ class Replay(NamedTuple):
     watched: Int64s  # by task
     raised: Int64s
     counters: Int64s
+    latest: Int64s  # the number of the process's latest replay to start
+    number: int
     give_way: int  # the address of the system's function that lets another thread run
 
 

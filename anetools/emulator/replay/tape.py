@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from itertools import zip_longest
+from itertools import count, zip_longest
 from math import prod
 from typing import Any, NamedTuple, get_args, get_origin
 
@@ -229,7 +229,8 @@ class Replayer:
         shared[records.NEXT] = shared[records.DONE] = stretch.first_call
         shared[records.LIMIT] = stretch.stop_call
         shared[records.COUNTERS :] = [
-            *map(address, (calls, self._records, self._watched, self._raised, shared)),
+            *map(address, (calls, self._records, self._watched, self._raised, shared, _latest)),
+            next(_numbers),
             _give_way(),
         ]
 
@@ -255,7 +256,7 @@ class _Scratch(threading.local):
         self.address = address(self.bytes)
 
 
-_scratch = _Scratch()
+_scratch, _latest, _numbers = _Scratch(), np.zeros(1, np.int64), count(1)
 
 
 @cache

@@ -51,7 +51,7 @@ from anetools.emulator.replay.records import (
 _LANES = 64 if HAS_LANE_MASKS else MAX_BLOCK
 _WIDTHS = 32, 16, 4, 8, 2, 1  # the usual ones first
 _PIECE = 32 * _LANES  # weights whose sums are anchored together
-_AHEAD = 1024  # words
+_AHEAD = 4096  # words
 _ROOM = MAX_DOT_INPUTS + 16 * 3 * 64  # each position is padded to whole vectors
 
 _read = reader(Dot)

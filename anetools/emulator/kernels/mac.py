@@ -36,7 +36,7 @@ SMALL = 0.99 * 2.0**22  # the 1% covers the rounding of a bound and of the produ
 
 _NEVER_DROPPED = 2.0**DROP_BELOW / SMALLEST_NORMAL
 _EXPANDED = 32 if HAS_LANE_MASKS else 16  # weights at once
-_AHEAD = 2048  # bytes
+_AHEAD = 4096  # bytes
 _IN_ORDER = 32 if HAS_LANE_MASKS else 16  # positions at once
 
 

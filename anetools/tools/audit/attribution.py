@@ -80,7 +80,7 @@ def attribute(local_errors: Sequence[float], experiment: Experiment, runs: float
         factor = min(error / (norm(capped) or 1), 1)
         return Shares((capped * factor).tolist(), [True] * len(adds), together)
     total = hypot(*adds)
-    if together > max(rtol, min(error, 1) / 2) and 0 < 2 * total < error:
+    if together > max(rtol, min(error, 1) / 4) and 0 < 2 * total < error:
         # Errors that interact, as overflows do. The worst layers share the total.
         for at in np.flatnonzero(np.array(adds) >= max(adds) / 2):
             adds[at], is_estimate[at] = adds[at] * error / total, True

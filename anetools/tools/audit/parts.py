@@ -15,6 +15,7 @@ from anetools.tools.audit.measures import norm
 
 _ELEMENT_GAP, _SLICE_GAP, _MIN_SLICE = 16, 4, 4
 _MAX_LEVELS = 8
+_MAX_SEAMS = 4  # of a vector that was joined from pieces; more are chance
 _SLOPE = 12  # without a gap: the rms of all slices over that of their quietest quarter
 _MIN_MASK = 32
 _MAX_RATIO = 8  # an offset counts for at most this many times the spread about it
@@ -76,7 +77,9 @@ def _outliers(values: Array) -> Array:
         found = sizes >= bound
     if not found.any() and values.size < _MIN_SLICE * values.shape[-1]:
         stretches = np.pad(sizes.ravel(), (0, -sizes.size % _MIN_SLICE)).reshape(-1, _MIN_SLICE)
-        found = _loud_slices(stretches, (1,)).ravel()[: sizes.size].reshape(sizes.shape)
+        is_loud = _loud_slices(stretches, (1,)).ravel()[: sizes.size]
+        if np.count_nonzero(np.diff(is_loud)) <= _MAX_SEAMS:
+            return is_loud.reshape(sizes.shape)
     return found
 
 

@@ -17,7 +17,7 @@ _ELEMENT_GAP, _SLICE_GAP, _MIN_SLICE = 16, 4, 4
 _MAX_LEVELS = 8
 _MAX_SEAMS = 4  # of a vector that was joined from pieces; more are chance
 _SLOPE = 12  # without a gap: the rms of all slices over that of their quietest quarter
-_MIN_MASK = 32
+_MIN_MASK = 32  # above where activations saturate
 _MAX_RATIO = 8  # an offset counts for at most this many times the spread about it
 _MAX_LOGIT = 4096  # larger numbers are amounts, such as sums, unless a constant has put them there
 
@@ -45,7 +45,7 @@ def _outlier_bound(sizes: Array, elements: int) -> float:
         return inf
     middle, counts = len(sizes) // 2, np.arange(1, len(sizes))
     rms = np.sqrt(np.cumsum(np.square(sizes))[:-1] / counts)
-    at = np.flatnonzero(sizes[1:] > rms * (_SLICE_GAP if elements > 1 else _ELEMENT_GAP))
+    at = np.flatnonzero(sizes[1:] > rms * max(_SLICE_GAP, _ELEMENT_GAP / sqrt(elements)))
     # A few may all be small by chance, so beside those it takes more, unless most others are one mask.
     is_mask = (sizes[at + 1] > max(_MIN_MASK, 0.9 * sizes[middle])) & (at + _MIN_SLICE < len(sizes))
     at = at[is_mask | (sizes[at + 1] > rms[at] * 2 ** (12 / (counts[at] * sqrt(elements))))]
@@ -65,22 +65,30 @@ def _loud_slices(sizes: Array, summed: tuple[int, ...]) -> Array:
     return np.broadcast_to(means >= bound, sizes.shape)
 
 
+def _is_mask(large: Array) -> bool:
+    sizes = np.abs(large)
+    return bool(sizes.size and sizes.min() > max(_MIN_MASK, sizes.max() / _SLICE_GAP))
+
+
 def _outliers(values: Array) -> Array:
-    """The top level: whole rows, tokens or channels, or else single elements, or else stretches of a vector."""
-    sizes, axes, found = np.abs(values), range(values.ndim), np.zeros(values.shape, bool)
+    """The top level: a mask; or whole rows, tokens or channels; or single elements; or pieces of a vector."""
+    sizes, axes, slices = np.abs(values), range(values.ndim), np.zeros(values.shape, bool)
     is_signed = values.min() < 0
     if not is_signed and sizes.max() <= 1:  # among probabilities, the few large ones are the answer
-        return found
+        return slices
+    bound = _outlier_bound(sizes, 1)
+    elements = sizes >= (bound if is_signed or bound > 1 else inf)
+    if _is_mask(sizes[elements]):
+        return elements
     for summed in {(values.ndim - 1,), *(tuple(x for x in axes if x != axis) for axis in axes)}:
-        found |= _loud_slices(sizes, summed)
-    if not found.any() and ((bound := _outlier_bound(sizes, 1)) > 1 or is_signed):
-        found = sizes >= bound
-    if not found.any() and values.size < _MIN_SLICE * values.shape[-1]:
-        stretches = np.pad(sizes.ravel(), (0, -sizes.size % _MIN_SLICE)).reshape(-1, _MIN_SLICE)
-        is_loud = _loud_slices(stretches, (1,)).ravel()[: sizes.size]
-        if np.count_nonzero(np.diff(is_loud)) <= _MAX_SEAMS:
-            return is_loud.reshape(sizes.shape)
-    return found
+        slices |= _loud_slices(sizes, summed)
+    if slices.any():
+        return slices
+    if elements.any() or values.size >= _MIN_SLICE * values.shape[-1]:
+        return elements
+    stretches = np.pad(sizes.ravel(), (0, -sizes.size % _MIN_SLICE)).reshape(-1, _MIN_SLICE)
+    is_loud = _loud_slices(stretches, (1,)).ravel()[: sizes.size]
+    return is_loud.reshape(sizes.shape) & (np.count_nonzero(np.diff(is_loud)) <= _MAX_SEAMS)
 
 
 def _floor(large: Array, rest: Array, count: int) -> float:
@@ -104,8 +112,8 @@ def parts_of(true: Array, added: float = 0.0) -> Iterator[Part]:
             break
         large, kept = values[is_large], kept & ~is_large
         values[is_large] = 0
-        if np.abs(large).min() > max(_MIN_MASK, np.abs(large).max() / _SLICE_GAP):
-            count -= large.size  # a mask, which says nothing about the size of the rest
+        if _is_mask(large):
+            count -= large.size  # it says nothing about the size of the rest
         else:
             floor = max(floor, _floor(large, values, count))
         rest = max(norm(values), floor * sqrt(kept.sum()))

@@ -48,6 +48,15 @@ def test_no_large_values_hide_the_rest(rows, where, factor, offset):
     assert error.error == pytest.approx(0.05, rel=0.05)
 
 
+@pytest.mark.parametrize("masked", [1, 32, 56])
+def test_a_mask_does_not_take_its_row_with_it(masked):
+    true = noise(4, 64)
+    true[0, :masked] -= 1e4
+    found = true.copy()
+    found[0, masked:] *= 1.5
+    assert Metric(true, False).of(found).error > 0.05
+
+
 @pytest.mark.parametrize("offset", [-300, 2000, 500 * noise(8, 1), np.where(COLUMNS < 32, 300, -3e4)])
 def test_an_offset_on_logits_hides_nothing(offset):
     true = noise(8, 64) + offset

@@ -59,7 +59,9 @@ def decoder(source: Any) -> Any:
 
         def forward(self, ids: Any, position: Any) -> Any:
             rows = slice(position[0], position[0] + self.tokens)
-            cos, sin, mask = (each[rows].reshape(self.tokens, -1) for each in (self.cos, self.sin, self.mask))
+            # coremltools cannot tell the size of a slice at a position, so each is given a fixed shape.
+            cos, sin = (each[rows].reshape(self.tokens, size) for each in (self.cos, self.sin))
+            mask = self.mask[rows].reshape(self.tokens, CONTEXT)
 
             def heads(x: Any) -> Any:
                 return x.reshape(self.tokens, -1, size).transpose(0, 1)

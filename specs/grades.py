@@ -80,7 +80,7 @@ RULES = {
     "bias-shift": Rule("The bias shift"),
     "right-shift": Rule("The scale's right shift"),
     # Coefficients
-    "aligned-layout": _pinned("The aligned layout and the LUT's stream (H14 and later)"),
+    "aligned-layout": _pinned("The aligned layout and the LUT's stream, on chips that have them"),
     "runtime-weights": _pinned("A tensor as weights"),
     "runtime-blocks": Rule("A tensor as packed weights, several rows a core", measured=_M1),
     "sparse": Rule("Sparse fp16 weights", measured=_M2, shown=_M1),

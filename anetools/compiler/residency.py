@@ -290,7 +290,8 @@ RULES = (
     Rule("untried-pool", "Other pools over 14", _pool_over("max_pool avg_pool l2_pool", 14, 14),
          _TRY, "751K", unknown=f"{_EARLY} {_LATE}"),
     Rule("open-extent", "An extent that depends on the data", _open_extent,
-         "give the model fixed or enumerated shapes, and reshape a slice at a position to fixed extents", "ane-guide", unknown=f"{_EARLY} {_LATE}"),
+         "give the model fixed or enumerated shapes, and reshape a slice at a position to fixed extents",
+         "ane-guide", unknown=f"{_EARLY} {_LATE}"),
 )
 # fmt: on
 

@@ -3,12 +3,12 @@
 import hashlib
 import os
 import platform
-import stat
 import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
 from anetools.base.errors import AneError
+from anetools.base.files.cache import code_folder, is_trusted
 
 _HERE = Path(__file__).parent
 _SOURCE = _HERE / "preload.c"
@@ -26,7 +26,7 @@ def library(fallback: Path) -> Path:
     identity = _SOURCE.read_bytes() + repr((_FLAGS, platform.machine(), platform.libc_ver())).encode()
     name = f"preload-{hashlib.sha256(identity).hexdigest()[:16]}.so"
     path = (_cache() or fallback) / name
-    if path.is_symlink() or (path.exists() and not _is_trusted(path)):
+    if os.path.lexists(path) and not is_trusted(path):
         path = fallback / name
     if not path.exists():
         _build(path)
@@ -34,24 +34,8 @@ def library(fallback: Path) -> Path:
 
 
 def _cache() -> Path | None:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "anetools"
-    if not folder.is_absolute():
-        return None
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        folder = folder.resolve()
-        # The command runs whatever lies here, so nobody else may put it there, or swap a folder above it.
-        is_private = _is_trusted(folder) and all(_is_trusted(each, is_above=True) for each in folder.parents)
-    except OSError:
-        return None
-    return folder if is_private and is_listable(folder) and os.access(folder, os.W_OK) else None
-
-
-def _is_trusted(path: Path, is_above: bool = False) -> bool:
-    """In a sticky folder, such as /tmp, others cannot rename what is ours."""
-    status = path.stat()
-    is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not (is_above and status.st_mode & stat.S_ISVTX)
-    return status.st_uid in (os.geteuid(), 0) and not is_shared
+    folder = code_folder()
+    return folder if folder and is_listable(folder) and os.access(folder, os.W_OK) else None
 
 
 def make_node_folder(private: Path) -> None:

@@ -52,7 +52,7 @@ def l2_cells(view: View) -> Array:
 def _distinct(numbers: Array) -> list[int]:
     """The tasks among these, which come in long runs."""
     starts = np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
-    return sorted({int(numbers[0]), *np.unique(numbers[starts]).tolist()} - {_NOBODY})
+    return sorted({int(numbers[0]), *numbers[starts].tolist()} - {_NOBODY})
 
 
 class _Residents:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -64,3 +65,73 @@ def test_the_build_starts_before_a_large_model_is_read(size, is_started, ane, tm
     (tmp_path / "damaged.onnx").write_bytes(b"\xff" * size)
     ane("run", "damaged.onnx", "--input", FIXTURES / "x.npy", status=2)
     assert bool(started) == is_started
+
+
+FAKE_BUILD = """
+from anetools.emulator.kernels import build
+build.build = lambda part: open({files!r}[part], "rb").read()[:-4]
+"""
+
+
+@pytest.fixture
+def quick_build(cache, monkeypatch):
+    """Builders that copy the code of this machine's cache. Gives a function that asks for the kernels anew."""
+    files = {part: str(shutil.copy(file, file.parents[2])) for part, file in zip(KERNELS, cache, strict=True)}
+    monkeypatch.setattr(
+        library, "_BUILD", library._BUILD.replace("\nfrom ane", FAKE_BUILD.format(files=files) + "from ane")
+    )
+    monkeypatch.setattr(library, "_folder", library._folder.__wrapped__)
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(cache[0].parents[2]))
+    return library._machine_code.__wrapped__
+
+
+@pytest.mark.parametrize("shared", ["", "..", "../..", "../../.."], ids=["file", "folder", "above", "far above"])
+def test_no_code_is_loaded_from_where_others_can_write(shared, cache, quick_build):
+    cache[0].write_bytes(library.with_checksum(b"planted"))
+    assert library._cached("planar") == b"planted"
+    path = Path(os.path.normpath(cache[0] / shared))
+    path.chmod(path.stat().st_mode | 0o020)
+    assert quick_build() == library._machine_code()
+
+
+@pytest.mark.parametrize("home", ["a file", "full"])
+def test_the_kernels_need_no_cache(home, cache, quick_build, monkeypatch):
+    cache[0].unlink()
+    cache[0].mkdir()  # which nothing can be renamed to
+    if home == "a file":
+        monkeypatch.setenv("NUMBA_CACHE_DIR", str(cache[1]))
+    assert quick_build() == library._machine_code()
+    assert sorted(cache[0].parent.iterdir()) == sorted(cache)
+
+
+def test_a_new_cache_is_private_whatever_the_umask(quick_build, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "new" / "home"))
+    umask = os.umask(0)
+    try:
+        assert quick_build() and library.is_cached()
+    finally:
+        os.umask(umask)
+
+
+def test_a_build_imports_nothing_from_the_current_folder(cache, quick_build, tmp_path, monkeypatch):
+    cache[0].unlink()
+    for name in "llvmlite", "sitecustomize":
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('planted')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", ["", ".", str(tmp_path), *sys.path])
+    assert quick_build() == library._machine_code()
+
+
+def test_a_build_outlasts_ctrl_c(cache, quick_build, monkeypatch):
+    for file in cache:
+        file.unlink()
+    library.start_building()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(library._builders["neural"], "communicate", lambda: signal.raise_signal(signal.SIGINT))
+        quick_build()
+    assert quick_build() == library._machine_code()
+
+
+def test_an_llvmlite_that_fails_only_makes_a_run_slower(tmp_path):
+    (tmp_path / "llvmlite.py").write_text("")
+    assert "could not be compiled (cannot import name 'binding'" in run(NUMBA_CACHE_DIR=tmp_path, PYTHONPATH=tmp_path)

@@ -8,7 +8,7 @@ import pytest
 import anetools
 from anetools.emulator import context, executor
 from anetools.emulator.executor import Executor
-from anetools.emulator.replay import library, tape
+from anetools.emulator.replay import library, moves, tape
 from anetools.runtime.execution import session_for
 from support.random_graphs import GENERATIONS, VIEWS, NotInFormatError, RandomGraph
 from support.random_ops import OPS, outputs_of
@@ -128,3 +128,17 @@ def test_tasks_wait_for_each_other_only_if_they_may_share_bytes(is_aliased, monk
     assert library.is_available()
     recording = Executor(program.chip, program.decoded, executor.Constants({}), bars)._recording
     assert sorted(recording.stretches) == ([0, 1] if is_aliased else [0])
+
+
+def test_ctrl_c_leaves_no_helper_at_work(monkeypatch):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    x, out, recorded = np.ones(1 << 20, np.float16), np.zeros(1 << 20, np.float16), tape.Tape()
+    moves.move(recorded, x, out)
+    monkeypatch.setattr(tape, "thread_count", lambda: 2)
+    monkeypatch.setattr(tape, "_WORTH_WAKING", 1)
+    monkeypatch.setattr(tape, "_helpers", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        recorded.run_now()
+    assert out.all()

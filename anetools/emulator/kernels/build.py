@@ -1,10 +1,10 @@
-"""Compile one part of the kernels to a file: python -m anetools.emulator.kernels.build PART FILE"""
+"""Compiling one part of the kernels, in a process that `replay.library` starts."""
 
 # mypy: disable-error-code="no-untyped-call"
 
 import gc
 import os
-import sys
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -48,13 +48,23 @@ def build(part: str) -> bytes:
     return bytes(machine.emit_object(whole))
 
 
-def main(part: str, file: str) -> None:
+def _save(data: bytes, file: str) -> bool:
+    """Under another name first, since several processes may build at once."""
+    draft = Path(f"{file}.{os.urandom(6).hex()}")
+    try:
+        draft.touch(0o644, exist_ok=False)
+        draft.write_bytes(data)
+        draft.replace(file)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        return False
+    return True
+
+
+def main(part: str, file: str | None = None) -> None:
     gc.disable()
-    draft = Path(f"{file}.{os.getpid()}")
-    draft.write_bytes(with_checksum(build(part)))
-    draft.replace(file)
+    data = with_checksum(build(part))
+    if not (file and _save(data, file)):
+        print(f"\n{data.hex()}", end="", flush=True)
     os._exit(0)  # a run is waiting, and numba's objects take long to free
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -5,10 +5,8 @@ So a run never imports numba, and a first one reads its model while the kernels 
 
 import atexit
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
 import zlib
 from contextlib import suppress
 from functools import cache
@@ -17,9 +15,20 @@ from threading import RLock
 from typing import Any
 
 from anetools.base.errors import warn
+from anetools.base.files.cache import code_folder, is_trusted
 from anetools.emulator.replay.records import KERNELS
 
 _CHECKSUM_BYTES = 4
+# Takes anetools, and nothing else, from the folder that this copy lies in.
+_BUILD = """
+import sys
+from importlib import machinery, util
+spec = machinery.PathFinder.find_spec("anetools", [sys.argv[1]])
+sys.modules["anetools"] = util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["anetools"])
+from anetools.emulator.kernels.build import main
+main(*sys.argv[2:])
+"""
 _lock = RLock()
 _builders: dict[str, "subprocess.Popen[bytes]"] = {}
 
@@ -49,17 +58,10 @@ def target_machine() -> Any:
 
 
 @cache
-def _folder() -> Path:
-    """Where none can be written, each process builds the kernels for itself."""
-    with suppress(OSError, RuntimeError):
-        cache_home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        folder = Path(cache_home, "anetools", "kernels").absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK) or all((folder / _name(part)).exists() for part in KERNELS):
-            return folder
-    folder = Path(tempfile.mkdtemp(prefix="anetools-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
+def _folder() -> Path | None:
+    """Without one, each process builds the kernels for itself."""
+    stated = os.environ.get("NUMBA_CACHE_DIR")
+    return code_folder("kernels", home=stated and os.path.abspath(stated))
 
 
 @cache
@@ -75,13 +77,16 @@ def with_checksum(code: bytes) -> bytes:
     return code + zlib.crc32(code).to_bytes(_CHECKSUM_BYTES, "little")
 
 
-def _cached(part: str) -> bytes | None:
-    try:
-        data = (_folder() / _name(part)).read_bytes()
-    except OSError:
-        return None
+def _checked(data: bytes) -> bytes | None:
     code = data[:-_CHECKSUM_BYTES]
     return code if code and with_checksum(code) == data else None
+
+
+def _cached(part: str) -> bytes | None:
+    with suppress(Exception):  # llvmlite's too, which `_machine_code` reports
+        if (folder := _folder()) and is_trusted(file := folder / _name(part)):
+            return _checked(file.read_bytes())
+    return None
 
 
 def is_enabled() -> bool:
@@ -94,18 +99,32 @@ def is_cached() -> bool:
 
 def start_building() -> None:
     """Returns at once. Only what the cache lacks is built."""
-    with _lock, suppress(OSError):
-        for part in KERNELS if is_enabled() else ():
-            if part not in _builders and not _cached(part):
-                command = sys.executable, "-P", "-m", "anetools.emulator.kernels.build", part, _folder() / _name(part)
-                environment = os.environ | {
-                    "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
-                    "OPENBLAS_NUM_THREADS": "1",
-                }
-                quiet = subprocess.DEVNULL  # and in a session of its own, so that a Ctrl-C that is caught spares it
-                _builders[part] = subprocess.Popen(
-                    command, stdin=quiet, stdout=quiet, stderr=subprocess.PIPE, env=environment, start_new_session=True
-                )
+    with _lock, suppress(Exception):  # it is reported once the kernels are needed
+        _start_builders()
+
+
+def _start_builders() -> None:
+    for part in KERNELS if is_enabled() else ():
+        if part not in _builders and not _cached(part):
+            package, folder = Path(__file__).absolute().parents[2], _folder()
+            files = [folder / _name(part)] if folder else []
+            _builders[part] = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BUILD, package.parent, part, *files],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=package,  # numba reads settings from the current folder
+                env=os.environ | {"PYTHONPATH": _import_path(), "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,  # so that a Ctrl-C that is caught spares it
+            )
+
+
+def _import_path() -> str:
+    """Ours without the current folder, which `python -c` and `-m` put there, and where anybody's files may lie."""
+    folders = [each for each in map(str, sys.path) if os.path.isabs(each) and os.pathsep not in each]
+    with suppress(FileNotFoundError):  # it may have been removed
+        folders = [each for each in folders if os.path.realpath(each) != os.getcwd()]
+    return os.pathsep.join(folders)
 
 
 @atexit.register
@@ -120,18 +139,30 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_builders.clear)
 
 
+def _built(part: str) -> bytes:
+    """A builder that cannot write to the cache prints the code, as its last line."""
+    printed, said = _builders[part].communicate() if part in _builders else (b"", b"")
+    if code := _cached(part):
+        return code
+    with suppress(ValueError):
+        if code := _checked(bytes.fromhex(printed.rpartition(b"\n")[2].decode())):
+            return code
+    raise RuntimeError((said.decode(errors="replace").strip().splitlines() or ["their build gave no code"])[-1])
+
+
 @cache
 def _machine_code() -> dict[str, bytes]:
     """Empty if the kernels cannot be had."""
-    start_building()
-    said = b"".join(builder.communicate()[1] for builder in _builders.values())
+    try:
+        _start_builders()
+        found = {part: _built(part) for part in KERNELS}
+        target_machine()
+    except Exception as error:  # whatever numba and llvmlite lack, NumPy can do the work
+        warn(f"the emulator's kernels could not be compiled ({error}); results are the same, but take far longer")
+        found = {}
+    _stop_building()
     _builders.clear()
-    found = {part: code for part in KERNELS if (code := _cached(part))}
-    if len(found) == len(KERNELS):
-        return found
-    reason = (said.decode(errors="replace").strip().splitlines() or ["no process could be started"])[-1]
-    warn(f"the emulator's kernels could not be compiled ({reason}); results are the same, but take far longer")
-    return {}
+    return found
 
 
 def is_available() -> bool:

@@ -10,7 +10,6 @@ import struct
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from itertools import count, zip_longest
 from math import prod
@@ -235,10 +234,13 @@ class Replayer:
         ]
 
         needed = [self._records, self._recording, self._watched, self._raised, self._buffers]
-        with suppress(RuntimeError):  # no thread can start, as at shutdown: the caller takes all the calls
+        try:
             for _ in range(min(thread_count() - 1, int(stretch.nanoseconds / _WORTH_WAKING))):
                 _helpers().submit(_take_calls, shared, True, needed)
-        _take_calls(shared, False, needed)
+        except RuntimeError:  # no thread can start, as at shutdown: the caller takes all the calls
+            pass
+        finally:  # after Ctrl-C too, or a helper would go on writing to memory that the next run borrows
+            _take_calls(shared, False, needed)
         needed.pop()  # the caller may now free them, such as by closing an mmap
         limit = shared[records.LIMIT]
         stop = stretch.stop_task if limit == stretch.stop_call else int(calls[limit, records.TASK])
@@ -246,7 +248,7 @@ class Replayer:
 
 
 def _take_calls(shared: Array, is_helper: bool, _needed: list[Any]) -> None:
-    """A helper may arrive after a replay has ended, or go on after Ctrl-C, so it keeps alive what it would use."""
+    """A helper may arrive after a replay has ended, so it keeps alive what it would use."""
     kernel(records.Replay)(address(shared) + 8 * records.COUNTERS, is_helper, 0, _scratch.address)
 
 

@@ -55,14 +55,14 @@ def command(programs: tuple[Path, ...], ignore: tuple[str, ...], as_json: bool) 
       ane check model.hwx --ignore kernel-limit
       ane check build/ other.ane
     """
-    reports = []
+    reports, files = [], _files(programs)
     for generation in each_generation():
         if len(programs) == 1 and not _is_folder(programs[0]):
             reports.append(_report(programs[0], ignore, None if as_json else ""))
         else:
-            reports.append(_report_of_several(_files(programs), ignore, as_json))
+            reports.append(_report_of_several(files, ignore, as_json))
         if not as_json:
-            say(_totals(reports[-1], names_chip=bool(generation) or any(map(is_model, _files(programs)))))
+            say(_totals(reports[-1], names_chip=bool(generation) or any(map(is_model, files))))
     note_data_files(*filter(_is_folder, programs))
     report = reports[0]
     if has_several_generations():

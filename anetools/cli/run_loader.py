@@ -55,14 +55,11 @@ class Loader:
 
     def _fill_state(self, model: Executable, arrays: StateArrays, path: Path | None) -> None:
         assert model.source
-        state = State(
-            {name: shape for each in model.source.file.functions.values() for name, shape in each.states.items()}
-        )
+        state = State(model.source.file.functions)
         if not state.arrays:
             raise AneError("--state: found a model without a state, expected one that has one")
-        for name, array in (
-            Ports(None, None).read([(None, path)], list(state.arrays), "--state").items() if path else ()
-        ):
+        saved = Ports(None, None).read([(None, path)], list(state.arrays), "--state") if path else {}
+        for name, array in saved.items():
             state.write_state(name, array)
         arrays |= state.arrays
 

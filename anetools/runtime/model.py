@@ -85,7 +85,7 @@ class Model(Executable):
     chip_graph: Graph  # with its masks within fp16; the steps are of its nodes
     chip: Generation
     steps: tuple[Step, ...]
-    refused: Refusals  # the layers that run there because Core ML would run them there
+    refused: Refusals  # the layers that run on the CPU because Core ML would run them there
     origin: ModelSource | None = None
     function: str = "main"
 
@@ -133,9 +133,9 @@ class Model(Executable):
     def segments(self) -> tuple[ModelSegment, ...]:
         return tuple(step for step in self.steps if isinstance(step, ModelSegment))
 
-    @cached_property
+    @property
     def cpu_nodes(self) -> list[Node]:
-        return [step for step in self.steps if isinstance(step, Node)]
+        return self._runner.cpu_nodes
 
     @cached_property
     def cpu_layers(self) -> list[CpuLayer]:
@@ -179,7 +179,7 @@ class Model(Executable):
 
     def make_state(self) -> State:
         """All 0. Every function of the file can use it."""
-        return State({name: shape for each in self._interfaces.values() for name, shape in each.states.items()})
+        return State(self._interfaces)
 
     def predict(self, data: Mapping[str, Any] | list[Mapping[str, Any]], state: State | None = None) -> Any:
         """As `MLModel.predict`: the model's own names and types, Pillow images, labels, and any declared shape."""

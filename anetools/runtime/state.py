@@ -1,6 +1,7 @@
 """What a model keeps between runs."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,11 +10,15 @@ from anetools.base.arrays import Array, as_array
 from anetools.base.errors import AneError, one_of
 from anetools.runtime.executable import StateArrays
 
+if TYPE_CHECKING:
+    from anetools.frontends.interface import Interface
+
 
 class State:
     """As coremltools' MLState. All functions of a file can share one."""
 
-    def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    def __init__(self, functions: "Mapping[str, Interface]") -> None:
+        shapes = {name: shape for each in functions.values() for name, shape in each.states.items()}
         self.arrays: StateArrays = {name: np.zeros(shape, np.float16) for name, shape in shapes.items()}
 
     def _array(self, name: str) -> Array:

@@ -117,7 +117,7 @@ class Runner:
         }
 
     @cached_property
-    def _cpu_nodes(self) -> list[Node]:
+    def cpu_nodes(self) -> list[Node]:
         return [step for step in self.steps if isinstance(step, Node)]
 
     @cached_property
@@ -132,8 +132,8 @@ class Runner:
         weights = weight_bytes(nodes)
         return (
             sum(map(work_of, nodes)),
-            weights + kept_bytes(self._cpu_nodes, 4),
-            weights + kept_bytes(self._cpu_nodes, 8),
+            weights + kept_bytes(self.cpu_nodes, 4),
+            weights + kept_bytes(self.cpu_nodes, 8),
         )
 
     @cached_property
@@ -142,7 +142,7 @@ class Runner:
         users = self.graph.users
         return {
             node
-            for node in self._cpu_nodes
+            for node in self.cpu_nodes
             if node.dtype == "float16"
             and (isinstance(node.op, Output) or any(_is_outside(each, node) for each in users[node]))
         }
